@@ -1,0 +1,61 @@
+AC_PREREQ([2.69])
+AC_INIT([weightfs], [0.1.0])
+AC_CONFIG_SRCDIR([src/util/error.h])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([m4])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-pax -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_USE_SYSTEM_EXTENSIONS
+AC_SYS_LARGEFILE
+AM_PROG_AR
+AC_PROG_RANLIB
+AC_PROG_LN_S
+AC_C_BIGENDIAN([AC_MSG_ERROR([weightfs needs a little-endian processor])])
+
+PKG_CHECK_MODULES([DEPS], [libcjson libcrypto >= 1.1.1 zlib])
+PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.10])
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
+AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
+AC_SEARCH_LIBS([sqrt], [m])
+AC_CHECK_HEADERS([linux/landlock.h])
+
+PKG_CHECK_EXISTS([fuse3 >= 3.12], [fuse_api=312], [fuse_api=35])
+AC_DEFINE_UNQUOTED([FUSE_USE_VERSION], [$fuse_api], [The libfuse API level.])
+saved_libs=$LIBS
+LIBS="$FUSE_LIBS $LIBS"
+AC_CHECK_FUNCS([fuse_set_feature_flag])
+LIBS=$saved_libs
+
+# Decoders must round as the formats' own readers do, so no fused multiply-add.
+PROJECT_CFLAGS="-std=c11 -pthread -ffp-contract=off -Wall -Wextra -Wconversion -Wshadow"
+PROJECT_CFLAGS="$PROJECT_CFLAGS -Wformat=2 -Wvla -Wmissing-prototypes"
+PROJECT_LDFLAGS="-pthread"
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+AS_IF([test "$enable_werror" = yes], [PROJECT_CFLAGS="$PROJECT_CFLAGS -Werror"])
+
+AC_ARG_ENABLE([sanitizers],
+  [AS_HELP_STRING([--enable-sanitizers=LIST], [build with -fsanitize=LIST])],
+  [], [enable_sanitizers=no])
+AS_IF([test "$enable_sanitizers" = yes], [enable_sanitizers=address,undefined])
+AS_IF([test "$enable_sanitizers" = no],
+  [WEIGHTFS_FLAG([PROJECT_CFLAGS], [-Wp,-U_FORTIFY_SOURCE,-D_FORTIFY_SOURCE=3])],
+  [PROJECT_CFLAGS="$PROJECT_CFLAGS -fsanitize=$enable_sanitizers -fno-sanitize-recover=all"
+   PROJECT_CFLAGS="$PROJECT_CFLAGS -fno-omit-frame-pointer"])
+AC_SUBST([SANITIZERS], [$enable_sanitizers])
+
+WEIGHTFS_FLAG([PROJECT_CFLAGS], [-fPIE])
+WEIGHTFS_FLAG([PROJECT_CFLAGS], [-fstack-protector-strong])
+WEIGHTFS_FLAG([PROJECT_CFLAGS], [-fstack-clash-protection])
+WEIGHTFS_FLAG([PROJECT_CFLAGS], [-fcf-protection])
+WEIGHTFS_FLAG([PROJECT_CFLAGS], [-mbranch-protection=standard])
+WEIGHTFS_FLAG([PROJECT_LDFLAGS], [-fPIE -pie])
+WEIGHTFS_FLAG([PROJECT_LDFLAGS], [-Wl,-z,relro,-z,now,-z,noexecstack])
+AC_SUBST([PROJECT_CFLAGS])
+AC_SUBST([PROJECT_LDFLAGS])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

@@ -1,0 +1,133 @@
+#include "util/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "util/text.h"
+
+ssize_t read_at(int fd, void *bytes, size_t length, uint64_t offset)
+{
+    size_t done = 0;
+
+    while (done < length) {
+        ssize_t got = pread(fd, (char *)bytes + done, length - done, (off_t)(offset + done));
+
+        if (got == 0)
+            break;
+        if (got < 0 && errno != EINTR)
+            return -1;
+        done += got > 0 ? (size_t)got : 0;
+    }
+    return (ssize_t)done;
+}
+
+int write_all(int fd, const void *bytes, size_t length)
+{
+    for (size_t done = 0; done < length;) {
+        ssize_t put = write(fd, (const char *)bytes + done, length - done);
+
+        if (put < 0 && errno != EINTR)
+            return -1;
+        done += put > 0 ? (size_t)put : 0;
+    }
+    return 0;
+}
+
+int make_folders(const char *path, mode_t mode)
+{
+    if (mkdir(path, mode) == 0 || errno == EEXIST)
+        return 0;
+    const char *slash = strrchr(path, '/');
+    if (errno != ENOENT || !slash || slash == path)
+        return -1;
+    char *parent = strndup(path, (size_t)(slash - path));
+    int result = parent ? make_folders(parent, mode) : -1;
+    free(parent);
+    return result == 0 && (mkdir(path, mode) == 0 || errno == EEXIST) ? 0 : -1;
+}
+
+static int choose_name(struct draft *draft)
+{
+    uint8_t random[8];
+
+    if (getrandom(random, sizeof random, 0) != (ssize_t)sizeof random)
+        return -1;
+    memcpy(draft->name, DRAFT_PREFIX, sizeof DRAFT_PREFIX);
+    hex_encode(random, sizeof random, draft->name + strlen(DRAFT_PREFIX));
+    return 0;
+}
+
+int draft_open(struct draft *draft, int folder, mode_t mode)
+{
+    *draft = (struct draft){.fd = -1, .folder = folder};
+    if (access("/proc/self/fd", X_OK) == 0)
+        draft->fd = openat(folder, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+    if (draft->fd < 0 && choose_name(draft) == 0)
+        draft->fd = openat(folder, draft->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    return draft->fd < 0 ? -1 : 0;
+}
+
+static int give_name(struct draft *draft)
+{
+    char link[40];
+
+    snprintf(link, sizeof link, "/proc/self/fd/%d", draft->fd);
+    if (choose_name(draft) < 0)
+        return -1;
+    return linkat(AT_FDCWD, link, draft->folder, draft->name, AT_SYMLINK_FOLLOW);
+}
+
+static int move_into_place(const struct draft *draft, const char *name, bool replace)
+{
+    int folder = draft->folder;
+    struct stat existing;
+
+    if (!replace) {
+        int result = renameat2(folder, draft->name, folder, name, RENAME_NOREPLACE);
+
+        /* Network filesystems lack the flag. */
+        if (result == 0 || (errno != EINVAL && errno != ENOSYS))
+            return result;
+        if (fstatat(folder, name, &existing, AT_SYMLINK_NOFOLLOW) == 0) {
+            errno = EEXIST;
+            return -1;
+        }
+    }
+    return renameat(folder, draft->name, folder, name);
+}
+
+int draft_commit(struct draft *draft, const char *name, int flags)
+{
+    int result = flags & DRAFT_SYNC ? fsync(draft->fd) : 0;
+
+    if (result == 0 && !draft->name[0])
+        result = give_name(draft);
+    if (result == 0) {
+        /* A network filesystem reports a full disk here. */
+        result = close(draft->fd);
+        draft->fd = -1;
+    }
+    if (result == 0)
+        result = move_into_place(draft, name, flags & DRAFT_REPLACE);
+    if (result < 0)
+        draft_discard(draft);
+    return result;
+}
+
+void draft_discard(struct draft *draft)
+{
+    int saved = errno;
+
+    if (draft->fd >= 0)
+        close(draft->fd);
+    if (draft->name[0])
+        unlinkat(draft->folder, draft->name, 0);
+    *draft = (struct draft){.fd = -1, .folder = -1};
+    errno = saved;
+}

@@ -1,0 +1,36 @@
+/* Whole reads and writes, and files that appear complete or not at all. */
+#ifndef UTIL_FILE_H
+#define UTIL_FILE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+/* Reads until length bytes or the end of the file. Returns the count, or -1 with errno. */
+ssize_t read_at(int fd, void *bytes, size_t length, uint64_t offset);
+/* Returns 0, or -1 with errno. */
+int write_all(int fd, const void *bytes, size_t length);
+
+/* Creates a folder and its parents. Returns 0, or -1 with errno. */
+int make_folders(const char *path, mode_t mode);
+
+#define DRAFT_PREFIX ".weightfs-draft-"
+
+/* A file being written. It has no name where the filesystem allows that, so a kill leaves none. */
+struct draft {
+    int fd;
+    int folder; /* borrowed */
+    char name[48];
+};
+
+enum {
+    DRAFT_REPLACE = 1, /* else an existing name is EEXIST */
+    DRAFT_SYNC = 2,    /* flush to the disk before the name appears */
+};
+
+/* These return 0, or -1 with errno. draft_commit ends the draft either way. */
+int draft_open(struct draft *draft, int folder, mode_t mode);
+int draft_commit(struct draft *draft, const char *name, int flags);
+void draft_discard(struct draft *draft);
+
+#endif

@@ -1,0 +1,281 @@
+#include "util/text.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "util/checked.h"
+
+bool starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+bool ends_with(const char *text, const char *suffix)
+{
+    size_t length = strlen(text), tail = strlen(suffix);
+
+    return length >= tail && strcmp(text + length - tail, suffix) == 0;
+}
+
+bool ends_with_any_case(const char *text, const char *suffix)
+{
+    size_t length = strlen(text), tail = strlen(suffix);
+
+    return length >= tail && strcasecmp(text + length - tail, suffix) == 0;
+}
+
+bool is_one_of(const char *text, const char *words)
+{
+    size_t length = strlen(text);
+
+    while (*words) {
+        size_t word = strcspn(words, " ");
+
+        if (word == length && strncasecmp(text, words, length) == 0)
+            return true;
+        words += word + (words[word] == ' ');
+    }
+    return false;
+}
+
+size_t utf8_decode(const char *text, size_t length, uint32_t *code)
+{
+    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
+
+    if (length == 0)
+        return 0;
+    uint32_t value = (uint8_t)text[0];
+    size_t size = value < 0x80 ? 1 : value < 0xc0 ? 0 : value < 0xe0 ? 2 : value < 0xf0 ? 3 : 4;
+
+    if (size == 0 || size > length || value > 0xf4)
+        return 0;
+    if (size > 1)
+        value &= 0x7fU >> size;
+    for (size_t i = 1; i < size; i++) {
+        if (((uint8_t)text[i] & 0xc0) != 0x80)
+            return 0;
+        value = value << 6 | ((uint8_t)text[i] & 0x3fU);
+    }
+    if (value < smallest[size] || value > 0x10ffff || (value >= 0xd800 && value < 0xe000))
+        return 0;
+    if (code)
+        *code = value;
+    return size;
+}
+
+void utf8_encode(struct buf *out, uint32_t code)
+{
+    static const uint8_t lead[] = {0, 0xc0, 0xe0, 0xf0};
+    unsigned more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+
+    buf_putc(out, (char)(lead[more] | code >> (6 * more)));
+    while (more--)
+        buf_putc(out, (char)(0x80 | (code >> (6 * more) & 0x3f)));
+}
+
+bool utf8_valid(const char *text, size_t length)
+{
+    for (size_t at = 0, size; at < length; at += size) {
+        size = (uint8_t)text[at] < 0x80 ? 1 : utf8_decode(text + at, length - at, NULL);
+        if (size == 0)
+            return false;
+    }
+    return true;
+}
+
+bool is_control(uint32_t code)
+{
+    return code < 0x20 || (code >= 0x7f && code < 0xa0);
+}
+
+static uint32_t utf16_unit(const char *bytes, bool big)
+{
+    uint16_t unit = load_le16(bytes);
+
+    return big ? __builtin_bswap16(unit) : unit;
+}
+
+static int from_utf16(struct buf *text, size_t start, bool big, struct error *error)
+{
+    struct buf out = {0};
+    size_t at = start;
+
+    for (; at + 2 <= text->length; at += 2) {
+        uint32_t code = utf16_unit(text->data + at, big);
+
+        if (code >= 0xd800 && code < 0xe000) {
+            uint32_t low = at + 4 <= text->length ? utf16_unit(text->data + at + 2, big) : 0;
+
+            if (code >= 0xdc00 || low < 0xdc00 || low >= 0xe000)
+                break;
+            code = 0x10000 + ((code - 0xd800) << 10) + (low - 0xdc00);
+            at += 2;
+        }
+        utf8_encode(&out, code);
+    }
+    if (out.failed || at != text->length) {
+        bool memory = out.failed;
+
+        buf_free(&out);
+        return memory ? fail_memory(error) : fail(error, "is broken UTF-16 at byte %zu", at);
+    }
+    buf_free(text);
+    *text = out;
+    return 0;
+}
+
+int text_to_utf8(struct buf *text, struct error *error)
+{
+    const char *bytes = text->data;
+
+    if (text->length >= 3 && memcmp(bytes, "\xef\xbb\xbf", 3) == 0) {
+        memmove(text->data, bytes + 3, text->length - 3);
+        buf_truncate(text, text->length - 3);
+        return 0;
+    }
+    if (text->length < 2)
+        return 0;
+    if (memcmp(bytes, "\xff\xfe", 2) == 0 || memcmp(bytes, "\xfe\xff", 2) == 0)
+        return from_utf16(text, 2, bytes[0] == '\xfe', error);
+    /* Without a mark, UTF-16 shows by two ASCII characters, each beside a zero byte. */
+    if (text->length >= 4 && !bytes[0] != !bytes[1] && !bytes[0] == !bytes[2] &&
+        !bytes[1] == !bytes[3])
+        return from_utf16(text, 0, !bytes[0], error);
+    return 0;
+}
+
+void text_escape(struct buf *out, const char *text, size_t length)
+{
+    for (size_t at = 0; at < length;) {
+        uint32_t code = 0;
+        size_t size = utf8_decode(text + at, length - at, &code);
+
+        if (size == 0 || is_control(code)) {
+            buf_printf(out, "\\x%02x", (uint8_t)text[at++]);
+        } else {
+            buf_add(out, text + at, size);
+            at += size;
+        }
+    }
+}
+
+static size_t digit_span(const char *text)
+{
+    size_t length = 0;
+
+    while (text[length] >= '0' && text[length] <= '9')
+        length++;
+    return length;
+}
+
+int natural_compare(const char *a, const char *b)
+{
+    const char *x = a, *y = b;
+
+    while (*x && *y) {
+        if (*x < '0' || *x > '9' || *y < '0' || *y > '9') {
+            if (*x != *y)
+                break;
+            x++;
+            y++;
+            continue;
+        }
+        x += strspn(x, "0");
+        y += strspn(y, "0");
+        size_t x_digits = digit_span(x), y_digits = digit_span(y);
+        if (x_digits != y_digits)
+            return x_digits < y_digits ? -1 : 1;
+        int order = memcmp(x, y, x_digits);
+        if (order != 0)
+            return order;
+        x += x_digits;
+        y += y_digits;
+    }
+    return *x != *y ? (uint8_t)*x - (uint8_t)*y : strcmp(a, b);
+}
+
+int hex_digit(char c)
+{
+    if (c >= '0' && c <= '9')
+        return c - '0';
+    if (c >= 'a' && c <= 'f')
+        return c - 'a' + 10;
+    return c >= 'A' && c <= 'F' ? c - 'A' + 10 : -1;
+}
+
+size_t hex_span(const char *text)
+{
+    size_t length = 0;
+
+    while (hex_digit(text[length]) >= 0)
+        length++;
+    return length;
+}
+
+bool hex_decode(const char *text, uint8_t *bytes, size_t size)
+{
+    for (size_t i = 0; i < size; i++) {
+        int high = hex_digit(text[2 * i]);
+        int low = high < 0 ? -1 : hex_digit(text[2 * i + 1]);
+
+        if (low < 0)
+            return false;
+        bytes[i] = (uint8_t)(high << 4 | low);
+    }
+    return true;
+}
+
+void hex_encode(const uint8_t *bytes, size_t size, char *text)
+{
+    static const char digits[] = "0123456789abcdef";
+
+    for (size_t i = 0; i < size; i++) {
+        *text++ = digits[bytes[i] >> 4];
+        *text++ = digits[bytes[i] & 15];
+    }
+    *text = '\0';
+}
+
+bool parse_u64(const char *text, size_t length, uint64_t *value)
+{
+    *value = 0;
+    for (size_t i = 0; i < length; i++) {
+        if (text[i] < '0' || text[i] > '9' || !mul_u64(*value, 10, value) ||
+            !add_u64(*value, (uint64_t)(text[i] - '0'), value))
+            return false;
+    }
+    return length > 0;
+}
+
+struct number_text grouped(uint64_t value)
+{
+    struct number_text result;
+    char digits[24];
+    int length = snprintf(digits, sizeof digits, "%" PRIu64, value);
+    char *out = result.text;
+
+    for (int i = 0; i < length; i++) {
+        if (i > 0 && (length - i) % 3 == 0)
+            *out++ = ',';
+        *out++ = digits[i];
+    }
+    *out = '\0';
+    return result;
+}
+
+struct number_text human_size(uint64_t bytes)
+{
+    struct number_text result;
+    double value = (double)bytes / 1024;
+    const char *unit = "KMGTPE";
+
+    for (; value >= 1023.95; unit++)
+        value /= 1024;
+    if (bytes < 1024)
+        snprintf(result.text, sizeof result.text, "%" PRIu64 " B", bytes);
+    else
+        snprintf(result.text, sizeof result.text, "%.1f %ciB", value, *unit);
+    return result;
+}
