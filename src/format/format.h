@@ -33,6 +33,12 @@ struct parse {
     uint32_t part; /* from 0 */
     uint32_t parts;
     uint64_t tensors_in_all_parts;
+
+    /* Budgets, private to this folder. */
+    size_t first_tensor;
+    uint64_t name_bytes;
+    uint64_t bad_records;
+    bool metadata_dropped;
 };
 
 struct format {

@@ -1,0 +1,241 @@
+#include "format/entry.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "format/bounds.h"
+#include "format/kinds.h"
+#include "util/checked.h"
+#include "util/text.h"
+
+enum {
+    NAME_SHOWN_MAX = 200
+};
+
+struct complaint {
+    char text[ERROR_TEXT_MAX];
+};
+
+static void report(struct parse *parse, const char *text)
+{
+    if (++parse->bad_records <= BAD_RECORDS_NAMED)
+        parse->problem(parse->context, text);
+}
+
+static int check_bad_records(const struct parse *parse, struct error *error)
+{
+    if (parse->bad_records > BAD_RECORDS_MAX)
+        return fail(error, "has more than the limit of %s bad records",
+                    grouped(BAD_RECORDS_MAX).text);
+    return 0;
+}
+
+__attribute__((format(printf, 4, 0))) static struct complaint
+complain(struct parse *parse, const char *name, size_t length, const char *format, va_list args)
+{
+    struct complaint complaint;
+    int used = snprintf(complaint.text, sizeof complaint.text, "tensor \"%.*s%s\" ",
+                        (int)min_u64(length, NAME_SHOWN_MAX), length ? name : "",
+                        length > NAME_SHOWN_MAX ? "..." : "");
+
+    vsnprintf(complaint.text + used, sizeof complaint.text - (size_t)used, format, args);
+    report(parse, complaint.text);
+    return complaint;
+}
+
+static const struct reader *broken_reader(struct parse *parse, uint64_t size, const char *reason)
+{
+    struct error text;
+
+    error_set(&text, EINVAL, "%s: %s", source_path(parse->source), reason);
+    return reader_broken(parse->arena, size, text.text);
+}
+
+void entry_add_dimension(struct entry *entry, uint64_t size)
+{
+    if (entry->rank < TENSOR_RANK_MAX)
+        entry->shape[entry->rank] = size;
+    entry->rank++;
+}
+
+int entry_measure(struct parse *parse, struct entry *entry, struct error *error)
+{
+    if (entry->name_length > TENSOR_NAME_MAX)
+        return entry_drop(parse, entry, error, "has a name longer than the limit of %s bytes",
+                          grouped(TENSOR_NAME_MAX).text);
+    if (entry->rank > TENSOR_RANK_MAX)
+        return entry_drop(parse, entry, error, "has more than the limit of %d dimensions",
+                          TENSOR_RANK_MAX);
+    bool counted = shape_elements(entry->shape, entry->rank, &entry->count);
+    if (counted && !dtype_bytes(entry->type, entry->count, &entry->bytes))
+        return entry_drop(parse, entry, error, "has a shape that is not whole %s blocks",
+                          dtype_info(entry->type)->name);
+    if (!counted || entry->bytes > TENSOR_SIZE_MAX)
+        return entry_drop(parse, entry, error, "has a shape larger than the limit of %s",
+                          human_size(TENSOR_SIZE_MAX).text);
+    return 1;
+}
+
+/* Neighbours often have one shape, and can then share it. */
+static const uint64_t *keep_shape(struct parse *parse, const struct entry *entry)
+{
+    size_t size = entry->rank * sizeof *entry->shape;
+
+    if (parse->tensors->count > parse->first_tensor) {
+        const struct tensor *last = &parse->tensors->items[parse->tensors->count - 1];
+
+        if (last->rank == entry->rank && memcmp(last->shape, entry->shape, size) == 0)
+            return last->shape;
+    }
+    return arena_copy(parse->arena, entry->shape, size);
+}
+
+int entry_add(struct parse *parse, const struct entry *entry, const struct reader *data,
+              struct error *error)
+{
+    if (parse->tensors->count - parse->first_tensor >= TENSOR_COUNT_MAX)
+        return fail(error, "has more than the limit of %s tensors", grouped(TENSOR_COUNT_MAX).text);
+    parse->name_bytes += entry->name_length;
+    if (parse->name_bytes > NAME_BYTES_MAX)
+        return fail(error, "has more than the limit of %s of tensor names",
+                    human_size(NAME_BYTES_MAX).text);
+
+    struct tensor tensor = {
+        .name = arena_text(parse->arena, entry->name, entry->name_length),
+        .name_length = (uint32_t)entry->name_length,
+        .type = (uint8_t)entry->type,
+        .rank = (uint8_t)entry->rank,
+        .shape = keep_shape(parse, entry),
+        .data = data,
+        .source = entry->source ? entry->source : parse->source,
+        .header = parse->source,
+    };
+    if (!tensor.name || !tensor.shape || !data || !VEC_PUSH(parse->tensors, tensor))
+        return fail_memory(error);
+    return 0;
+}
+
+int entry_unreadable(struct parse *parse, const struct entry *entry, const char *reason,
+                     struct error *error)
+{
+    return entry_add(parse, entry, broken_reader(parse, entry->bytes, reason), error);
+}
+
+int entry_broken(struct parse *parse, const struct entry *entry, struct error *error,
+                 const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    struct complaint complaint = complain(parse, entry->name, entry->name_length, format, args);
+    va_end(args);
+    if (check_bad_records(parse, error) < 0)
+        return -1;
+    return entry_unreadable(parse, entry, complaint.text, error);
+}
+
+int tensor_break(struct parse *parse, struct tensor *tensor, struct error *error,
+                 const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    struct complaint complaint = complain(parse, tensor->name, tensor->name_length, format, args);
+    va_end(args);
+    tensor->data = broken_reader(parse, tensor->data->size, complaint.text);
+    return tensor->data ? check_bad_records(parse, error) : fail_memory(error);
+}
+
+int entry_drop(struct parse *parse, const struct entry *entry, struct error *error,
+               const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    complain(parse, entry->name, entry->name_length, format, args);
+    va_end(args);
+    parse->incomplete = true;
+    return check_bad_records(parse, error);
+}
+
+int entry_not_numbers(struct parse *parse, const struct entry *entry, struct error *error)
+{
+    bool incomplete = parse->incomplete;
+    int result = entry_drop(parse, entry, error, "holds strings or objects, which are not shown");
+
+    parse->incomplete = incomplete;
+    return result;
+}
+
+void parse_problem(struct parse *parse, const char *format, ...)
+{
+    struct complaint complaint;
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(complaint.text, sizeof complaint.text, format, args);
+    va_end(args);
+    report(parse, complaint.text);
+}
+
+void parse_cut_short(struct parse *parse, uint64_t whole_size)
+{
+    parse_problem(parse,
+                  "is cut short: it has %s of %s bytes; finish the download, or " DOWNLOAD_AGAIN,
+                  grouped(source_found_size(parse->source)).text, grouped(whole_size).text);
+    source_expect_extent(parse->source, whole_size);
+}
+
+static bool metadata_has_room(struct parse *parse, size_t length)
+{
+    if (!range_fits(parse->metadata.length, length, METADATA_BYTES_MAX))
+        parse->metadata_dropped = true;
+    return !parse->metadata_dropped;
+}
+
+void metadata_set(struct parse *parse, struct json_span value)
+{
+    if (metadata_has_room(parse, value.length))
+        json_put_span(&parse->metadata, value);
+}
+
+bool metadata_key(struct parse *parse, const char *key, size_t length)
+{
+    if (!metadata_has_room(parse, length))
+        return false;
+    buf_putc(&parse->metadata, parse->metadata.length ? ',' : '{');
+    json_put_text(&parse->metadata, key, length);
+    buf_putc(&parse->metadata, ':');
+    return true;
+}
+
+void metadata_text(struct parse *parse, const char *text, size_t length)
+{
+    if (metadata_has_room(parse, length))
+        json_put_text(&parse->metadata, text, length);
+}
+
+void metadata_close(struct parse *parse)
+{
+    if (parse->metadata.length)
+        buf_putc(&parse->metadata, '}');
+}
+
+int parse_finish(struct parse *parse, struct error *error)
+{
+    struct complaint complaint;
+
+    if (parse->metadata.failed)
+        return fail_memory(error);
+    if (!metadata_has_room(parse, 0)) {
+        buf_free(&parse->metadata);
+        parse_problem(parse, "has more than the limit of %s of metadata, which is left out",
+                      human_size(METADATA_BYTES_MAX).text);
+    }
+    if (parse->bad_records > BAD_RECORDS_NAMED) {
+        snprintf(complaint.text, sizeof complaint.text, "has %s more problems like these",
+                 grouped(parse->bad_records - BAD_RECORDS_NAMED).text);
+        parse->problem(parse->context, complaint.text);
+    }
+    return check_bad_records(parse, error);
+}

@@ -1,0 +1,65 @@
+/* What every parser does with its findings: tensors, bad records and metadata. */
+#ifndef FORMAT_ENTRY_H
+#define FORMAT_ENTRY_H
+
+#include "format/format.h"
+
+/* A tensor being described. */
+struct entry {
+    const char *name; /* borrowed */
+    size_t name_length;
+    enum dtype type;
+    size_t rank; /* may pass the size of shape, until entry_measure has accepted it */
+    uint64_t shape[TENSOR_RANK_MAX];
+    struct source *source; /* where the bytes start; NULL for the file being parsed */
+    uint64_t count;        /* these two are set by entry_measure */
+    uint64_t bytes;
+};
+
+void entry_add_dimension(struct entry *entry, uint64_t size);
+
+/* Returns 1 if the entry is within the limits, 0 having reported that it is not, or -1. */
+int entry_measure(struct parse *parse, struct entry *entry, struct error *error);
+
+/* Lists a measured entry. data is NULL if memory ran out. */
+int entry_add(struct parse *parse, const struct entry *entry, const struct reader *data,
+              struct error *error);
+
+/*
+ * These report a problem as "tensor NAME " and the text. They return 0 unless the whole file must
+ * be given up.
+ */
+
+/* A measured entry that contradicts its file: it is listed, and fails to open. */
+int entry_broken(struct parse *parse, const struct entry *entry, struct error *error,
+                 const char *format, ...) PRINTF_LIKE(4);
+/* The same for a tensor that has been listed already. */
+int tensor_break(struct parse *parse, struct tensor *tensor, struct error *error,
+                 const char *format, ...) PRINTF_LIKE(4);
+/* An entry that cannot be listed, which leaves the checkpoint incomplete. */
+int entry_drop(struct parse *parse, const struct entry *entry, struct error *error,
+               const char *format, ...) PRINTF_LIKE(4);
+/* An array of strings or objects. No weight is lost with it. */
+int entry_not_numbers(struct parse *parse, const struct entry *entry, struct error *error);
+
+/* Lists a measured entry as failing for a reason that has been reported once for many. */
+int entry_unreadable(struct parse *parse, const struct entry *entry, const char *reason,
+                     struct error *error);
+
+/* Reports a problem that is not one tensor's. */
+void parse_problem(struct parse *parse, const char *format, ...) PRINTF_LIKE(2);
+/* Reports that the file ends before its data does, and has its tensors wait for the rest. */
+void parse_cut_short(struct parse *parse, uint64_t whole_size);
+
+/* Makes a JSON value the metadata. */
+void metadata_set(struct parse *parse, struct json_span value);
+/* Starts a member, whose value the caller appends. False once the metadata is past its limit. */
+bool metadata_key(struct parse *parse, const char *key, size_t length);
+void metadata_text(struct parse *parse, const char *text, size_t length);
+/* Ends the object that metadata_key began, if it did. */
+void metadata_close(struct parse *parse);
+
+/* After a parser has succeeded: applies the limit on metadata and sums up unnamed problems. */
+int parse_finish(struct parse *parse, struct error *error);
+
+#endif

@@ -1,0 +1,172 @@
+#include "format/readers.h"
+
+#include "tensor/layout.h"
+#include "util/checked.h"
+
+/* All that the three kinds need between them. */
+struct wrapper {
+    struct reader reader;
+    const struct reader *inner;
+    union {
+        struct source *const *sources;
+        struct source *source;
+    };
+    uint64_t count;
+    uint64_t count_offset;
+};
+
+static struct wrapper *wrap(struct arena *arena, const struct reader_ops *ops,
+                            const struct reader *inner)
+{
+    struct wrapper *wrapper = inner ? arena_alloc(arena, sizeof *wrapper) : NULL;
+
+    if (wrapper)
+        *wrapper = (struct wrapper){.reader = {ops, inner->size}, .inner = inner};
+    return wrapper;
+}
+
+static const struct wrapper *wrapper_of(const struct reader *reader)
+{
+    return (const struct wrapper *)reader;
+}
+
+static int same_read(const struct reader *self, struct read_ctx *ctx, uint64_t offset,
+                     size_t length, uint8_t *out, struct error *error)
+{
+    return reader_read(wrapper_of(self)->inner, ctx, offset, length, out, error);
+}
+
+static int same_parts(const struct reader *self, uint64_t offset, uint64_t length,
+                      reader_visit visit, void *context, struct error *error)
+{
+    return visit(context, wrapper_of(self)->inner, offset, length, error);
+}
+
+static enum locate_result same_locate(const struct reader *self, enum locate_mode mode,
+                                      struct place *place)
+{
+    return reader_locate(wrapper_of(self)->inner, mode, place);
+}
+
+static int nibbles_read(const struct reader *self, struct read_ctx *ctx, uint64_t offset,
+                        size_t length, uint8_t *out, struct error *error)
+{
+    const struct reader *inner = wrapper_of(self)->inner;
+    uint8_t *wide = read_ctx_push(ctx, BLOCK_BYTES);
+    int result = 0;
+
+    if (!wide)
+        return fail_memory(error);
+    for (size_t done = 0; done < length && result == 0; done += BLOCK_BYTES / 2) {
+        uint64_t start = 2 * (offset + done);
+        size_t step = (size_t)min_u64(length - done, BLOCK_BYTES / 2);
+
+        wide[2 * step - 1] = 0;
+        result = reader_read(inner, ctx, start, (size_t)min_u64(2 * step, inner->size - start),
+                             wide, error);
+        for (size_t i = 0; i < step && result == 0; i++)
+            out[done + i] = (uint8_t)((wide[2 * i] & 15) | wide[2 * i + 1] << 4);
+    }
+    read_ctx_pop(ctx);
+    return result;
+}
+
+static int nibbles_parts(const struct reader *self, uint64_t offset, uint64_t length,
+                         reader_visit visit, void *context, struct error *error)
+{
+    const struct reader *inner = wrapper_of(self)->inner;
+    uint64_t start = min_u64(2 * offset, inner->size);
+
+    return visit(context, inner, start, min_u64(2 * length, inner->size - start), error);
+}
+
+const struct reader *reader_low_nibbles(struct arena *arena, const struct reader *inner)
+{
+    static const struct reader_ops ops = {.read = nibbles_read, .parts = nibbles_parts};
+    struct wrapper *wrapper = wrap(arena, &ops, inner);
+
+    if (!wrapper)
+        return NULL;
+    wrapper->reader.size = divide_up(inner->size, 2);
+    return &wrapper->reader;
+}
+
+static int placed_needs(const struct reader *self, uint64_t offset, uint64_t length,
+                        need_list *needs, struct error *error)
+{
+    const struct wrapper *wrapper = wrapper_of(self);
+
+    (void)offset;
+    (void)length;
+    for (size_t i = 0; i < wrapper->count; i++) {
+        if (need_add(needs, wrapper->sources[i], NEED_INDEX, 0, 0, error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+const struct reader *reader_placed_by(struct arena *arena, const struct reader *inner,
+                                      struct source *const *sources, size_t count)
+{
+    static const struct reader_ops ops = {
+        .read = same_read, .parts = same_parts, .needs = placed_needs, .locate = same_locate};
+    struct wrapper *wrapper = wrap(arena, &ops, inner);
+
+    if (!wrapper)
+        return NULL;
+    wrapper->sources = sources;
+    wrapper->count = count;
+    return &wrapper->reader;
+}
+
+static int counted_needs(const struct reader *self, uint64_t offset, uint64_t length,
+                         need_list *needs, struct error *error)
+{
+    const struct wrapper *wrapper = wrapper_of(self);
+
+    (void)offset;
+    (void)length;
+    return need_add(needs, wrapper->source, NEED_DATA, wrapper->count_offset, sizeof(uint64_t),
+                    error);
+}
+
+static int counted_prepare(const struct reader *self, struct read_ctx *ctx, bool may_wait,
+                           struct error *error)
+{
+    const struct wrapper *wrapper = wrapper_of(self);
+    uint8_t count[sizeof(uint64_t)];
+
+    (void)may_wait;
+    if (source_read(wrapper->source, read_ctx_io(ctx), wrapper->count_offset, sizeof count, count,
+                    error) < 0)
+        return -1;
+    if (load_le64(count) != wrapper->count)
+        return fail(error, "%s: is damaged: a storage's length is not the one in its header",
+                    source_path(wrapper->source));
+    return 0;
+}
+
+const struct reader *reader_counted(struct arena *arena, struct source *source, uint64_t offset,
+                                    uint64_t size, uint64_t count)
+{
+    static const struct reader_ops ops = {.read = same_read,
+                                          .parts = same_parts,
+                                          .needs = counted_needs,
+                                          .prepare = counted_prepare,
+                                          .locate = same_locate};
+    struct wrapper *wrapper = wrap(arena, &ops, reader_slice(arena, source, offset, size));
+
+    if (!wrapper)
+        return NULL;
+    wrapper->source = source;
+    wrapper->count = count;
+    wrapper->count_offset = offset - sizeof(uint64_t);
+    return &wrapper->reader;
+}
+
+const struct reader *reader_little_endian(struct arena *arena, const struct reader *inner,
+                                          enum dtype type, bool big_endian)
+{
+    return big_endian && dtype_info(type)->block_bytes > 1 ? reader_swapped(arena, inner, type)
+                                                           : inner;
+}

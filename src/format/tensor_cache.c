@@ -1,0 +1,291 @@
+/* TVM's tensor cache, as MLC and WebLLM use it: a JSON index of shards and the records in them. */
+#include "format/kinds.h"
+#include "format/readers.h"
+#include "format/record.h"
+#include "tensor/convert.h"
+#include "util/checked.h"
+#include "util/text.h"
+
+/* Shards, their records, and the flat records of early 2023 all draw on one set of names. */
+enum field {
+    NAME,
+    SHAPE,
+    TYPE,
+    FORMAT,
+    NBYTES,
+    OFFSET,
+    PATH,
+    RECORDS,
+    MD5,
+    FIELDS
+};
+
+static const char *const field_names[FIELDS] = {
+    "name", "shape", "dtype", "format", "nbytes", "byteOffset", "dataPath", "records", "md5sum",
+};
+
+static const struct {
+    const char *name;
+    enum dtype type;
+} types[] = {
+    {"float32", DTYPE_F32},
+    {"float16", DTYPE_F16},
+    {"uint32", DTYPE_U32},
+    {"bfloat16", DTYPE_BF16},
+    {"float64", DTYPE_F64},
+    {"int64", DTYPE_I64},
+    {"int32", DTYPE_I32},
+    {"int16", DTYPE_I16},
+    {"int8", DTYPE_I8},
+    {"int4", DTYPE_I4},
+    {"uint64", DTYPE_U64},
+    {"uint16", DTYPE_U16},
+    {"uint8", DTYPE_U8},
+    {"uint4", DTYPE_U4},
+    {"bool", DTYPE_BOOL},
+    {"float", DTYPE_F32},
+    {"bfloat", DTYPE_BF16},
+    {"int", DTYPE_I32},
+    {"uint", DTYPE_U32},
+    {"complex64", DTYPE_C64},
+    {"complex128", DTYPE_C128},
+    {"float8_e3m4", DTYPE_F8_E3M4},
+    {"float8_e4m3", DTYPE_F8_E4M3},
+    {"float8_e4m3b11fnuz", DTYPE_F8_E4M3B11FNUZ},
+    {"float8_e4m3fn", DTYPE_F8_E4M3FN},
+    {"float8_e4m3fnuz", DTYPE_F8_E4M3FNUZ},
+    {"float8_e5m2", DTYPE_F8_E5M2},
+    {"float8_e5m2fnuz", DTYPE_F8_E5M2FNUZ},
+    {"float8_e8m0fnu", DTYPE_F8_E8M0},
+    {"e4m3_float8", DTYPE_F8_E4M3FN},
+    {"e5m2_float8", DTYPE_F8_E5M2},
+    {"float6_e2m3fn", DTYPE_F6_E2M3},
+    {"float6_e3m2fn", DTYPE_F6_E3M2},
+    {"float4_e2m1fn", DTYPE_F4},
+};
+
+struct shard {
+    struct parse *parse;
+    struct buf *scratch;
+    struct source *source;
+    bool flat; /* the shard is its one record */
+    bool has_size;
+    uint64_t size;
+    bool unusable;
+    struct error reason;
+};
+
+static bool matches(struct json_span document)
+{
+    struct json_span records, first, path;
+
+    if (!json_member(document, "records", &records) || !json_is_array(records))
+        return false;
+    struct json_iter iter = json_iterate(records);
+    return json_next(&iter, NULL, &first) && json_member(first, "dataPath", &path);
+}
+
+/* A vector type such as float16x4 adds a last dimension, as it does in NumPy. */
+static bool read_type(struct json_span string, struct entry *entry)
+{
+    if (!json_is_string(string))
+        return false;
+    const char *name = string.text + 1;
+    size_t length = string.length - 2;
+    const char *cross = memrchr(name, 'x', length);
+    uint64_t lanes = 1;
+
+    if (cross && !starts_with(name, "complex")) {
+        if (!parse_u64(cross + 1, length - (size_t)(cross + 1 - name), &lanes) || lanes == 0)
+            return false;
+        length = (size_t)(cross - name);
+    }
+    if (lanes > 1)
+        entry_add_dimension(entry, lanes);
+    for (size_t i = 0; i < COUNT_OF(types); i++) {
+        if (strlen(types[i].name) == length && memcmp(types[i].name, name, length) == 0) {
+            entry->type = types[i].type;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The writer labels every record f32-to-bf16, but narrows only those that are exactly float32. */
+static bool is_narrowed(const struct json_span *fields)
+{
+    return json_string_equals(fields[FORMAT], "f32-to-bf16") &&
+           json_string_equals(fields[TYPE], "float32");
+}
+
+static bool is_four_bit(enum dtype type)
+{
+    return type == DTYPE_I4 || type == DTYPE_U4 || type == DTYPE_F4;
+}
+
+/* TVM packs 4-bit values high nibble first, unless NumPy has given each a byte on the way out. */
+static const struct reader *decode(struct arena *arena, const struct entry *entry,
+                                   const struct reader *stored, bool narrowed)
+{
+    if (narrowed)
+        return reader_f32(arena, stored, DTYPE_BF16, entry->count);
+    if (!stored || !is_four_bit(entry->type))
+        return stored;
+    return stored->size == entry->count ? reader_low_nibbles(arena, stored)
+                                        : reader_nibbles_swapped(arena, stored);
+}
+
+static int claim_size(struct shard *shard, uint64_t size, struct error *error)
+{
+    struct claim claim = {
+        .origin = source_path(shard->parse->source), .has_size = true, .size = size};
+
+    shard->has_size = true;
+    shard->size = size;
+    return source_claim(shard->source, &claim, error);
+}
+
+static int place_record(struct shard *shard, const struct json_span *fields,
+                        const struct entry *entry, struct error *error)
+{
+    struct parse *parse = shard->parse;
+    bool narrowed = is_narrowed(fields);
+    uint64_t needed = narrowed ? entry->bytes / 2 : entry->bytes, stored = needed, offset = 0;
+
+    if (fields[FORMAT].length && !json_string_equals(fields[FORMAT], "raw") &&
+        !json_string_equals(fields[FORMAT], "f32-to-bf16"))
+        return entry_broken(parse, entry, error, "has the unsupported format %.*s",
+                            SPAN_SHOWN(fields[FORMAT]));
+    if ((!shard->flat || fields[NBYTES].length) && !record_u64(fields[NBYTES], &stored))
+        return entry_broken(parse, entry, error, "has no valid nbytes");
+    if ((!shard->flat || fields[OFFSET].length) && !record_u64(fields[OFFSET], &offset))
+        return entry_broken(parse, entry, error, "has no valid byteOffset");
+    if (stored != needed && !(is_four_bit(entry->type) && stored == entry->count))
+        return entry_broken(parse, entry, error,
+                            "has nbytes %s, but its shape needs %s; convert the model again",
+                            grouped(stored).text, grouped(needed).text);
+    if (shard->flat && claim_size(shard, stored, error) < 0)
+        return -1;
+    if (!range_fits(offset, stored, shard->has_size ? shard->size : INT64_MAX))
+        return entry_broken(parse, entry, error,
+                            "(%s bytes at %s) ends past the end of %s; convert the model again",
+                            grouped(stored).text, grouped(offset).text, source_path(shard->source));
+    if (!shard->has_size)
+        source_expect_extent(shard->source, offset + stored);
+    const struct reader *slice = reader_slice(parse->arena, shard->source, offset, stored);
+    return entry_add(parse, entry, decode(parse->arena, entry, slice, narrowed), error);
+}
+
+static int read_record(struct shard *shard, struct json_span record, struct error *error)
+{
+    struct parse *parse = shard->parse;
+    struct json_span fields[FIELDS];
+    struct entry entry = {.source = shard->source};
+    bool sound = record_fields(record, field_names, FIELDS, fields);
+
+    if (!record_name(fields[NAME], shard->scratch, &entry))
+        return fail_memory(error);
+    if (!sound || !json_is_string(fields[NAME]))
+        return entry_drop(parse, &entry, error, "has a malformed record");
+    if (!record_shape(fields[SHAPE], &entry))
+        return entry_drop(parse, &entry, error, "has a malformed shape");
+    if (!read_type(fields[TYPE], &entry))
+        return entry_drop(parse, &entry, error, "has the unsupported type %.*s",
+                          SPAN_SHOWN(fields[TYPE]));
+    int result = entry_measure(parse, &entry, error);
+    if (result <= 0)
+        return result;
+    if (shard->unusable)
+        return entry_unreadable(parse, &entry, shard->reason.text, error);
+    return place_record(shard, fields, &entry, error);
+}
+
+static void refuse_shard(struct shard *shard, const char *field, struct json_span value)
+{
+    if (shard->unusable)
+        return;
+    shard->unusable = true;
+    error_set(&shard->reason, EINVAL, "shard %s has the unsupported or malformed %s %.*s",
+              shard->source ? source_path(shard->source) : "entry", field, SPAN_SHOWN(value));
+    parse_problem(shard->parse, "%s", shard->reason.text);
+}
+
+static int claim_digest(struct shard *shard, struct json_span md5, struct error *error)
+{
+    struct claim claim = {.origin = source_path(shard->parse->source)};
+
+    if (md5.length == 0 || json_string_equals(md5, ""))
+        return 0;
+    if (json_is_string(md5) &&
+        digest_parse(md5.text + 1, md5.length - 2, DIGEST_MD5, &claim.digest))
+        return source_claim(shard->source, &claim, error);
+    refuse_shard(shard, "md5sum", md5);
+    return 0;
+}
+
+static int open_shard(struct shard *shard, const struct json_span *fields, struct error *error)
+{
+    uint64_t size;
+    int found = record_sibling(shard->parse, fields[PATH], &shard->source, error);
+
+    if (found == 0)
+        refuse_shard(shard, "dataPath", fields[PATH]);
+    if (found <= 0)
+        return found;
+    if (claim_digest(shard, fields[MD5], error) < 0)
+        return -1;
+    if (shard->flat)
+        return 0;
+    if (fields[FORMAT].length && !json_string_equals(fields[FORMAT], "raw-shard"))
+        refuse_shard(shard, "format", fields[FORMAT]);
+    if (record_u64(fields[NBYTES], &size))
+        return claim_size(shard, size, error);
+    if (fields[NBYTES].length)
+        refuse_shard(shard, "nbytes", fields[NBYTES]);
+    return 0;
+}
+
+static int read_shard(struct parse *parse, struct json_span object, struct buf *scratch,
+                      struct error *error)
+{
+    struct json_span fields[FIELDS], record;
+    bool sound = record_fields(object, field_names, FIELDS, fields);
+    struct shard shard = {.parse = parse, .scratch = scratch, .flat = fields[NAME].length > 0};
+
+    if (!sound || shard.flat == json_is_array(fields[RECORDS]))
+        return fail(error, "has an entry that is not a shard, or repeats a key: %.*s",
+                    SPAN_SHOWN(object));
+    if (open_shard(&shard, fields, error) < 0)
+        return -1;
+    if (shard.flat)
+        return read_record(&shard, object, error);
+    for (struct json_iter iter = json_iterate(fields[RECORDS]); json_next(&iter, NULL, &record);) {
+        if (read_record(&shard, record, error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int parse_tensor_cache(struct parse *parse, struct error *error)
+{
+    static const char *const names[] = {"records", "metadata"};
+    struct json_span fields[COUNT_OF(names)], shard;
+    struct buf scratch = {0};
+    int result = 0;
+
+    if (!record_fields(parse->json, names, COUNT_OF(names), fields))
+        return fail(error, "repeats the key \"records\" or \"metadata\"");
+    metadata_set(parse, fields[1]);
+    struct json_iter iter = json_iterate(fields[0]);
+    while (result == 0 && json_next(&iter, NULL, &shard))
+        result = read_shard(parse, shard, &scratch, error);
+    buf_free(&scratch);
+    return result;
+}
+
+const struct format format_tensor_cache = {
+    .name = "tensor-cache",
+    .rank = RANK_TENSOR_CACHE,
+    .matches = matches,
+    .parse = parse_tensor_cache,
+};
