@@ -68,6 +68,8 @@ struct reader_ops {
                    struct error *error);
     enum locate_result (*locate)(const struct reader *self, enum locate_mode mode,
                                  struct place *place);
+    /* The bytes that a read costs however short it is, if that is more than its parts say. */
+    size_t grain;
 };
 
 struct reader {
