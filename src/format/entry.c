@@ -193,7 +193,7 @@ static bool metadata_has_room(struct parse *parse, size_t length)
     return !parse->metadata_dropped;
 }
 
-void metadata_set(struct parse *parse, struct json_span value)
+void metadata_json(struct parse *parse, struct json_span value)
 {
     if (metadata_has_room(parse, value.length))
         json_put_span(&parse->metadata, value);

@@ -51,8 +51,8 @@ void parse_problem(struct parse *parse, const char *format, ...) PRINTF_LIKE(2);
 /* Reports that the file ends before its data does, and has its tensors wait for the rest. */
 void parse_cut_short(struct parse *parse, uint64_t whole_size);
 
-/* Makes a JSON value the metadata. */
-void metadata_set(struct parse *parse, struct json_span value);
+/* Appends a JSON value: all of the metadata, or that of the member just started. */
+void metadata_json(struct parse *parse, struct json_span value);
 /* Starts a member, whose value the caller appends. False once the metadata is past its limit. */
 bool metadata_key(struct parse *parse, const char *key, size_t length);
 void metadata_text(struct parse *parse, const char *text, size_t length);

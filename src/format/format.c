@@ -12,9 +12,8 @@ enum {
 
 /* Those with a magic number come before those without. */
 static const struct format *const formats[] = {
-    &format_tensor_cache,
-    &format_gguf,
-    &format_safetensors,
+    &format_tensor_cache, &format_tfjs,        &format_gguf, &format_npz,
+    &format_pytorch,      &format_safetensors, &format_onnx,
 };
 
 struct named_kind {

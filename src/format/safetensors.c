@@ -127,7 +127,7 @@ static int read_records(struct header *header, struct json_span text, struct err
             if (read_record(header, key, value, error) < 0)
                 return -1;
         } else if (json_is_object(value) && header->parse->metadata.length == 0) {
-            metadata_set(header->parse, value);
+            metadata_json(header->parse, value);
         }
     }
     return 0;

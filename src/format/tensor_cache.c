@@ -275,7 +275,7 @@ static int parse_tensor_cache(struct parse *parse, struct error *error)
 
     if (!record_fields(parse->json, names, COUNT_OF(names), fields))
         return fail(error, "repeats the key \"records\" or \"metadata\"");
-    metadata_set(parse, fields[1]);
+    metadata_json(parse, fields[1]);
     struct json_iter iter = json_iterate(fields[0]);
     while (result == 0 && json_next(&iter, NULL, &shard))
         result = read_shard(parse, shard, &scratch, error);
