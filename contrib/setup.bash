@@ -5,7 +5,7 @@ top=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 build_packages=(autoconf automake fuse3 gcc libc6-dev libcjson-dev libfuse3-dev libssl-dev make
     pkg-config zlib1g-dev)
-test_packages=(attr bash-completion bats jq libcmocka-dev openssl procps python3 zsh)
+test_packages=(acl attr bash-completion bats jq libcmocka-dev openssl procps python3 strace zsh)
 
 say() {
     printf '==> %s\n' "$*"
