@@ -1,0 +1,8 @@
+#include "unit.h"
+
+int main(void)
+{
+    int failed = reader_tests() + strided_tests() + packed_tests();
+
+    return failed + decode_tests() + convert_tests() + mlc_tests() != 0;
+}
