@@ -1,0 +1,26 @@
+/* Comparing the values of two tensors of one shape. */
+#ifndef CLI_DIFF_VALUES_H
+#define CLI_DIFF_VALUES_H
+
+#include "cli/stats_sweep.h"
+
+/* As in numpy.isclose: a is close to b if |a - b| <= absolute + relative * |b|. */
+struct tolerance {
+    double absolute;
+    double relative;
+};
+
+/* NaN equals NaN, and 0 equals -0. */
+struct distance {
+    uint64_t unequal;
+    uint64_t differing;  /* unequal, and not close */
+    uint64_t nonfinite;  /* differing, where a side is NaN or infinite */
+    double max_absolute; /* of the finite pairs */
+    double max_relative; /* the same divided by |b|, where that is not 0 */
+    bool opaque;         /* the bytes differ, and a type cannot be decoded */
+};
+
+/* Its results are distances. The tolerance must outlive it. */
+struct sweep distance_sweep(const struct tolerance *tolerance);
+
+#endif
