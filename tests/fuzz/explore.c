@@ -1,0 +1,160 @@
+/* Reads a tree as its users would, and checks what must hold whatever the input was. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "harness.h"
+#include "tree/tree.h"
+#include "util/checked.h"
+#include "util/json.h"
+#include "util/text.h"
+
+enum {
+    PIECE_BYTES = 2048,
+    JSON_BYTES_MAX = 1 << 20,
+    ENTRIES_MAX = 48, /* in one folder: the first ones, then ever fewer */
+    NODES_MAX = 400,
+};
+
+struct explorer {
+    struct tree *tree;
+    struct opening how;
+    size_t nodes;
+    size_t tensors;
+};
+
+void fuzz_abort(const char *condition, const char *file, int line)
+{
+    fprintf(stderr, "%s:%d: does not hold: %s\n", file, line, condition);
+    abort();
+}
+
+/* A read that starts in the middle of an element or a block gives the same bytes as any other. */
+static bool read_piece(struct explorer *explorer, const struct handle *handle, uint64_t offset)
+{
+    size_t length = (size_t)min_u64(PIECE_BYTES, handle_size(handle) - offset), skip = length / 3;
+    uint8_t *whole = malloc(length ? length : 1), *part = malloc(length ? length - skip : 1);
+    struct read_ctx *ctx = explorer->how.ctx;
+    struct error error;
+
+    REQUIRE(whole && part);
+    bool read = handle_read(handle, ctx, offset, length, whole, &error) == 0;
+    if (read) {
+        REQUIRE(handle_read(handle, ctx, offset + skip, length - skip, part, &error) == 0);
+        REQUIRE(memcmp(whole + skip, part, length - skip) == 0);
+    }
+    free(whole);
+    free(part);
+    return read;
+}
+
+static void check_json(struct explorer *explorer, const struct handle *handle)
+{
+    size_t size = (size_t)handle_size(handle);
+    char *text = malloc(size + 1);
+    struct error error;
+
+    REQUIRE(text);
+    /* What a manifest says is quoted a few levels down, so ours may be too deep for our reader. */
+    if (handle_read(handle, explorer->how.ctx, 0, size, text, &error) == 0)
+        REQUIRE(json_validate(&(struct json_span){text, size}, &error) == 0 ||
+                strstr(error.text, "nested deeper"));
+    free(text);
+}
+
+static bool read_file(struct explorer *explorer, node_id node, bool json)
+{
+    struct error error;
+    struct handle *handle = tree_open(explorer->tree, node, &explorer->how, &error);
+
+    if (!handle)
+        return false;
+    uint64_t size = handle_size(handle);
+    bool read = read_piece(explorer, handle, 0);
+
+    if (size > PIECE_BYTES)
+        read = read_piece(explorer, handle, size / 2) &&
+               read_piece(explorer, handle, size - PIECE_BYTES / 2) && read;
+    if (json && size <= JSON_BYTES_MAX)
+        check_json(explorer, handle);
+    handle_close(handle);
+    return read;
+}
+
+static void explore_folder(struct explorer *explorer, node_id folder, const char *folder_name);
+
+static void explore_entry(struct explorer *explorer, node_id folder, const char *folder_name,
+                          node_id node, const char *name)
+{
+    struct node_info info;
+    struct buf attributes = {0};
+    struct error error;
+    bool generated = folder == TREE_ROOT && is_one_of(name, "index.json status.json");
+
+    REQUIRE(*name && !strchr(name, '/') && strcmp(name, ".") != 0 && strcmp(name, "..") != 0);
+    REQUIRE(tree_lookup(explorer->tree, folder, name) == node);
+    if (tree_stat(explorer->tree, node, &info, &error) < 0)
+        return;
+    tree_attributes(explorer->tree, node, &attributes);
+    buf_free(&attributes);
+    if (info.folder)
+        explore_folder(explorer, node, name);
+    else if (read_file(explorer, node, generated || strcmp(name, "summary.json") == 0))
+        explorer->tensors += strcmp(folder_name, "params") == 0;
+}
+
+static void explore_folder(struct explorer *explorer, node_id folder, const char *folder_name)
+{
+    char name[NODE_NAME_BYTES];
+    uint64_t position = 0;
+    node_id node;
+
+    /* The main checkpoint's views are at the root too, and once is enough. */
+    if (strcmp(folder_name, "checkpoints") == 0 && tree_main(explorer->tree) &&
+        !tree_checkpoint(explorer->tree, 1))
+        return;
+    for (size_t i = 0; (node = tree_entry(explorer->tree, folder, &position, name)); i++) {
+        if ((i < ENTRIES_MAX || (i & (i - 1)) == 0) && explorer->nodes++ < NODES_MAX)
+            explore_entry(explorer, folder, folder_name, node, name);
+    }
+}
+
+static void check_sizes(const struct tree *tree)
+{
+    const struct checkpoint *checkpoint;
+
+    for (size_t i = 0; (checkpoint = tree_checkpoint(tree, i)); i++) {
+        for (size_t j = 0; j < checkpoint->params.list.count; j++) {
+            const struct tensor *tensor = &checkpoint->params.list.items[j];
+            uint64_t bytes;
+
+            REQUIRE(dtype_bytes(tensor->type, tensor_elements(tensor), &bytes));
+            REQUIRE(tensor->data->size == bytes);
+        }
+    }
+}
+
+static void check_line(void *context, const char *line)
+{
+    (void)context;
+    for (; *line; line++)
+        REQUIRE((uint8_t)*line >= ' ' && *line != 0x7f);
+}
+
+size_t fuzz_explore(const char *folder, const char *cache)
+{
+    /* Links and absolute paths in an input must not lead the harness out of its folder. */
+    struct tree_options options = {
+        .store = {.cache = cache, .confine_links = true, .log = check_line}, .views = VIEW_ALL};
+    struct error error;
+    struct explorer explorer = {.tree = tree_build(folder, &options, &error), .how.may_wait = true};
+
+    if (!explorer.tree)
+        return 0;
+    explorer.how.ctx = tree_read_ctx(explorer.tree);
+    REQUIRE(explorer.how.ctx);
+    check_sizes(explorer.tree);
+    explore_folder(&explorer, TREE_ROOT, "");
+    read_ctx_free(explorer.how.ctx);
+    tree_free(explorer.tree);
+    return explorer.tensors;
+}
