@@ -13,6 +13,8 @@ enum {
     BAD_RECORDS_MAX = 100000,   /* past this the file is refused whole */
     BAD_RECORDS_NAMED = 1000,   /* past this they are only counted */
     METADATA_BYTES_MAX = 16 << 20,
+    SIBLINGS_MAX = 1000000, /* the paths in one JSON index */
+    TFJS_STRINGS_MAX = 4000000,
 
     GGUF_ARRAY_SHOWN_MAX = 1024, /* a longer array or string is shown as its type and length */
     GGUF_STRING_SHOWN_MAX = 1 << 20,

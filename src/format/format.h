@@ -38,6 +38,8 @@ struct parse {
     size_t first_tensor;
     uint64_t name_bytes;
     uint64_t bad_records;
+    uint64_t siblings;
+    uint64_t strings;
     bool metadata_dropped;
 };
 

@@ -23,6 +23,7 @@ enum {
     NODE_OUTPUT = 2,
     NODE_OPERATOR = 4,
     NODE_ATTRIBUTE = 5,
+    ATTRIBUTE_NAME = 1,
     ATTRIBUTE_FLOAT = 2,
     ATTRIBUTE_INT = 3,
     ATTRIBUTE_TENSOR = 5,
@@ -93,44 +94,57 @@ static int add_numbers(struct onnx *onnx, struct values *values, struct message 
     return entry_add(parse, &entry, data, cursor->error);
 }
 
-static bool holds_numbers(const struct field *field)
+/* The field that a Constant's attribute keeps its value in, which its name says; or 0. */
+static uint64_t constant_field(struct onnx *onnx, struct message attribute)
 {
-    return field_is(field, ATTRIBUTE_FLOAT, WIRE_FIXED32) ||
-           field_is(field, ATTRIBUTE_INT, WIRE_VARINT) || field->number == ATTRIBUTE_FLOATS ||
-           field->number == ATTRIBUTE_INTS;
+    static const char *const names[] = {
+        [ATTRIBUTE_FLOAT] = "value_float", [ATTRIBUTE_INT] = "value_int",
+        [ATTRIBUTE_TENSOR] = "value",      [ATTRIBUTE_FLOATS] = "value_floats",
+        [ATTRIBUTE_INTS] = "value_ints",   [ATTRIBUTE_SPARSE] = "sparse_value",
+    };
+    struct field field = {0};
+
+    while (!field_is(&field, ATTRIBUTE_NAME, WIRE_BYTES)) {
+        if (!protobuf_next(&onnx->protobuf, &attribute, &field))
+            return 0;
+    }
+    protobuf_text(&onnx->protobuf, field.value, sizeof "sparse_value", &onnx->key);
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (names[i] && strcmp(names[i], buf_text(&onnx->key)) == 0)
+            return i;
+    }
+    return 0;
 }
 
-/* constant is the node's output if the node is a Constant, and otherwise NULL. */
-static int read_attribute(struct onnx *onnx, struct message attribute,
-                          const struct message *constant, int depth)
+static int read_constant(struct onnx *onnx, struct message attribute, struct message name)
 {
-    struct values values = {0};
+    struct values values = {.field = constant_field(onnx, attribute)};
+    bool numbers = values.field != ATTRIBUTE_TENSOR && values.field != ATTRIBUTE_SPARSE;
     struct field field;
-    int result = 0;
 
-    while (result == 0 && protobuf_next(&onnx->protobuf, &attribute, &field)) {
-        if (field_is(&field, ATTRIBUTE_GRAPH, WIRE_BYTES) ||
-            field_is(&field, ATTRIBUTE_GRAPHS, WIRE_BYTES)) {
-            result = read_graph(onnx, field.value, depth + 1);
-        } else if (constant && field_is(&field, ATTRIBUTE_TENSOR, WIRE_BYTES)) {
-            result = onnx_add_tensor(onnx, field.value, constant);
-            constant = NULL;
-        } else if (constant && field_is(&field, ATTRIBUTE_SPARSE, WIRE_BYTES)) {
-            result = onnx_refuse_sparse(onnx, field.value, constant);
-            constant = NULL;
-        } else if (constant && holds_numbers(&field)) {
-            /* Some writers put a zero in every field that they do not use. */
-            if (values.field != field.number)
-                values = (struct values){.copy = values.copy};
-            if (values.pieces == 0)
-                buf_truncate(&values.copy, 0);
+    while (values.field && protobuf_next(&onnx->protobuf, &attribute, &field)) {
+        if (numbers && field.number == values.field)
             onnx_gather(onnx, &values, &field);
-        }
+        else if (field_is(&field, values.field, WIRE_BYTES))
+            return values.field == ATTRIBUTE_TENSOR ? onnx_add_tensor(onnx, field.value, &name)
+                                                    : onnx_refuse_sparse(onnx, field.value, &name);
     }
-    if (result == 0 && constant && values.pieces > 0)
-        result = add_numbers(onnx, &values, *constant);
+    int result = values.field && numbers ? add_numbers(onnx, &values, name) : 0;
     buf_free(&values.copy);
     return result;
+}
+
+static int read_subgraphs(struct onnx *onnx, struct message attribute, int depth)
+{
+    struct field field;
+
+    while (protobuf_next(&onnx->protobuf, &attribute, &field)) {
+        if ((field_is(&field, ATTRIBUTE_GRAPH, WIRE_BYTES) ||
+             field_is(&field, ATTRIBUTE_GRAPHS, WIRE_BYTES)) &&
+            read_graph(onnx, field.value, depth + 1) < 0)
+            return -1;
+    }
+    return 0;
 }
 
 static int read_node(struct onnx *onnx, struct message node, int depth)
@@ -152,7 +166,8 @@ static int read_node(struct onnx *onnx, struct message node, int depth)
     }
     while (protobuf_next(&onnx->protobuf, &attributes, &field)) {
         if (field_is(&field, NODE_ATTRIBUTE, WIRE_BYTES) &&
-            read_attribute(onnx, field.value, constant && output.end ? &output : NULL, depth) < 0)
+            (constant ? read_constant(onnx, field.value, output)
+                      : read_subgraphs(onnx, field.value, depth)) < 0)
             return -1;
     }
     return 0;

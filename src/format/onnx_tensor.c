@@ -299,7 +299,7 @@ int onnx_add_tensor(struct onnx *onnx, struct message message, const struct mess
     struct proto proto = {.entry.name = ""};
     struct field field;
 
-    if (name) {
+    if (name && name->end) {
         proto.name = *name;
         onnx_name(onnx, *name, &proto.entry);
     }

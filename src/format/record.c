@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "format/bounds.h"
 #include "util/text.h"
 
 enum {
@@ -84,6 +85,8 @@ int record_sibling(struct parse *parse, struct json_span string, struct source *
 {
     struct buf path = {0};
 
+    if (++parse->siblings > SIBLINGS_MAX)
+        return fail(error, "lists more than the limit of %s files", grouped(SIBLINGS_MAX).text);
     json_unquote(&path, string);
     bool usable = path.length > 0 && strlen(buf_text(&path)) == path.length;
     *source = usable && !path.failed ? parse->sibling(parse->context, path.data) : NULL;

@@ -1,11 +1,13 @@
 /* TensorFlow.js: a manifest of groups, each a list of files and the weights that fill them. */
 #include <stdlib.h>
 
+#include "format/bounds.h"
 #include "format/kinds.h"
 #include "format/record.h"
 #include "format/tfjs_files.h"
 #include "tensor/convert.h"
 #include "util/checked.h"
+#include "util/text.h"
 
 #define SIZE_UNKNOWN UINT64_MAX
 
@@ -118,7 +120,8 @@ static void read_weight(struct json_span object, struct weight *weight)
 }
 
 /* Each string is a 32-bit length and its bytes, so only the data says how much they take. */
-static uint64_t stored_size(const struct weight *weight, struct cursor *data, uint64_t offset)
+static uint64_t stored_size(struct parse *parse, const struct weight *weight, struct cursor *data,
+                            uint64_t offset)
 {
     const struct entry *entry = &weight->entry;
     uint64_t count, size;
@@ -128,7 +131,8 @@ static uint64_t stored_size(const struct weight *weight, struct cursor *data, ui
         return SIZE_UNKNOWN;
     if (!weight->strings)
         return dtype_bytes(weight->stored, count, &size) ? size : SIZE_UNKNOWN;
-    if (count > HEADER_BYTES_MAX / 4)
+    parse->strings += count;
+    if (parse->strings > TFJS_STRINGS_MAX)
         return SIZE_UNKNOWN;
     cursor_seek(data, offset);
     for (uint64_t i = 0; i < count && !data->failed; i++)
@@ -147,7 +151,7 @@ static int measure_group(struct group *group, struct error *error)
 
     while (known && json_next(&iter, NULL, &object)) {
         read_weight(object, &weight);
-        uint64_t size = stored_size(&weight, &data, total);
+        uint64_t size = stored_size(group->parse, &weight, &data, total);
 
         known = range_fits(total, size, INT64_MAX);
         if (known && !VEC_PUSH(&group->sizes, size)) {
@@ -159,6 +163,8 @@ static int measure_group(struct group *group, struct error *error)
     cursor_close(&data);
     if (data.failed && error->code != EINVAL)
         return -1;
+    if (group->parse->strings > TFJS_STRINGS_MAX)
+        return fail(error, "has more than the limit of %s strings", grouped(TFJS_STRINGS_MAX).text);
     return tfjs_files_settle(&group->files, known ? &total : NULL, error);
 }
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "format/bounds.h"
 #include "format/kinds.h"
 #include "format/readers.h"
 #include "format/record.h"
@@ -33,7 +34,7 @@ int tfjs_files_open(struct tfjs_files *files, struct parse *parse, struct json_s
 
     *files = (struct tfjs_files){.parse = parse};
     for (struct json_iter counter = iter; json_next(&counter, NULL, &path);)
-        files->count++;
+        files->count += files->count <= SIBLINGS_MAX;
     files->sources = arena_array(parse->arena, files->count, sizeof(struct source *));
     files->starts = calloc(files->count + 1, sizeof *files->starts);
     if (!files->sources || !files->starts)
@@ -180,7 +181,7 @@ const struct reader *tfjs_files_reader(const struct tfjs_files *files, uint64_t 
         return reader_memory(arena, "", 0);
     size_t first = size ? file_at(files, offset) : 0;
     size_t count = size ? file_at(files, offset + size - 1) + 1 - first : 1;
-    const struct reader **parts = calloc(count, sizeof(const struct reader *));
+    const struct reader **parts = calloc(count + 1, sizeof(const struct reader *));
 
     if (!parts)
         return NULL;
