@@ -13,6 +13,8 @@ AC_SYS_LARGEFILE
 AM_PROG_AR
 AC_PROG_RANLIB
 AC_PROG_LN_S
+AC_PROG_AWK
+AC_REQUIRE_AUX_FILE([tap-driver.sh])
 AC_C_BIGENDIAN([AC_MSG_ERROR([weightfs needs a little-endian processor])])
 
 PKG_CHECK_MODULES([DEPS], [libcjson libcrypto >= 1.1.1 zlib])

@@ -59,7 +59,7 @@ static bool permits(const char *path, const struct stat *status, const struct vi
 
     if (length > 0)
         return acl_permits(acl, (size_t)length, status, visitor, wanted);
-    if (length < 0 && errno == ERANGE)
+    if (length < 0 && errno != ENODATA && errno != ENOTSUP)
         return false;
     return (status->st_mode >> (in_group(visitor, status->st_gid) ? 3 : 0) & wanted) == wanted;
 }

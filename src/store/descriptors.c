@@ -67,8 +67,11 @@ static int open_regular(const struct source *source, struct stat *status, struct
     const int flags = O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
 
     /* Opening a device can itself do something, so look first. */
-    if (fstatat(store->root_fd, source->path, status, 0) == 0 && !S_ISREG(status->st_mode))
+    bool there = fstatat(store->root_fd, source->path, status, 0) == 0;
+    if (there && !S_ISREG(status->st_mode))
         return fail(error, irregular);
+    if (there && store->own_device && status->st_dev == store->own_device)
+        return fail(error, "is a link into the mount itself");
     int fd = openat(store->root_fd, source->path, flags);
     if (fd < 0 && (errno == EMFILE || errno == ENFILE)) {
         descriptors_close_idle(store);

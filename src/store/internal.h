@@ -33,6 +33,7 @@ enum header_state {
 /* The part of a source that only claimed, parsed or opened files have. */
 struct record {
     /* Fixed once the store is settled. */
+    struct source *source;
     VEC(struct claim) claims;
     VEC(struct peek) peeks;
     uint64_t extent;
@@ -58,6 +59,7 @@ struct record {
     const char *method;
     unsigned passes;
     bool served;
+    struct identity first_served;
     struct descriptor *descriptor;
     bool checking;
     bool busy;            /* on the leader: one of its names is being judged */
@@ -116,6 +118,7 @@ struct store {
     atomic_uint_fast64_t bytes_done;
     atomic_uint_fast64_t bytes_due;
     atomic_bool cancelled;
+    _Atomic dev_t own_device;
 };
 
 struct store_io {

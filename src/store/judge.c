@@ -63,12 +63,17 @@ void source_refute(struct source *source, struct proof *proof, uint64_t block, s
     pthread_mutex_lock(&store->lock);
     if (proof->states && atomic_exchange(&proof->states[block], BLOCK_DAMAGED) == BLOCK_TAGGED)
         proof->tagged--;
-    if (record->proof == proof && record->state != STATE_FAILED)
-        source_condemn(source, STATE_FAILED, error->text);
-    /* Under a seal the other blocks are still good. The caller holds the proof too. */
-    if (record->proof == proof && !proof->states) {
-        record->proof = NULL;
-        proof_release(proof);
+    for (struct record *name = record->leader; name; name = name->next_name) {
+        if (!name->proof || !identity_equal(&name->proof->identity, &proof->identity) ||
+            (name->proof != proof && proof->states))
+            continue;
+        if (name->state != STATE_FAILED)
+            source_condemn(name->source, STATE_FAILED, error->text);
+        /* Under a seal the other blocks are still good. The caller holds the proof too. */
+        if (!name->proof->states) {
+            proof_release(name->proof);
+            name->proof = NULL;
+        }
     }
     pthread_mutex_unlock(&store->lock);
     error_prefix(error, "%s", source->path);
@@ -167,6 +172,11 @@ static int examine(struct source *source, struct verdict *verdict, struct error 
     verdict->pointer = result > 0;
     if (result >= 0)
         result = store->options.verify == VERIFY_OFF ? 0 : claims_agree(record, error);
+    if (result == 0 && store->options.confine_links && record->served && !record->hashed &&
+        (verdict->identity.inode != record->first_served.inode ||
+         verdict->identity.device != record->first_served.device))
+        /* Users share the page cache, so another file's bytes could reach one who opened this. */
+        result = fail(error, "has been replaced since it was first read; mount it again");
     if (result == 0)
         result = claims_fit_size(record, verdict->identity.size, verdict->pointer, error);
     if (result == 0 && record->hashed)
@@ -224,6 +234,8 @@ static void record_verdict(struct source *source, const struct verdict *verdict,
         bool whole = proof && (!proof->states || proof->tagged == proof->blocks);
 
         record->state = !record->voucher ? STATE_UNHASHED : whole ? STATE_VERIFIED : STATE_PENDING;
+        if (!record->served)
+            record->first_served = verdict->identity;
         record->served = true;
         free(record->reason);
         record->reason = NULL;

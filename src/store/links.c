@@ -124,7 +124,11 @@ int links_admit(struct store *store, const char *path, const char **refusal, str
     }
     bool known = realpath(full.data, real) || folder_of_dangling(full.data, real);
     buf_free(&full);
-    if (!known || links_allowed_root(store, real))
+    const char *root = known ? links_allowed_root(store, real) : NULL;
+    /* A snapshot links to blobs one by one. Their folder would show other repositories' too. */
+    bool blob_folder = root && root != store->allowed.items[0] && ends_with(root, "/blobs") &&
+                       stat(real, &status) == 0 && S_ISDIR(status.st_mode);
+    if (!known || (root && !blob_folder))
         return 0;
     if (store->options.confine_links) {
         *refusal = link_leaves_source;

@@ -73,6 +73,23 @@ void store_problem(struct store *store, enum problem_kind kind, const char *path
         store_log(store, "%s%s%s", key, path_length ? ": " : "", message);
 }
 
+void store_note_failure(struct store *store, const struct error *error)
+{
+    struct source_status status;
+    struct source *source = NULL;
+    const char *cause = error->text;
+
+    while (!source && (cause = strstr(cause, ": "))) {
+        source = map_get(&store->by_path, error->text, (size_t)(cause - error->text));
+        cause += 2;
+    }
+    if (source)
+        source_status(source, &status);
+    if (source && status.state != STATE_FAILED && status.state != STATE_MISSING && !*status.reason)
+        store_problem(store, PROBLEM_NOTE, source->path, "%s", cause);
+    store_log(store, "%s", error->text);
+}
+
 bool store_problem_at(struct store *store, size_t index, struct problem *problem)
 {
     pthread_mutex_lock(&store->report_lock);
@@ -131,12 +148,7 @@ static void describe(const struct record *record, struct source_status *status)
     status->hashed = record->voucher != NULL;
     status->origin = record->voucher ? record->voucher->origin : NULL;
     status->method = record->voucher ? record->method : NULL;
-    if (record->sizer)
-        status->size = record->sizer->size;
-    else if (record->hashed && proof)
-        status->size = proof->identity.size;
-    else if (record->hashed)
-        status->size_final = false;
+
     if (record->checking)
         status->checked_bytes = record->progress;
     else if (proof && proof->states)
@@ -145,13 +157,37 @@ static void describe(const struct record *record, struct source_status *status)
         status->checked_bytes = status->size;
 }
 
+bool source_vouched_for(const struct source *source)
+{
+    const struct record *record = source->record;
+
+    return record && record->voucher;
+}
+
+uint64_t source_size(struct source *source, bool *final)
+{
+    const struct record *record = source->record;
+
+    *final = true;
+    if (!record || (!record->sizer && !record->hashed))
+        return source->found.size;
+    if (record->sizer)
+        return record->sizer->size;
+    pthread_mutex_lock(&source->store->lock);
+    *final = record->proof != NULL;
+    uint64_t size = record->proof ? record->proof->identity.size : source->found.size;
+    pthread_mutex_unlock(&source->store->lock);
+    return size;
+}
+
 void source_status(struct source *source, struct source_status *status)
 {
     struct store *store = source->store;
     const struct record *record = source->record;
 
-    *status = (struct source_status){
-        .state = STATE_UNHASHED, .size = source->found.size, .size_final = true};
+    bool final;
+
+    *status = (struct source_status){.state = STATE_UNHASHED, .size = source_size(source, &final)};
     pthread_mutex_lock(&store->lock);
     if (record)
         describe(record, status);

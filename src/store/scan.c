@@ -19,7 +19,7 @@ enum {
 
 struct walk {
     struct store *store;
-    source_list *found;
+    bool show;
     path_list *folders;
     struct error *error;
 };
@@ -51,7 +51,9 @@ static int add_file(struct walk *walk, const char *path, const struct stat *stat
             return fail_memory(walk->error);
         source->refusal = refusal;
     }
-    return VEC_PUSH(walk->found, source) ? 0 : fail_memory(walk->error);
+    if (walk->show)
+        source_show(source);
+    return 0;
 }
 
 static int add_folder(struct walk *walk, const struct folder *parent, const char *path,
@@ -76,7 +78,7 @@ static int add_entry(struct walk *walk, const struct folder *parent, int fd, con
 
     if (fstatat(fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0) {
         if (errno != ENOENT)
-            store_problem(store, PROBLEM_NOTE, path, "cannot be examined: %s", strerror(errno));
+            store_problem(store, PROBLEM_UNSEEN, path, "cannot be examined: %s", strerror(errno));
         return 0;
     }
     bool link = S_ISLNK(status.st_mode);
@@ -104,7 +106,8 @@ static int unreadable(struct walk *walk, const struct folder *folder)
 {
     if (errno == ENOMEM || !folder->path[0])
         return fail_errno(walk->error, "%s", walk->store->root);
-    store_problem(walk->store, PROBLEM_NOTE, folder->path, "cannot be listed: %s", strerror(errno));
+    store_problem(walk->store, PROBLEM_UNSEEN, folder->path, "cannot be listed: %s",
+                  strerror(errno));
     return 0;
 }
 
@@ -207,10 +210,10 @@ static int walk_folder(struct walk *walk, const struct folder *folder)
     return result;
 }
 
-int store_scan(struct store *store, const char *folder, source_list *found, path_list *folders,
+int store_scan(struct store *store, const char *folder, bool show, path_list *folders,
                struct error *error)
 {
-    struct walk walk = {store, found, folders, error};
+    struct walk walk = {store, show, folders, error};
     struct folder top = {.path = folder};
     struct stat status;
 

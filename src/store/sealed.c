@@ -118,7 +118,9 @@ static int check_run(const struct task *task, struct worker *worker, uint64_t fi
     size_t good = 0;
     int result = source_glance(task->source, offset, length, worker->bytes, error);
 
-    if (result < 0)
+    if (result < 0 && error->code == EINVAL)
+        source_refute(task->source, proof, first + count - 1, error);
+    else if (result < 0)
         error_prefix(error, "%s", task->source->path);
     for (; result == 0 && good < count; good += result == 0) {
         uint64_t block = first + good;

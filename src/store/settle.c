@@ -1,10 +1,9 @@
 /* The end of discovery: from the claims, how each source is to be checked. */
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "store/internal.h"
-#include "util/path.h"
+#include "util/file.h"
 
 static bool has_digest(const struct record *record)
 {
@@ -114,28 +113,11 @@ static bool plainly_bad(const struct source *source)
 }
 
 /* Receipts are kept out of SOURCE, which is never written to. */
-static bool cache_lies_in_source(const struct store *store)
-{
-    char path[PATH_MAX], real[PATH_MAX];
-    size_t length = strlen(store->options.cache);
-
-    if (length >= sizeof path)
-        return false;
-    memcpy(path, store->options.cache, length + 1);
-    while (!realpath(path, real)) {
-        length = path_folder_length(path);
-        if (length == 0)
-            return path[0] != '/' && realpath(".", real) && path_within(real, store->root);
-        path[length] = '\0';
-    }
-    return path_within(real, store->root) != NULL;
-}
-
 static void open_receipts(struct store *store)
 {
     struct error error;
 
-    if (cache_lies_in_source(store)) {
+    if (lies_within(store->options.cache, store->root)) {
         store_log(store, "%s: lies in SOURCE, so no receipts are kept; give cache= another folder",
                   store->options.cache);
         return;

@@ -104,6 +104,11 @@ const struct store_options *store_options(const struct store *store)
     return &store->options;
 }
 
+const source_list *store_all_sources(const struct store *store)
+{
+    return &store->all;
+}
+
 const source_list *store_sources(const struct store *store)
 {
     return &store->shown;
@@ -170,11 +175,17 @@ struct record *source_record(struct source *source)
     if (!record)
         return NULL;
     record->state = STATE_UNHASHED;
+    record->source = source;
     record->leader = record;
     if (atomic_compare_exchange_strong(&source->record, &known, record))
         return record;
     free(record);
     return known;
+}
+
+void store_shun_device(struct store *store, dev_t device)
+{
+    store->own_device = device;
 }
 
 void store_cancel(struct store *store)

@@ -54,11 +54,14 @@ typedef VEC(struct source *) source_list;
 typedef VEC(const char *) path_list;
 
 /*
- * Adds the files of a folder, opening none, and appends them to found. If folders is not NULL, goes
- * into subfolders and appends their paths.
+ * Adds the files of a folder, opening none. If folders is not NULL, goes into subfolders and
+ * appends their paths.
  */
-int store_scan(struct store *store, const char *folder, source_list *found, path_list *folders,
+int store_scan(struct store *store, const char *folder, bool show, path_list *folders,
                struct error *error);
+
+/* Every source so far, in the order in which they were added. */
+const source_list *store_all_sources(const struct store *store);
 
 /* The source at a clean path, whether or not a file is there. NULL when memory runs out. */
 struct source *store_source(struct store *store, const char *path);
@@ -117,6 +120,7 @@ enum problem_kind {
     PROBLEM_NOTE,
     PROBLEM_LOST_CLAIMS, /* a manifest or list, or a part of one, cannot be used */
     PROBLEM_BAD_SEAL,
+    PROBLEM_UNSEEN, /* a folder or file could not be examined */
 };
 
 struct problem {
@@ -132,6 +136,8 @@ void store_problem(struct store *store, enum problem_kind kind, const char *path
 bool store_problem_at(struct store *store, size_t index, struct problem *problem);
 bool store_has_problem(struct store *store, enum problem_kind kind);
 size_t store_problems_unlisted(struct store *store);
+/* Records an open's failure, "PATH: cause", as a problem, unless the file's state has the cause. */
+void store_note_failure(struct store *store, const struct error *error);
 /* Logs a line, unless it repeats the last. */
 void store_log(struct store *store, const char *format, ...) PRINTF_LIKE(2);
 /* A bound on the bytes of all reasons and problems so far. It never shrinks. */
@@ -153,7 +159,7 @@ struct source_status {
     bool checking;
     uint64_t checked_bytes;
     uint64_t size;
-    bool size_final;    /* else a file that is yet to be verified may bring another */
+
     unsigned passes;    /* how often it has been hashed whole under this name */
     bool claimed;       /* something lists it */
     bool hashed;        /* it has a digest that counts */
@@ -162,6 +168,10 @@ struct source_status {
 };
 
 const char *state_name(enum source_state state);
+/* Whether it has a digest that counts. */
+bool source_vouched_for(const struct source *source);
+/* The size that it is served with. A digest without a size leaves that open until it is checked. */
+uint64_t source_size(struct source *source, bool *final);
 void source_status(struct source *source, struct source_status *status);
 
 /* ---- Checking ---- */
@@ -171,6 +181,10 @@ void source_status(struct source *source, struct source_status *status);
  * may_wait it fails with EAGAIN rather than read anything.
  */
 int store_check(struct store *store, need_list *needs, bool may_wait, struct error *error);
+
+/* Files on this device are refused: it is the mount of this very store, which would wait on itself.
+ */
+void store_shun_device(struct store *store, dev_t device);
 
 /* Makes every running and later check fail. */
 void store_cancel(struct store *store);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "util/path.h"
 #include "util/text.h"
 
 ssize_t read_at(int fd, void *bytes, size_t length, uint64_t offset)
@@ -50,6 +52,19 @@ int make_folders(const char *path, mode_t mode)
     int result = parent ? make_folders(parent, mode) : -1;
     free(parent);
     return result == 0 && (mkdir(path, mode) == 0 || errno == EEXIST) ? 0 : -1;
+}
+
+bool lies_within(const char *path, const char *real_folder)
+{
+    char known[PATH_MAX], real[PATH_MAX];
+
+    snprintf(known, sizeof known, "%s%s", path[0] == '/' ? "/" : "./", path);
+    while (!realpath(known, real)) {
+        if (!strchr(known + 1, '/'))
+            return false;
+        known[path_folder_length(known)] = '\0';
+    }
+    return path_within(real, real_folder) != NULL;
 }
 
 static int choose_name(struct draft *draft)

@@ -14,6 +14,9 @@ int write_all(int fd, const void *bytes, size_t length);
 /* Creates a folder and its parents. Returns 0, or -1 with errno. */
 int make_folders(const char *path, mode_t mode);
 
+/* Whether a path, which need not exist yet, is this real folder or would lie in it. */
+bool lies_within(const char *path, const char *real_folder);
+
 #define DRAFT_PREFIX ".weightfs-draft-"
 
 /* A file being written. It has no name where the filesystem allows that, so a kill leaves none. */

@@ -1,0 +1,92 @@
+/* What the commands share. */
+#ifndef CLI_CLI_H
+#define CLI_CLI_H
+
+#include <stdatomic.h>
+
+#include "tree/tree.h"
+
+enum exit_status {
+    EXIT_DONE = 0,
+    EXIT_FAILED = 1, /* a claim or a pin failed, a listed file is missing, or a difference */
+    EXIT_USAGE = 2,
+    EXIT_SOURCE = 3,
+    EXIT_MOUNT = 4,
+    EXIT_NO_DIGEST = 5,
+};
+
+/* The command line, parsed. The number of operands has been checked. */
+struct invocation {
+    char **operands;
+    size_t operand_count;
+    struct tree_options tree;
+    bool json;
+    bool force;
+    bool foreground;
+    bool allow_other;
+    bool follow_symlinks;
+    bool quiet; /* the command reports problems itself */
+    const char *output;
+    double atol;
+    double rtol;
+    struct buf fuse_options; /* those of -o that are libfuse's, joined by commas */
+    struct arena arena;
+};
+
+int cmd_mount(struct invocation *invocation);
+int cmd_ls(struct invocation *invocation);
+int cmd_cat(struct invocation *invocation);
+int cmd_extract(struct invocation *invocation);
+int cmd_verify(struct invocation *invocation);
+int cmd_seal(struct invocation *invocation);
+int cmd_stats(struct invocation *invocation);
+int cmd_diff(struct invocation *invocation);
+
+/* Takes one -o argument. */
+int parse_options(struct invocation *invocation, const char *text, struct error *error);
+/* Once all have been taken: fills in defaults, and refuses options that contradict each other. */
+int finish_options(struct invocation *invocation, struct error *error);
+/* Fails with "unknown WHAT", and the nearest of a space-separated list of words if one is near. */
+int fail_unknown(struct error *error, const char *what, const char *word, const char *known);
+
+/* Prints "weightfs: " and one line, with text from files made safe. From any thread. */
+void say(const char *format, ...) PRINTF_LIKE(1);
+/* The same, unless the store has just logged this failure. */
+void say_error(const struct error *error);
+/* The store's log. */
+void say_logged(void *context, const char *line);
+/* Keeps what the store logs from now on, until say_held prints it or forgets it. */
+void hold_log(void);
+void say_held(bool print);
+/* From now on, to syslog. */
+void say_to_syslog(void);
+
+/* Builds the tree of a SOURCE. If that fails, says why and sets the exit status. */
+struct tree *open_tree(const struct invocation *invocation, const char *source, int *status);
+
+/* The node at a path that the user gave. If there is none, says so and returns 0. */
+node_id find_path(const struct tree *tree, const char *path);
+
+/* Says why an open or a read failed, and returns the exit status for that. */
+int read_failure(const struct error *error);
+
+/* Writes all of a file to a descriptor. Returns an exit status, having said what failed. */
+int copy_out(const struct handle *handle, struct read_ctx *ctx, int fd, const char *name,
+             atomic_uint_fast64_t *done);
+
+/* Writes to standard output and empties out. Returns an exit status, having said what failed. */
+int put_output(struct buf *out);
+
+/* A bar on standard error, if that is a terminal, drawn by a thread of its own. */
+struct progress;
+
+/* measure is called from that thread. NULL, which progress_stop takes, if there is no bar. */
+struct progress *progress_start(const char *label,
+                                void (*measure)(void *context, uint64_t *done, uint64_t *total),
+                                void *context);
+/* A measure, whose context is a store: the bytes that its checks have read. */
+void measure_store(void *context, uint64_t *done, uint64_t *total);
+void progress_stop(struct progress *progress);
+bool progress_showing(void);
+
+#endif

@@ -1,0 +1,52 @@
+/* weightfs cat */
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+
+enum {
+    PIPE_BYTES = 1 << 20
+};
+
+static int check_paths(const struct invocation *invocation, const struct tree *tree)
+{
+    for (size_t i = 1; i < invocation->operand_count; i++) {
+        node_id node = find_path(tree, invocation->operands[i]);
+
+        if (!node)
+            return EXIT_USAGE;
+        if (tree_is_folder(tree, node)) {
+            say("%s: is a directory; \"weightfs extract\" copies those", invocation->operands[i]);
+            return EXIT_USAGE;
+        }
+    }
+    return EXIT_DONE;
+}
+
+/* It stops at the first failure: bytes that followed would lie at the wrong offsets. */
+int cmd_cat(struct invocation *invocation)
+{
+    int status = EXIT_DONE;
+    struct tree *tree = open_tree(invocation, invocation->operands[0], &status);
+
+    if (!tree)
+        return status;
+    struct opening how = {.ctx = tree_read_ctx(tree), .may_wait = true};
+    struct error error = {ENOMEM, "out of memory"};
+    atomic_uint_fast64_t done = 0;
+
+    status = how.ctx ? check_paths(invocation, tree) : read_failure(&error);
+    fcntl(STDOUT_FILENO, F_SETPIPE_SZ, PIPE_BYTES);
+    for (size_t i = 1; i < invocation->operand_count && status == EXIT_DONE; i++) {
+        struct handle *handle =
+            tree_open(tree, tree_resolve(tree, invocation->operands[i]), &how, &error);
+
+        status = handle ? copy_out(handle, how.ctx, STDOUT_FILENO, "standard output", &done)
+                        : read_failure(&error);
+        handle_close(handle);
+    }
+    if (how.ctx)
+        read_ctx_free(how.ctx);
+    tree_free(tree);
+    return status;
+}

@@ -1,0 +1,188 @@
+/* weightfs seal */
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+#include "manifest/seal.h"
+#include "util/file.h"
+#include "util/path.h"
+#include "util/text.h"
+
+struct sealing {
+    struct store *store;
+    const char *path; /* of the seal, for messages */
+    const char *name;
+    bool in_source;
+    int folder;
+    VEC(struct measure) files;
+};
+
+/* A seal's paths are from its own folder, unless that is outside SOURCE. */
+static int choose_place(struct sealing *job, struct invocation *invocation, const struct tree *tree)
+{
+    const char *root = store_root(job->store), *output = invocation->output;
+    char real[PATH_MAX];
+
+    job->path = output ? output : arena_printf(&invocation->arena, "%s/" SEAL_NAME, root);
+    job->name = job->path ? path_name(job->path) : "";
+    const char *folder = job->path ? arena_printf(&invocation->arena, "%.*s.",
+                                                  (int)(job->name - job->path), job->path)
+                                   : NULL;
+    if (!folder || !realpath(folder, real) ||
+        (job->folder = open(real, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0) {
+        say("%s: cannot be written: %s", job->path ? job->path : SEAL_NAME, strerror(errno));
+        return EXIT_FAILED;
+    }
+    const char *inner = path_within(real, root);
+    job->in_source = inner != NULL;
+    bool taken = job->in_source && faccessat(job->folder, job->name, F_OK, 0) == 0;
+    if (!*job->name || (inner && *inner))
+        say("%s: --output takes a file at the top of SOURCE or outside it", job->path);
+    else if (taken && !ends_with(job->name, ".seal"))
+        say("%s: is a file of SOURCE, and is not overwritten", job->path);
+    else if (taken && !output && !tree_is_whole(tree))
+        say("%s: may cover more than this file; seal the directory, or give --output", job->path);
+    else
+        return EXIT_DONE;
+    return EXIT_USAGE;
+}
+
+static bool under_folder(const char *path, const char *folder)
+{
+    const char *found = strstr(path, folder);
+
+    return found &&
+           (found == path || found[-1] == '/' || under_folder(found + strcspn(found, "/"), folder));
+}
+
+/* What tools rewrite as they go would soon make a seal stale. */
+static bool belongs_in_seal(const struct sealing *job, const struct source *source)
+{
+    const char *path = source_path(source);
+
+    return source_inside(source) && source_present(source) && !under_folder(path, ".git/") &&
+           !under_folder(path, ".cache/huggingface/") && !starts_with(path, DRAFT_PREFIX) &&
+           (strchr(path, '/') || !ends_with(path, ".seal")) &&
+           !(job->in_source && strcmp(path, job->name) == 0);
+}
+
+static int refuse(const struct sealing *job, const char *cause)
+{
+    const source_list *sources = store_sources(job->store);
+
+    say("%s: is not written, since %s", job->path, cause);
+    for (size_t i = 0; i < sources->count; i++) {
+        if (strcmp(source_path(sources->items[i]), SEAL_NAME) == 0)
+            say("if the files were changed on purpose, remove " SEAL_NAME " and seal again");
+    }
+    return EXIT_FAILED;
+}
+
+static int gather(struct sealing *job)
+{
+    const source_list *sources = store_sources(job->store);
+    struct source_status status;
+
+    if (store_has_problem(job->store, PROBLEM_BAD_SEAL))
+        return refuse(job, "the seal that is there cannot be read");
+    if (store_has_problem(job->store, PROBLEM_UNSEEN))
+        return refuse(job, "a part of SOURCE cannot be read");
+    for (size_t i = 0; i < sources->count; i++) {
+        struct source *source = sources->items[i];
+
+        source_status(source, &status);
+        if (status.claimed && (status.state == STATE_FAILED || status.state == STATE_MISSING))
+            return refuse(job, "a claim fails");
+        if (belongs_in_seal(job, source) &&
+            !VEC_PUSH(&job->files, (struct measure){.source = source})) {
+            say("out of memory");
+            return EXIT_SOURCE;
+        }
+    }
+    return EXIT_DONE;
+}
+
+static int report(const struct sealing *job, const struct digest *pin)
+{
+    struct buf out = {0};
+    uint64_t bytes = 0;
+
+    for (size_t i = 0; i < job->files.count; i++)
+        bytes += job->files.items[i].size;
+    say("%s: seals %s file%s, %s", job->path, grouped(job->files.count).text,
+        job->files.count == 1 ? "" : "s", human_size(bytes).text);
+    buf_printf(&out, "pin=sha256:%s\n", digest_hex(pin).text);
+    int status = put_output(&out);
+    buf_free(&out);
+    return status;
+}
+
+static int measure(struct sealing *job)
+{
+    struct progress *progress = progress_start("sealing", measure_store, job->store);
+    struct error error;
+    int result = store_measure(job->store, job->files.items, job->files.count, &error);
+
+    progress_stop(progress);
+    if (result == 0)
+        return EXIT_DONE;
+    return read_failure(&error) == EXIT_FAILED ? refuse(job, "a claim fails") : EXIT_SOURCE;
+}
+
+/* The draft is opened first, so that a read-only SOURCE is found out before hours of hashing. */
+static int write_seal(struct sealing *job)
+{
+    struct draft draft;
+    struct digest pin;
+    struct error error;
+
+    if (draft_open(&draft, job->folder, 0666) < 0) {
+        say("%s: cannot be written: %s; give --output another place", job->path, strerror(errno));
+        return EXIT_FAILED;
+    }
+    int status = measure(job);
+    if (status == EXIT_DONE &&
+        seal_write(draft.fd, job->files.items, job->files.count, &pin, &error) < 0) {
+        say("%s: %s", job->path, error.text);
+        status = EXIT_FAILED;
+    }
+    if (status != EXIT_DONE) {
+        draft_discard(&draft);
+        return status;
+    }
+    if (draft_commit(&draft, job->name, DRAFT_REPLACE | DRAFT_SYNC) < 0) {
+        say("%s: cannot be written: %s", job->path, strerror(errno));
+        return EXIT_FAILED;
+    }
+    fsync(job->folder);
+    return report(job, &pin);
+}
+
+int cmd_seal(struct invocation *invocation)
+{
+    int status = EXIT_DONE;
+
+    /* A seal says that the claims held, so they are checked whatever the options say. */
+    if (invocation->tree.store.verify == VERIFY_OFF)
+        invocation->tree.store.verify = VERIFY_OPEN;
+    invocation->tree.store.cache = NULL;
+    struct tree *tree = open_tree(invocation, invocation->operands[0], &status);
+    if (!tree)
+        return status;
+    struct sealing job = {.store = tree_store(tree), .folder = -1};
+    status = choose_place(&job, invocation, tree);
+    if (status == EXIT_DONE)
+        status = gather(&job);
+    if (status == EXIT_DONE)
+        status = write_seal(&job);
+    for (size_t i = 0; i < job.files.count; i++)
+        free(job.files.items[i].table);
+    free(job.files.items);
+    if (job.folder >= 0)
+        close(job.folder);
+    tree_free(tree);
+    return status;
+}

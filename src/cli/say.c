@@ -1,0 +1,113 @@
+/* Messages, to standard error or to syslog. */
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <syslog.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+#include "util/map.h"
+#include "util/text.h"
+
+enum {
+    HELD_LINES_MAX = 20,
+    RECENT_LINES = 64
+};
+
+/* The process has one standard error, and so one of these. */
+static struct {
+    pthread_mutex_t lock;
+    bool to_syslog;
+    bool holding;
+    struct buf held; /* lines, each with a NUL after it */
+    size_t held_count;
+    uint64_t recent[RECENT_LINES];
+    size_t said;
+} voice = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void emit(const char *line)
+{
+    voice.recent[voice.said++ % RECENT_LINES] = hash_bytes(line, strlen(line));
+    if (voice.to_syslog)
+        syslog(LOG_WARNING, "%s", line);
+    else
+        fprintf(stderr, "%sweightfs: %s\n", progress_showing() ? "\r\033[K" : "", line);
+}
+
+static bool said_lately(const char *line)
+{
+    uint64_t hash = hash_bytes(line, strlen(line));
+
+    for (size_t i = 0; i < RECENT_LINES; i++) {
+        if (voice.recent[i] == hash)
+            return true;
+    }
+    return false;
+}
+
+static void say_text(const char *text, bool once)
+{
+    struct buf line = {0};
+
+    text_escape(&line, text, strlen(text));
+    pthread_mutex_lock(&voice.lock);
+    if (line.failed || !once || !said_lately(buf_text(&line)))
+        emit(line.failed ? "out of memory" : buf_text(&line));
+    pthread_mutex_unlock(&voice.lock);
+    buf_free(&line);
+}
+
+void say(const char *format, ...)
+{
+    char text[4 * ERROR_TEXT_MAX];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    say_text(text, false);
+}
+
+void say_error(const struct error *error)
+{
+    say_text(error->text, true);
+}
+
+void say_logged(void *context, const char *line)
+{
+    (void)context;
+    pthread_mutex_lock(&voice.lock);
+    if (voice.holding && voice.held_count++ < HELD_LINES_MAX)
+        buf_add(&voice.held, line, strlen(line) + 1);
+    else if (!voice.holding && (voice.to_syslog || !said_lately(line)))
+        emit(line);
+    pthread_mutex_unlock(&voice.lock);
+}
+
+void hold_log(void)
+{
+    pthread_mutex_lock(&voice.lock);
+    voice.holding = true;
+    pthread_mutex_unlock(&voice.lock);
+}
+
+void say_held(bool print)
+{
+    pthread_mutex_lock(&voice.lock);
+    for (size_t at = 0; print && at < voice.held.length; at += strlen(voice.held.data + at) + 1)
+        emit(voice.held.data + at);
+    size_t count = voice.held_count;
+    buf_free(&voice.held);
+    voice.held_count = 0;
+    voice.holding = false;
+    pthread_mutex_unlock(&voice.lock);
+    if (print && count > HELD_LINES_MAX)
+        say("and %zu more like these; status.json has them", count - HELD_LINES_MAX);
+}
+
+void say_to_syslog(void)
+{
+    openlog("weightfs", LOG_PID | LOG_NDELAY, LOG_DAEMON);
+    voice.to_syslog = true;
+}

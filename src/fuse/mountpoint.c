@@ -1,0 +1,123 @@
+/* Whether a mount can work, and what to do if it cannot. */
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "fuse/internal.h"
+#include "util/path.h"
+#include "util/text.h"
+
+#define DEVICE "/dev/fuse"
+#define WITHOUT_FUSE "\"weightfs cat\" and \"weightfs extract\" need no FUSE"
+
+bool mountpoint_is_descriptor(const char *mountpoint)
+{
+    uint64_t number;
+
+    return starts_with(mountpoint, "/dev/fd/") &&
+           parse_u64(path_name(mountpoint), strlen(path_name(mountpoint)), &number);
+}
+
+/* fusermount3 opens the device with the user's own rights too. */
+static int check_device(struct error *error)
+{
+    int fd = open(DEVICE, O_RDWR | O_CLOEXEC);
+
+    if (fd >= 0) {
+        close(fd);
+        return 0;
+    }
+    if (errno == EACCES || errno == EPERM)
+        return fail_code(error, EACCES,
+                         DEVICE
+                         ": no permission to open it; mount as root, ask for access to it, or "
+                         "start the container with --device " DEVICE "; " WITHOUT_FUSE);
+    return fail_code(error, ENODEV,
+                     DEVICE
+                     ": %s; run \"modprobe fuse\", or start the container with --device " DEVICE
+                     "; " WITHOUT_FUSE,
+                     strerror(errno));
+}
+
+int mountpoint_check(const char *mountpoint, struct error *error)
+{
+    if (mountpoint_is_descriptor(mountpoint))
+        return 0;
+    /* stat of a dead mount can be answered from the kernel's cache; statvfs cannot. */
+    struct statvfs filesystem;
+    struct stat status;
+    if (statvfs(mountpoint, &filesystem) < 0 || stat(mountpoint, &status) < 0) {
+        if (errno == ENOTCONN || errno == ECONNABORTED)
+            return fail_code(
+                error, ENOTCONN,
+                "%s: is a stale mount, whose daemon is gone; run \"fusermount3 -u %s\"", mountpoint,
+                mountpoint);
+        if (errno == ENOENT)
+            return fail_code(error, ENOENT,
+                             "%s: the mount point does not exist; make it with mkdir", mountpoint);
+        return fail_errno(error, "%s: cannot be the mount point", mountpoint);
+    }
+    if (!S_ISDIR(status.st_mode))
+        return fail_code(error, ENOTDIR, "%s: the mount point is not a directory", mountpoint);
+    if (check_device(error) < 0)
+        return -1;
+    if (geteuid() != 0 && access(mountpoint, W_OK) < 0)
+        return fail_code(
+            error, EACCES,
+            "%s: no permission to mount there; choose a directory that you can write to",
+            mountpoint);
+    return 0;
+}
+
+static int check_overlap(const char *real, struct store *store, struct error *error)
+{
+    const path_list *roots = store_readable_roots(store);
+    const source_list *sources = store_sources(store);
+    const char *inner = path_within(real, store_root(store));
+
+    for (size_t i = 0; i < roots->count; i++) {
+        if (path_within(roots->items[i], real))
+            return fail(error, "%s: the mount would hide %s, which it reads from; mount elsewhere",
+                        real, roots->items[i]);
+    }
+    for (size_t i = 0; i < sources->count; i++) {
+        const char *path = source_path(sources->items[i]);
+
+        if (path[0] == '/'                      ? path_within(path, real)
+            : inner && path_within(path, inner) ? path
+                                                : NULL)
+            return fail(error, "%s: the mount would hide %s of SOURCE; use an empty directory",
+                        real, path);
+    }
+    return 0;
+}
+
+char *mountpoint_resolve(const char *mountpoint, struct store *store, struct error *error)
+{
+    bool descriptor = mountpoint_is_descriptor(mountpoint);
+    char *real = descriptor ? strdup(mountpoint) : realpath(mountpoint, NULL);
+
+    if (!real) {
+        error_set_errno(error, "%s", mountpoint);
+    } else if (!descriptor && check_overlap(real, store, error) < 0) {
+        free(real);
+        return NULL;
+    }
+    return real;
+}
+
+bool mountpoint_device(const char *mountpoint, dev_t *device)
+{
+    struct statx status;
+
+    if (mountpoint_is_descriptor(mountpoint) ||
+        statx(AT_FDCWD, mountpoint, AT_STATX_DONT_SYNC, 0, &status) < 0)
+        return false;
+    *device = makedev(status.stx_dev_major, status.stx_dev_minor);
+    return true;
+}

@@ -1,0 +1,143 @@
+/* Manifests and other sources of claims: bytes in, claims and lists of checkpoints out. */
+#ifndef MANIFEST_MANIFEST_H
+#define MANIFEST_MANIFEST_H
+
+#include "store/store.h"
+#include "util/json.h"
+
+/* The most bytes of a manifest or a checksum list, and of a seal's header. */
+#define MANIFEST_BYTES_MAX ((uint64_t)256 << 20)
+
+struct listed_checkpoint {
+    struct source *file;
+    struct source *manifest;
+    bool has_count;
+    uint64_t tensor_count;
+};
+
+/* A blob, under the name that its manifest gives it. */
+struct alias {
+    const char *path;
+    struct source *file;
+    struct source *manifest;
+};
+
+struct average_member {
+    const char *path; /* as written */
+    bool has_step;
+    uint64_t step;
+};
+
+struct average_record {
+    struct source *source;
+    const char *folder;
+    const char *json;
+    bool refused; /* its members are shown, but not their mean */
+    struct average_member *members;
+    size_t count;
+};
+
+struct dataset_shard {
+    const char *path; /* as listed */
+    uint64_t rank;
+};
+
+struct dataset_record {
+    struct source *source;
+    const char *folder;
+    const char *source_root; /* where the shards were, or NULL */
+    const char *facts;       /* members of summary.json, each followed by a comma */
+    VEC(struct dataset_shard) shards;
+};
+
+/* What the manifests of one SOURCE have said, besides the claims that went to the store. */
+struct findings {
+    size_t claims;
+    bool release;
+    VEC(struct listed_checkpoint) checkpoints;
+    VEC(struct alias) aliases;
+    struct average_record average; /* absent if its source is NULL */
+    struct dataset_record dataset;
+};
+
+void findings_free(struct findings *findings);
+
+/* The reading of one file. */
+struct manifest {
+    struct store *store;
+    struct arena *arena;
+    struct findings *findings;
+    struct source *source;
+    const char *folder; /* what its paths are relative to */
+    bool trusted;
+    bool shows; /* what it lists is shown; else it only adds claims */
+};
+
+/*
+ * Readers return 1 if the file is of their kind, 0 if it is not, and -1 if it is and cannot be
+ * used; the error then does not name the file. They report lesser faults as problems.
+ */
+
+enum manifest_hint {
+    HINT_NONE,
+    HINT_JSON,     /* any JSON file may be one */
+    HINT_POSSIBLE, /* its name suggests one */
+    HINT_LIST,     /* its name says that it is a checksum list */
+    HINT_SEAL,
+};
+
+/* Whether a file of this name is looked at. */
+enum manifest_hint manifest_hint(const char *name);
+/* Whether text that is not valid JSON seems to have been a manifest. */
+bool manifest_suspected(const struct buf *text);
+
+int manifest_read_json(struct manifest *manifest, struct json_span document, struct error *error);
+int sums_read(struct manifest *manifest, struct buf *text, struct error *error);
+int seal_read(struct manifest *manifest, struct error *error);
+
+/* Claims from Hugging Face's cache and from blob names. */
+int hub_add_claims(struct manifest *base, struct error *error);
+/* 1, with its path and the file that says so, if a models--* folder has a main snapshot. */
+int hub_main_snapshot(struct store *store, const char *folder, struct buf *snapshot,
+                      struct source **reference, struct error *error);
+
+/* Whether a path is where an Ollama store or an OCI layout has its manifests. */
+bool oci_wants(struct store *store, const char *path);
+
+/* ---- For the kinds ---- */
+
+/* The source that a listed path names, shown if the manifest shows. NULL when memory runs out. */
+struct source *manifest_file(struct manifest *manifest, const char *written);
+/* Fills in the claim's origin and trust. file may be NULL, which is a lack of memory. */
+int manifest_claim(struct manifest *manifest, struct source *file, struct claim claim,
+                   struct error *error);
+/* Whether a listed path names a file that is there. */
+bool manifest_finds(struct manifest *manifest, const char *written);
+/* Reads a JSON file that another names. */
+cJSON *manifest_load(struct source *source, struct error *error);
+/* The text of a validated value, on one line and in the arena. */
+const char *manifest_keep(struct manifest *manifest, struct json_span span);
+
+#define manifest_note(manifest, ...)                                                               \
+    store_problem((manifest)->store, PROBLEM_NOTE, source_path((manifest)->source), __VA_ARGS__)
+#define manifest_lost(manifest, ...)                                                               \
+    store_problem((manifest)->store, PROBLEM_LOST_CLAIMS, source_path((manifest)->source),         \
+                  __VA_ARGS__)
+
+struct json_manifest {
+    struct json_span text;
+    const cJSON *root;
+};
+
+int average_read(struct manifest *manifest, struct json_manifest json, struct error *error);
+int dataset_read(struct manifest *manifest, struct json_manifest json, struct error *error);
+int release_read(struct manifest *manifest, struct json_manifest json, struct error *error);
+int sigstore_read(struct manifest *manifest, struct json_manifest json, struct error *error);
+int oci_read(struct manifest *manifest, struct json_manifest json, struct error *error);
+int files_read(struct manifest *manifest, struct json_manifest json, struct error *error);
+
+/* The path and the size that an entry of a file manifest gives, however it spells them. */
+const char *files_entry_path(const cJSON *entry);
+bool files_entry_size(const cJSON *entry, uint64_t *size);
+
+#endif

@@ -1,0 +1,13 @@
+/* Seals. The format is specified in docs/seal.md. */
+#ifndef MANIFEST_SEAL_H
+#define MANIFEST_SEAL_H
+
+#include "store/store.h"
+
+#define SEAL_NAME "weightfs.seal"
+
+/* Writes the seal of files that are in order of path, and gives the seal's own SHA-256. */
+int seal_write(int fd, const struct measure *files, size_t count, struct digest *pin,
+               struct error *error);
+
+#endif

@@ -1,0 +1,263 @@
+/* What the files of the tree share. */
+#ifndef TREE_INTERNAL_H
+#define TREE_INTERNAL_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "manifest/manifest.h"
+#include "tree/tree.h"
+#include "util/map.h"
+
+/* A view that has a file for each tensor. */
+struct tensor_view {
+    const char *name;
+    unsigned bit;
+    bool decoded; /* it is made from the checkpoint's decoded set */
+    /* The type of its elements; DTYPE_COUNT if the view leaves the tensor out. */
+    enum dtype (*type)(const struct tensor *tensor);
+    const char *suffix; /* NULL for the type's name */
+    /* Appends what comes before the elements. May be NULL. */
+    void (*header)(struct buf *out, const struct tensor *tensor, enum dtype type);
+};
+
+/* A generated file. It is laid out when its size is first asked for. */
+struct document {
+    const struct checkpoint *checkpoint;
+    const struct reader *(*lay_out)(struct document *document); /* NULL when memory runs out */
+    const struct reader *_Atomic reader;
+    struct arena arena;
+    bool offsets_pending; /* index.json: some are yet to be found */
+};
+
+enum node_kind {
+    NODE_FOLDER,
+    NODE_VIEW,     /* a folder whose entries are computed from a tensor set */
+    NODE_SOURCE,   /* a source file, as it is */
+    NODE_DOCUMENT, /* index.json or a safetensors file */
+    NODE_TEXT,     /* a small generated file */
+    NODE_STATUS,
+};
+
+struct node {
+    const char *name;
+    uint32_t id;
+    uint32_t parent;
+    uint8_t kind;
+    bool closed; /* a folder that is a view: none of a checkpoint's own files go in */
+    union {
+        struct folder *folder;
+        struct source *source;
+        struct document *document;
+    };
+    union {
+        const struct tensor_view *view;
+        const struct reader *text; /* made from source */
+    };
+};
+
+struct folder {
+    VEC(struct node *) children; /* in order of name, once the tree is built */
+    struct map by_name;          /* until then */
+    /* A visitor must be able to read these, where they are not NULL. */
+    const char *mirrors;
+    const struct checkpoint *checkpoint;
+};
+
+struct tree {
+    struct tree_options options;
+    struct store *store;
+    struct read_cache *cache;
+    struct arena arena;
+    bool whole;
+    struct source *trusted;
+    struct timespec built;
+
+    VEC(struct checkpoint *) checkpoints;
+    struct checkpoint *main;
+    struct checkpoint *average;
+    VEC(struct node *) nodes;
+    VEC(struct document *) documents;
+
+    pthread_mutex_t lock; /* for laying documents out, and the sizes below */
+    _Atomic uint64_t status_base;
+    uint64_t status_size;
+};
+
+/* A source, under the path that it goes by: that of a blob is the name its manifest gives it. */
+struct entry {
+    const char *path;
+    struct source *source;
+    struct source *named_by; /* the file that gives it that path, or NULL */
+};
+
+struct hub_folder {
+    const char *snapshot; /* NULL if it has no main one */
+    struct source *reference;
+};
+
+/* What is needed only while the tree is built. */
+struct build {
+    struct tree *tree;
+    struct store *store;
+    struct error *error;
+    struct arena arena;
+    struct findings findings;
+    struct source *named; /* SOURCE, if it is a file */
+    path_list folders;
+
+    VEC(struct entry) catalog; /* in order of path */
+    size_t sources_cataloged;
+    size_t aliases_cataloged;
+    struct map hub_folders;
+    struct map taken; /* paths that have been looked at, or are part of a checkpoint */
+    struct map scanned;
+    struct map companions;
+
+    const char **member_paths; /* of the averaging record's members, as they were found */
+    size_t tensors_found;      /* before select= and exclude= */
+};
+
+/* Unless said otherwise, these return 0, or -1 with build->error set. */
+
+/* catalog.c */
+/* Takes in the sources and aliases that are new. Moves the entries. */
+int catalog_refresh(struct build *build);
+const struct entry *catalog_find(const struct build *build, const char *path);
+/* The entries in a folder or below it are those from *first to *end. */
+void catalog_range(const struct build *build, const char *folder, size_t *first, size_t *end);
+/* The entry for a path that a file gives, which is missing if need be. Its path is in the arena. */
+int catalog_sibling(struct build *build, const struct entry *from, const char *written,
+                    struct entry *sibling);
+bool is_taken(const struct build *build, const char *path);
+int take(struct build *build, const char *path);
+/* The folder part of a path, in the tree's arena. NULL when memory runs out. */
+const char *folder_of(struct build *build, const char *path);
+/* Makes a failure to read a file a problem, unless it is a lack of memory. */
+int report_file(struct build *build, enum problem_kind kind, struct source *source);
+
+/* discover.c: finds the manifests and the checkpoints, and reads them. */
+int discover(struct build *build);
+
+struct candidate {
+    struct entry entry;
+    enum manifest_hint hint;
+};
+
+typedef VEC(struct candidate) candidate_list;
+
+/* The files not yet taken that may be manifests or indexes: at the top, and beside checkpoints. */
+int find_candidates(struct build *build, candidate_list *candidates);
+/* Reads one file that may be a manifest or an index. 1 if it is one. */
+int read_text_file(struct build *build, const struct entry *entry, enum manifest_hint hint);
+
+/* trust.c */
+int trust_choose(struct build *build);
+/* Once the store is settled: that what was parsed is what the pin was compared with. */
+int trust_confirm(struct build *build);
+
+/* load.c. These return 1 if the file is of their kind, and report a bad one as a problem. */
+int load_binary(struct build *build, const struct entry *entry);
+int load_json(struct build *build, const struct entry *entry, struct json_span document);
+struct checkpoint *checkpoint_new(struct build *build, const char *path);
+void checkpoint_free(struct checkpoint *checkpoint);
+
+/* stem.c */
+struct shard_number {
+    size_t start; /* of "-00001-of-00003" in the name */
+    size_t length;
+    int digits;
+    unsigned number;
+    unsigned total;
+};
+
+bool find_shard_number(const char *name, struct shard_number *shard);
+/* Whether the name is that of a Hugging Face shard index. */
+bool is_index_name(const char *name);
+int split_stem(struct build *build, struct checkpoint *checkpoint);
+
+/* naming.c */
+int name_checkpoints(struct build *build);
+
+/* tensor_set.c */
+/* Applies select= and exclude=, names the tensors' files, and merges MLC's weights. */
+int finish_tensors(struct build *build, struct checkpoint *checkpoint);
+int tensor_set_index(struct tensor_set *set, struct arena *arena, struct error *error);
+void tensor_set_free(struct tensor_set *set);
+
+/* members.c */
+int average_find_members(struct build *build);
+/* How many last components two paths share. */
+size_t common_tail(const char *a, const char *b);
+
+/* average.c */
+/* Names the members after their steps, and adds the checkpoint that is their mean. */
+int average_build(struct build *build);
+
+/* dataset.c */
+int dataset_place(struct build *build, struct node *root);
+
+/* place.c: makes the nodes. */
+int place_nodes(struct build *build);
+/* Adds a source under a relative path, unless that is taken or cannot be a file's. */
+int place_source(struct build *build, struct node *top, const char *path, struct source *source);
+
+/* nodes.c. The constructors return NULL when memory runs out; name is not copied. */
+struct node *node_add(struct tree *tree, struct node *parent, const char *name,
+                      enum node_kind kind);
+struct node *node_child(const struct node *parent, const char *name, size_t length);
+void nodes_finish(struct tree *tree);
+void nodes_free(struct tree *tree);
+
+/* What an id stands for. tensor is NULL unless it is a file of a view. */
+struct target {
+    const struct node *node;
+    const struct checkpoint *checkpoint;
+    const struct tensor_set *set;
+    const struct tensor *tensor;
+};
+
+bool node_target(const struct tree *tree, node_id id, struct target *target);
+
+/* views.c */
+const struct tensor_view *tensor_view_at(size_t index); /* NULL past the last */
+const struct tensor_set *view_set(const struct tensor_view *view,
+                                  const struct checkpoint *checkpoint);
+const char *view_suffix(const struct tensor_view *view, const struct tensor *tensor);
+/* The bytes of a tensor's elements as this type, which is its own or f32. */
+uint64_t tensor_bytes_as(const struct tensor *tensor, enum dtype type);
+const struct reader *tensor_reader_as(struct arena *arena, const struct tensor *tensor,
+                                      enum dtype type);
+int view_file_size(const struct tensor_view *view, const struct tensor *tensor, uint64_t *size,
+                   struct error *error);
+const struct reader *view_file_reader(struct arena *arena, const struct tensor_view *view,
+                                      const struct tensor *tensor);
+
+/* document.c */
+struct document *document_new(struct tree *tree, const struct checkpoint *checkpoint,
+                              const struct reader *(*lay_out)(struct document *));
+const struct reader *document_reader(struct tree *tree, struct document *document,
+                                     struct error *error);
+/* Text that is written a row at a time whenever it is read. A row must always have one length. */
+const struct reader *reader_rows(struct arena *arena, size_t count,
+                                 void (*row)(const void *context, size_t index, struct buf *out),
+                                 const void *context);
+
+/* view_index.c and view_safetensors.c */
+const struct reader *index_lay_out(struct document *document);
+int safetensors_place(struct build *build, struct checkpoint *checkpoint, struct node *parent);
+
+/* companions.c: fills a safetensors/ folder, whose weight file has this name. */
+int companions_place(struct build *build, const char *from, struct node *folder,
+                     const char *weights);
+
+/* status.c */
+int status_size(struct tree *tree, uint64_t *size, struct error *error);
+int status_snapshot(struct tree *tree, const struct visitor *visitor, struct buf *out,
+                    struct error *error);
+
+/* open.c */
+/* What reading the node rests on, as far as that is known without reading anything. */
+int target_needs(const struct target *target, need_list *needs, struct error *error);
+
+#endif
