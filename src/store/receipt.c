@@ -227,7 +227,7 @@ static void make_room(struct receipts *receipts, uint64_t size)
     const uint64_t spare = CACHE_BYTES_MAX / 16;
     stored_list list = {0};
 
-    if ((receipts->room -= (int64_t)size) >= 0)
+    if (atomic_fetch_sub(&receipts->room, (int64_t)size) >= (int64_t)size)
         return;
     receipts->room = (int64_t)(size < spare ? spare - size : 0);
     list_receipts(receipts, &list);
