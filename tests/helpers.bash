@@ -180,6 +180,16 @@ copy_fixture() {
     chmod -R u+w "${2:-src}"
 }
 
+# copy_example [DEST]: the same for contrib/example.
+copy_example() {
+    FIXTURES=$TOP_DIR/contrib copy_fixture example "$@"
+}
+
+# assert_example_served FOLDER: its params/ has the bias that contrib/make-example.py wrote.
+assert_example_served() {
+    assert_equal "$(od -An -f "$1/params/layer.0.bias.f32" | xargs)" '-1 -0.75 -0.5 -0.25'
+}
+
 # flip_byte FILE OFFSET: inverts one byte in place.
 flip_byte() {
     local byte
