@@ -51,7 +51,7 @@ _weightfs() {
     extract) flags=--force ;;
     seal) flags=--output ;;
     cat) flags= ;;
-    *) flags='-f --version' ;;
+    *) flags='-f --foreground --version' ;;
     esac
     if [[ $cur == -* ]]; then
         _weightfs_offer '' "$cur" -W "$flags -o --help"
