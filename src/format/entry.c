@@ -181,7 +181,7 @@ void parse_problem(struct parse *parse, const char *format, ...)
 void parse_cut_short(struct parse *parse, uint64_t whole_size)
 {
     parse_problem(parse,
-                  "is cut short: it has %s of %s bytes; finish the download, or " DOWNLOAD_AGAIN,
+                  "is cut short: it has %s of %s bytes; let the download finish, or start it again",
                   grouped(source_found_size(parse->source)).text, grouped(whole_size).text);
     source_expect_extent(parse->source, whole_size);
 }
