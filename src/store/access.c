@@ -107,8 +107,12 @@ bool store_path_readable_by(struct store *store, const char *path, const struct 
 
     if (!can_reach_name(store, path, visitor, real))
         return false;
-    if (!real[0])
-        return true;
+    /* A file that never was there has nothing to hide. One that has gone may have been private. */
+    if (!real[0]) {
+        const struct source *source = map_find(&store->by_path, path);
+
+        return !source || !source->present;
+    }
     return stat(real, &status) == 0 && can_reach(store, real, visitor) &&
            permits(real, &status, visitor,
                    S_ISDIR(status.st_mode) ? MAY_READ | MAY_SEARCH : MAY_READ);

@@ -143,6 +143,7 @@ static void describe(const struct record *record, struct source_status *status)
 
     status->state = record->header == HEADER_CHANGED ? STATE_FAILED : record->state;
     status->checking = record->checking;
+    status->header_unchecked = record->peeks.count > 0 && record->header == HEADER_UNCHECKED;
     status->passes = record->passes;
     status->claimed = record->claims.count > 0;
     status->hashed = record->voucher != NULL;

@@ -116,12 +116,19 @@ int source_peek_text(struct source *source, uint64_t limit, struct buf *text, st
     return text_to_utf8(text, error);
 }
 
-void source_forget_peeks(struct source *source)
+size_t source_peek_mark(const struct source *source)
+{
+    const struct record *record = source->record;
+
+    return record ? record->peeks.count : 0;
+}
+
+void source_forget_peeks(struct source *source, size_t mark)
 {
     struct record *record = source->record;
 
     if (record)
-        record->peeks.count = 0;
+        record->peeks.count = mark;
 }
 
 void source_expect_extent(struct source *source, uint64_t size)

@@ -97,8 +97,9 @@ struct timespec source_modified(const struct source *source);
 /* The text of the symbolic link that it is, or NULL. */
 const char *source_link(const struct source *source);
 bool source_same_file(const struct source *a, const struct source *b);
-/* Nothing rests on what was peeked at so far. */
-void source_forget_peeks(struct source *source);
+/* A mark, and a way to say that nothing rests on what has been peeked at since it. */
+size_t source_peek_mark(const struct source *source);
+void source_forget_peeks(struct source *source, size_t mark);
 
 /* The SHA-256 of each block of source lies in seal at offset; "table" is the SHA-256 of them all.
  */
@@ -157,6 +158,7 @@ struct source_status {
     enum source_state state;
     char reason[ERROR_TEXT_MAX]; /* may be "" */
     bool checking;
+    bool header_unchecked; /* what was parsed has yet to be compared with checked bytes */
     uint64_t checked_bytes;
     uint64_t size;
 

@@ -86,6 +86,9 @@ static void put_state(struct buf *out, const struct target *target, struct buf *
         data |= needs.items[i].kind != NEED_INDEX;
     for (size_t i = 0; i < needs.count; i++) {
         source_status(needs.items[i].source, &status);
+        if (status.state == STATE_VERIFIED && status.header_unchecked &&
+            needs.items[i].kind != NEED_FILE)
+            status.state = STATE_PENDING;
         if (severity(status.state) > level && (!data || needs.items[i].kind != NEED_INDEX ||
                                                severity(status.state) > severity(STATE_UNHASHED))) {
             worst = status;
@@ -127,6 +130,21 @@ static bool all_readable(struct store *store, const source_list *sources,
     return true;
 }
 
+static bool needs_readable(struct store *store, const struct target *target,
+                           const struct visitor *visitor)
+{
+    need_list needs = {0};
+    struct error error;
+    bool readable = target_needs(target, &needs, &error) == 0 || error.code != ENOMEM;
+
+    for (size_t i = 0; i < needs.count && readable; i++) {
+        if (i == 0 || needs.items[i - 1].source != needs.items[i].source)
+            readable = store_path_readable_by(store, source_path(needs.items[i].source), visitor);
+    }
+    free(needs.items);
+    return readable;
+}
+
 bool tree_permits(struct tree *tree, node_id id, const struct visitor *visitor)
 {
     struct target target;
@@ -137,13 +155,11 @@ bool tree_permits(struct tree *tree, node_id id, const struct visitor *visitor)
     const struct checkpoint *checkpoint = target.checkpoint;
     const char *path = NULL;
 
-    if (target.tensor) {
-        path = source_path(target.tensor->source);
-    } else if (node->kind == NODE_FOLDER) {
+    if (!tree_is_folder(tree, id))
+        return needs_readable(tree->store, &target, visitor);
+    if (node->kind == NODE_FOLDER) {
         path = node->folder->mirrors;
         checkpoint = node->folder->checkpoint;
-    } else if (node->kind == NODE_SOURCE || node->kind == NODE_TEXT) {
-        path = source_path(node->source);
     }
     if (path && !store_path_readable_by(tree->store, path, visitor))
         return false;

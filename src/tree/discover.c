@@ -109,13 +109,14 @@ int read_text_file(struct build *build, const struct entry *entry, enum manifest
         return fail_memory(build->error);
     if (take(build, entry->path) < 0)
         return -1;
+    size_t mark = source_peek_mark(source);
     bool seal = hint == HINT_SEAL || trusted || source == build->named;
     int result = seal ? seal_read(&manifest, build->error) : 0;
     enum problem_kind kind = result < 0 ? PROBLEM_BAD_SEAL : PROBLEM_LOST_CLAIMS;
     if (result == 0 && hint != HINT_SEAL)
         result = read_text(build, entry, &manifest, hint);
     if (result == 0)
-        source_forget_peeks(source);
+        source_forget_peeks(source, mark);
     if (result < 0 && trusted)
         return fail_within(build->error, "%s", source_path(source));
     return result < 0 && report_file(build, kind, source) < 0 ? -1 : result != 0;

@@ -105,6 +105,8 @@ static int parse_file(struct loading *loading, const struct entry *entry,
         .problem = note_problem,
     };
 
+    size_t mark = source_peek_mark(entry->source);
+
     loading->entry = entry;
     int result = (json ? format_parse_json : format_parse_binary)(&parse, build->error);
     if (result == 0 && parse.metadata.failed)
@@ -116,7 +118,7 @@ static int parse_file(struct loading *loading, const struct entry *entry,
     else if (parse.format)
         result = keep_results(loading, &parse) < 0 ? -1 : 1;
     if (result != 1 && !json)
-        source_forget_peeks(entry->source);
+        source_forget_peeks(entry->source, mark);
     buf_free(&parse.metadata);
     loading->entry = NULL;
     return result;

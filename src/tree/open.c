@@ -53,7 +53,8 @@ static int need_all(need_list *needs, const source_list *sources, struct error *
 static int tensor_needs(const struct target *target, need_list *needs, struct error *error)
 {
     const struct checkpoint *checkpoint = target->checkpoint;
-    struct source *scheme = target->set == &checkpoint->merged ? checkpoint->scheme_source : NULL;
+    bool decoded = target->node ? target->node->view->decoded : target->set == &checkpoint->merged;
+    struct source *scheme = decoded ? checkpoint->scheme_source : NULL;
 
     if (need_all(needs, &checkpoint->indexes, error) < 0 ||
         need_add(needs, target->tensor->header, NEED_INDEX, 0, 0, error) < 0 ||

@@ -278,6 +278,7 @@ static int place_checkpoints(struct build *build, struct node *root)
     struct node **folders = arena_array(&build->arena, count, sizeof(void *));
     if (!top || !folders)
         return fail_memory(build->error);
+    top->folder->mirrors = "";
     vec_sort(all, count, sizeof(void *), outer_first);
     for (size_t i = 0; i < count; i++) {
         if (!(folders[i] = claim_folder(build, top, all[i])))

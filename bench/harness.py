@@ -1,0 +1,121 @@
+"""Timing contenders in turn, mounting, and printing the results."""
+
+import os
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+Command = Sequence[str | Path]
+Samples = dict[str, list[float]]
+
+
+def run(command: Command, cwd: Path | None = None) -> float:
+    """Run a command with its output thrown away, and return the seconds that it took."""
+    start = time.perf_counter()
+    done = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, cwd=cwd)
+    seconds = time.perf_counter() - start
+    if done.returncode != 0:
+        raise RuntimeError(f"{command} failed: {done.stderr.decode(errors='replace')}")
+    return seconds
+
+
+def timed(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+@contextmanager
+def mounted(command: Command, point: Path) -> Iterator[float]:
+    """Mount, give the seconds that it took, and unmount."""
+    start = time.perf_counter()
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    seconds = time.perf_counter() - start
+    try:
+        yield seconds
+    finally:
+        subprocess.run(["fusermount3", "-u", point], check=True)
+
+
+def daemon_figure(point: Path, file: str, key: str) -> int:
+    """A number from /proc about the weightfs daemon that serves this mount point."""
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            arguments = (process / "cmdline").read_bytes().split(b"\0")
+            if (process / "comm").read_text() == "weightfs\n" and bytes(point) in arguments:
+                lines = (process / file).read_text().splitlines()
+                return next(int(line.split()[1]) for line in lines if line.startswith(key))
+        except OSError:
+            continue
+    raise RuntimeError(f"no daemon serves {point}")
+
+
+def peak_bytes(point: Path) -> int:
+    return 1024 * daemon_figure(point, "status", "VmHWM:")
+
+
+def files_of(path: Path) -> list[Path]:
+    return [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
+
+
+def evict(path: Path) -> None:
+    """Drop these files, and no others, from the page cache."""
+    for file in files_of(path):
+        with file.open("rb") as opened:
+            os.fdatasync(opened.fileno())
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def warm(*paths: Path) -> None:
+    """Read files back from the disk, so that the cache holds all of them in the same way."""
+    for path in paths:
+        evict(path)
+        run(["cat", *files_of(path)])
+
+
+def interleave(rounds: int, contenders: Mapping[str, Callable[[], Sequence[float]]]) -> Samples:
+    """Run each in turn, after one round that is not counted. A second figure is "NAME, again"."""
+    samples: Samples = {}
+    names = list(contenders)
+    for turn in range(rounds + 1):
+        start = turn % len(names)
+        for name in names[start:] + names[:start]:
+            for key, seconds in zip([name, f"{name}, again"], contenders[name](), strict=False):
+                if turn > 0:
+                    samples.setdefault(key, []).append(seconds)
+    return samples
+
+
+def spread(samples: list[float]) -> str:
+    middle = statistics.median(samples)
+    scale, unit = (1000, "ms") if middle < 1 else (1, "s")
+    low, middle, high = (scale * value for value in (min(samples), middle, max(samples)))
+    return f"{middle:.3g} {unit} ({low:.3g}-{high:.3g})"
+
+
+@dataclass
+class Report:
+    """Rows of a Markdown table, printed as they come."""
+
+    notes: list[str] = field(default_factory=list)
+
+    def start(self) -> None:
+        print("| Work | weightfs | Peer | Its time | Ratio |\n|---|---|---|---|---|", flush=True)
+
+    def row(
+        self, work: str, samples: Samples, ours: str, *peers: str, faster: bool = False
+    ) -> None:
+        """Compare with the fastest of the peers."""
+        peer = min(peers, key=lambda name: statistics.median(samples[name]))
+        ratio = statistics.median(samples[ours]) / statistics.median(samples[peer])
+        verdict = f"{1 / ratio:.1f}x faster" if faster else f"{ratio:.2f}x its time"
+        name = peer.removesuffix(", again")
+        cells = [work, spread(samples[ours]), name, spread(samples[peer]), verdict]
+        print("| " + " | ".join(cells) + " |", flush=True)
+
+    def finish(self) -> None:
+        print("", *(f"- {note}" for note in self.notes), sep="\n", flush=True)
