@@ -10,6 +10,13 @@ enum {
     NUMBER_TEXT_MAX = 63
 };
 
+/* Most comparisons fail, and the first letter tells. */
+static bool is_key(struct json_span key, const char *name)
+{
+    return key.length > 2 && (key.text[1] == name[0] || key.text[1] == '\\') &&
+           json_string_equals(key, name);
+}
+
 bool record_fields(struct json_span object, const char *const *names, size_t count,
                    struct json_span *fields)
 {
@@ -20,7 +27,7 @@ bool record_fields(struct json_span object, const char *const *names, size_t cou
         fields[i] = (struct json_span){"", 0};
     for (struct json_iter iter = json_iterate(object); json_next(&iter, &key, &value);) {
         for (size_t i = 0; i < count; i++) {
-            if (value.text[0] != 'n' && json_string_equals(key, names[i])) {
+            if (value.text[0] != 'n' && is_key(key, names[i])) {
                 sound = sound && fields[i].length == 0;
                 fields[i] = value;
                 break;
