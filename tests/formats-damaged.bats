@@ -173,6 +173,9 @@ PY
     assert_problem mnt '"sparse" is a sparse tensor'
     assert_problem mnt '"meta" is a meta tensor'
     assert_problem mnt half_complex complex32
+    assert_problem mnt '"subclass" is a tensor subclass'
+    assert_problem mnt frozen.pt "frozen TorchScript"
+    assert_problem mnt packed.pt "packed quantised weight"
     assert_problem mnt '"storage" is a bare storage'
 }
 
@@ -249,6 +252,8 @@ PY
 onnx("src/model.onnx", good=(2, [2], field(9, b"ab")), raw=(2, [3], field(9, b"ab")),
      few=(7, [2], field(7, b"\x81\x01")), misplaced=(1, [1], field(7, b"abcd")),
      words=(8, [1], field(6, b"word")), future=(99, [1], field(9, b"a")))
+with open("src/model.onnx", "ab") as file:
+    file.write(field(7, field(15, field(1, field(8, b"thin")))))
 PY
     mount_fs src mnt
     assert_holds mnt/params/good.u8 ab
@@ -256,6 +261,7 @@ PY
     assert_open_eio mnt/params/few.i64
     assert_open_eio mnt/params/misplaced.f32
     assert_problem mnt words strings
+    assert_problem mnt thin sparse
     assert_problem mnt future "type 99"
 }
 
@@ -317,4 +323,13 @@ PY
     assert_problem mnt '"record"' "unsupported type"
     assert_problem mnt '"garbage"' "not a .npy"
     assert_problem mnt '"bzip2"' "other than deflate"
+}
+
+@test "one file's many bad records do not crowd out another's problem" {
+    beside_sound
+    forge 'safetensors("src/bad/a.safetensors", [(str(n), "Q9", [], 0, 0) for n in range(2000)], b"")'
+    touch src/bad/z.gguf
+    mount_fs src mnt
+    assert_problem mnt a.safetensors "1,950 more problems"
+    assert_problem mnt z.gguf "is empty"
 }

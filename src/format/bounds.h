@@ -11,7 +11,7 @@
 enum {
     NAME_BYTES_MAX = 256 << 20, /* all the tensor names of one file */
     BAD_RECORDS_MAX = 100000,   /* past this the file is refused whole */
-    BAD_RECORDS_NAMED = 1000,   /* past this they are only counted */
+    BAD_RECORDS_NAMED = 50,     /* the rest are only counted, to leave room for other files' */
     METADATA_BYTES_MAX = 16 << 20,
     SIBLINGS_MAX = 1000000, /* the paths in one JSON index */
     TFJS_STRINGS_MAX = 4000000,

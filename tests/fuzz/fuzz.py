@@ -65,10 +65,19 @@ def replay(options):
             sys.exit(f"{name}: no seed leads to a tensor, so the target tests too little")
 
 
+def write_dictionary(path):
+    """The short strings in the parsers are the keys and names that they look for."""
+    sources = [*TOP.glob("src/format/*.c"), *TOP.glob("src/manifest/*.c")]
+    words = {w for file in sources for w in re.findall(r'"[\w.:-]{2,40}"', file.read_text())}
+    path.write_text("\n".join(sorted(words)))
+
+
 def fuzz_target(fuzzer, name, options):
     work = options.work / name
     (work / "corpus").mkdir(parents=True, exist_ok=True)
     flags = [*LIMITS, f"-max_total_time={options.seconds}", f"-artifact_prefix={work}/"]
+    write_dictionary(work / "dictionary")
+    flags.append(f"-dict={work}/dictionary")
     with prepared(name, options.build) as (environment, folders), (work / "log").open("w") as log:
         command = [fuzzer, *flags, work / "corpus", *folders]
         status = subprocess.run(command, env=environment, stdout=log, stderr=log).returncode

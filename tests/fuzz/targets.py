@@ -5,9 +5,14 @@ import hashlib
 import json
 import shutil
 import subprocess
+import sys
 import zipfile
 from pathlib import Path
 from typing import NamedTuple
+
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+
+import forge
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 COMMIT = "c" * 40
@@ -92,7 +97,12 @@ def tfjs(folder, weightfs):
 
 def onnx(folder, weightfs):
     copy(folder, "onnx")
-    return Target(["model.onnx"], fixtures("onnx*/*.onnx"))
+    sha1 = hashlib.sha1((folder / "model.onnx.data").read_bytes()).hexdigest()
+    summed = (2, [2], forge.external(location="model.onnx.data", checksum=sha1))
+    forge.onnx(folder / "model.onnx", a=summed, b=summed, unpacked=(1, [2], b"%abcd%efgh"))
+    sparse = forge.field(7, forge.field(15, forge.field(1, forge.field(8, b"sparse"))))
+    forged = (folder / "model.onnx").read_bytes() + sparse
+    return Target(["model.onnx"], [forged, *fixtures("onnx*/*.onnx")])
 
 
 def members(path):
@@ -121,6 +131,9 @@ def pickle(folder, weightfs):
         contents |= members(FIXTURES / f"torch-kinds/{name}.pt")
     content = stored_zip(folder / "model.pt", contents | {"data.pkl": b"?" * room})
     seeds = [members(path)["data.pkl"] for path in paths]
+    view = forge.view(0, [2], [1], count=len(contents["data/0"]))
+    seeds.append(b"ccollections\nOrderedDict\n]](U\1w" + view + b"ea\x85R.")
+    seeds.append(forge.view(0, [2**20, 2**9], [0, 0], count=len(contents["data/0"])) + b".")
     return Target(["model.pt"], seeds, f"splice:{content.index(b'?' * room)}:{room}")
 
 
@@ -143,6 +156,11 @@ def manifest(folder, weightfs):
     dataset |= {"schema": "s", "group_leakage": {"train": 0}, "rank_stats": [rank]}
     seeds = [
         release | {"complete": True},
+        release | {"complete": False, "format_version": "2", "checkpoints": [listed, {}]},
+        {"files": {path: {"size": -1, "sha256": digest}, "b": {"size": 1, "blake3": digest}}},
+        average | {"checkpoints": [*steps, {"step": 3}]},
+        average | {"checkpoints": steps, "step_range": [0, 9], "method": "ema"},
+        dataset | {"samples": 4, "rank_stats": [rank, rank | {"owned_shards": [1]}, rank]},
         {"files": [file, {"name": "absent", "sizeBytes": "1e3", "digest": f"sha256:{digest}"}]},
         {"algorithm": "sha256", "files": {path: digest}},
         [{"path": path, "size": size, "oid": COMMIT, "lfs": {"oid": digest, "size": size}}],
@@ -160,6 +178,7 @@ def checksums(folder, weightfs):
     gnu = f"{digest}  {name}\n"
     lists = [gnu, f"\\{digest} *a\\nb\r\n# note\n", f"SHA256 ({name}) = {digest.upper()}\n"]
     lists += [f"SHA2-256(./{name})= {digest}\n", gnu.encode("utf-16"), gnu.encode("utf-8-sig")]
+    lists.append(f"-----BEGIN PGP SIGNED MESSAGE-----\n\n{gnu}-----BEGIN PGP SIGNATURE-----\n")
     seeds = {"SHA256SUMS": lists, "checklist.chk": [f"{md5}  {name}\n"], f"{name}.sha256": [digest]}
     return one_of(folder, seeds)
 
@@ -188,6 +207,7 @@ def indexes(folder, weightfs):
         "subject": [{"name": name, "digest": {"sha256": digest}}],
     }
     sharded = statement("shards", f"{name}:0:{len(content)}", "sha256-sharded-1000000")
+    sharded["predicate"]["resources"] *= 2
     seeds = {
         "pytorch_model.bin.index.json": fixtures("torch-sharded/*.json"),
         "model.sig": [signature(s) for s in (statement("files", name, "sha256"), sharded, old)],
@@ -212,9 +232,8 @@ def stores(folder, weightfs):
     image_digest = hashlib.sha256(image).hexdigest()
     descriptor = {"digest": f"sha256:{image_digest}", "size": len(image)}
     descriptor["annotations"] = {"org.opencontainers.image.ref.name": "tag"}
-    layers = [
-        blob | {"mediaType": f"application/vnd.ollama.image.{kind}"} for kind in ("model", "tensor")
-    ]
+    kinds = ("model", "tensor", "params", "license", "weight.tar")
+    layers = [blob | {"mediaType": f"application/vnd.ollama.image.{kind}"} for kind in kinds]
     tree = {"model.safetensors": {"size": size, "lfs_sha256": digest, "blob_id": COMMIT}}
     seeds = {
         "oci/index.json": [{"schemaVersion": 2, "manifests": [descriptor] * n} for n in (1, 2)],
