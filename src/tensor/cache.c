@@ -298,11 +298,9 @@ size_t cache_fair_size(struct read_cache *cache, enum cache_pool which)
 
     pthread_mutex_lock(&pool->lock);
     for (const struct cache_entry *entry = pool->entries; entry; entry = entry->next)
-        sharers += !is_spent(entry) && pool->lookups - entry->used_at < IDLE_LOOKUPS;
+        sharers += entry->served < entry->key.length - entry->key.length / 16 &&
+                   pool->lookups - entry->used_at < IDLE_LOOKUPS;
     pthread_mutex_unlock(&pool->lock);
-    /* One reader needs two entries: requests that straddle their border arrive in any order. */
-    if (sharers < 2)
-        sharers = 2;
     while ((2 * size + pool->overhead) * sharers <= pool->budget)
         size *= 2;
     return size;

@@ -63,7 +63,7 @@ void cache_abandon(struct cache_entry *entry);
 /* An entry that has served as many bytes as it holds is spent, and is the first to be reused. */
 void cache_release(struct cache_entry *entry, size_t served);
 
-/* The size, a power of two, that a new entry can have without pushing out those still in use. */
+/* The size, a power of two, that a new entry can have and leave room for those far from spent. */
 size_t cache_fair_size(struct read_cache *cache, enum cache_pool pool);
 
 #endif

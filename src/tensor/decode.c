@@ -86,7 +86,7 @@ void decode_floats(enum dtype type, const uint8_t *in, size_t count, float *out)
 static void widen_floats(enum dtype type, const uint8_t *in, size_t count, double *out)
 {
     const struct dtype_info *info = dtype_info(type);
-    float narrow[WIDEN_ELEMENTS];
+    float narrow[WIDEN_ELEMENTS] = {0};
 
     while (count) {
         size_t blocks = (size_t)min_u64(count, WIDEN_ELEMENTS / info->block_elements);

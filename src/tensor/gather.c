@@ -4,15 +4,20 @@
  */
 #include "tensor/gather.h"
 
+#include "tensor/support.h"
 #include "tensor/transpose.h"
 #include "util/checked.h"
+#include "util/parallel.h"
 
 enum {
-    STAGE_BYTES = 256 * 1024,
-    CALL_COST = 2048,      /* reading over a gap of this size is as dear as another call */
-    RUN_ENOUGH = 8 * 1024, /* a longer run saves little, and leaves the stage too few rows */
+    STAGE_BYTES = 264 * 1024, /* a power of two, and the padding of its rows */
+    CALL_COST = 2048,         /* reading over a gap of this size is as dear as another call */
+    RUN_ENOUGH = 8 * 1024,    /* a longer run saves little, and leaves the stage too few rows */
     CACHE_LINE = 64,
     VISITS_MAX = 4096,
+    SHARED_BYTES_MIN = 2 * 1024 * 1024, /* a box of this size is worth more threads */
+    WORKERS_MAX = 4,
+    SLABS = 16,
 };
 
 /* Every combination of some indices of each axis, with "unit" contiguous bytes at each. */
@@ -36,6 +41,7 @@ struct job {
     size_t grain;
     uint8_t *stage;
     struct error *error;
+    bool distant; /* as in a plane */
 };
 
 static void add_axis(struct box *box, struct axis axis)
@@ -123,20 +129,20 @@ static uint64_t stage_pitch(const struct runs *runs)
                                                                   : runs->bytes;
 }
 
-/* Copies within memory. The first two axes make the planes. */
-static void copy_planes(const struct axis *axes, size_t rank, size_t unit, const uint8_t *from,
-                        uint8_t *to)
+/* Copies a plane for each combination of the other axes. */
+static void copy_planes(const struct plane *plane, const struct axis *others, size_t count,
+                        const uint8_t *from, uint8_t *to)
 {
-    if (rank <= 2) {
-        copy_plane(&axes[0], &axes[1], unit, from, to);
+    if (count == 0) {
+        copy_plane(plane, from, to);
         return;
     }
-    const struct axis *outer = &axes[rank - 1];
-    for (uint64_t i = 0; i < outer->count; i++)
-        copy_planes(axes, rank - 1, unit, from + i * outer->from, to + i * outer->to);
+    const struct axis *axis = &others[count - 1];
+    for (uint64_t i = 0; i < axis->count; i++)
+        copy_planes(plane, others, count - 1, from + i * axis->from, to + i * axis->to);
 }
 
-static void unstage(const struct box *box, const struct runs *runs, const uint8_t *stage,
+static void unstage(const struct job *job, const struct box *box, const struct runs *runs,
                     uint8_t *out)
 {
     struct axis axes[VIEW_RANK_MAX] = {{1, 0, 0}, {1, 0, 0}};
@@ -160,8 +166,8 @@ static void unstage(const struct box *box, const struct runs *runs, const uint8_
     /* A plane has the axis that is densest in the result, and the one densest in the stage. */
     struct axis inner = axes[densest];
     memmove(&axes[1], &axes[0], densest * sizeof *axes);
-    axes[0] = inner;
-    copy_planes(axes, rank, (size_t)box->unit, stage, out);
+    struct plane plane = {inner, axes[1], (size_t)box->unit, job->distant};
+    copy_planes(&plane, axes + 2, rank > 2 ? rank - 2 : 0, job->stage, out);
 }
 
 static int read_runs(const struct job *job, const struct box *box, const struct runs *runs,
@@ -178,7 +184,7 @@ static int read_runs(const struct job *job, const struct box *box, const struct 
             return -1;
     }
     if (staged)
-        unstage(box, runs, job->stage, out);
+        unstage(job, box, runs, out);
     return 0;
 }
 
@@ -225,10 +231,78 @@ static int gather_box(const struct job *job, struct box *box, uint8_t *out)
     return result;
 }
 
+/* One box, cut along its widest axis into slabs that threads take in turn. */
+struct crew {
+    const struct box *box;
+    uint64_t slab; /* indices of that axis */
+    uint8_t *out;
+    struct job jobs[WORKERS_MAX];
+    struct error errors[WORKERS_MAX];
+    bool failed[WORKERS_MAX];
+};
+
+static void gather_slab(void *context, size_t index, size_t worker)
+{
+    struct crew *crew = context;
+    struct box box = *crew->box;
+    struct axis *axis = &box.axes[box.rank - 1];
+    uint64_t first = index * crew->slab;
+
+    axis->count = min_u64(crew->slab, axis->count - first);
+    box.from += first * axis->from;
+    if (!crew->failed[worker])
+        crew->failed[worker] =
+            gather_box(&crew->jobs[worker], &box, crew->out + first * axis->to) < 0;
+}
+
+/* False if memory runs out, and the crew is then smaller. */
+static bool hire(struct crew *crew, size_t worker)
+{
+    struct job *job = &crew->jobs[worker];
+
+    *job = crew->jobs[0];
+    job->error = &crew->errors[worker];
+    job->ctx = read_ctx_new(job->ctx->cache);
+    job->stage = job->ctx ? read_ctx_push(job->ctx, STAGE_BYTES) : NULL;
+    if (!job->stage) {
+        read_ctx_free(job->ctx);
+        return false;
+    }
+    job->ctx->filling_tile = true;
+    return true;
+}
+
+static int gather_together(const struct job *job, const struct box *box, uint8_t *out)
+{
+    uint64_t count = box->axes[box->rank - 1].count;
+    struct crew crew = {.box = box, .out = out, .jobs = {*job}};
+    size_t wanted = (size_t)min_u64(processor_count(), WORKERS_MAX);
+    size_t workers = 1;
+    int result = 0;
+
+    crew.jobs[0].distant = true;
+    crew.slab = divide_up(count, SLABS * CACHE_LINE) * CACHE_LINE;
+    if (count <= CACHE_LINE)
+        crew.slab = divide_up(count, wanted);
+    while (workers < wanted && hire(&crew, workers))
+        workers++;
+    parallel_for((size_t)divide_up(count, crew.slab), workers, gather_slab, &crew);
+    for (size_t i = 0; i < workers; i++) {
+        if (crew.failed[i] && result == 0) {
+            result = -1;
+            if (i)
+                *job->error = crew.errors[i];
+        }
+        if (i)
+            read_ctx_free(crew.jobs[i].ctx);
+    }
+    return result;
+}
+
 int gather(const struct view *view, struct read_ctx *ctx, size_t grain, uint64_t offset,
            size_t length, uint8_t *out, struct error *error)
 {
-    struct job job = {view->storage, ctx, grain, read_ctx_push(ctx, STAGE_BYTES), error};
+    struct job job = {view->storage, ctx, grain, read_ctx_push(ctx, STAGE_BYTES), error, false};
     int result = 0;
 
     if (!job.stage)
@@ -237,7 +311,10 @@ int gather(const struct view *view, struct read_ctx *ctx, size_t grain, uint64_t
         struct box box;
         uint64_t size = first_box(view, offset + done, length - done, &box);
 
-        result = gather_box(&job, &box, out + done);
+        if (ctx->filling_tile && size >= SHARED_BYTES_MIN && box.rank)
+            result = gather_together(&job, &box, out + done);
+        else
+            result = gather_box(&job, &box, out + done);
         done += size;
     }
     read_ctx_pop(ctx);

@@ -1,4 +1,6 @@
 /* The mean of several readers, with one member in memory at a time. */
+#include <math.h>
+
 #include "tensor/convert.h"
 #include "tensor/decode.h"
 #include "tensor/floats.h"
@@ -22,6 +24,12 @@ bool dtype_averageable(enum dtype type)
     return dtype_info(type)->class == CLASS_FLOAT && dtype_decodable(type);
 }
 
+/* Of two NaNs, a bare sum keeps the first in one loop and the second in another. */
+static inline double add_keeping_nan(double sum, double value)
+{
+    return sum + (isnan(sum) ? 0 : value);
+}
+
 static void add_member(enum dtype type, const uint8_t *in, size_t elements, double *restrict sums)
 {
     const struct dtype_info *info = dtype_info(type);
@@ -29,7 +37,7 @@ static void add_member(enum dtype type, const uint8_t *in, size_t elements, doub
 
     if (type == DTYPE_F64) {
         for (size_t i = 0; i < elements; i++)
-            sums[i] += load_f64(in + i * sizeof(double));
+            sums[i] = add_keeping_nan(sums[i], load_f64(in + i * sizeof(double)));
         return;
     }
     for (size_t done = 0; done < elements; done += PIECE_ELEMENTS) {
@@ -38,7 +46,7 @@ static void add_member(enum dtype type, const uint8_t *in, size_t elements, doub
         decode_floats(type, in + done / info->block_elements * info->block_bytes,
                       step / info->block_elements, values);
         for (size_t i = 0; i < step; i++)
-            sums[done + i] += values[i];
+            sums[done + i] = add_keeping_nan(sums[done + i], values[i]);
     }
 }
 

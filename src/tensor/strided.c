@@ -9,16 +9,18 @@
 #include "util/checked.h"
 
 enum {
-    /* Unless reads are dear, a larger tile loses more in the processor's cache than it saves. */
-    TILE_BYTES_ENOUGH = 16 * 1024 * 1024,
+    TILE_BYTES_ENOUGH = 4 * 1024 * 1024, /* unless a larger one is cheaper for each byte */
     /* A tile is made once reading without it has cost this fraction of making it. */
     TILE_PAYBACK = 4,
+    /* Requests that a reader issues in order may arrive this far out of order. */
+    STRAGGLER_BYTES = 1024 * 1024,
 };
 
-/* What reads in one tile have cost so far. Threads race here, which only upsets an estimate. */
+/* Threads race here, which only upsets an estimate. */
 struct ledger {
     _Atomic uint64_t tile_start;
-    _Atomic uint64_t cost;
+    _Atomic uint64_t cost;      /* of the reads in that tile so far */
+    _Atomic uint64_t made_last; /* where the newest tile starts */
 };
 
 struct strided {
@@ -28,15 +30,29 @@ struct strided {
     struct ledger *ledger; /* NULL if the view runs through its storage in order */
 };
 
+static uint64_t tile_size(const struct strided *strided, struct read_ctx *ctx, size_t grain)
+{
+    uint64_t limit = cache_fair_size(ctx->cache, POOL_TILES);
+    uint64_t size = min_u64(limit, TILE_BYTES_ENOUGH);
+
+    for (; size < limit && size < strided->reader.size; size *= 2) {
+        uint64_t doubled = min_u64(2 * size, strided->reader.size);
+        double now = (double)gather_cost(&strided->view, grain, 0, size) / (double)size;
+        double then = (double)gather_cost(&strided->view, grain, 0, doubled) / (double)doubled;
+
+        if (then > now * 7 / 8 && doubled == 2 * size)
+            break;
+    }
+    return size;
+}
+
 /* The tile that holds the byte at key->start: whole rows, so that it is gathered in one pass. */
 static struct cache_key plan_tile(const struct strided *strided, struct read_ctx *ctx, size_t grain,
                                   const struct cache_key *key)
 {
-    uint64_t size = cache_fair_size(ctx->cache, POOL_TILES);
+    uint64_t size = tile_size(strided, ctx, grain);
     const struct axis *axis = strided->view.axes;
 
-    if (grain == 0)
-        size = min_u64(size, TILE_BYTES_ENOUGH);
     while (axis->to > size)
         axis++;
     size -= size % axis->to;
@@ -51,14 +67,18 @@ static bool tile_pays(const struct strided *strided, size_t grain, const struct 
     struct ledger *ledger = strided->ledger;
     uint64_t direct = gather_cost(&strided->view, grain, offset, length);
     uint64_t whole = gather_cost(&strided->view, grain, tile->start, tile->length);
+    /* Making the tile before the newest again, for one late request, would push the newest out. */
+    bool straggler = ledger->made_last - offset - 1 < STRAGGLER_BYTES;
 
     if (direct / length < 2 * (whole / tile->length))
         return false;
     if (atomic_exchange(&ledger->tile_start, tile->start) != tile->start)
         ledger->cost = 0;
-    if (atomic_fetch_add(&ledger->cost, direct) + direct < whole / TILE_PAYBACK)
+    if (atomic_fetch_add(&ledger->cost, direct) + direct <
+        (straggler ? 2 * whole : whole / TILE_PAYBACK))
         return false;
     ledger->cost = 0;
+    ledger->made_last = tile->start;
     return true;
 }
 

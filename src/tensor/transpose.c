@@ -11,6 +11,7 @@
 enum {
     STRIP = 128, /* rows of the source whose cache lines are in use at once */
     VECTOR_BYTES = 16,
+    LINE_BYTES = 64,
 };
 
 /* Inlined with a constant unit, so that each memcpy is one move. */
@@ -61,7 +62,35 @@ static ALWAYS_INLINE void transpose_square(const uint8_t *from, uint64_t from_pi
         _mm_storeu_si128((void *)(to + i * to_pitch), rows[i]);
 }
 
+/* An ordinary store would first fetch its line from memory, which costs more than all the rest. */
+static inline void write_distant(uint8_t *to, const uint8_t *from, size_t length)
+{
+    size_t at = (size_t)min_u64(length, -(uintptr_t)to % LINE_BYTES);
+
+    if (at)
+        memcpy(to, from, at);
+    for (; at + LINE_BYTES <= length; at += LINE_BYTES)
+        for (size_t i = at; i < at + LINE_BYTES; i += VECTOR_BYTES)
+            _mm_stream_si128((void *)(to + i), _mm_loadu_si128((const void *)(from + i)));
+    if (at < length)
+        memcpy(to + at, from + at, length - at);
+}
+
+static inline void finish_distant_writes(void)
+{
+    _mm_sfence();
+}
+
 #else
+
+static inline void write_distant(uint8_t *to, const uint8_t *from, size_t length)
+{
+    memcpy(to, from, length);
+}
+
+static inline void finish_distant_writes(void)
+{
+}
 
 static ALWAYS_INLINE void transpose_square(const uint8_t *from, uint64_t from_pitch, size_t unit,
                                            uint8_t *to, uint64_t to_pitch)
@@ -74,18 +103,33 @@ static ALWAYS_INLINE void transpose_square(const uint8_t *from, uint64_t from_pi
 
 #endif
 
-static ALWAYS_INLINE void copy_strip(struct axis inner, struct axis outer, size_t unit,
-                                     const uint8_t *from, uint8_t *to)
+/* Fills as many rows of the result as a vector has units. count is a multiple of that number. */
+static ALWAYS_INLINE void transpose_band(const struct plane *plane, size_t unit, size_t count,
+                                         const uint8_t *from, uint8_t *to)
 {
+    const size_t side = VECTOR_BYTES / unit;
+    const uint64_t from_pitch = plane->inner.from, to_pitch = plane->outer.to;
+    const bool staged = plane->distant && count * unit >= LINE_BYTES;
+    uint8_t band[STRIP * VECTOR_BYTES];
+
+    for (size_t i = 0; i < count; i += side)
+        transpose_square(from + i * from_pitch, from_pitch, unit, (staged ? band : to) + i * unit,
+                         staged ? STRIP * unit : to_pitch);
+    for (size_t row = 0; staged && row < side; row++)
+        write_distant(to + row * to_pitch, band + row * STRIP * unit, count * unit);
+}
+
+static ALWAYS_INLINE void copy_strip(const struct plane *plane, size_t unit, const uint8_t *from,
+                                     uint8_t *to)
+{
+    const struct axis inner = plane->inner, outer = plane->outer;
     const size_t side = VECTOR_BYTES / unit;
     bool transposed = inner.to == unit && outer.from == unit;
     uint64_t columns = transposed ? outer.count / side * side : 0;
-    uint64_t rows = inner.count / side * side;
+    size_t rows = (size_t)inner.count / side * side;
 
     for (uint64_t j = 0; j < columns; j += side)
-        for (uint64_t i = 0; i < rows; i += side)
-            transpose_square(from + j * unit + i * inner.from, inner.from, unit,
-                             to + j * outer.to + i * unit, outer.to);
+        transpose_band(plane, unit, rows, from + j * unit, to + j * outer.to);
     if (rows < inner.count)
         copy_units((struct axis){inner.count - rows, inner.from, inner.to},
                    (struct axis){columns, outer.from, outer.to}, unit, from + rows * inner.from,
@@ -95,23 +139,26 @@ static ALWAYS_INLINE void copy_strip(struct axis inner, struct axis outer, size_
                    from + columns * outer.from, to + columns * outer.to);
 }
 
-void copy_plane(const struct axis *inner, const struct axis *outer, size_t unit,
-                const uint8_t *from, uint8_t *to)
+void copy_plane(const struct plane *plane, const uint8_t *from, uint8_t *to)
 {
-    for (uint64_t i = 0; i < inner->count; i += STRIP) {
-        struct axis strip = {min_u64(STRIP, inner->count - i), inner->from, inner->to};
-        const uint8_t *source = from + i * inner->from;
-        uint8_t *target = to + i * inner->to;
+    struct plane strip = *plane;
 
-        if (unit == 1)
-            copy_strip(strip, *outer, 1, source, target);
-        else if (unit == 2)
-            copy_strip(strip, *outer, 2, source, target);
-        else if (unit == 4)
-            copy_strip(strip, *outer, 4, source, target);
-        else if (unit == 8)
-            copy_strip(strip, *outer, 8, source, target);
+    for (uint64_t i = 0; i < plane->inner.count; i += STRIP) {
+        const uint8_t *source = from + i * strip.inner.from;
+        uint8_t *target = to + i * strip.inner.to;
+
+        strip.inner.count = min_u64(STRIP, plane->inner.count - i);
+        if (strip.unit == 1)
+            copy_strip(&strip, 1, source, target);
+        else if (strip.unit == 2)
+            copy_strip(&strip, 2, source, target);
+        else if (strip.unit == 4)
+            copy_strip(&strip, 4, source, target);
+        else if (strip.unit == 8)
+            copy_strip(&strip, 8, source, target);
         else
-            copy_units(strip, *outer, unit, source, target);
+            copy_units(strip.inner, strip.outer, strip.unit, source, target);
     }
+    if (plane->distant)
+        finish_distant_writes();
 }

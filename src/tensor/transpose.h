@@ -4,8 +4,13 @@
 
 #include "tensor/gather.h"
 
-/* Copies unit bytes for each pair of indices. inner is the axis that is denser in the result. */
-void copy_plane(const struct axis *inner, const struct axis *outer, size_t unit,
-                const uint8_t *from, uint8_t *to);
+struct plane {
+    struct axis inner; /* the one that is denser in the result */
+    struct axis outer;
+    size_t unit;  /* the bytes to copy for each pair of indices */
+    bool distant; /* the result is too large for the processor's cache, so writes go round it */
+};
+
+void copy_plane(const struct plane *plane, const uint8_t *from, uint8_t *to);
 
 #endif

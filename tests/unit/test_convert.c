@@ -75,6 +75,18 @@ UNIT_TEST(a_mean_is_rounded_once)
     assert_reads(reader_mean(&rig.arena, members, COUNT_OF(members), DTYPE_BF16), "\x81\x3f", 2);
 }
 
+UNIT_TEST(a_mean_keeps_the_first_nan_however_it_is_read)
+{
+    uint32_t first[1001], second[COUNT_OF(first)];
+
+    for (size_t i = 0; i < COUNT_OF(first); i++) {
+        first[i] = 0x7fc00001;
+        second[i] = 0xffc00002;
+    }
+    const struct reader *members[] = {stored(first, sizeof first), stored(second, sizeof second)};
+    assert_reads(reader_mean(&rig.arena, members, 2, DTYPE_F32), first, sizeof first);
+}
+
 UNIT_TEST(a_failed_member_fails_the_mean)
 {
     struct source *second = source_of("1234", 4);
@@ -95,6 +107,7 @@ int convert_tests(void)
         rig_test(affine_codes_round_half_up),
         rig_test(a_mean_is_summed_in_order_in_doubles),
         rig_test(a_mean_is_rounded_once),
+        rig_test(a_mean_keeps_the_first_nan_however_it_is_read),
         rig_test(a_failed_member_fails_the_mean),
     };
 

@@ -137,6 +137,23 @@ UNIT_TEST(threads_share_the_tiles_of_a_transposed_view)
     assert_in_range(storage->calls, 1, 4 * transposed.shape[1]);
 }
 
+UNIT_TEST(large_tiles_of_any_element_and_width_are_right)
+{
+    const struct layout layouts[] = {
+        {1, 1, 2, {3001, 1003}, {1, 3001}},       {2, 0, 2, {301, 9001}, {1, 303}},
+        {8, 0, 2, {40001, 11}, {1, 40001}},       {16, 2, 2, {401, 499}, {1, 401}},
+        {4, 0, 3, {201, 7, 603}, {1, 201, 1407}},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(layouts); i++) {
+        struct source *storage = storage_for(&layouts[i]);
+
+        storage->reads_blocks = true;
+        assert_threads_read(view_of(&layouts[i], storage), expected_of(&layouts[i], storage));
+        arena_free(&rig.arena);
+    }
+}
+
 UNIT_TEST(a_small_read_makes_no_tile)
 {
     struct source *storage = storage_for(&transposed);
@@ -191,6 +208,7 @@ int strided_tests(void)
         rig_test(wide_gaps_are_not_needed),
         rig_test(a_huge_broadcast_costs_only_what_is_read),
         rig_test(threads_share_the_tiles_of_a_transposed_view),
+        rig_test(large_tiles_of_any_element_and_width_are_right),
         rig_test(a_small_read_makes_no_tile),
         rig_test(views_that_are_read_in_step_do_not_evict_each_other),
         rig_test(tiles_end_with_their_epoch_and_failures_leave_none),
