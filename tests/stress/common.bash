@@ -12,7 +12,11 @@ stress_tool() {
 
 # make_model [LAYOUT [DIRECTORY]]: see make_model.py. The tensors' bytes go to want/.
 make_model() {
-    stress_tool make_model "${1:-plain}" "${2:-src}" want
+    local made=$BATS_FILE_TMPDIR/${1:-plain}
+    [ -d "$made" ] || stress_tool make_model "${1:-plain}" "$made/model" "$made/want"
+    mkdir -p "${2:-src}"
+    cp -a "$made/model/." "${2:-src}"
+    cp -R "$made/want" .
 }
 
 # write_sums [DIRECTORY]: lists every file at the top of it in SHA256SUMS.
@@ -32,10 +36,7 @@ assert_served() {
 
 # damage_tensor FILE TENSOR: flips a byte in the middle of a tensor that FILE holds as a slice.
 damage_tensor() {
-    flip_byte "$1" "$(python3 -c '
-import sys
-whole, part = (open(path, "rb").read() for path in sys.argv[1:])
-print(whole.index(part) + len(part) // 2)' "$1" "want/$2.f32")"
+    flip_byte "$1" "$(LC_ALL=C grep -abo "the centre of $2" "$1" | cut -d: -f1)"
 }
 
 # keeping_times FILE COMMAND...: puts the file's times back after the command.
@@ -57,7 +58,7 @@ assert_prefix_then_eio() {
 mount_faulty() {
     need_fuse
     mkdir -p faults "$2"
-    "$FAULTFS" "$1" faults "$2" -o ro 3>&-
+    "$FAULTFS" "$1" faults "$2" 3>&-
 }
 
 # hold_reads NAME OFFSET: reads of NAME past OFFSET wait, until release_reads.

@@ -102,7 +102,7 @@ def try_mount(source, work, environment, usual):
             damaged = read_unless_refused(mount.path / "checkpoints/bad/params/b.f32")
             read_unless_refused(mount.path / "status.json")
             list(os.walk(mount.path / "checkpoints/sharded"))
-    except harness.NotMounted as refusal:
+    except harness.DaemonEnded as refusal:
         expect(1 <= refusal.status <= 4 and refusal.log, refusal)
         return None
     expect(damaged is None, "it served a damaged tensor")

@@ -190,6 +190,8 @@ int main(int argc, char **argv)
         perror(argv[backing < 0 ? 1 : 2]);
         return 1;
     }
-    argv[2] = argv[0];
-    return fuse_main(argc - 2, argv + 2, &operations, NULL);
+    /* Each held read keeps a worker, and from 3.12 on libfuse would stop at ten. */
+    argv[1] = argv[0];
+    argv[2] = FUSE_USE_VERSION >= 312 ? "-oro,max_threads=256" : "-oro";
+    return fuse_main(argc - 1, argv + 1, &operations, NULL);
 }

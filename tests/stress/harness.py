@@ -28,7 +28,7 @@ def program(variable):
 @contextlib.contextmanager
 def scratch():
     with tempfile.TemporaryDirectory(prefix="weightfs-") as directory:
-        yield Path(directory)
+        yield Path(directory).resolve()
 
 
 def wait_until(condition, what):
@@ -61,9 +61,15 @@ def read_or_eio(path):
         return None
 
 
-class NotMounted(Failure):
+def is_mounted(path):
+    """Asks the kernel's table, since the daemon may be one that is meant to fail."""
+    listed = os.fsencode(path).replace(b" ", rb"\040")
+    return b" %s " % listed in Path("/proc/self/mounts").read_bytes()
+
+
+class DaemonEnded(Failure):
     def __init__(self, status, log):
-        super().__init__(f"the mount ended with status {status}: {log}")
+        super().__init__(f"the daemon ended with status {status}: {log}")
         self.status = status
         self.log = log
 
@@ -80,20 +86,19 @@ class Daemon:
         self.path.mkdir(exist_ok=True)
         self.log_file = tempfile.TemporaryFile()
         self.process = subprocess.Popen(self.command, stderr=self.log_file, **self.popen_options)
-        wait_until(lambda: self.ended() or self.path.is_mount(), f"{self.path} is mounted")
+        wait_until(lambda: self.ended() or is_mounted(self.path), f"{self.path} is mounted")
         if self.ended():
-            raise NotMounted(self.process.returncode, self.log())
+            raise DaemonEnded(self.process.returncode, self.log())
         return self
 
-    def __exit__(self, kind, *_):
+    def __exit__(self, *_):
         subprocess.run(["fusermount3", "-uqz", self.path], check=False)
         try:
             wait_until(self.ended, f"the daemon of {self.path} ends")
         finally:
             self.process.kill()
-        if kind is None or self.process.returncode:
-            status = self.process.returncode
-            expect(status == 0, f"the daemon ended with status {status}: {self.log()}")
+        if self.process.returncode:
+            raise DaemonEnded(self.process.returncode, self.log())
 
     def ended(self):
         return self.process.poll() is not None
@@ -125,7 +130,7 @@ class FaultFs(Daemon):
     def __init__(self, backing, control, path):
         self.control = Path(control)
         self.control.mkdir(exist_ok=True)
-        super().__init__([program("FAULTFS"), backing, control, path, "-f", "-o", "ro"], path)
+        super().__init__([program("FAULTFS"), backing, control, path, "-f"], path)
 
 
 def main(function):

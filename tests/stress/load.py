@@ -49,17 +49,18 @@ def write_model(rng, source, reference):
         for tensor in tensors:
             for view in ("params", "f32"):
                 writers.put(reference / "checkpoints" / name / view / tensor.file, tensor.data)
-    return weight_files
+    # Without a digest, a new time has to be taken for new bytes, which fails those who are reading.
+    return [path for path in weight_files if path.parent.name != "unhashed"]
 
 
-def run_round(rng, command, seconds, weight_files):
+def run_round(rng, command, seconds, touchable):
     """Returns the number of operations, and of bytes compared."""
     load = subprocess.Popen([*map(str, command), str(rng.getrandbits(32))], stdout=subprocess.PIPE)
     for _ in range(int(10 * (seconds + harness.PATIENCE_SECONDS))):
         try:
             output, _ = load.communicate(timeout=0.1)
         except subprocess.TimeoutExpired:
-            os.utime(rng.choice(weight_files))
+            os.utime(rng.choice(touchable))
         else:
             expect(load.returncode == 0, f"the load ended with status {load.returncode}")
             return map(int, output.split())
@@ -77,15 +78,13 @@ def main():
     rng = random.Random(arguments.seed)
     seconds = arguments.seconds / ROUNDS
     with harness.scratch() as top:
-        weight_files = write_model(rng, top / "source", top / "reference")
+        touchable = write_model(rng, top / "source", top / "reference")
         command = [harness.program("LOAD"), top / "mount", top / "reference", arguments.threads]
         memory, descriptors = [], []
         with harness.Mount(top / "source", top / "mount", f"cache={top}/cache") as mount:
             for number in range(1, ROUNDS + 1):
                 try:
-                    operations, compared = run_round(
-                        rng, [*command, seconds], seconds, weight_files
-                    )
+                    operations, compared = run_round(rng, [*command, seconds], seconds, touchable)
                 except harness.Failure as failure:
                     raise harness.Failure(f"{failure}\n{mount.log()}") from None
                 memory.append(mount.memory_kib("VmRSS"))

@@ -16,11 +16,17 @@ from pathlib import Path
 import writers
 from writers import put, put_json, sha256
 
+
+def marked_tensor(name, elements):
+    """Random, but for some text in its middle by which a test can find it in a file."""
+    mark = f"the centre of {name}".encode()
+    data = bytearray(random.Random(name).randbytes(4 * elements))
+    data[2 * elements : 2 * elements + len(mark)] = mark
+    return writers.Tensor(name, "f32", (elements,), bytes(data))
+
+
 ELEMENTS = {"first": 2560, "early": 50000, "middle": 50000, "late": 50000, "last": 2560}
-TENSORS = [
-    writers.random_tensor(random.Random(name), name, "f32", [count])
-    for name, count in ELEMENTS.items()
-]
+TENSORS = [marked_tensor(name, elements) for name, elements in ELEMENTS.items()]
 SHARDS = [TENSORS[:2], TENSORS[2:3], TENSORS[3:]]
 WEIGHTS = writers.safetensors(TENSORS)
 CONFIG = b'{"model_type": "example"}\n'

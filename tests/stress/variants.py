@@ -186,9 +186,13 @@ def observe(top, manifest):
                     path = mount.path / folder / name
                     # These two quote the manifest.
                     quotes = name in ("index.json", "summary.json")
-                    seen[str(path.relative_to(mount.path))] = quotes or fingerprint(path)
+                    # A dataset's shards appear under their paths as listed, however those begin.
+                    key = re.sub(
+                        f"(?<=shards/).*(?={FOLDER})", "", str(path.relative_to(mount.path))
+                    )
+                    seen[key] = quotes or fingerprint(path)
             status = mount.status()
-    except harness.NotMounted as refusal:
+    except harness.DaemonEnded as refusal:
         expect(refusal.status == 3, refusal)
         return {}, refusal.log
     seen.update({f"state of {f['path']}": f["state"] for f in status["files"]})

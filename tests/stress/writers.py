@@ -191,7 +191,8 @@ def pickle_text(text):
 
 
 def pickle_int(number):
-    return b"\x8a\x09" + number.to_bytes(9, "little", signed=True)
+    size = number.bit_length() // 8 + 1
+    return bytes([0x8A, size]) + number.to_bytes(size, "little", signed=True)
 
 
 def pickle_ints(numbers):
