@@ -67,6 +67,9 @@ struct tree *open_tree(const struct invocation *invocation, const char *source, 
 /* The node at a path that the user gave. If there is none, says so and returns 0. */
 node_id find_path(const struct tree *tree, const char *path);
 
+/* Seals, and the records that git and download tools rewrite as they go: no part of a model. */
+bool is_bookkeeping(const char *path);
+
 /* Says why an open or a read failed, and returns the exit status for that. */
 int read_failure(const struct error *error);
 

@@ -50,22 +50,11 @@ static int choose_place(struct sealing *job, struct invocation *invocation, cons
     return EXIT_USAGE;
 }
 
-static bool under_folder(const char *path, const char *folder)
-{
-    const char *found = strstr(path, folder);
-
-    return found &&
-           (found == path || found[-1] == '/' || under_folder(found + strcspn(found, "/"), folder));
-}
-
-/* What tools rewrite as they go would soon make a seal stale. */
 static bool belongs_in_seal(const struct sealing *job, const struct source *source)
 {
     const char *path = source_path(source);
 
-    return source_inside(source) && source_present(source) && !under_folder(path, ".git/") &&
-           !under_folder(path, ".cache/huggingface/") && !starts_with(path, DRAFT_PREFIX) &&
-           (strchr(path, '/') || !ends_with(path, ".seal")) &&
+    return source_inside(source) && source_present(source) && !is_bookkeeping(path) &&
            !(job->in_source && strcmp(path, job->name) == 0);
 }
 

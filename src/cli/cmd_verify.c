@@ -87,7 +87,8 @@ static void put_file(struct report *report, struct source *source, bool first)
     bool broken = status.state == STATE_FAILED || status.state == STATE_MISSING;
     bool bad = (broken && status.claimed) ||
                (status.state == STATE_UNHASHED && required && holds_weights(report->tree, source));
-    report->states[status.state]++;
+    report->states[status.state] +=
+        status.state != STATE_UNHASHED || !is_bookkeeping(source_path(source));
     report->bad += bad;
     report->unreadable += status.state == STATE_PENDING;
     report->verified_bytes += status.state == STATE_VERIFIED ? status.size : 0;

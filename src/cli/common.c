@@ -6,6 +6,8 @@
 #include "cli/cli.h"
 #include "util/checked.h"
 #include "util/file.h"
+#include "util/path.h"
+#include "util/text.h"
 
 enum {
     COPY_BYTES = 512 * 1024
@@ -23,6 +25,19 @@ struct tree *open_tree(const struct invocation *invocation, const char *source, 
         *status = error.code == EKEYREJECTED ? EXIT_FAILED : EXIT_SOURCE;
     }
     return tree;
+}
+
+static bool under_folder(const char *path, const char *folder)
+{
+    while (!starts_with(path, folder) && (path = strchr(path, '/')))
+        path++;
+    return path != NULL;
+}
+
+bool is_bookkeeping(const char *path)
+{
+    return under_folder(path, ".git/") || under_folder(path, ".cache/huggingface/") ||
+           starts_with(path, DRAFT_PREFIX) || (!strchr(path, '/') && ends_with(path, ".seal"));
 }
 
 int read_failure(const struct error *error)
@@ -72,11 +87,27 @@ int put_output(struct buf *out)
     return status;
 }
 
+/* People give a tensor's name as ls shows it, or with the suffix of another view. */
+static bool suggest_tensor(const struct tree *tree, const char *path)
+{
+    const struct checkpoint *main = tree_main(tree);
+    const char *name = path_name(path), *dot = strrchr(name, '.');
+    const struct tensor *tensor = main ? tensor_set_find(&main->params, name, strlen(name)) : NULL;
+
+    if (main && !tensor && dot)
+        tensor = tensor_set_find(&main->params, name, (size_t)(dot - name));
+    if (!tensor || !tree_resolve(tree, "params"))
+        return false;
+    say("%s: is not in the tree; did you mean \"params/%s.%s\"?", path,
+        main->params.stems[tensor - main->params.list.items], dtype_info(tensor->type)->name);
+    return true;
+}
+
 node_id find_path(const struct tree *tree, const char *path)
 {
     node_id node = tree_resolve(tree, path);
 
-    if (node)
+    if (node || suggest_tensor(tree, path))
         return node;
     if (!tree_main(tree) && tree_checkpoint(tree, 0) && view_named(path, strcspn(path, "/")))
         say("%s: SOURCE has no main checkpoint; name one, as in checkpoints/%s/%s", path,

@@ -26,6 +26,7 @@ static const char help[] =
     "\n"
     "Shows each tensor of a model as a read-only file, and checks its digests on open.\n"
     "SOURCE is a directory, a manifest or a weight file. Only mount needs FUSE.\n"
+    "To unmount, run \"fusermount3 -u MOUNTPOINT\".\n"
     "\n"
     "  -f, --foreground   do not detach, and log to standard error\n"
     "  -h, --help         show this\n"
@@ -130,6 +131,10 @@ static const struct command *find_command(struct invocation *invocation, struct 
     }
     if (!*word || strchr(word, '/') || lstat(word, &status) == 0)
         return &commands[0];
+    if (is_one_of(word, "umount unmount")) {
+        error_set(error, EINVAL, "to unmount, run \"fusermount3 -u MOUNTPOINT\"");
+        return NULL;
+    }
     fail_unknown(error, "command", word, COMMAND_NAMES);
     return invocation->operand_count == 2 && !strstr(error->text, "did you mean") ? &commands[0]
                                                                                   : NULL;
@@ -139,7 +144,8 @@ static int check_usage(const struct command *command, struct invocation *invocat
                        const bool seen[], struct error *error)
 {
     if (invocation->operand_count < command->fewest || invocation->operand_count > command->most)
-        return fail(error, "usage: weightfs %s %s", command->name, command->operands);
+        return fail(error, "usage: weightfs %s %s%s", command->name, command->operands,
+                    command == commands ? "; \"weightfs ls SOURCE\" lists it without a mount" : "");
     for (const struct option *flag = flags; flag->name; flag++) {
         if (seen[flag->val] && !strchr(command->flags, flag->val))
             return fail(error, "%s does not take --%s", command->name, flag->name);
@@ -178,6 +184,8 @@ static int run(struct invocation *invocation, int argc, char **argv)
     }
     invocation->operands = argv + optind;
     invocation->operand_count = (size_t)(argc - optind);
+    if (result == 0 && invocation->operand_count == 1 && strcmp(argv[optind], "help") == 0)
+        return print(help, "");
     const struct command *command = result == 0 ? find_command(invocation, &error) : NULL;
     if (command && check_usage(command, invocation, seen, &error) == 0)
         return command->run(invocation);

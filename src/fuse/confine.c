@@ -1,5 +1,4 @@
 /* Once mounted, the daemon may read its sources and /proc, write its cache, and nothing else. */
-#include <execinfo.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -81,8 +80,6 @@ static void apply_landlock(struct store *store)
 void confine(struct store *store)
 {
     /* These read files of their own the first time. */
-    void *frame;
-    backtrace(&frame, 1); /* loads the unwinder, which pthread_cancel needs */
     tzset();
     digest_preload();
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)

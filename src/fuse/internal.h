@@ -4,6 +4,7 @@
 
 #include <fuse_lowlevel.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 
 #include "fuse/serve.h"
@@ -38,6 +39,13 @@ struct caller {
     struct visitor own;
     gid_t *groups;
 };
+
+/* loop.c */
+struct loop *loop_start(struct daemon *daemon, const sigset_t *ending, struct error *error);
+/* Until the mount ends, or one of the ending signals comes. They are blocked in every thread. */
+int loop_wait(struct loop *loop, struct error *error);
+/* Waits for the requests that are being served. Takes NULL. */
+void loop_free(struct loop *loop);
 
 /* request.c */
 int workers_start(struct daemon *daemon, struct error *error);
@@ -75,7 +83,9 @@ int waiting_start(struct daemon *daemon, struct error *error);
 /* Answers the request, now or later. Takes over the caller. */
 void waiting_add(struct daemon *daemon, fuse_req_t request, node_id node,
                  const struct fuse_file_info *info, struct caller *caller);
-/* Ends the checks and answers all who wait. */
+/* Answers all who wait, whose check may be stuck in a slow source. */
+void waiting_dismiss(struct daemon *daemon);
+/* Waits for the checks to end. */
 void waiting_stop(struct daemon *daemon);
 
 /* mountpoint.c */

@@ -1,6 +1,8 @@
 /* Whether a mount can work, and what to do if it cannot. */
 #include <fcntl.h>
 #include <limits.h>
+#include <mntent.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -44,6 +46,22 @@ static int check_device(struct error *error)
                      strerror(errno));
 }
 
+/* Whether the mount that is on top there is one of ours. */
+static bool holds_weightfs(const char *mountpoint)
+{
+    char real[PATH_MAX];
+    FILE *table = realpath(mountpoint, real) ? setmntent("/proc/self/mounts", "re") : NULL;
+    bool ours = false;
+
+    for (const struct mntent *mount; table && (mount = getmntent(table));) {
+        if (strcmp(mount->mnt_dir, real) == 0)
+            ours = strcmp(mount->mnt_type, "fuse.weightfs") == 0;
+    }
+    if (table)
+        endmntent(table);
+    return ours;
+}
+
 int mountpoint_check(const char *mountpoint, struct error *error)
 {
     if (mountpoint_is_descriptor(mountpoint))
@@ -64,6 +82,10 @@ int mountpoint_check(const char *mountpoint, struct error *error)
     }
     if (!S_ISDIR(status.st_mode))
         return fail_code(error, ENOTDIR, "%s: the mount point is not a directory", mountpoint);
+    if (holds_weightfs(mountpoint))
+        return fail_code(error, EBUSY,
+                         "%s: a model is already mounted there; run \"fusermount3 -u %s\" first",
+                         mountpoint, mountpoint);
     if (check_device(error) < 0)
         return -1;
     if (geteuid() != 0 && access(mountpoint, W_OK) < 0)

@@ -13,9 +13,8 @@
 #include "fuse/internal.h"
 
 enum {
-    /* Reads of a slow source each hold one, and must leave some for everything else. */
-    WORKERS_MAX = 64,
-    BACKGROUND_READS_MAX = 48,
+    /* Reads of a slow source each hold a thread, and must leave some for everything else. */
+    BACKGROUND_READS_MAX = 48
 };
 
 const char *fuse_library_version(void)
@@ -154,23 +153,6 @@ static void disown_mount(struct fuse_session *session)
     close(ends[1]);
 }
 
-static int run_loop(struct fuse_session *session)
-{
-#if FUSE_USE_VERSION >= 312
-    struct fuse_loop_config *config = fuse_loop_cfg_create();
-
-    if (!config)
-        return -ENOMEM;
-    fuse_loop_cfg_set_max_threads(config, WORKERS_MAX);
-    int result = fuse_session_loop_mt(session, config);
-    fuse_loop_cfg_destroy(config);
-    return result;
-#else
-    return fuse_session_loop_mt(session,
-                                &(struct fuse_loop_config){.max_idle_threads = WORKERS_MAX});
-#endif
-}
-
 static void leave_terminal(const struct serving *serving)
 {
     int null = open("/dev/null", O_RDWR | O_CLOEXEC);
@@ -183,7 +165,7 @@ static void leave_terminal(const struct serving *serving)
         close(null);
 }
 
-static int run_daemon(struct daemon *daemon, const sigset_t *usual_signals, struct error *error)
+static int run_daemon(struct daemon *daemon, const sigset_t *ending, struct error *error)
 {
     struct fuse_session *session = daemon->session;
     struct unmounter unmounter = {-1, -1};
@@ -199,19 +181,15 @@ static int run_daemon(struct daemon *daemon, const sigset_t *usual_signals, stru
     daemon->notify_fd = connect_to_systemd();
     confine(daemon->store);
     result = waiting_start(daemon, error);
-    if (result == 0 && fuse_set_signal_handlers(session) != 0)
-        result = fail_errno(error, "cannot handle signals");
-    if (result == 0) {
-        pthread_sigmask(SIG_SETMASK, usual_signals, NULL);
-        /* A positive status is the signal that ended the loop. */
-        int status = run_loop(session);
-        if (status < 0 && status != -ECONNABORTED)
-            result = fail_code(error, -status, "the mount ended: %s", strerror(-status));
-    }
+    signal(SIGPIPE, SIG_IGN);
+    struct loop *loop = result == 0 ? loop_start(daemon, ending, error) : NULL;
+    result = loop ? loop_wait(loop, error) : -1;
     unmounter_finish(&unmounter, still_connected(session));
+    store_cancel(daemon->store);
+    waiting_dismiss(daemon);
+    loop_free(loop);
     waiting_stop(daemon);
     files_close_all(daemon);
-    fuse_remove_signal_handlers(session);
     disown_mount(session);
     return result;
 }
@@ -234,7 +212,7 @@ static int await_daemon(struct daemon *daemon, int fd, pid_t child, struct error
                      daemon->mountpoint);
 }
 
-static int run_detached(struct daemon *daemon, const sigset_t *usual_signals, struct error *error)
+static int run_detached(struct daemon *daemon, const sigset_t *ending, struct error *error)
 {
     int ends[2] = {-1, -1};
     pid_t child = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0 ? -1 : fork();
@@ -243,7 +221,7 @@ static int run_detached(struct daemon *daemon, const sigset_t *usual_signals, st
         close(ends[0]);
         daemon->ready_fd = ends[1];
         leave_terminal(daemon->serving);
-        return run_daemon(daemon, usual_signals, error);
+        return run_daemon(daemon, ending, error);
     }
     int result = child < 0 ? fail_errno(error, "cannot start the daemon") : 0;
     if (ends[1] >= 0)
@@ -267,20 +245,21 @@ int serve(struct tree *tree, const struct serving *serving, struct error *error)
                             .ready_fd = -1,
                             .notify_fd = -1,
                             .files_lock = PTHREAD_MUTEX_INITIALIZER};
-    sigset_t ending, usual;
+    sigset_t ending;
 
-    /* Between mounting and handling them, one of these would leave a stale mount. */
+    /* Held from before the mount, and taken by the loop, so that none leaves a stale one. */
     sigemptyset(&ending);
     sigaddset(&ending, SIGTERM);
     sigaddset(&ending, SIGINT);
-    sigaddset(&ending, SIGHUP);
-    pthread_sigmask(SIG_BLOCK, &ending, &usual);
+    if (signal(SIGHUP, SIG_IGN) != SIG_IGN) /* as under nohup */
+        sigaddset(&ending, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &ending, NULL);
     daemon.mountpoint = mountpoint_resolve(serving->mountpoint, daemon.store, error);
     int result = daemon.mountpoint ? create_session(&daemon, error) : -1;
     if (result == 0)
         result = mount_session(&daemon, error);
     if (result == 0)
-        result = (serving->foreground ? run_daemon : run_detached)(&daemon, &usual, error);
+        result = (serving->foreground ? run_daemon : run_detached)(&daemon, &ending, error);
     if (daemon.session)
         fuse_session_destroy(daemon.session);
     free(daemon.mountpoint);

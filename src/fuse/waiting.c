@@ -1,5 +1,5 @@
 /*
- * Opens that wait for a check. Each gets a thread, so none holds one of libfuse's workers. A caller
+ * Opens that wait for a check. Each gets a thread, so none holds one that serves requests. A caller
  * cannot die until it is answered, so a watcher answers those who are being killed; their check
  * goes on.
  */
@@ -211,19 +211,27 @@ void waiting_add(struct daemon *daemon, fuse_req_t request, node_id node,
     pthread_mutex_unlock(&waiting->lock);
 }
 
-void waiting_stop(struct daemon *daemon)
+void waiting_dismiss(struct daemon *daemon)
 {
     struct waiting *waiting = daemon->waiting;
 
-    store_cancel(daemon->store);
     if (!waiting)
         return;
     pthread_mutex_lock(&waiting->lock);
-    /* A check that is stuck in a slow source must not keep its callers too. */
     for (struct waiter *waiter = waiting->waiters; waiter; waiter = waiter->next) {
         if (waiter->request)
             fuse_reply_err(take_request(waiter), EIO);
     }
+    pthread_mutex_unlock(&waiting->lock);
+}
+
+void waiting_stop(struct daemon *daemon)
+{
+    struct waiting *waiting = daemon->waiting;
+
+    if (!waiting)
+        return;
+    pthread_mutex_lock(&waiting->lock);
     waiting->stopping = true;
     pthread_cond_signal(&waiting->wake);
     pthread_mutex_unlock(&waiting->lock);
