@@ -16,11 +16,11 @@ def weightfs():
 
 
 @pytest.fixture(autouse=True)
-def private_receipts(tmp_path, monkeypatch):
+def private_receipts(tmp_path_factory, monkeypatch):
     """Keeps receipts out of the user's cache, but goes on using the models that are in it."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     monkeypatch.setenv("HF_HOME", os.environ.get("HF_HOME") or str(cache / "huggingface"))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
 
 
 @pytest.fixture(scope="session")
