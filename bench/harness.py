@@ -1,5 +1,6 @@
 """Timing contenders in turn, mounting, and printing the results."""
 
+import mmap
 import os
 import statistics
 import subprocess
@@ -75,6 +76,11 @@ def warm(*paths: Path) -> None:
     for path in paths:
         evict(path)
         run(["cat", *files_of(path)])
+
+
+def touch_free_memory() -> None:
+    """A virtual machine gives idle memory back, and whoever needs it next pays to fetch it."""
+    mmap.mmap(-1, 2 << 30, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
 
 
 def interleave(rounds: int, contenders: Mapping[str, Callable[[], Sequence[float]]]) -> Samples:

@@ -26,6 +26,7 @@ from harness import (
     peak_bytes,
     run,
     timed,
+    touch_free_memory,
     warm,
 )
 
@@ -55,6 +56,7 @@ class Bench:
         self, mount: Command, way: str = "sequential", threads: int = 1, times: int = 1
     ) -> list[float]:
         """Read all tensors through a fresh mount, whose own time is not counted."""
+        touch_free_memory()
         with mounted(mount, self.point):
             folder = self.point / "params" if mount[0] == self.weightfs else self.point
             return [self.read(folder, way, threads) for _ in range(times)]
@@ -187,6 +189,7 @@ class Bench:
         digest: Command = ["openssl", "dgst", "-sha256", *sorted(summed.glob("*.bin"))]
 
         def mount_and_read() -> list[float]:
+            touch_free_memory()
             with mounted(self.ours(summed), self.point) as seconds:
                 return [seconds + self.read(self.point / "params")]
 

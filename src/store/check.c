@@ -225,6 +225,15 @@ int store_check(struct store *store, need_list *needs, bool may_wait, struct err
     return result < 0 ? -1 : sealed_check(store, needs, may_wait, false, error);
 }
 
+void source_check_early(struct source *source)
+{
+    const struct record *record = source->record;
+    struct error unused;
+
+    if (record && record->voucher && !record->by_blocks)
+        source_judge(source, true, &unused);
+}
+
 int store_check_all(struct store *store, struct error *error)
 {
     struct judging job = {.to_the_end = true};

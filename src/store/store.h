@@ -184,6 +184,9 @@ void source_status(struct source *source, struct source_status *status);
  */
 int store_check(struct store *store, need_list *needs, bool may_wait, struct error *error);
 
+/* Checks a file that is likely to be opened soon, if it would be hashed whole. */
+void source_check_early(struct source *source);
+
 /* Files on this device are refused: it is the mount of this very store, which would wait on itself.
  */
 void store_shun_device(struct store *store, dev_t device);

@@ -75,7 +75,8 @@ static int finish_checkpoints(struct build *build)
     struct tree *tree = build->tree;
 
     for (size_t i = 0; i < tree->checkpoints.count; i++) {
-        if (finish_tensors(build, tree->checkpoints.items[i]) < 0)
+        if (finish_tensors(build, tree->checkpoints.items[i]) < 0 ||
+            ahead_prepare(tree, tree->checkpoints.items[i], build->error) < 0)
             return -1;
     }
     return name_checkpoints(build);
@@ -134,6 +135,7 @@ void tree_free(struct tree *tree)
 {
     if (!tree)
         return;
+    ahead_stop(tree);
     if (tree->cache)
         read_cache_free(tree->cache);
     nodes_free(tree);

@@ -68,6 +68,7 @@ struct tree {
     struct tree_options options;
     struct store *store;
     struct read_cache *cache;
+    struct ahead *ahead;
     struct arena arena;
     bool whole;
     struct source *trusted;
@@ -250,6 +251,13 @@ int safetensors_place(struct build *build, struct checkpoint *checkpoint, struct
 /* companions.c: fills a safetensors/ folder, whose weight file has this name. */
 int companions_place(struct build *build, const char *from, struct node *folder,
                      const char *weights);
+
+/* ahead.c */
+int ahead_prepare(struct tree *tree, struct checkpoint *checkpoint, struct error *error);
+/* A tensor in this source is being opened. Gives the count to add its reads to, or NULL. */
+atomic_uint_fast64_t *ahead_note_open(struct tree *tree, const struct checkpoint *checkpoint,
+                                      const struct source *source);
+void ahead_stop(struct tree *tree);
 
 /* status.c */
 int status_size(struct tree *tree, uint64_t *size, struct error *error);

@@ -15,6 +15,7 @@ struct handle {
     struct buf snapshot;
     need_list needs;
     uint64_t epoch;
+    atomic_uint_fast64_t *bytes_read; /* of its checkpoint, or NULL */
 };
 
 /* A source file as itself. Its size may be known only once it has been checked. */
@@ -188,6 +189,8 @@ static int open_target(struct tree *tree, const struct target *target, struct ha
 {
     const struct node *node = target->node;
 
+    if (target->tensor)
+        handle->bytes_read = ahead_note_open(tree, target->checkpoint, target->tensor->source);
     if (target->tensor && !node)
         handle->reader = target->tensor->data;
     else if (target->tensor)
@@ -277,5 +280,7 @@ int handle_read(const struct handle *handle, struct read_ctx *ctx, uint64_t offs
     }
     if (reader_read(handle->reader, ctx, offset, length, out, error) < 0)
         return -1;
+    if (handle->bytes_read)
+        *handle->bytes_read += length;
     return needs_unchanged(&handle->needs, handle->epoch, error);
 }

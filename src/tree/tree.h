@@ -83,7 +83,8 @@ struct checkpoint {
     bool listed;          /* by a release manifest */
     bool conventional;    /* the one that its folder stands for */
     bool takes_folder;
-    bool selected; /* select= was applied */
+    bool selected;           /* select= was applied */
+    struct reading *reading; /* NULL unless it has many files */
     struct document *index;
     struct document *safetensors;
 };
