@@ -15,6 +15,7 @@ struct daemon {
     const struct serving *serving;
     struct fuse_session *session;
     char *mountpoint; /* its real path */
+    dev_t device;     /* the mount's, or 0 */
     uid_t uid;
     gid_t gid;
     int ready_fd;  /* to the parent that waits for the mount, or -1 */
@@ -92,8 +93,8 @@ void waiting_stop(struct daemon *daemon);
 /* The real path, to be freed. Fails if the daemon would have to read through its own mount. */
 char *mountpoint_resolve(const char *mountpoint, struct store *store, struct error *error);
 bool mountpoint_is_descriptor(const char *mountpoint);
-/* The device of the mount there, learnt without asking its daemon. */
-bool mountpoint_device(const char *mountpoint, dev_t *device);
+/* The device of the mount there, learnt without asking its daemon; 0 if it cannot be. */
+dev_t mountpoint_device(const char *mountpoint);
 
 /* unmounter.c: a process that can still unmount once the daemon has given up the right to. */
 struct unmounter {

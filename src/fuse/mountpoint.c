@@ -133,13 +133,12 @@ char *mountpoint_resolve(const char *mountpoint, struct store *store, struct err
     return real;
 }
 
-bool mountpoint_device(const char *mountpoint, dev_t *device)
+dev_t mountpoint_device(const char *mountpoint)
 {
     struct statx status;
 
     if (mountpoint_is_descriptor(mountpoint) ||
         statx(AT_FDCWD, mountpoint, AT_STATX_DONT_SYNC, 0, &status) < 0)
-        return false;
-    *device = makedev(status.stx_dev_major, status.stx_dev_minor);
-    return true;
+        return 0;
+    return makedev(status.stx_dev_major, status.stx_dev_minor);
 }

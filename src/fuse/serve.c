@@ -117,24 +117,26 @@ static int create_session(struct daemon *daemon, struct error *error)
 
 static int mount_session(struct daemon *daemon, struct error *error)
 {
-    dev_t device;
-
     if (fuse_session_mount(daemon->session, daemon->mountpoint) != 0)
         return fail_code(error, EPERM, "%s: the mount failed; %s", daemon->mountpoint,
                          daemon->serving->shared && geteuid() != 0
                              ? "allow_other needs the line user_allow_other in /etc/fuse.conf"
                              : "it needs permission: fusermount3 (package fuse3) for a user, or "
                                "--cap-add SYS_ADMIN in a container");
-    if (mountpoint_device(daemon->mountpoint, &device))
-        store_shun_device(daemon->store, device);
+    daemon->device = mountpoint_device(daemon->mountpoint);
+    store_shun_device(daemon->store, daemon->device);
     return 0;
 }
 
-static bool still_connected(struct fuse_session *session)
+/* After a lazy unmount the connection lives on, and another mount may have taken the place. */
+static bool still_mounted(const struct daemon *daemon)
 {
-    struct pollfd connection = {.fd = fuse_session_fd(session)};
+    struct pollfd connection = {.fd = fuse_session_fd(daemon->session)};
 
-    return poll(&connection, 1, 0) != 1 || !(connection.revents & POLLERR);
+    if (poll(&connection, 1, 0) == 1 && (connection.revents & POLLERR))
+        return false;
+    dev_t device = mountpoint_device(daemon->mountpoint);
+    return !device || device == daemon->device;
 }
 
 /*
@@ -184,7 +186,7 @@ static int run_daemon(struct daemon *daemon, const sigset_t *ending, struct erro
     signal(SIGPIPE, SIG_IGN);
     struct loop *loop = result == 0 ? loop_start(daemon, ending, error) : NULL;
     result = loop ? loop_wait(loop, error) : -1;
-    unmounter_finish(&unmounter, still_connected(session));
+    unmounter_finish(&unmounter, still_mounted(daemon));
     store_cancel(daemon->store);
     waiting_dismiss(daemon);
     loop_free(loop);

@@ -94,8 +94,9 @@ struct store {
     source_list shown;
     struct path_map *maps; /* with real paths as targets */
     path_list allowed;     /* where confined links may lead */
-    path_list readable;    /* those, and wherever links do lead */
-    struct map linked;     /* how often each folder was entered through a link */
+    struct map readable_set;
+    path_list readable; /* those, and wherever links do lead */
+    struct map linked;  /* how often each folder was entered through a link */
     struct receipts *receipts;
 
     pthread_mutex_t lock;
@@ -142,7 +143,8 @@ int links_start(struct store *store, struct error *error);
 const char *links_allowed_root(const struct store *store, const char *real);
 /* Notes where a path that passes through a link leads. Sets why it may not be followed, or NULL. */
 int links_admit(struct store *store, const char *path, const char **refusal, struct error *error);
-int links_add_readable(struct store *store, const char *real, struct error *error);
+/* Lets the store read a real path that the user named, and all below it. */
+int links_allow(struct store *store, const char *real, struct error *error);
 /* The real path of an open file, to be freed; NULL if it cannot be told. */
 char *descriptor_real_path(int fd);
 extern const char link_leaves_source[];

@@ -12,38 +12,36 @@
 const char link_leaves_source[] =
     "is reached by a link that leaves SOURCE; with allow_other that needs follow_symlinks";
 
-static const char *root_holding(const path_list *roots, const char *real)
+const char *links_allowed_root(const struct store *store, const char *real)
 {
-    for (size_t i = 0; i < roots->count; i++) {
-        if (path_within(real, roots->items[i]))
-            return roots->items[i];
+    for (size_t i = 0; i < store->allowed.count; i++) {
+        if (path_within(real, store->allowed.items[i]))
+            return store->allowed.items[i];
     }
     return NULL;
 }
 
-const char *links_allowed_root(const struct store *store, const char *real)
+/* With git-annex or DVC every file links into a folder of its own, so these can be many. */
+static int add_readable(struct store *store, const char *real, struct error *error)
 {
-    return root_holding(&store->allowed, real);
+    for (size_t at = 1, length = strlen(real); at <= length; at++) {
+        if ((real[at] == '/' || !real[at]) && map_get(&store->readable_set, real, at))
+            return 0;
+    }
+    char *copy = arena_string(&store->arena, real);
+    if (!copy || !map_add(&store->readable_set, copy, copy) || !VEC_PUSH(&store->readable, copy))
+        return fail_memory(error);
+    return 0;
 }
 
-static int add_root(struct store *store, path_list *roots, const char *real, struct error *error)
+int links_allow(struct store *store, const char *real, struct error *error)
 {
-    if (root_holding(roots, real))
+    if (links_allowed_root(store, real))
         return 0;
     const char *copy = arena_string(&store->arena, real);
-    return copy && VEC_PUSH(roots, copy) ? 0 : fail_memory(error);
-}
-
-int links_add_readable(struct store *store, const char *real, struct error *error)
-{
-    return add_root(store, &store->readable, real, error);
-}
-
-static int allow(struct store *store, const char *real, struct error *error)
-{
-    if (add_root(store, &store->allowed, real, error) < 0)
-        return -1;
-    return links_add_readable(store, real, error);
+    if (!copy || !VEC_PUSH(&store->allowed, copy))
+        return fail_memory(error);
+    return add_readable(store, real, error);
 }
 
 /* The "blobs" folder at the end of the first length bytes of SOURCE's path, unless it is a link. */
@@ -53,7 +51,8 @@ static int allow_blobs(struct store *store, size_t length, struct error *error)
     struct stat status;
 
     snprintf(path, sizeof path, "%.*s/blobs", (int)length, store->root);
-    return lstat(path, &status) == 0 && S_ISDIR(status.st_mode) ? allow(store, path, error) : 0;
+    return lstat(path, &status) == 0 && S_ISDIR(status.st_mode) ? links_allow(store, path, error)
+                                                                : 0;
 }
 
 /* A snapshot's files are links into its repository's blobs, and those into the cache's. */
@@ -75,7 +74,7 @@ static int allow_hub_blobs(struct store *store, struct error *error)
 
 int links_start(struct store *store, struct error *error)
 {
-    if (allow(store, store->root, error) < 0 || allow_hub_blobs(store, error) < 0)
+    if (links_allow(store, store->root, error) < 0 || allow_hub_blobs(store, error) < 0)
         return -1;
     store->maps = arena_array(&store->arena, store->options.map_count, sizeof *store->maps);
     if (!store->maps)
@@ -89,7 +88,7 @@ int links_start(struct store *store, struct error *error)
         store->maps[i] = (struct path_map){map->from, arena_string(&store->arena, real)};
         if (!store->maps[i].to)
             return fail_memory(error);
-        if (allow(store, real, error) < 0)
+        if (links_allow(store, real, error) < 0)
             return -1;
     }
     return 0;
@@ -137,7 +136,7 @@ int links_admit(struct store *store, const char *path, const char **refusal, str
     /* A file may be replaced by renaming, so it is its folder that must stay readable. */
     if (stat(real, &status) == 0 && !S_ISDIR(status.st_mode) && path_folder_length(real) > 0)
         real[path_folder_length(real)] = '\0';
-    return links_add_readable(store, real, error);
+    return add_readable(store, real, error);
 }
 
 char *descriptor_real_path(int fd)

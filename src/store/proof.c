@@ -63,6 +63,16 @@ static bool fill_random(void *bytes, size_t length)
     return getrandom(bytes, length, 0) == (ssize_t)length;
 }
 
+static void proof_free(struct proof *proof)
+{
+    OPENSSL_cleanse(proof->key, sizeof proof->key);
+    free(proof->tags);
+    free(proof->facts.items);
+    free(proof->states);
+    free(proof->table);
+    free(proof);
+}
+
 struct proof *proof_new(const struct identity *identity)
 {
     uint64_t blocks = divide_up(identity->size, BLOCK_BYTES);
@@ -76,7 +86,7 @@ struct proof *proof_new(const struct identity *identity)
     proof->tags = calloc((size_t)blocks + 1, TAG_BYTES);
     if (!proof->tags || !fill_random(proof->key, sizeof proof->key) ||
         !fill_random(&proof->serial, sizeof proof->serial)) {
-        proof_release(proof);
+        proof_free(proof);
         return NULL;
     }
     proof->serial |= 1;
@@ -101,14 +111,8 @@ struct proof *proof_hold(struct proof *proof)
 
 void proof_release(struct proof *proof)
 {
-    if (!proof || --proof->references > 0)
-        return;
-    OPENSSL_cleanse(proof->key, sizeof proof->key);
-    free(proof->tags);
-    free(proof->facts.items);
-    free(proof->states);
-    free(proof->table);
-    free(proof);
+    if (proof && --proof->references == 0)
+        proof_free(proof);
 }
 
 static int compare_facts(const void *a, const void *b)

@@ -289,7 +289,7 @@ struct proof *receipt_search(struct receipts *receipts,
 
     if (receipts)
         list_receipts(receipts, &list);
-    for (size_t i = 0; i < list.count && !proof; i++)
+    for (size_t i = 0; list.items && i < list.count && !proof; i++)
         proof = read_receipt(receipts, list.items[i].name, wanted, context);
     free(list.items);
     return proof;

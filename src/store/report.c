@@ -150,6 +150,10 @@ static void describe(const struct record *record, struct source_status *status)
     status->origin = record->voucher ? record->voucher->origin : NULL;
     status->method = record->voucher ? record->method : NULL;
 
+    if (record->sizer)
+        status->size = record->sizer->size;
+    else if (record->hashed && record->judged)
+        status->size = record->identity.size;
     if (record->checking)
         status->checked_bytes = record->progress;
     else if (proof && proof->states)
@@ -175,10 +179,17 @@ uint64_t source_size(struct source *source, bool *final)
     if (record->sizer)
         return record->sizer->size;
     pthread_mutex_lock(&source->store->lock);
-    *final = record->proof != NULL;
-    uint64_t size = record->proof ? record->proof->identity.size : source->found.size;
+    *final = record->served;
+    uint64_t size = record->first_served.size;
     pthread_mutex_unlock(&source->store->lock);
-    return size;
+    if (*final)
+        return size;
+    /* A download may be finishing, and tar goes by the size that it is told before it opens. */
+    struct stat status;
+    bool there = !source->refusal &&
+                 fstatat(source->store->root_fd, source->path, &status, 0) == 0 &&
+                 S_ISREG(status.st_mode);
+    return there ? (uint64_t)status.st_size : source->found.size;
 }
 
 void source_status(struct source *source, struct source_status *status)
@@ -186,9 +197,7 @@ void source_status(struct source *source, struct source_status *status)
     struct store *store = source->store;
     const struct record *record = source->record;
 
-    bool final;
-
-    *status = (struct source_status){.state = STATE_UNHASHED, .size = source_size(source, &final)};
+    *status = (struct source_status){.state = STATE_UNHASHED, .size = source->found.size};
     pthread_mutex_lock(&store->lock);
     if (record)
         describe(record, status);

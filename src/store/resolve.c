@@ -92,10 +92,9 @@ struct source *store_user_source(struct store *store, const char *path, struct e
         error_set_errno(error, "%s", path);
         goto done;
     }
-    const char *allowed = arena_string(&store->arena, real);
+
     shorten(store, &full);
-    if (allowed && VEC_PUSH(&store->allowed, allowed) &&
-        links_add_readable(store, allowed, error) == 0)
+    if (links_allow(store, real, error) == 0)
         source = store_source(store, buf_text(&full));
     if (!source)
         error_set(error, ENOMEM, "out of memory");

@@ -85,6 +85,7 @@ void store_free(struct store *store)
     free(store->problems.items);
     map_free(&store->by_path);
     map_free(&store->linked);
+    map_free(&store->readable_set);
     map_free(&store->problems_seen);
     arena_free(&store->arena);
     arena_free(&store->report_arena);

@@ -253,9 +253,9 @@ static int read_weights(struct build *build)
     }
     for (size_t i = 0; i < build->catalog.count; i++) {
         const struct entry *entry = &build->catalog.items[i];
-        const struct entry *before = i > 0 ? entry - 1 : NULL;
+
         /* Two stores can each have a model of one name. */
-        bool namesake = before && entry->named_by && strcmp(before->path, entry->path) == 0;
+        bool namesake = i > 0 && entry->named_by && strcmp(entry[-1].path, entry->path) == 0;
 
         if (source_present(entry->source) && may_be_weights(entry) &&
             (namesake || !is_taken(build, entry->path)) && load_binary(build, entry) < 0)

@@ -31,16 +31,7 @@ static int read_whole_file(const struct reader *self, struct read_ctx *ctx, uint
                        out, error);
 }
 
-static enum locate_result locate_whole_file(const struct reader *self, enum locate_mode mode,
-                                            struct place *place)
-{
-    (void)mode;
-    *place = (struct place){((const struct whole_file *)self)->source, 0};
-    return LOCATE_FOUND;
-}
-
-static const struct reader_ops whole_file_ops = {.read = read_whole_file,
-                                                 .locate = locate_whole_file};
+static const struct reader_ops whole_file_ops = {.read = read_whole_file};
 
 static int need_all(need_list *needs, const source_list *sources, struct error *error)
 {
@@ -188,23 +179,22 @@ static int open_target(struct tree *tree, const struct target *target, struct ha
                        const struct opening *how, struct error *error)
 {
     const struct node *node = target->node;
+    const struct tensor *tensor = target->tensor;
 
-    if (target->tensor)
-        handle->bytes_read = ahead_note_open(tree, target->checkpoint, target->tensor->source);
-    if (target->tensor && !node)
-        handle->reader = target->tensor->data;
-    else if (target->tensor)
-        handle->reader = view_file_reader(&handle->arena, node->view, target->tensor);
-    else if (node->kind == NODE_DOCUMENT)
+    if (tensor) {
+        handle->bytes_read = ahead_note_open(tree, target->checkpoint, tensor->source);
+        handle->reader = node ? view_file_reader(&handle->arena, node->view, tensor) : tensor->data;
+    } else if (node->kind == NODE_DOCUMENT) {
         handle->reader = document_reader(tree, node->document, error);
-    else if (node->kind == NODE_TEXT)
+    } else if (node->kind == NODE_TEXT) {
         handle->reader = node->text;
-    else if (node->kind == NODE_SOURCE)
+    } else if (node->kind == NODE_SOURCE) {
         return open_source_file(tree, target, handle, how, error);
-    else if (node->kind == NODE_STATUS)
+    } else if (node->kind == NODE_STATUS) {
         return status_snapshot(tree, how->visitor, &handle->snapshot, error);
-    else
+    } else {
         return fail_code(error, EISDIR, "is a folder");
+    }
     return handle->reader ? open_checked(tree, target, handle, how, error) : fail_memory(error);
 }
 

@@ -159,7 +159,7 @@ struct handle *tree_open(struct tree *tree, node_id node, const struct opening *
 /* Opens tensor->data, for a tensor of the checkpoint's params or decoded set. */
 struct handle *tree_open_tensor(struct tree *tree, const struct checkpoint *checkpoint,
                                 const struct tensor *tensor, const struct opening *how,
-                                struct error *error);
+                                struct error *error) __attribute__((nonnull));
 void handle_close(struct handle *handle);
 
 uint64_t handle_size(const struct handle *handle);

@@ -152,7 +152,9 @@ void text_escape(struct buf *out, const char *text, size_t length)
         uint32_t code = 0;
         size_t size = utf8_decode(text + at, length - at, &code);
 
-        if (size == 0 || is_control(code)) {
+        bool reorders = (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+
+        if (size == 0 || is_control(code) || reorders) {
             buf_printf(out, "\\x%02x", (uint8_t)text[at++]);
         } else {
             buf_add(out, text + at, size);
