@@ -58,7 +58,7 @@ figures() {
     run -0 --separate-stderr weightfs stats "$FIXTURES/average" 'step_2*/steps'
     assert_equal "$(xargs <<<"${lines[1]}")" 'step_2000/steps i64 [] 0 0 2000 2000 2000 2000'
     assert_equal "${#lines[@]}" 3
-    run -3 weightfs stats "$FIXTURES/average" 'nothing*'
+    run -2 weightfs stats "$FIXTURES/average" 'nothing*'
     assert_contains "$output" 'no tensor matches "nothing*"'
 }
 

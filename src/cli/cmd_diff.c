@@ -13,8 +13,9 @@ struct comparison {
     entry_list entries;
     size_t shared;  /* names on both sides */
     bool qualified; /* several checkpoints are matched by their names */
-    bool partial;
+    bool partial;   /* some tensors could not be listed */
     bool selected;
+    int read_status;
 };
 
 /* The one checkpoint that a source stands for, or NULL. */
@@ -62,9 +63,9 @@ static bool has_values_to_compare(const struct entry *entry)
     return a && b && tensor_same_shape(a, b);
 }
 
-static bool compare_values(const struct tolerance *tolerance, struct entry *entries, size_t count)
+static bool compare_values(struct comparison *comparison, struct entry *entries, size_t count)
 {
-    const struct sweep sweep = distance_sweep(tolerance);
+    const struct sweep sweep = distance_sweep(&comparison->tolerance);
     struct pass *passes = calloc(count, sizeof *passes);
     size_t used = 0;
 
@@ -74,7 +75,7 @@ static bool compare_values(const struct tolerance *tolerance, struct entry *entr
         if (has_values_to_compare(&entries[i]))
             passes[used++] = (struct pass){
                 {entries[i].sides[0], entries[i].sides[1]}, &entries[i].distance, NULL};
-    bool done = sweep_run(&sweep, passes, used);
+    bool done = sweep_run(&sweep, passes, used, &comparison->read_status);
     used = 0;
     for (size_t i = 0; i < count; i++)
         if (has_values_to_compare(&entries[i]))
@@ -105,8 +106,8 @@ static bool compare_checkpoints(struct comparison *comparison, const struct chec
     if (count == 0)
         return true;
     struct entry *entries = comparison->entries.items + start;
-    bool done =
-        compare_values(&comparison->tolerance, entries, count) && find_twins(entries, count);
+    bool done = compare_values(comparison, entries, count) &&
+                find_twins(entries, count, &comparison->read_status);
     vec_sort(entries, count, sizeof *entries, compare_names);
     return done;
 }
@@ -156,8 +157,9 @@ static int compare_trees(struct comparison *comparison, const struct invocation 
         say("select=%s matches no name on either side", invocation->tree.select);
     else if (comparison->shared == 0 && comparison->entries.count)
         say("no name is on both sides; -o select=PREFIX strips a prefix such as \"state_dict.\"");
-    return print_differences(&comparison->entries, comparison->qualified, comparison->partial,
-                             invocation->json);
+    int status = print_differences(&comparison->entries, comparison->qualified, comparison->partial,
+                                   invocation->json);
+    return status > comparison->read_status ? status : comparison->read_status;
 }
 
 int cmd_diff(struct invocation *invocation)

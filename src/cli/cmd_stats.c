@@ -19,7 +19,7 @@ struct report {
     VEC(struct pass) passes;
     struct summary *summaries;
     bool qualified; /* the tensors are from several checkpoints */
-    bool partial;   /* some could not be listed or read */
+    int status;     /* not EXIT_DONE if some could not be listed or read */
     size_t undecodable;
     size_t name_width, type_width, shape_width, count_width;
 };
@@ -44,7 +44,8 @@ static bool add_checkpoint(struct report *report, struct subject subject, const 
     struct buf path = {0};
     bool added = true;
 
-    report->partial |= !all_listed(subject.checkpoint);
+    if (!all_listed(subject.checkpoint))
+        report->status = EXIT_FAILED;
     for (size_t i = 0; added && i < tensors->count; i++) {
         subject.tensor = &tensors->items[i];
         if (!matches(glob, &subject, &path))
@@ -83,7 +84,7 @@ static bool measure_all(struct report *report, struct tree *tree, const char *gl
         return false;
     for (size_t i = 0; i < report->passes.count; i++)
         report->passes.items[i].result = &report->summaries[i];
-    return sweep_run(&summary_sweep, report->passes.items, report->passes.count);
+    return sweep_run(&summary_sweep, report->passes.items, report->passes.count, &report->status);
 }
 
 static bool is_integer(const struct tensor *tensor)
@@ -225,7 +226,7 @@ static void put_verdict(struct buf *out, const struct report *report)
         buf_printf(out, "; NaN or infinity in %s%s", grouped(spoilt).text,
                    spoilt > 1 ? ", first in " : ": ");
         subject_put_name(out, first->subjects, report->qualified);
-    } else if (!unread && !report->partial && !report->undecodable) {
+    } else if (report->status == EXIT_DONE && !report->undecodable) {
         buf_puts(out, "; all values are finite");
     }
     buf_putc(out, '\n');
@@ -244,7 +245,6 @@ static int print_report(struct report *report, bool json)
         put_heading(&out, report);
     }
     for (size_t i = 0; status == EXIT_DONE && i < report->passes.count; i++) {
-        report->partial |= passes[i].failure != NULL;
         if (json) {
             buf_puts(&out, i ? ",\n" : "\n");
             put_json_row(&out, &passes[i]);
@@ -258,34 +258,44 @@ static int print_report(struct report *report, bool json)
         buf_puts(&out, "\n]}\n");
     else if (report->passes.count == 1 && !passes->failure && report->summaries->finite &&
              isatty(STDOUT_FILENO))
-        report->partial |= !put_histogram(&out, passes->subjects, report->summaries);
+        put_histogram(&out, passes->subjects, report->summaries, &report->status);
     if (!json)
         put_verdict(&out, report);
     if (status == EXIT_DONE)
         status = put_output(&out);
     buf_free(&out);
-    return status == EXIT_DONE && report->partial ? EXIT_FAILED : status;
+    return status == EXIT_DONE ? report->status : status;
+}
+
+static int measure_and_print(struct report *report, struct tree *tree,
+                             const struct invocation *invocation)
+{
+    const char *source = invocation->operands[0];
+    const char *glob = invocation->operand_count > 1 ? invocation->operands[1] : NULL;
+
+    if (!measure_all(report, tree, glob)) {
+        say("out of memory");
+        return EXIT_SOURCE;
+    }
+    if (report->passes.count)
+        return print_report(report, invocation->json);
+    if (glob && tree_checkpoint(tree, 0) && !report->undecodable) {
+        say("%s: no tensor matches \"%s\"; \"weightfs ls\" lists them", source, glob);
+        return report->status == EXIT_DONE ? EXIT_USAGE : report->status;
+    }
+    say("%s: has no tensor that can be decoded", source);
+    return EXIT_SOURCE;
 }
 
 int cmd_stats(struct invocation *invocation)
 {
-    const char *source = invocation->operands[0];
-    const char *glob = invocation->operand_count > 1 ? invocation->operands[1] : NULL;
     struct report report = {0};
     int status;
-    struct tree *tree = open_tree(invocation, source, &status);
+    struct tree *tree = open_tree(invocation, invocation->operands[0], &status);
 
     if (!tree)
         return status;
-    status = EXIT_SOURCE;
-    if (!measure_all(&report, tree, glob))
-        say("out of memory");
-    else if (report.passes.count)
-        status = print_report(&report, invocation->json);
-    else if (glob && !report.undecodable)
-        say("%s: no tensor matches \"%s\"; \"weightfs ls\" lists them", source, glob);
-    else
-        say("%s: has no tensor that can be decoded", source);
+    status = measure_and_print(&report, tree, invocation);
     for (size_t i = 0; i < report.passes.count; i++)
         free(report.passes.items[i].failure);
     free(report.passes.items);

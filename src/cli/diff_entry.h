@@ -21,10 +21,10 @@ static inline const struct subject *entry_subject(const struct entry *entry)
     return &entry->sides[entry->sides[0].tensor ? 0 : 1];
 }
 
-/* Sets twin and tied in the entries of one pair of checkpoints. False if memory runs out. */
-bool find_twins(struct entry *entries, size_t count);
+/* Sets twin and tied in the entries of one pair of checkpoints. The rest is as for sweep_run. */
+bool find_twins(struct entry *entries, size_t count, int *status);
 
-/* Prints what differs, and returns the exit status. "partial": some tensors were not listed. */
+/* Prints what differs, and returns the exit status. "partial": not all could be compared. */
 int print_differences(const entry_list *entries, bool qualified, bool partial, bool json);
 
 #endif

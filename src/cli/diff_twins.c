@@ -199,7 +199,7 @@ static bool propose_twins(struct entry *entries, size_t count, size_t side)
     return !search.out_of_memory;
 }
 
-bool find_twins(struct entry *entries, size_t count)
+bool find_twins(struct entry *entries, size_t count, int *status)
 {
     static const struct tolerance none = {0};
     const struct sweep sweep = distance_sweep(&none);
@@ -213,7 +213,7 @@ bool find_twins(struct entry *entries, size_t count)
         if (twin.tensor)
             done = VEC_PUSH(&passes, (struct pass){{lone, twin}, &entries[i].distance, NULL});
     }
-    done = done && sweep_run(&sweep, passes.items, passes.count);
+    done = done && sweep_run(&sweep, passes.items, passes.count, status);
     for (size_t i = 0, next = 0; i < count && next < passes.count; i++) {
         struct entry *entry = &entries[i];
 

@@ -46,10 +46,9 @@ static void add_value(struct summary *summary, long double value)
 }
 
 /* Adds nothing, and is false, unless the values are finite and their squares fit a double. */
-static bool add_ordinary(struct summary *summary, const double *values, size_t count)
+static bool add_ordinary(struct summary *summary, const double *restrict values, size_t count)
 {
     double low[LANES], high[LANES], sum[LANES] = {0}, squares[LANES] = {0};
-    struct summary part = {0};
 
     if (count % LANES != 0)
         return false;
@@ -65,14 +64,15 @@ static bool add_ordinary(struct summary *summary, const double *values, size_t c
             squares[lane] += value * value;
         }
     }
-    for (size_t lane = 0; lane < LANES; lane++) {
-        if (!isfinite(squares[lane]) ||
-            (squares[lane] < 1e-280 && (low[lane] != 0 || high[lane] != 0)))
-            return false;
-        merge_summary(&part, &(struct summary){0, 0, count / LANES, low[lane], high[lane],
-                                               sum[lane], squares[lane]});
+    for (size_t lane = 1; lane < LANES; lane++) {
+        low[0] = low[0] < low[lane] ? low[0] : low[lane];
+        high[0] = high[0] > high[lane] ? high[0] : high[lane];
+        sum[0] += sum[lane];
+        squares[0] += squares[lane];
     }
-    merge_summary(summary, &part);
+    if (!isfinite(squares[0]) || (squares[0] < 1e-280 && (low[0] != 0 || high[0] != 0)))
+        return false;
+    merge_summary(summary, &(struct summary){0, 0, count, low[0], high[0], sum[0], squares[0]});
     return true;
 }
 
@@ -186,7 +186,8 @@ static void put_bars(struct buf *out, const struct binning *binning, const uint6
     }
 }
 
-bool put_histogram(struct buf *out, const struct subject *subject, const struct summary *summary)
+void put_histogram(struct buf *out, const struct subject *subject, const struct summary *summary,
+                   int *status)
 {
     const struct binning binning = plan_bins(subject->tensor->type, summary);
     const struct sweep sweep = {"counting", sizeof(struct histogram), measure_histogram,
@@ -194,11 +195,8 @@ bool put_histogram(struct buf *out, const struct subject *subject, const struct 
     struct histogram histogram = {0};
     struct pass pass = {.subjects = {*subject}, .result = &histogram};
 
-    out->failed |= !sweep_run(&sweep, &pass, 1);
-    if (pass.failure) {
-        free(pass.failure);
-        return false;
-    }
-    put_bars(out, &binning, histogram.counts);
-    return true;
+    out->failed |= !sweep_run(&sweep, &pass, 1, status);
+    if (!pass.failure)
+        put_bars(out, &binning, histogram.counts);
+    free(pass.failure);
 }

@@ -18,7 +18,8 @@ struct summary {
 /* Its results are summaries. */
 extern const struct sweep summary_sweep;
 
-/* Appends a histogram of the finite values, from another pass over them. False if that fails. */
-bool put_histogram(struct buf *out, const struct subject *subject, const struct summary *summary);
+/* Appends a histogram of the finite values, from another pass. status is as for sweep_run. */
+void put_histogram(struct buf *out, const struct subject *subject, const struct summary *summary,
+                   int *status);
 
 #endif

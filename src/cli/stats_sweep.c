@@ -134,6 +134,7 @@ struct run {
     uint64_t total_bytes;
     _Atomic uint64_t done_bytes;
     pthread_mutex_t lock;
+    int status;
     bool out_of_memory;
 };
 
@@ -201,7 +202,9 @@ static void record_failure(struct run *run, struct pass *pass, const struct erro
 {
     pthread_mutex_lock(&run->lock);
     if (!pass->failure) {
-        say_error(error);
+        int status = read_failure(error);
+
+        run->status = status > run->status ? status : run->status;
         pass->failure = strdup(error->text);
         run->out_of_memory |= !pass->failure;
     }
@@ -275,7 +278,7 @@ static void run_segments(struct run *run)
         read_ctx_free(run->lanes[i].ctx);
 }
 
-bool sweep_run(const struct sweep *sweep, struct pass *passes, size_t count)
+bool sweep_run(const struct sweep *sweep, struct pass *passes, size_t count, int *status)
 {
     struct run run = {
         .sweep = sweep, .workers = processor_count(), .lock = PTHREAD_MUTEX_INITIALIZER};
@@ -290,6 +293,7 @@ bool sweep_run(const struct sweep *sweep, struct pass *passes, size_t count)
     ready = ready && run.partials && run.lanes;
     if (ready)
         run_segments(&run);
+    *status = run.status > *status ? run.status : *status;
     free(run.lanes);
     free(run.partials);
     free(run.segments.items);

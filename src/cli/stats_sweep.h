@@ -55,7 +55,10 @@ struct sweep {
     const void *context;
 };
 
-/* Fills in each pass's result, or reports and records its failure. False if memory ran out. */
-bool sweep_run(const struct sweep *sweep, struct pass *passes, size_t count);
+/*
+ * Fills in each pass's result, or reports and records its failure and raises *status to the exit
+ * status for that. False if memory ran out.
+ */
+bool sweep_run(const struct sweep *sweep, struct pass *passes, size_t count, int *status);
 
 #endif
