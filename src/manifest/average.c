@@ -1,6 +1,7 @@
 /* An averaging record: which checkpoints were averaged, and how. */
 #include <string.h>
 
+#include "manifest/entry.h"
 #include "manifest/manifest.h"
 #include "util/checked.h"
 #include "util/text.h"
@@ -24,7 +25,7 @@ static int read_members(struct manifest *manifest, const cJSON *list, struct ave
         return fail_memory(error);
     cJSON_ArrayForEach (item, list) {
         struct average_member *member = &record->members[record->count++];
-        const char *path = cJSON_IsString(item) ? item->valuestring : files_entry_path(item);
+        const char *path = cJSON_IsString(item) ? item->valuestring : entry_path(item);
 
         if (!path || !*path)
             return fail(error, "checkpoint %zu of the averaging record has no path", record->count);
@@ -66,8 +67,12 @@ int average_read(struct manifest *manifest, struct json_manifest json, struct er
     struct average_record record = {.source = manifest->source, .folder = manifest->folder};
     const struct source *earlier = manifest->findings->average.source;
 
+    bool counted = json_get(json.root, "step_range") || json_get(json.root, "num_checkpoints");
+
+    /* A release can have a "method" too, but its checkpoints have sizes. */
     if (!cJSON_IsArray(list) || json_get(list->child, "checkpoint") ||
-        (!method && !json_get(json.root, "step_range")))
+        (method ? !counted && entry_size_member(list->child) && strcmp(method, "simple") != 0
+                : !json_get(json.root, "step_range")))
         return 0;
     if (!manifest->shows)
         return 1;

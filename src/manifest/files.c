@@ -1,41 +1,15 @@
 /* File manifests, known by their shape: objects with a path, a size and a digest. */
-#include <ctype.h>
 #include <string.h>
 
+#include "manifest/entry.h"
 #include "manifest/manifest.h"
 #include "manifest/sums.h"
-#include "util/checked.h"
 #include "util/text.h"
 
-/* Keys are compared in lower case and without punctuation, so "sizeBytes" is "size_bytes". */
-#define PATH_KEYS                                                                                  \
-    "path filepath relativepath relpath localpath datapath file filename rfilename location"
-#define NAME_KEYS "name key"
-#define SIZE_KEYS                                                                                  \
-    "bytes nbytes sizebytes numbytes bytesize sizeinbytes bytecount bytelength filesize "          \
-    "filebytes filesizebytes contentlength"
-#define VAGUE_SIZE_KEYS "size length len"
-#define DIGEST_KEYS "digest hash checksum sum oid hexdigest filehash contenthash integrity"
-#define DIGEST_GROUP_KEYS DIGEST_KEYS " digests hashes checksums lfs"
-#define ALGORITHM_KEYS                                                                             \
-    "algorithm algo alg hashalgorithm hashalgo hashtype checksumalgorithm checksumtype "           \
-    "digestalgorithm"
 #define TABLE_KEYS "files artifacts assets shards entries hashes checksums digests manifest"
 
 enum {
-    KEY_BYTES = 32,
-    DIGESTS_MAX = 8
-};
-
-struct key {
-    char text[KEY_BYTES];
-};
-
-struct entry {
-    struct digest digests[DIGESTS_MAX];
-    size_t count;
-    bool named_algorithm;
-    const char *unusable; /* the key of a digest that cannot be read */
+    DIGITS_MIN = 16 /* below this, a string is not even a damaged digest */
 };
 
 struct walk {
@@ -44,142 +18,8 @@ struct walk {
     struct error *error;
 };
 
-static struct key plain_key(const cJSON *item)
-{
-    struct key key = {{0}};
-    size_t used = 0;
-
-    for (const char *at = item->string; at && *at && used + 1 < KEY_BYTES; at++) {
-        if (!strchr("_- ", *at))
-            key.text[used++] = (char)tolower((unsigned char)*at);
-    }
-    return key;
-}
-
-/* The member whose key comes first in the list of words. */
-static const cJSON *member(const cJSON *object, const char *words)
-{
-    const cJSON *best = NULL;
-    const char *best_at = NULL;
-
-    for (const cJSON *item = cJSON_IsObject(object) ? object->child : NULL; item;
-         item = item->next) {
-        struct key key = plain_key(item);
-        const char *at = is_one_of(key.text, words) ? strstr(words, key.text) : NULL;
-
-        if (at && !cJSON_IsNull(item) && (!best || at < best_at)) {
-            best = item;
-            best_at = at;
-        }
-    }
-    return best;
-}
-
-static const char *text_member(const cJSON *object, const char *words)
-{
-    const cJSON *item = member(object, words);
-
-    return item && cJSON_IsString(item) ? item->valuestring : NULL;
-}
-
-const char *files_entry_path(const cJSON *entry)
-{
-    const char *path = text_member(entry, PATH_KEYS);
-
-    return path ? path : text_member(entry, NAME_KEYS);
-}
-
-static const cJSON *size_member(const cJSON *entry)
-{
-    const cJSON *item = member(entry, SIZE_KEYS);
-
-    return item ? item : member(entry, VAGUE_SIZE_KEYS);
-}
-
-bool files_entry_size(const cJSON *entry, uint64_t *size)
-{
-    return json_u64(size_member(entry), size);
-}
-
-/* "sha256", "file_sha256" or "sha256_hex", but not "producer_sha256", which is of something else.
- */
-static enum digest_kind kind_of_key(const struct key *key)
-{
-    static const char *const tails[] = {"hex", "hash", "digest", "checksum"};
-    static const char *const heads[] = {"file", "hash", "digest", "checksum", "content"};
-    const char *name = key->text;
-
-    for (size_t i = 0; i < COUNT_OF(heads) && name == key->text; i++)
-        name += starts_with(name, heads[i]) ? strlen(heads[i]) : 0;
-    size_t length = strlen(name);
-    for (size_t i = 0; i < COUNT_OF(tails); i++)
-        length -= ends_with(name, tails[i]) ? strlen(tails[i]) : 0;
-    return digest_kind_named(name, length);
-}
-
-static void add_digest(struct entry *entry, const cJSON *item, enum digest_kind kind,
-                       const char *algorithm)
-{
-    const char *text = cJSON_IsString(item) ? item->valuestring : "";
-    bool unknown = false;
-
-    text += strspn(text, " ");
-    if (kind == DIGEST_NONE && algorithm && !strchr(text, ':')) {
-        kind = digest_kind_named(algorithm, strlen(algorithm));
-        unknown = kind == DIGEST_NONE;
-    }
-    entry->named_algorithm |= kind != DIGEST_NONE || strchr(text, ':');
-    size_t length = strlen(text);
-    while (length > 0 && isspace((unsigned char)text[length - 1]))
-        length--;
-    if (entry->count == DIGESTS_MAX)
-        return;
-    if (!unknown && digest_parse(text, length, kind, &entry->digests[entry->count]))
-        entry->count++;
-    else
-        entry->unusable = unknown ? algorithm : item->string;
-}
-
-/* A key such as "algorithm" also names optimisers, so it counts only if it names a digest. */
-static const char *algorithm_of(const cJSON *object, const char *inherited)
-{
-    const char *name = text_member(object, ALGORITHM_KEYS);
-
-    return name && (digest_kind_named(name, strlen(name)) != DIGEST_NONE ||
-                    is_one_of(name, UNSUPPORTED_DIGESTS) || strcasestr(name, "sha"))
-               ? name
-               : inherited;
-}
-
-static void find_digests(const cJSON *object, const char *algorithm, bool nested,
-                         struct entry *entry)
-{
-    algorithm = algorithm_of(object, algorithm);
-    for (const cJSON *item = object->child; item; item = item->next) {
-        struct key key = plain_key(item);
-        enum digest_kind kind = kind_of_key(&key);
-
-        if (cJSON_IsObject(item) && !nested && is_one_of(key.text, DIGEST_GROUP_KEYS)) {
-            /* Hugging Face's API: the outer "oid" is then that of the pointer. */
-            find_digests(item, algorithm, true, entry);
-        } else if (item->child || cJSON_IsNull(item)) {
-            continue;
-        } else if (kind != DIGEST_NONE) {
-            add_digest(entry, item, kind, NULL);
-        } else if (strcmp(key.text, "oid") == 0 && !nested) {
-            if (!json_get(object, "lfs") && cJSON_IsString(item))
-                add_digest(entry, item,
-                           strlen(item->valuestring) == 40 ? DIGEST_GIT_SHA1 : DIGEST_NONE, NULL);
-        } else if (is_one_of(key.text, nested ? DIGEST_KEYS " value hex" : DIGEST_KEYS)) {
-            add_digest(entry, item, DIGEST_NONE, algorithm);
-        } else if (is_one_of(key.text, UNSUPPORTED_DIGESTS) && !entry->unusable) {
-            entry->unusable = item->string;
-        }
-    }
-}
-
 static int add_entry(struct walk *walk, const char *path, const cJSON *size,
-                     const struct entry *entry)
+                     const struct entry_digests *entry)
 {
     struct manifest *manifest = walk->manifest;
     struct source *file = manifest_file(manifest, path);
@@ -202,31 +42,52 @@ static int add_entry(struct walk *walk, const char *path, const cJSON *size,
     return 0;
 }
 
-/* {"name": "torch", "hash": "..."} is a dependency, so the less an object says, the more is asked.
+/* Under a key of a project's own invention, a path shows by naming a file that is there. */
+static const char *any_path(struct walk *walk, const cJSON *object)
+{
+    const char *found = NULL;
+
+    for (const cJSON *item = object->child; item; item = item->next) {
+        if (!cJSON_IsString(item) || !manifest_finds(walk->manifest, item->valuestring))
+            continue;
+        if (found)
+            return NULL;
+        found = item->valuestring;
+    }
+    return found;
+}
+
+/*
+ * {"name": "torch", "hash": "..."} is a dependency, and {"path": "/data/base", "sha256": "..."} is
+ * provenance. So the less an object says, the more is asked of it.
  */
 static int try_object(struct walk *walk, const cJSON *object, const char *algorithm, bool in_table)
 {
-    const char *path = files_entry_path(object);
-    bool surely_path = text_member(object, PATH_KEYS) != NULL;
-    const cJSON *size = size_member(object);
-    struct entry entry = {0};
+    const char *path = entry_path(object);
+    const cJSON *size = entry_size_member(object);
+    bool sure = entry_has_sure_path(object), listed;
+    struct entry_digests entry;
 
-    find_digests(object, algorithm, false, &entry);
-    if (!surely_path && object->string &&
-        (in_table || manifest_finds(walk->manifest, object->string)) &&
-        (!path || !manifest_finds(walk->manifest, path))) {
-        path = object->string;
-        surely_path = true;
+    entry_find_digests(object, algorithm, &entry);
+    if (entry.count == 0 && !size && !in_table)
+        return 0;
+    if (!sure && !(path && manifest_finds(walk->manifest, path))) {
+        const char *other = size && entry.count > 0 ? any_path(walk, object) : NULL;
+
+        if (object->string &&
+            ((in_table && !other) || manifest_finds(walk->manifest, object->string)))
+            other = object->string;
+        sure = other != NULL;
+        path = other ? other : path;
     }
     if (!path || !*path)
         return 0;
-    bool listed;
     if (entry.count == 0 && !entry.unusable)
-        listed = in_table && surely_path && size;
+        listed = in_table && sure && size;
     else if (entry.count == 0)
-        listed = surely_path && (size || in_table);
+        listed = sure && (size || in_table);
     else
-        listed = size || in_table || (surely_path && entry.named_algorithm) ||
+        listed = size || in_table || (sure && entry.named_algorithm && path[0] != '/') ||
                  manifest_finds(walk->manifest, path);
     return listed ? add_entry(walk, path, size, &entry) : 0;
 }
@@ -234,39 +95,53 @@ static int try_object(struct walk *walk, const cJSON *object, const char *algori
 /* "model.bin": "HEX", as in the "files" of Megatron's integrity.json. */
 static int try_pair(struct walk *walk, const cJSON *pair, const char *algorithm, bool in_table)
 {
-    struct entry entry = {0};
+    struct entry_digests entry = {0};
 
-    if (hex_span(pair->valuestring) < 16 && !strchr(pair->valuestring, ':'))
-        return 0;
-    add_digest(&entry, pair, DIGEST_NONE, algorithm);
-    if (in_table ? entry.count == 0 && hex_span(pair->valuestring) < 16
+    entry_add_digest(&entry, pair, DIGEST_NONE, algorithm);
+    if (in_table ? entry.count == 0 && hex_span(pair->valuestring) < DIGITS_MIN
                  : entry.count == 0 || !manifest_finds(walk->manifest, pair->string))
         return 0;
     return add_entry(walk, pair->string, NULL, &entry);
 }
 
+/* One whole entry makes a list a table, whose other entries may lack their digest. */
+static bool holds_whole_entry(const cJSON *list, const char *algorithm)
+{
+    struct entry_digests entry;
+
+    for (const cJSON *item = cJSON_IsArray(list) ? list->child : NULL; item; item = item->next) {
+        if (!entry_has_sure_path(item) || !entry_size_member(item))
+            continue;
+        entry_find_digests(item, algorithm, &entry);
+        if (entry.count > 0)
+            return true;
+    }
+    return false;
+}
+
 static int walk_value(struct walk *walk, const cJSON *value, const char *algorithm, bool in_table)
 {
     size_t before = walk->entries;
+    struct key key = plain_key(value);
 
     if (cJSON_IsObject(value) && try_object(walk, value, algorithm, in_table) < 0)
         return -1;
     bool is_entry = walk->entries > before;
-    struct key key = plain_key(value);
-    bool by_algorithm = kind_of_key(&key) != DIGEST_NONE;
-    bool table = !is_entry && (by_algorithm || is_one_of(key.text, TABLE_KEYS));
+    bool table =
+        !is_entry && (kind_of_key(&key) != DIGEST_NONE || is_one_of(key.text, TABLE_KEYS) ||
+                      holds_whole_entry(value, algorithm));
 
-    algorithm = by_algorithm && digest_kind_named(key.text, strlen(key.text)) != DIGEST_NONE
+    algorithm = digest_kind_named(key.text, strlen(key.text)) != DIGEST_NONE
                     ? value->string
-                    : algorithm_of(value, algorithm);
+                    : entry_algorithm(value, algorithm);
     for (const cJSON *item = value->child; item; item = item->next) {
         struct key item_key = plain_key(item);
+        bool digests = key_holds_digests(&item_key);
         int result = 0;
 
-        if (item->child && !(is_entry && is_one_of(item_key.text, DIGEST_GROUP_KEYS)))
+        if (item->child && !(is_entry && digests))
             result = walk_value(walk, item, algorithm, table);
-        else if (cJSON_IsString(item) && item->string && !is_entry &&
-                 kind_of_key(&item_key) == DIGEST_NONE && !is_one_of(item_key.text, DIGEST_KEYS))
+        else if (cJSON_IsString(item) && item->string && !is_entry && !digests)
             result = try_pair(walk, item, algorithm, table);
         if (result < 0)
             return -1;

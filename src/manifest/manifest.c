@@ -51,7 +51,7 @@ enum manifest_hint manifest_hint(const char *name)
     if (is_one_of(extension, "sig sigstore manifest") ||
         (name_suggests_manifest(name) && (!*extension || is_one_of(extension, "json txt asc"))))
         return HINT_POSSIBLE;
-    return is_one_of(extension, "json") ? HINT_JSON : HINT_NONE;
+    return is_one_of(extension, "json lock") ? HINT_JSON : HINT_NONE;
 }
 
 static bool mentions(struct json_span text, const char *word)

@@ -136,8 +136,4 @@ int sigstore_read(struct manifest *manifest, struct json_manifest json, struct e
 int oci_read(struct manifest *manifest, struct json_manifest json, struct error *error);
 int files_read(struct manifest *manifest, struct json_manifest json, struct error *error);
 
-/* The path and the size that an entry of a file manifest gives, however it spells them. */
-const char *files_entry_path(const cJSON *entry);
-bool files_entry_size(const cJSON *entry, uint64_t *size);
-
 #endif

@@ -1,4 +1,5 @@
 /* A release manifest: a file manifest that also says which files are its checkpoints. */
+#include "manifest/entry.h"
 #include "manifest/manifest.h"
 #include "util/checked.h"
 #include "util/text.h"
@@ -9,9 +10,9 @@ static const cJSON *weights_of(const cJSON *item)
     const cJSON *nested = json_get(item, "checkpoint");
     uint64_t size;
 
-    if (files_entry_path(nested))
+    if (entry_path(nested))
         return nested;
-    return files_entry_path(item) && files_entry_size(item, &size) ? item : NULL;
+    return entry_path(item) && entry_size(item, &size) ? item : NULL;
 }
 
 static void check_header(struct manifest *manifest, const cJSON *root, uint64_t sum)
@@ -58,10 +59,10 @@ int release_read(struct manifest *manifest, struct json_manifest json, struct er
             manifest_note(manifest, "an entry of \"checkpoints\" names no checkpoint file");
             continue;
         }
-        if (files_entry_size(weights, &size) && !add_u64(sum, size, &sum))
+        if (entry_size(weights, &size) && !add_u64(sum, size, &sum))
             sum = UINT64_MAX;
         listed.has_count = json_get_u64(item, "tensor_count_verified", &listed.tensor_count);
-        listed.file = manifest_file(manifest, files_entry_path(weights));
+        listed.file = manifest_file(manifest, entry_path(weights));
         if (!listed.file || !VEC_PUSH(&manifest->findings->checkpoints, listed))
             return fail_memory(error);
     }

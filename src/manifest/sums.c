@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "manifest/manifest.h"
+#include "util/checked.h"
 #include "util/path.h"
 #include "util/text.h"
 
@@ -136,21 +137,48 @@ static char *trimmed(char *name)
     return name;
 }
 
-/* The file that a line is about; NULL if a bare digest is beside no file that it could mean. */
-static const char *subject(struct manifest *manifest, char *name, char sidecar_of[NAME_MAX + 1])
+/* The file that a sidecar is named after: model.bin for model.bin.sha256, or for model.sha256. */
+static bool find_sidecar_subject(struct manifest *manifest, char name[PATH_MAX])
 {
-    const char *own = path_name(source_path(manifest->source));
-    size_t length = strlen(own) - strlen(path_extension(own));
+    static const char *const extensions[] = {"safetensors", "gguf", "bin",  "pt",
+                                             "pth",         "ckpt", "onnx", "npz"};
+    size_t matches = 0, last = 0;
 
+    snprintf(name, NAME_MAX + 1, "%s", path_name(source_path(manifest->source)));
+    if (ends_with_any_case(name, ".txt"))
+        name[strlen(name) - strlen(".txt")] = '\0';
+    char *dot = strrchr(name, '.');
+    *(dot ? dot : name) = '\0';
+    if (!*name || manifest_finds(manifest, name))
+        return *name;
+    size_t stem = strlen(name);
+    for (size_t i = 0; i < COUNT_OF(extensions); i++) {
+        snprintf(name + stem, PATH_MAX - stem, ".%s", extensions[i]);
+        if (manifest_finds(manifest, name) && matches++ == 0)
+            last = i;
+    }
+    name[stem] = '\0';
+    if (matches == 1)
+        snprintf(name + stem, PATH_MAX - stem, ".%s", extensions[last]);
+    return matches == 1;
+}
+
+struct sidecar {
+    char subject[PATH_MAX];
+    bool present;
+};
+
+/* The file that a line is about; NULL if a bare digest is beside no file that it could mean. */
+static const char *subject(struct manifest *manifest, char *name, const struct sidecar *sidecar)
+{
     if (*name && manifest_finds(manifest, name))
         return name;
     name = trimmed(name);
-    snprintf(sidecar_of, NAME_MAX + 1, "%.*s", *path_extension(own) ? (int)length - 1 : 0, own);
-    bool beside = *sidecar_of && manifest_finds(manifest, sidecar_of);
     if (!*name || strcmp(name, "-") == 0 || strcmp(name, "stdin") == 0)
-        return beside || *path_extension(sidecar_of) ? sidecar_of : NULL;
+        return sidecar->present || *path_extension(sidecar->subject) ? sidecar->subject : NULL;
     /* A sidecar that was made from another folder keeps that folder in its line. */
-    return beside && strcmp(path_name(name), sidecar_of) == 0 ? sidecar_of : name;
+    return sidecar->present && strcmp(path_name(name), sidecar->subject) == 0 ? sidecar->subject
+                                                                              : name;
 }
 
 /* Comments, PGP armour, and the heading of a PowerShell table. */
@@ -168,11 +196,13 @@ int sums_read(struct manifest *manifest, struct buf *text, struct error *error)
     enum digest_kind named = kind_from_name(own);
     size_t usable = 0, unusable = 0, first_unusable = 0, number = 0;
     bool in_signature = false;
+    struct sidecar sidecar;
 
     if (names_unsupported(own))
         return fail(error, "holds digests of a kind that is not supported; make a SHA256SUMS");
+    sidecar.present = find_sidecar_subject(manifest, sidecar.subject);
     for (size_t at = 0; at < text->length;) {
-        char *start = text->data + at, sidecar_of[NAME_MAX + 1];
+        char *start = text->data + at;
         size_t length = strcspn(start, "\r\n");
         bool binary = !start[length] && at + length < text->length;
         struct line line;
@@ -184,7 +214,7 @@ int sums_read(struct manifest *manifest, struct buf *text, struct error *error)
         if (!binary && is_framing(start, &in_signature))
             continue;
         const char *name = !binary && parse_line(start, named, &line)
-                               ? subject(manifest, line.name, sidecar_of)
+                               ? subject(manifest, line.name, &sidecar)
                                : NULL;
         if (!name && unusable++ == 0)
             first_unusable = number;

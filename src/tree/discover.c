@@ -60,7 +60,7 @@ static int read_json(struct build *build, const struct entry *entry, struct mani
 
     if (json_validate(&document, build->error) < 0)
         return index || hint != HINT_JSON || manifest->source == build->named ||
-                       manifest_suspected(text)
+                       (ends_with(entry->path, ".json") && manifest_suspected(text))
                    ? -1
                    : 0;
     int result = source_shown(entry->source) ? load_json(build, entry, document) : 0;
@@ -84,7 +84,7 @@ static int read_text(struct build *build, const struct entry *entry, struct mani
         result = 0;
     else if (result == 0 && (json || starts_as_json(&text)))
         result = read_json(build, entry, manifest, &text, hint);
-    else if (result == 0)
+    else if (result == 0 && hint != HINT_JSON)
         result = sums_read(manifest, &text, build->error);
     buf_free(&text);
     return result;

@@ -1,0 +1,184 @@
+#include "manifest/entry.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "manifest/sums.h"
+#include "util/checked.h"
+#include "util/text.h"
+
+/* In order of preference. */
+#define PATH_KEYS                                                                                  \
+    "path filepath relativepath relpath localpath datapath file filename rfilename location"
+#define NAME_KEYS "name key"
+#define SIZE_KEYS                                                                                  \
+    "bytes nbytes sizebytes numbytes bytesize sizeinbytes bytecount bytelength filesize "          \
+    "filebytes filesizebytes contentlength size length len"
+#define DIGEST_KEYS "digest hash checksum sum sha oid hexdigest filehash contenthash"
+#define GROUP_KEYS DIGEST_KEYS " digests hashes checksums integrity lfs"
+#define GROUPED_DIGEST_KEYS DIGEST_KEYS " value hex content checksumvalue"
+#define ALGORITHM_KEYS                                                                             \
+    "algorithm algo alg hashalgorithm hashalgo hashtype checksumalgorithm checksumtype "           \
+    "digestalgorithm"
+
+struct key plain_key(const cJSON *item)
+{
+    struct key key = {{0}};
+    size_t used = 0;
+
+    for (const char *at = item->string; at && *at && used + 1 < KEY_BYTES; at++) {
+        if (!strchr("_- ", *at))
+            key.text[used++] = (char)tolower((unsigned char)*at);
+    }
+    return key;
+}
+
+/* The position of a word in a space-separated list; SIZE_MAX if it is not there. */
+static size_t position_in(const char *word, const char *words)
+{
+    size_t length = strlen(word);
+
+    for (size_t at = 0, size; words[at]; at += size + (words[at + size] == ' ')) {
+        size = strcspn(words + at, " ");
+        if (size == length && memcmp(words + at, word, size) == 0)
+            return at;
+    }
+    return SIZE_MAX;
+}
+
+/* The member whose key comes first in the list. A URL is not a path, so it is passed over. */
+static const cJSON *member(const cJSON *object, const char *words)
+{
+    const cJSON *best = NULL;
+    size_t best_position = SIZE_MAX;
+
+    for (const cJSON *item = object && cJSON_IsObject(object) ? object->child : NULL; item;
+         item = item->next) {
+        size_t position = position_in(plain_key(item).text, words);
+
+        if (position < best_position && !cJSON_IsNull(item) &&
+            !(cJSON_IsString(item) && strstr(item->valuestring, "://"))) {
+            best = item;
+            best_position = position;
+        }
+    }
+    return best;
+}
+
+static const char *text_member(const cJSON *object, const char *words)
+{
+    const cJSON *item = member(object, words);
+
+    return item && cJSON_IsString(item) ? item->valuestring : NULL;
+}
+
+bool entry_has_sure_path(const cJSON *entry)
+{
+    return text_member(entry, PATH_KEYS) != NULL;
+}
+
+const char *entry_path(const cJSON *entry)
+{
+    return text_member(entry, entry_has_sure_path(entry) ? PATH_KEYS : NAME_KEYS);
+}
+
+const cJSON *entry_size_member(const cJSON *entry)
+{
+    return member(entry, SIZE_KEYS);
+}
+
+bool entry_size(const cJSON *entry, uint64_t *size)
+{
+    return json_u64(entry_size_member(entry), size);
+}
+
+/* Not "producer_sha256", which is the digest of something else. */
+enum digest_kind kind_of_key(const struct key *key)
+{
+    static const char *const tails[] = {"hex", "hash", "digest", "checksum"};
+    static const char *const heads[] = {"file", "hash", "digest", "checksum", "content"};
+    const char *name = key->text;
+
+    for (size_t i = 0; i < COUNT_OF(heads) && name == key->text; i++)
+        name += starts_with(name, heads[i]) ? strlen(heads[i]) : 0;
+    size_t length = strlen(name);
+    for (size_t i = 0; i < COUNT_OF(tails); i++)
+        length -= ends_with(name, tails[i]) ? strlen(tails[i]) : 0;
+    return digest_kind_named(name, length);
+}
+
+bool key_holds_digests(const struct key *key)
+{
+    return kind_of_key(key) != DIGEST_NONE || is_one_of(key->text, GROUP_KEYS);
+}
+
+void entry_add_digest(struct entry_digests *entry, const cJSON *item, enum digest_kind kind,
+                      const char *algorithm)
+{
+    const char *text = cJSON_IsString(item) ? item->valuestring : "";
+    bool unknown = false;
+
+    text += strspn(text, " ");
+    if (kind == DIGEST_NONE && algorithm && !strchr(text, ':')) {
+        kind = digest_kind_named(algorithm, strlen(algorithm));
+        unknown = kind == DIGEST_NONE;
+    }
+    entry->named_algorithm |= kind != DIGEST_NONE || strchr(text, ':');
+    size_t length = strlen(text);
+    while (length > 0 && isspace((unsigned char)text[length - 1]))
+        length--;
+    if (entry->count == ENTRY_DIGESTS_MAX)
+        return;
+    if (!unknown && digest_parse(text, length, kind, &entry->digests[entry->count]))
+        entry->count++;
+    else
+        entry->unusable = unknown ? algorithm : item->string ? item->string : "in a list";
+}
+
+/* A key such as "algorithm" also names optimisers, so it counts only if it names a digest. */
+const char *entry_algorithm(const cJSON *object, const char *inherited)
+{
+    const char *name = text_member(object, ALGORITHM_KEYS);
+
+    return name && (digest_kind_named(name, strlen(name)) != DIGEST_NONE ||
+                    is_one_of(name, UNSUPPORTED_DIGESTS) || strcasestr(name, "sha"))
+               ? name
+               : inherited;
+}
+
+static void find_digests(const cJSON *object, const char *algorithm, bool grouped,
+                         struct entry_digests *entry)
+{
+    algorithm = entry_algorithm(object, algorithm);
+    for (const cJSON *item = object->child; item; item = item->next) {
+        struct key key = plain_key(item);
+        enum digest_kind kind = kind_of_key(&key);
+        bool in_list = grouped && cJSON_IsArray(object);
+
+        if (item->child) {
+            if (in_list || (!grouped && is_one_of(key.text, GROUP_KEYS)))
+                find_digests(item, algorithm, true, entry);
+        } else if (!cJSON_IsString(item) && !cJSON_IsNumber(item)) {
+            continue;
+        } else if (kind != DIGEST_NONE) {
+            entry_add_digest(entry, item, kind, NULL);
+        } else if (strcmp(key.text, "oid") == 0 && !grouped) {
+            /* Hugging Face's API gives git's blob id, which beside "lfs" is that of the pointer. */
+            if (!json_get(object, "lfs") && cJSON_IsString(item))
+                entry_add_digest(entry, item,
+                                 strlen(item->valuestring) == 40 ? DIGEST_GIT_SHA1 : DIGEST_NONE,
+                                 NULL);
+        } else if (in_list ||
+                   is_one_of(key.text, grouped ? GROUPED_DIGEST_KEYS : DIGEST_KEYS " integrity")) {
+            entry_add_digest(entry, item, DIGEST_NONE, algorithm);
+        } else if (is_one_of(key.text, UNSUPPORTED_DIGESTS) && !entry->unusable) {
+            entry->unusable = item->string;
+        }
+    }
+}
+
+void entry_find_digests(const cJSON *object, const char *algorithm, struct entry_digests *found)
+{
+    *found = (struct entry_digests){0};
+    find_digests(object, algorithm, false, found);
+}
