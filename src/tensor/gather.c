@@ -14,7 +14,7 @@ enum {
     CALL_COST = 2048,         /* reading over a gap of this size is as dear as another call */
     RUN_ENOUGH = 8 * 1024,    /* a longer run saves little, and leaves the stage too few rows */
     CACHE_LINE = 64,
-    VISITS_MAX = 4096,
+    VISITS_MAX = 64,                    /* for one view, of which a file may have a million */
     SHARED_BYTES_MIN = 2 * 1024 * 1024, /* a box of this size is worth more threads */
     WORKERS_MAX = 4,
     SLABS = 16,
@@ -255,20 +255,19 @@ static void gather_slab(void *context, size_t index, size_t worker)
             gather_box(&crew->jobs[worker], &box, crew->out + first * axis->to) < 0;
 }
 
-/* False if memory runs out, and the crew is then smaller. */
-static bool hire(struct crew *crew, size_t worker)
+/* Gives another thread the same job. False if memory runs out, and the crew is then smaller. */
+static bool hire(struct crew *crew, size_t worker, const struct job *job)
 {
-    struct job *job = &crew->jobs[worker];
+    struct read_ctx *ctx = read_ctx_new(job->ctx->cache);
+    uint8_t *stage = ctx ? read_ctx_push(ctx, STAGE_BYTES) : NULL;
 
-    *job = crew->jobs[0];
-    job->error = &crew->errors[worker];
-    job->ctx = read_ctx_new(job->ctx->cache);
-    job->stage = job->ctx ? read_ctx_push(job->ctx, STAGE_BYTES) : NULL;
-    if (!job->stage) {
-        read_ctx_free(job->ctx);
+    if (!stage) {
+        read_ctx_free(ctx);
         return false;
     }
-    job->ctx->filling_tile = true;
+    ctx->filling_tile = true;
+    crew->jobs[worker] =
+        (struct job){job->storage, ctx, job->grain, stage, &crew->errors[worker], true};
     return true;
 }
 
@@ -281,10 +280,11 @@ static int gather_together(const struct job *job, const struct box *box, uint8_t
     int result = 0;
 
     crew.jobs[0].distant = true;
+    /* A slab is whole cache lines of the result, if there are enough to go round. */
     crew.slab = divide_up(count, SLABS * CACHE_LINE) * CACHE_LINE;
     if (count <= CACHE_LINE)
         crew.slab = divide_up(count, wanted);
-    while (workers < wanted && hire(&crew, workers))
+    while (workers < wanted && hire(&crew, workers, job))
         workers++;
     parallel_for((size_t)divide_up(count, crew.slab), workers, gather_slab, &crew);
     for (size_t i = 0; i < workers; i++) {
