@@ -1,10 +1,12 @@
 """Checkpoints past 2 GiB and 4 GiB, and one of very many tensors."""
 
+import os
 import re
 from pathlib import Path
 
 import numpy as np
 import reference
+import safetensors.numpy
 import torch
 from omegaconf import OmegaConf
 from served import assert_serves, status
@@ -74,4 +76,8 @@ def test_150000_tensors(tmp_path, mount):
     rows = torch.rand(150_000, 2)
     tensors = {f"model.experts.{i}.weight": row.clone() for i, row in enumerate(rows)}
     torch.save(tensors, tmp_path / "model.pt")
-    assert_serves(mount(tmp_path), reference.read_torch(tmp_path / "model.pt"))
+    point = mount(tmp_path)
+    assert sorted(os.listdir(point / "params")) == sorted(f"{name}.f32" for name in tensors)
+    # One file holds them all, which spares 150,000 opens.
+    served = safetensors.numpy.load((point / "safetensors" / "model.safetensors").read_bytes())
+    assert np.array_equal([served[name] for name in tensors], rows.numpy())
