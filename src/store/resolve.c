@@ -139,6 +139,15 @@ static bool exists(struct store *store, const char *folder, const char *relative
            store_path_kind(store, path->data) != PATH_ABSENT;
 }
 
+/* A file that is missing from its own folder is not looked for further up, under a shorter tail. */
+static bool has_folder(struct store *store, const char *folder, const char *tail, struct buf *path)
+{
+    if (!strchr(tail, '/') || !join(store, folder, tail, path) || path->failed)
+        return false;
+    buf_truncate(path, path_folder_length(path->data));
+    return store_path_kind(store, path->data) == PATH_FOLDER;
+}
+
 static size_t count_components(const char *path)
 {
     size_t count = *path != '\0';
@@ -162,7 +171,7 @@ static bool locate_by_tail(struct store *store, const char *folder, const char *
     for (size_t left = count_components(tail); inside && !here; left--) {
         if (exists(store, folder, tail, path) || exists(store, "", tail, path))
             break;
-        if (left <= keep) {
+        if (left <= keep || has_folder(store, folder, tail, path)) {
             inside = join(store, folder, tail, path);
             break;
         }

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "tree/internal.h"
+#include "util/checked.h"
 #include "util/path.h"
 
 struct placing {
@@ -9,6 +10,7 @@ struct placing {
     const struct dataset_record *record;
     struct map by_name; /* the catalog, to a chain of struct link */
     struct buf path;
+    size_t keep; /* how many last components of an absolute path tell the shards apart */
 };
 
 struct link {
@@ -58,7 +60,25 @@ static struct source *find_anywhere(const struct placing *job, const char *liste
     return count == 1 ? found : NULL;
 }
 
-/* Shards of different configs share file names, so no part of the listed path is ever dropped. */
+static int count_telling_components(struct placing *job)
+{
+    struct map names = {0};
+    bool stored = true;
+
+    job->keep = 1;
+    for (size_t i = 0; i < job->record->shards.count && stored; i++) {
+        const struct dataset_shard *shard = &job->record->shards.items[i];
+        const struct dataset_shard *twin = map_find(&names, path_name(shard->path));
+
+        if (twin)
+            job->keep = (size_t)max_u64(job->keep, 1 + common_tail(twin->path, shard->path));
+        stored = map_add(&names, path_name(shard->path), (void *)shard);
+    }
+    map_free(&names);
+    return stored ? 0 : fail_memory(job->build->error);
+}
+
+/* Shards of different configs share file names, so no part of a relative path is ever dropped. */
 static struct source *find_shard(struct placing *job, const char *listed)
 {
     struct build *build = job->build;
@@ -69,12 +89,17 @@ static struct source *find_shard(struct placing *job, const char *listed)
         return NULL;
     if (store_maps(build->store, original))
         return store_resolve(build->store, job->record->folder, original);
-    if (is_file(job, listed, 1) || (root && is_file(job, original, common_tail(listed, listed))))
+    if (is_file(job, listed, job->keep) ||
+        (root && is_file(job, original, common_tail(listed, listed))))
         return job->path.failed ? NULL : store_source(build->store, buf_text(&job->path));
     if (job->by_name.count == 0 && index_by_name(job) < 0)
         return NULL;
     struct source *found = find_anywhere(job, listed);
-    return found ? found : store_resolve(build->store, job->record->folder, listed);
+    if (found)
+        return found;
+    if (!store_locate(build->store, job->record->folder, listed, job->keep, &job->path))
+        return store_resolve(build->store, job->record->folder, listed);
+    return job->path.failed ? NULL : store_source(build->store, buf_text(&job->path));
 }
 
 static int place_shard(struct placing *job, struct node *shards, const struct dataset_shard *shard,
@@ -122,7 +147,7 @@ int dataset_place(struct build *build, struct node *root)
     struct node *text = folder ? node_add(tree, folder, "summary.json", NODE_TEXT) : NULL;
     struct node *shards =
         job.record->shards.count > 0 && text ? node_add(tree, folder, "shards", NODE_FOLDER) : text;
-    int result = shards ? 0 : fail_memory(build->error);
+    int result = shards ? count_telling_components(&job) : fail_memory(build->error);
 
     buf_printf(&summary, "{\n%s  \"shards\": [", job.record->facts);
     for (size_t i = 0; i < job.record->shards.count && result == 0; i++) {
