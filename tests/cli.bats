@@ -166,6 +166,7 @@ END
 
 @test "cat of a directory or of nothing names the path" {
     assert_fails_with params/nothing weightfs cat src params/nothing
+    assert_fails_with params/layer.0.bias.f32 weightfs cat src layer.0.bias
     assert_fails_with directory weightfs cat src params
     assert_fails_with ../src weightfs cat src files/../../src/config.json
 }

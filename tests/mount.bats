@@ -228,6 +228,14 @@ END
     cp -R src/mnt copy
 }
 
+@test "mounting twice in one place gives status 4, and leaves the first mount" {
+    mount_fs src mnt
+    run -4 weightfs src mnt
+    assert_contains "$output" 'fusermount3 -u'
+    assert_equal "$(own_mounts)" "$WORK/mnt"
+    assert_example_served mnt
+}
+
 @test "a stale mount gives status 4, and its remedy works" {
     mount_fs src mnt
     kill -KILL "$DAEMON_PID"

@@ -19,7 +19,7 @@ _weightfs_options() {
         ;;
     quant=*)
         _weightfs_offer "${1%"$value"}" "$value" \
-            -W 'q3f16_0 q3f16_1 q4f16_0 q4f16_1 q4f16_2 q4f32_1 q4bf16_0 q4bf16_1'
+            -W 'q3f16_0 q3f16_1 q4f16_0 q4f16_1 q4f16_2 q4f32_0 q4f32_1 q4bf16_0 q4bf16_1'
         ;;
     cache=*) _weightfs_offer "${1%"$value"}" "$value" -d -W none ;;
     manifest=*) _weightfs_offer "${1%"$value"}" "$value" -f ;;
