@@ -42,21 +42,36 @@ def mounted(command: Command, point: Path) -> Iterator[float]:
         subprocess.run(["fusermount3", "-u", point], check=True)
 
 
-def daemon_figure(point: Path, file: str, key: str) -> int:
-    """A number from /proc about the weightfs daemon that serves this mount point."""
-    for process in Path("/proc").glob("[0-9]*"):
+@dataclass
+class Daemon:
+    """weightfs in the foreground, where one process both reads the headers and serves."""
+
+    pid: int
+    seconds: float
+
+    def figure(self, file: str, key: str) -> int:
+        lines = Path(f"/proc/{self.pid}/{file}").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(key))
+
+    def peak_bytes(self) -> int:
+        return 1024 * self.figure("status", "VmHWM:")
+
+    def bytes_read(self) -> int:
+        return self.figure("io", "rchar:")
+
+
+@contextmanager
+def watched(command: Command, point: Path) -> Iterator[Daemon]:
+    start = time.perf_counter()
+    with subprocess.Popen([*command, "-f"], stderr=subprocess.DEVNULL) as process:
         try:
-            arguments = (process / "cmdline").read_bytes().split(b"\0")
-            if (process / "comm").read_text() == "weightfs\n" and bytes(point) in arguments:
-                lines = (process / file).read_text().splitlines()
-                return next(int(line.split()[1]) for line in lines if line.startswith(key))
-        except OSError:
-            continue
-    raise RuntimeError(f"no daemon serves {point}")
-
-
-def peak_bytes(point: Path) -> int:
-    return 1024 * daemon_figure(point, "status", "VmHWM:")
+            while not point.is_mount():
+                if process.poll() is not None:
+                    raise RuntimeError(f"{command} ended with status {process.returncode}")
+                time.sleep(0.001)
+            yield Daemon(process.pid, time.perf_counter() - start)
+        finally:
+            process.terminate()
 
 
 def files_of(path: Path) -> list[Path]:

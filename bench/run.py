@@ -19,15 +19,14 @@ from data import QUANTISED, SIDE, Data
 from harness import (
     Command,
     Report,
-    daemon_figure,
     evict,
     interleave,
     mounted,
-    peak_bytes,
     run,
     timed,
     touch_free_memory,
     warm,
+    watched,
 )
 
 MIB = 1 << 20
@@ -114,13 +113,13 @@ class Bench:
         self.report.row(f"{work}, by seal", samples, "seal", "openssl dgst", faster=True)
         self.report.row("The same", samples, "seal", "torch.load", faster=True)
         self.report.row("`verify`, one sealed file", samples, "verify", "openssl dgst")
-        with mounted(self.ours(model), self.point):
+        with watched(self.ours(model), self.point) as daemon:
             run(["ls", "-l", self.point / "params"])
             (self.point / "index.json").read_bytes()
-            share = daemon_figure(self.point, "io", "rchar:") / file.stat().st_size
+            share = daemon.bytes_read() / file.stat().st_size
             self.report.notes.append(
                 f"Listing the 2.3 GB checkpoint, with its index.json, reads {share:.3%} of it "
-                f"and peaks at {peak_bytes(self.point) / MIB:.1f} MiB."
+                f"and peaks at {daemon.peak_bytes() / MIB:.1f} MiB."
             )
 
     def sweep(self) -> None:
@@ -144,12 +143,12 @@ class Bench:
         row("First read, with receipts, each block checked", samples, "receipts", *peers)
         row("Second read", samples, "receipts, again", *(f"{peer}, again" for peer in peers))
         row("The same", samples, "receipts, again", "real files, again")
-        with mounted(self.ours(self.data.summed(self.data.cache())), self.point):
+        with watched(self.ours(self.data.summed(self.data.cache())), self.point) as daemon:
             names = sorted(os.listdir(files))
             equal, _, _ = filecmp.cmpfiles(files, self.point / "params", names, shallow=False)
             self.report.notes.append(
                 f"{len(equal)} of the model's {len(names)} files equal their slices; hashing and "
-                f"serving them peaks at {peak_bytes(self.point) / MIB:.1f} MiB."
+                f"serving them peaks at {daemon.peak_bytes() / MIB:.1f} MiB."
             )
 
     def patterns(self) -> None:
@@ -251,9 +250,9 @@ class Bench:
         for count in [20_000, 200_000, 1_000_000]:
             model, times, peak = self.data.many(count), [], 0
             for _ in range(3):
-                with mounted(self.ours(model), self.point) as seconds:
-                    times.append(seconds + run(["ls", "-l", self.point / "params"]))
-                    peak = max(peak, peak_bytes(self.point))
+                with watched(self.ours(model), self.point) as daemon:
+                    times.append(daemon.seconds + run(["ls", "-l", self.point / "params"]))
+                    peak = max(peak, daemon.peak_bytes())
             middle = statistics.median(times)
             self.report.notes.append(
                 f"Mount and `ls -l` of {count:,} tensors: {middle:.2f} s, or "
@@ -261,11 +260,11 @@ class Bench:
             )
 
     def average(self) -> None:
-        with mounted(self.ours(self.data.members()), self.point):
+        with watched(self.ours(self.data.members()), self.point) as daemon:
             seconds = self.read(self.point / "average" / "params")
             self.report.notes.append(
                 f"Reading a 1 GiB average of 20 members takes {seconds:.1f} s and peaks at "
-                f"{peak_bytes(self.point) / MIB:.1f} MiB."
+                f"{daemon.peak_bytes() / MIB:.1f} MiB."
             )
 
 
