@@ -113,7 +113,7 @@ def interleave(rounds: int, contenders: Mapping[str, Callable[[], Sequence[float
 
 def spread(samples: list[float]) -> str:
     middle = statistics.median(samples)
-    scale, unit = (1000, "ms") if middle < 1 else (1, "s")
+    scale, unit = (1000, "ms") if max(samples) < 0.999 else (1, "s")
     low, middle, high = (scale * value for value in (min(samples), middle, max(samples)))
     return f"{middle:.3g} {unit} ({low:.3g}-{high:.3g})"
 
