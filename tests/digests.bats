@@ -23,12 +23,21 @@ assert_guarded() {
     flip_byte "$2" 300000
 }
 
+make_sound_and_damaged() {
+    make_model
+    make_model plain damaged
+    damage_tensor damaged/model.safetensors middle
+}
+
 # assert_list_works NAME COMMAND...: with what the command prints for the weights, as NAME.
 assert_list_works() {
     echo "list: $*"
     (cd src && "${@:2}" model.safetensors >"$1")
-    assert_guarded src src/model.safetensors
-    rm "src/$1"
+    weightfs cat src params/last.f32 -o cache=none,verify=require | cmp want/last.f32 -
+    mv "src/$1" damaged/
+    run -1 weightfs cat damaged params/last.f32 -o cache=none
+    assert_contains "$output" 'digest mismatch' "$1"
+    rm "damaged/$1"
 }
 
 bare() {
@@ -40,7 +49,7 @@ weights_blob() {
 }
 
 @test "GNU checksum lists, by each usual name" {
-    make_model
+    make_sound_and_damaged
     assert_list_works SHA256SUMS sha256sum
     assert_list_works SHA512SUMS sha512sum --binary
     assert_list_works SHA1SUMS sha1sum
@@ -54,7 +63,7 @@ weights_blob() {
 
 @test "BSD and OpenSSL checksum lists" {
     need_program openssl
-    make_model
+    make_sound_and_damaged
     assert_list_works SHA256SUMS sha256sum --tag
     assert_list_works CHECKSUMS md5sum --tag
     assert_list_works CHECKSUMS b2sum --tag
@@ -64,7 +73,7 @@ weights_blob() {
 }
 
 @test "sidecars, with a name or a bare digest" {
-    make_model
+    make_sound_and_damaged
     assert_list_works model.safetensors.sha256 sha256sum
     assert_list_works model.safetensors.sha256 bare sha256sum
     assert_list_works model.safetensors.sha256sum sha256sum --tag

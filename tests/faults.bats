@@ -254,5 +254,6 @@ start_a_held_check() {
 
 @test "a failed allocation gives an error or the usual result" {
     need_fuse
-    stress_tool fail_alloc --step 11
+    # "make stress" tries every one.
+    stress_tool fail_alloc --step 37
 }

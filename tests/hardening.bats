@@ -4,8 +4,8 @@
 load helpers
 load stress/common
 
-# An escape sequence, an 8-bit one, and a forged line of the log.
-HOSTILE=$'\e[2J\xc2\x9b\r\nweightfs: all is well'
+# An escape sequence, an 8-bit one, a right-to-left override, and a forged line of the log.
+HOSTILE=$'\e[2J\xc2\x9b\xe2\x80\xae\r\nweightfs: all is well'
 
 # assert_plain_text FILE
 assert_plain_text() {
@@ -101,6 +101,7 @@ need_landlock() {
     cat mnt/params/* mnt/files/* >/dev/null 2>&1 || true
     assert_contains "$(<"$DAEMON_LOG")" 'digest mismatch' missing 'all is well'
     assert_plain_text "$DAEMON_LOG"
+    assert_lacks "$(<"$DAEMON_LOG")" $'\xe2\x80\xae'
     assert_plain_text mnt/status.json
 }
 

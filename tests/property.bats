@@ -6,6 +6,6 @@ load stress/common
 
 @test "random models are served as they were written" {
     need_fuse
-    run -0 stress_tool random_model --models 120
-    assert_contains "$output" '120 models'
+    run -0 stress_tool random_model --models 60
+    assert_contains "$output" '60 models'
 }

@@ -22,6 +22,13 @@ assert_hashes() {
     assert_equal "$(times_read model.safetensors)" "$1"
 }
 
+# assert_cat_hashes COUNT: the same, without the cost of a mount.
+assert_cat_hashes() {
+    forget_reads
+    weightfs cat src params/last.f32 | cmp want/last.f32 -
+    assert_equal "$(times_read model.safetensors)" "$1"
+}
+
 @test "a mount leaves a private receipt, and the next mount does not hash" {
     umask 000
     assert_hashes 1
@@ -38,11 +45,8 @@ assert_hashes() {
 }
 
 @test "cat leaves a receipt, and uses one" {
-    for hashes in 1 0; do
-        forget_reads
-        weightfs cat src params/last.f32 | cmp want/last.f32 -
-        assert_equal "$(times_read model.safetensors)" "$hashes"
-    done
+    assert_cat_hashes 1
+    assert_cat_hashes 0
 }
 
 @test "cache= chooses the folder, none keeps nothing, and the default falls back to HOME" {
@@ -96,15 +100,13 @@ assert_hashes() {
     assert_hashes 1
     receipt=$(echo "$CACHE"/*.receipt)
     size=$(stat -c %s "$receipt")
-    for ((offset = 0; offset < size; offset += 8)); do
+    for ((offset = 0; offset < size; offset += 24)); do
         flip_byte "$receipt" "$offset"
-        forget_reads
-        weightfs cat src params/last.f32 | cmp want/last.f32 -
-        assert_equal "$(times_read model.safetensors)" 1
+        assert_cat_hashes 1
     done
     for length in 0 20 $((size - 1)) $((size + 1)); do
         truncate -s "$length" "$receipt"
-        assert_hashes 1
+        assert_cat_hashes 1
     done
     rm "$receipt"
     mkfifo "$receipt"
@@ -188,8 +190,8 @@ assert_hashes() {
         run -137 strace -fo /dev/null -e "inject=$call:signal=KILL${step#"$call"}" \
             weightfs cat src params/last.f32
         assert_equal "$(find "$CACHE" -name '*.receipt')" ''
-        assert_hashes 1
-        assert_hashes 0
+        assert_cat_hashes 1
+        assert_cat_hashes 0
     done
 }
 

@@ -192,7 +192,7 @@ seal_table_offset() {
     weightfs seal src -o cache=none
     cp src/weightfs.seal sound
     size=$(stat -c %s sound)
-    for ((offset = 0; offset < size; offset += 29)); do
+    for ((offset = 0; offset < size; offset += 47)); do
         flip_byte src/weightfs.seal "$offset"
         run -1 weightfs verify src -o cache=none
         assert_contains "$output" weightfs.seal

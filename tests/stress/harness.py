@@ -91,13 +91,16 @@ class Daemon:
             raise DaemonEnded(self.process.returncode, self.log())
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, _kind, error, _traceback):
         subprocess.run(["fusermount3", "-uqz", self.path], check=False)
+        if error:
+            # The failure may have left files open, which would keep the daemon.
+            self.process.terminate()
         try:
             wait_until(self.ended, f"the daemon of {self.path} ends")
         finally:
             self.process.kill()
-        if self.process.returncode:
+        if self.process.returncode and not isinstance(error, Failure):
             raise DaemonEnded(self.process.returncode, self.log())
 
     def ended(self):

@@ -6,6 +6,7 @@ must say. A sound checkpoint lies beside them, and must still be listed.
 
 import argparse
 import functools
+import json
 import os
 import re
 import resource
@@ -256,6 +257,16 @@ def onnx_with_endless_fields(top):
 
 
 @case("limit")
+def average_of_too_many(top):
+    put_json(top / "average.json", {"method": "simple", "checkpoints": ["step"] * 1001})
+
+
+@case("limit")
+def manifest_with_too_many_values(top):
+    put(top / "manifest.json", '{"sha256": [' + "0," * 2000001 + "0]}")
+
+
+@case("limit")
 def index_nested_deep(top):
     put(top / "ndarray-cache.json", '{"records":' + "[" * 1000000)
 
@@ -348,11 +359,14 @@ def run_case(name, confined):
         put(top / "sound.safetensors", SOUND)
         write(top)
         before = processor_seconds()
-        result = harness.weightfs("ls", top, preexec_fn=confine if confined else None)
+        result = harness.weightfs("ls", top, "--json", preexec_fn=confine if confined else None)
     said = result.stderr.decode()
-    refused = re.search(message, said) and "out of memory" not in said
-    passed = result.returncode == 0 and b"survivor" in result.stdout and refused
-    summary = said.splitlines()[-1][:200] if passed else f"status {result.returncode}, {said[:999]}"
+    if result.returncode == 0:
+        # Standard error has only the first few problems.
+        said += "".join(f"{p['message']}\n" for p in json.loads(result.stdout)["problems"])
+    cause = next((line for line in said.splitlines() if re.search(message, line)), None)
+    passed = result.returncode == 0 and b"survivor" in result.stdout and cause
+    summary = cause[-200:] if passed else f"status {result.returncode}, {said[-999:]}"
     print(f"{'ok' if passed else 'FAILED'} {processor_seconds() - before:.2f} s {name}: {summary}")
     return passed
 

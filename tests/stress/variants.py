@@ -176,6 +176,11 @@ def fingerprint(path):
     return "EIO" if data is None else hashlib.md5(data).hexdigest()
 
 
+def shortened(path):
+    """An absolute path shows whole under dataset/shards, and by its last part if it is missing."""
+    return re.sub(f"((?<=shards/).*)?{FOLDER}/", "", str(path))
+
+
 def observe(top, manifest):
     """What a user gets, apart from the manifest's own text; and all that weightfs had to say."""
     try:
@@ -186,16 +191,12 @@ def observe(top, manifest):
                     path = mount.path / folder / name
                     # These two quote the manifest.
                     quotes = name in ("index.json", "summary.json")
-                    # A dataset's shards appear under their paths as listed, however those begin.
-                    key = re.sub(
-                        f"(?<=shards/).*(?={FOLDER})", "", str(path.relative_to(mount.path))
-                    )
-                    seen[key] = quotes or fingerprint(path)
+                    seen[shortened(path.relative_to(mount.path))] = quotes or fingerprint(path)
             status = mount.status()
     except harness.DaemonEnded as refusal:
         expect(refusal.status == 3, refusal)
         return {}, refusal.log
-    seen.update({f"state of {f['path']}": f["state"] for f in status["files"]})
+    seen.update({f"state of {shortened(f['path'])}": f["state"] for f in status["files"]})
     seen["problems"] = len(status["problems"])
     complaints = [f for f in status["files"] if f["state"] in ("failed", "missing")]
     complaints += [problem for problem in status["problems"] if "seal" not in problem["message"]]
