@@ -87,13 +87,22 @@ bool record_name(struct json_span string, struct buf *scratch, struct entry *ent
     return !scratch->failed;
 }
 
+int record_count_files(struct parse *parse, struct json_iter items, struct error *error)
+{
+    struct json_span item;
+
+    while (json_next(&items, NULL, &item)) {
+        if (++parse->siblings > SIBLINGS_MAX)
+            return fail(error, "lists more than the limit of %s files", grouped(SIBLINGS_MAX).text);
+    }
+    return 0;
+}
+
 int record_sibling(struct parse *parse, struct json_span string, struct source **source,
                    struct error *error)
 {
     struct buf path = {0};
 
-    if (++parse->siblings > SIBLINGS_MAX)
-        return fail(error, "lists more than the limit of %s files", grouped(SIBLINGS_MAX).text);
     json_unquote(&path, string);
     bool usable = path.length > 0 && strlen(buf_text(&path)) == path.length;
     *source = usable && !path.failed ? parse->sibling(parse->context, path.data) : NULL;

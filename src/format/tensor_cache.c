@@ -6,6 +6,10 @@
 #include "util/checked.h"
 #include "util/text.h"
 
+enum {
+    SHARDS_UNCOUNTED = 10000 /* an index of fewer is spared a second pass over its text */
+};
+
 /* Shards, their records, and the flat records of early 2023 all draw on one set of names. */
 enum field {
     NAME,
@@ -277,8 +281,13 @@ static int parse_tensor_cache(struct parse *parse, struct error *error)
         return fail(error, "repeats the key \"records\" or \"metadata\"");
     metadata_json(parse, fields[1]);
     struct json_iter iter = json_iterate(fields[0]);
-    while (result == 0 && json_next(&iter, NULL, &shard))
+    for (size_t count = 1; result == 0 && json_next(&iter, NULL, &shard); count++) {
         result = read_shard(parse, shard, &scratch, error);
+        if (result == 0 && count == SHARDS_UNCOUNTED) {
+            parse->siblings = count;
+            result = record_count_files(parse, iter, error);
+        }
+    }
     buf_free(&scratch);
     return result;
 }

@@ -256,9 +256,14 @@ static void read_metadata(struct parse *parse)
 
 static int parse_tfjs(struct parse *parse, struct error *error)
 {
-    struct json_span groups, group;
+    struct json_span groups, group, paths;
 
     find_groups(parse->json, &groups);
+    for (struct json_iter iter = json_iterate(groups); json_next(&iter, NULL, &group);) {
+        record_fields(group, (const char *const[]){"paths"}, 1, &paths);
+        if (record_count_files(parse, json_iterate(paths), error) < 0)
+            return -1;
+    }
     read_metadata(parse);
     for (struct json_iter iter = json_iterate(groups); json_next(&iter, NULL, &group);) {
         if (read_group(parse, group, error) < 0)

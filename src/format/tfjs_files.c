@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "format/bounds.h"
 #include "format/kinds.h"
 #include "format/readers.h"
 #include "format/record.h"
@@ -34,7 +33,7 @@ int tfjs_files_open(struct tfjs_files *files, struct parse *parse, struct json_s
 
     *files = (struct tfjs_files){.parse = parse};
     for (struct json_iter counter = iter; json_next(&counter, NULL, &path);)
-        files->count += files->count <= SIBLINGS_MAX;
+        files->count++;
     files->sources = arena_array(parse->arena, files->count, sizeof(struct source *));
     files->starts = calloc(files->count + 1, sizeof *files->starts);
     if (!files->sources || !files->starts)
