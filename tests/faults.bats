@@ -198,6 +198,19 @@ start_a_held_check() {
     expect_daemon_exit 0
 }
 
+@test "a daemon that was unmounted lazily leaves a later mount at its path alone" {
+    make_model
+    mount_fs src mnt
+    earlier=$DAEMON_PID
+    exec 7<mnt/params/last.f32
+    fusermount3 -uz mnt
+    mount_fs src mnt 7<&-
+    kill -TERM "$earlier"
+    wait_until has_ended "$earlier"
+    exec 7<&-
+    assert_served mnt/params
+}
+
 @test "a link into the mount itself does not make the daemon wait on itself" {
     make_model
     echo text >src/loop

@@ -123,6 +123,9 @@ load stress/common
     sed -i '1s/"first"/"tsrif"/; 1s/"early"/"first"/; 1s/"tsrif"/"early"/' src/model.safetensors
     mount_fs src mnt
     cp original src/model.safetensors
+    # The file itself is sound, which says nothing yet for what was parsed.
+    cmp original mnt/files/model.safetensors
+    assert_lacks "$(getfattr --only-values -n user.weightfs.state mnt/params/first.f32)" verified
 
     for path in params/first.f32 npy/early.npy safetensors/model.safetensors index.json; do
         assert_open_eio "mnt/$path"

@@ -88,7 +88,9 @@ def read_unless_refused(path):
     try:
         return path.read_bytes()
     except OSError as error:
-        expect(error.errno in (errno.EIO, errno.ENOMEM, errno.ENOENT), f"{path}: {error}")
+        # Any other error is from a daemon that has ended, and is judged by its status.
+        if error.errno not in (errno.EIO, errno.ENOMEM, errno.ENOENT):
+            raise
         return None
 
 
@@ -127,7 +129,7 @@ def attempt(top, command, setting, usual):
     environment = {**os.environ, "FAIL_ALLOC": setting, "FAIL_ALLOC_MARK": str(mark)}
     try:
         result = COMMANDS[command](top / "source", work, environment, usual)
-    except harness.Failure as failure:
+    except (harness.Failure, OSError) as failure:
         raise harness.Failure(f"{command} with FAIL_ALLOC={setting}: {failure}") from None
     shutil.rmtree(work)
     return result, mark.stat().st_size > 0

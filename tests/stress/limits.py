@@ -233,6 +233,11 @@ def gguf_with_endless_strings(top):
 
 
 @case("limit")
+def gguf_with_a_long_key(top):
+    put(top / "bad.gguf", gguf_start(0, 1) + gguf_string("k" * 65536) + bytes(64))
+
+
+@case("limit")
 def gguf_nested_deep(top):
     pair = gguf_string("k") + struct.pack("<I", 9) + struct.pack("<IQ", 9, 1) * 100000
     put(top / "bad.gguf", gguf_start(0, 1) + pair)
@@ -269,6 +274,31 @@ def manifest_with_too_many_values(top):
 @case("limit")
 def index_nested_deep(top):
     put(top / "ndarray-cache.json", '{"records":' + "[" * 1000000)
+
+
+@case("limit", large=True)
+def index_of_too_many_files(top):
+    group = {"paths": [str(number) for number in range(1000001)], "weights": []}
+    put_json(top / "model.json", {"weightsManifest": [group]})
+
+
+@case("limit", large=True)
+def tensorflow_js_with_too_many_strings(top):
+    weight = {"name": "w", "dtype": "string", "shape": [4000001]}
+    put_sparse(top / "shard", b"", 4 * 4000001)
+    put_json(top / "model.json", {"weightsManifest": [{"paths": ["shard"], "weights": [weight]}]})
+
+
+@case("limit")
+def oci_layout_that_lists_itself(top):
+    index = {"schemaVersion": 2, "manifests": [{"digest": f"sha256:{0:064}"}] * 2}
+    for name in ("oci-layout", "index.json", f"blobs/sha256/{0:064}"):
+        put_json(top / name, index)
+
+
+@case("limit")
+def seal_with_an_endless_header(top):
+    put_sparse(top / "weightfs.seal", "weightfs seal 1\n", 1 << 33)
 
 
 @case("limit")
