@@ -74,6 +74,8 @@ check() {
     assert_equal "$(jq '.metadata."test.large"' mnt/checkpoints/big-endian/index.json)" 9007199254740991
     assert_equal "$(jq -c '.metadata."tokenizer.ggml.tokens"' mnt/checkpoints/vocabulary/index.json)" \
         '{"type":"array","of":"string","length":1025}'
+    assert_equal "$(jq -c '[.metadata[]][-2:]' mnt/checkpoints/vocabulary/index.json)" \
+        '[{"type":"array","of":"i32","length":1025},7]'
 }
 
 @test "GGUF: parts" {
