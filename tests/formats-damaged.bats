@@ -138,11 +138,14 @@ PY
     assert_open_eio mnt/safetensors/model.safetensors
 }
 
-@test "safetensors: bytes that belong to no tensor are reported" {
+@test "safetensors: bytes that belong to no tensor fail them all, as its own loader does" {
     copy_fixture safetensors
     echo >>src/model.safetensors
     mount_fs src mnt
-    assert_sound_served
+    for file in mnt/params/*; do
+        assert_open_eio "$file"
+    done
+    cmp src/model.safetensors mnt/files/model.safetensors
     assert_problem mnt model.safetensors "no tensor"
 }
 
@@ -214,11 +217,14 @@ PY
     cat mnt/checkpoints/legacy/params/bias.f32 >/dev/null
 }
 
-@test "PyTorch: a pickle that differs from its CRC is reported" {
+@test "PyTorch: a pickle that differs from its CRC is reported, and not served" {
     copy_fixture torch
     forge 'replace("src/model.ckpt", b"ema_state", b"ema_stale")'
     mount_fs src mnt
     assert_problem mnt model.ckpt CRC-32
+    for file in mnt/params/*; do
+        assert_open_eio "$file"
+    done
 }
 
 @test "ONNX: external data is checked against its checksum, and must fit" {

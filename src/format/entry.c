@@ -178,6 +178,19 @@ void parse_problem(struct parse *parse, const char *format, ...)
     report(parse, complaint.text);
 }
 
+int parse_distrust(struct parse *parse, const char *reason, struct error *error)
+{
+    report(parse, reason);
+    for (size_t i = parse->first_tensor; i < parse->tensors->count; i++) {
+        struct tensor *tensor = &parse->tensors->items[i];
+
+        tensor->data = broken_reader(parse, tensor->data->size, reason);
+        if (!tensor->data)
+            return fail_memory(error);
+    }
+    return 0;
+}
+
 void parse_cut_short(struct parse *parse, uint64_t whole_size)
 {
     parse_problem(parse,

@@ -80,8 +80,13 @@ int extents_check(struct parse *parse, extent_list *extents, struct data_layout 
     unused += present - min_u64(reached, present);
     if (needed > present)
         parse_cut_short(parse, layout.start + needed);
-    else if (layout.exact && unused > 0 && parse->bad_records == 0)
-        parse_problem(parse, "has %s bytes that belong to no tensor, so its own loader refuses it",
-                      grouped(unused).text);
-    return 0;
+    if (needed > present || !layout.exact || unused == 0 || parse->bad_records > 0)
+        return 0;
+    /* A transfer in text mode adds bytes, and moves every tensor after the first of them. */
+    struct error reason;
+    error_set(
+        &reason, EINVAL,
+        "has %s bytes that belong to no tensor, so its own loader refuses it; download it again",
+        grouped(unused).text);
+    return parse_distrust(parse, reason.text, error);
 }

@@ -80,10 +80,7 @@ static struct value *read_zipped_pickle(struct torch *torch)
     }
     zip_stream_open(&stream, &torch->zip, entry, torch->error);
     struct value *root = pickle_read(&torch->pickle, &stream.cursor);
-    if (root && zip_stream_damaged(&stream))
-        parse_problem(torch->parse,
-                      "has a pickle that differs from its CRC-32, so names and shapes "
-                      "may be wrong; " DOWNLOAD_AGAIN);
+    torch->pickle_damaged = root && zip_stream_damaged(&stream);
     zip_stream_close(&stream);
     return root;
 }
@@ -118,6 +115,11 @@ static int parse_zip(struct torch *torch)
     if (parse->tensors->count == parse->first_tensor && torch_member(torch, "constants/0"))
         return fail(torch->error, "is a frozen TorchScript module, whose weights have no names; "
                                   "use the module from before torch.jit.freeze");
+    if (torch->pickle_damaged)
+        return parse_distrust(parse,
+                              "has a pickle that differs from its CRC-32, so names and shapes may "
+                              "be wrong; " DOWNLOAD_AGAIN,
+                              torch->error);
     return 0;
 }
 

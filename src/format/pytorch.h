@@ -13,6 +13,7 @@ struct torch {
     struct pickle pickle;
     bool big_endian;
     bool scripted;
+    bool pickle_damaged;
 
     struct zip zip;     /* it has no source in the legacy layout */
     struct map members; /* zip entries, by their names within the top folder */
