@@ -16,7 +16,12 @@ in_private_system() {
 }
 
 enter_private_system() {
-    local dev
+    local dev point
+    # This namespace's copy of another test's mount would keep that test's daemon alive.
+    tac /proc/self/mounts | while read -r _ point _; do
+        [[ $point != */weightfs-test.* || $point == "${WORK%/*}"/* ]] ||
+            umount --no-mtab -cl "$(printf %b "${point//\\/\\0}")" 2>/dev/null || true
+    done
     dev=$(mktemp -d "$WORK/../dev.XXXXXX")
     mount -t tmpfs -o mode=755 none "$dev"
     cp -a /dev/{null,zero,urandom,fuse,fd,stdin,stdout,stderr} "$dev"
