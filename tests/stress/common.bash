@@ -5,9 +5,9 @@ export FAULTFS=$BUILD_DIR/tests/stress/faultfs
 export LOAD=$BUILD_DIR/tests/stress/load
 export WEIGHTFS_FAIL_ALLOC=$BUILD_DIR/tests/stress/weightfs-fail-alloc
 
-# stress_tool NAME [ARG...]: runs tests/stress/NAME.py.
+# stress_tool NAME [ARG...]: runs tests/stress/NAME.py, where teardown will find its mounts.
 stress_tool() {
-    python3 "$TOP_DIR/tests/stress/$1.py" "${@:2}"
+    TMPDIR=$WORK python3 "$TOP_DIR/tests/stress/$1.py" "${@:2}"
 }
 
 # make_model [LAYOUT [DIRECTORY]]: see make_model.py. The tensors' bytes go to want/.
