@@ -93,21 +93,34 @@ def warm(*paths: Path) -> None:
         run(["cat", *files_of(path)])
 
 
-def touch_free_memory() -> None:
-    """A virtual machine gives idle memory back, and whoever needs it next pays to fetch it."""
-    mmap.mmap(-1, 2 << 30, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
+@contextmanager
+def resident_free_memory() -> Iterator[None]:
+    """Keep 4 GiB of free memory from being handed back to a hypervisor.
+
+    A virtual machine gives up large free blocks at once, and whoever next fills the page cache
+    spends more time fetching them than reading. One page held in each 256 KiB prevents that.
+    """
+    size, stride = 4 << 30, 256 << 10
+    with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_NOHUGEPAGE)
+        for page in range(0, size, mmap.PAGESIZE):
+            memory[page] = 1
+        for start in range(0, size, stride):
+            memory.madvise(mmap.MADV_DONTNEED, start + mmap.PAGESIZE, stride - mmap.PAGESIZE)
+        yield
 
 
 def interleave(rounds: int, contenders: Mapping[str, Callable[[], Sequence[float]]]) -> Samples:
     """Run each in turn, after one round that is not counted. A second figure is "NAME, again"."""
     samples: Samples = {}
     names = list(contenders)
-    for turn in range(rounds + 1):
-        start = turn % len(names)
-        for name in names[start:] + names[:start]:
-            for key, seconds in zip([name, f"{name}, again"], contenders[name](), strict=False):
-                if turn > 0:
-                    samples.setdefault(key, []).append(seconds)
+    with resident_free_memory():
+        for turn in range(rounds + 1):
+            start = turn % len(names)
+            for name in names[start:] + names[:start]:
+                for key, seconds in zip([name, f"{name}, again"], contenders[name](), strict=False):
+                    if turn > 0:
+                        samples.setdefault(key, []).append(seconds)
     return samples
 
 

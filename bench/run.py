@@ -24,7 +24,6 @@ from harness import (
     mounted,
     run,
     timed,
-    touch_free_memory,
     warm,
     watched,
 )
@@ -55,7 +54,6 @@ class Bench:
         self, mount: Command, way: str = "sequential", threads: int = 1, times: int = 1
     ) -> list[float]:
         """Read all tensors through a fresh mount, whose own time is not counted."""
-        touch_free_memory()
         with mounted(mount, self.point):
             folder = self.point / "params" if mount[0] == self.weightfs else self.point
             return [self.read(folder, way, threads) for _ in range(times)]
@@ -188,7 +186,6 @@ class Bench:
         digest: Command = ["openssl", "dgst", "-sha256", *sorted(summed.glob("*.bin"))]
 
         def mount_and_read() -> list[float]:
-            touch_free_memory()
             with mounted(self.ours(summed), self.point) as seconds:
                 return [seconds + self.read(self.point / "params")]
 
