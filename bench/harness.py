@@ -86,25 +86,28 @@ def evict(path: Path) -> None:
             os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def fetch(path: Path) -> None:
+    run(["cat", *files_of(path)])
+
+
 def warm(*paths: Path) -> None:
     """Read files back from the disk, so that the cache holds all of them in the same way."""
     for path in paths:
         evict(path)
-        run(["cat", *files_of(path)])
+        fetch(path)
 
 
 @contextmanager
 def resident_free_memory() -> Iterator[None]:
-    """Keep 4 GiB of free memory from being handed back to a hypervisor.
+    """Keep 2.5 GiB of free memory from being handed back to a hypervisor.
 
     A virtual machine gives up large free blocks at once, and whoever next fills the page cache
     spends more time fetching them than reading. One page held in each 256 KiB prevents that.
     """
-    size, stride = 4 << 30, 256 << 10
+    size, stride = 5 << 29, 256 << 10
     with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as memory:
         memory.madvise(mmap.MADV_NOHUGEPAGE)
-        for page in range(0, size, mmap.PAGESIZE):
-            memory[page] = 1
+        memory[:: mmap.PAGESIZE] = bytes(size // mmap.PAGESIZE)
         for start in range(0, size, stride):
             memory.madvise(mmap.MADV_DONTNEED, start + mmap.PAGESIZE, stride - mmap.PAGESIZE)
         yield
@@ -114,13 +117,12 @@ def interleave(rounds: int, contenders: Mapping[str, Callable[[], Sequence[float
     """Run each in turn, after one round that is not counted. A second figure is "NAME, again"."""
     samples: Samples = {}
     names = list(contenders)
-    with resident_free_memory():
-        for turn in range(rounds + 1):
-            start = turn % len(names)
-            for name in names[start:] + names[:start]:
-                for key, seconds in zip([name, f"{name}, again"], contenders[name](), strict=False):
-                    if turn > 0:
-                        samples.setdefault(key, []).append(seconds)
+    for turn in range(rounds + 1):
+        start = turn % len(names)
+        for name in names[start:] + names[:start]:
+            for key, seconds in zip([name, f"{name}, again"], contenders[name](), strict=False):
+                if turn > 0:
+                    samples.setdefault(key, []).append(seconds)
     return samples
 
 

@@ -20,8 +20,10 @@ from harness import (
     Command,
     Report,
     evict,
+    fetch,
     interleave,
     mounted,
+    resident_free_memory,
     run,
     timed,
     warm,
@@ -51,10 +53,17 @@ class Bench:
         return float(subprocess.check_output([self.reader, way, str(threads), folder]))
 
     def through(
-        self, mount: Command, way: str = "sequential", threads: int = 1, times: int = 1
+        self,
+        mount: Command,
+        way: str = "sequential",
+        threads: int = 1,
+        times: int = 1,
+        cold: bool = False,
     ) -> list[float]:
         """Read all tensors through a fresh mount, whose own time is not counted."""
-        with mounted(mount, self.point):
+        # Some machines reclaim page cache that has been idle for a few seconds.
+        (evict if cold else fetch)(Path(mount[1]))
+        with resident_free_memory(), mounted(mount, self.point):
             folder = self.point / "params" if mount[0] == self.weightfs else self.point
             return [self.read(folder, way, threads) for _ in range(times)]
 
@@ -67,7 +76,7 @@ class Bench:
         return {
             "no digests": self.ours(cache),
             "receipts": self.ours(self.data.summed(cache), self.receipts),
-            "bindfs": ["bindfs", "--no-allow-other", "-r", self.data.files(), self.point],
+            "bindfs": ["bindfs", self.data.files(), self.point, "--no-allow-other", "-r"],
             "squashfuse_ll": ["squashfuse_ll", self.data.squashfs(), self.point],
         }
 
@@ -131,7 +140,7 @@ class Bench:
         contenders: dict[str, Contender] = {
             name: partial(self.through, mount, times=2) for name, mount in mounts.items()
         }
-        contenders["real files"] = lambda: [self.read(files), self.read(files)]
+        contenders["real files"] = lambda: [self.read(files) for _ in range(3)][1:]
         samples = interleave(self.rounds, contenders)
         peers = ["bindfs", "squashfuse_ll"]
         row = self.report.row
@@ -171,22 +180,22 @@ class Bench:
 
     def cold(self) -> None:
         mounts = self.mounts()
-        sources = {"bindfs": self.data.files(), "squashfuse_ll": self.data.squashfs()}
-
-        def from_disk(name: str) -> list[float]:
-            evict(sources.get(name, self.data.cache()))
-            return self.through(mounts[name])
-
-        samples = interleave(self.rounds, {name: partial(from_disk, name) for name in mounts})
+        samples = interleave(
+            self.rounds,
+            {name: partial(self.through, mount, cold=True) for name, mount in mounts.items()},
+        )
         for name in ["no digests", "receipts"]:
-            self.report.row(f"First read of a cold source, {name}", samples, name, *sources)
+            self.report.row(
+                f"First read of a cold source, {name}", samples, name, "bindfs", "squashfuse_ll"
+            )
 
     def hashing(self) -> None:
         summed, files = self.data.summed(self.data.cache()), self.data.files()
         digest: Command = ["openssl", "dgst", "-sha256", *sorted(summed.glob("*.bin"))]
 
         def mount_and_read() -> list[float]:
-            with mounted(self.ours(summed), self.point) as seconds:
+            fetch(summed)
+            with resident_free_memory(), mounted(self.ours(summed), self.point) as seconds:
                 return [seconds + self.read(self.point / "params")]
 
         warm(summed, files)
