@@ -16,7 +16,7 @@ setup() {
 
 # start_cat PATH OUTPUT: sets READER. As at a terminal, SIGINT is not ignored.
 start_cat() {
-    env --default-signal=INT cat "$1" >"$2" 3>&- &
+    env --default-signal cat "$1" >"$2" 3>&- &
     READER=$!
 }
 

@@ -307,10 +307,11 @@ in_background() {
     )
 }
 
-# supervise FOLDER COMMAND...: leaves the command's pid, log and status in FOLDER.
+# supervise FOLDER COMMAND...: leaves the command's pid, log and status in FOLDER. It must not
+# inherit ignored signals, as from nohup or from being in the background.
 supervise() {
     report_sanitizers_to stderr
-    env --default-signal=INT,QUIT "${@:2}" >"$1/log" 2>&1 &
+    env --default-signal "${@:2}" >"$1/log" 2>&1 &
     echo $! >"$1/pid"
     wait $!
     echo $? >"$1/status"

@@ -37,6 +37,14 @@ BIAS=mnt/params/layer.0.bias.f32
     done
 }
 
+@test "under nohup, SIGHUP leaves it mounted" {
+    trap '' HUP
+    mount_detached src mnt
+    kill -HUP "$DAEMON_PID"
+    assert_example_served mnt
+    is_mounted mnt
+}
+
 @test "SIGTERM unmounts a detached daemon while a file is open" {
     mount_detached src mnt
     exec 8<"$BIAS"
