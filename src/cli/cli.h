@@ -72,10 +72,8 @@ bool is_bookkeeping(const char *path);
 
 /* Says why an open or a read failed, and returns the exit status for that. */
 int read_failure(const struct error *error);
-
-/* Writes all of a file to a descriptor. Returns an exit status, having said what failed. */
-int copy_out(const struct handle *handle, struct read_ctx *ctx, int fd, const char *name,
-             atomic_uint_fast64_t *done);
+/* The same for a write, by errno. */
+int write_failure(const char *name);
 
 /* Writes to standard output and empties out. Returns an exit status, having said what failed. */
 int put_output(struct buf *out);

@@ -3,6 +3,8 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "cli/copy.h"
+#include "util/parallel.h"
 
 enum {
     PIPE_BYTES = 1 << 20
@@ -33,7 +35,11 @@ int cmd_cat(struct invocation *invocation)
         return status;
     struct opening how = {.ctx = tree_read_ctx(tree), .may_wait = true};
     struct error error = {ENOMEM, "out of memory"};
-    atomic_uint_fast64_t done = 0;
+    struct copy copy = {.tree = tree,
+                        .ctx = how.ctx,
+                        .fd = STDOUT_FILENO,
+                        .name = "standard output",
+                        .threads = processor_count()};
 
     status = how.ctx ? check_paths(invocation, tree) : read_failure(&error);
     fcntl(STDOUT_FILENO, F_SETPIPE_SZ, PIPE_BYTES);
@@ -41,8 +47,8 @@ int cmd_cat(struct invocation *invocation)
         struct handle *handle =
             tree_open(tree, tree_resolve(tree, invocation->operands[i]), &how, &error);
 
-        status = handle ? copy_out(handle, how.ctx, STDOUT_FILENO, "standard output", &done)
-                        : read_failure(&error);
+        copy.handle = handle;
+        status = handle ? copy_out(&copy) : read_failure(&error);
         handle_close(handle);
     }
     if (how.ctx)

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "cli/copy.h"
 #include "util/file.h"
 #include "util/map.h"
 #include "util/parallel.h"
@@ -154,19 +155,28 @@ static int write_file(struct extraction *job, const struct item *item, const str
     int flags = DRAFT_SYNC | (job->invocation->force ? DRAFT_REPLACE : 0), status = EXIT_FAILED;
     struct draft draft;
     bool writable = folder >= 0 && draft_open(&draft, folder, item->executable ? 0777 : 0666) == 0;
+    struct copy copy = {.tree = job->tree,
+                        .handle = handle,
+                        .ctx = ctx,
+                        .fd = writable ? draft.fd : -1,
+                        .name = item->path,
+                        .threads = job->items.count < WRITERS ? processor_count() : 1,
+                        .done = &job->done};
 
     if (writable)
-        status = copy_out(handle, ctx, draft.fd, item->path, &job->done);
+        status = copy_out(&copy);
     if (writable && status != EXIT_DONE)
         draft_discard(&draft);
     else if (!writable || draft_commit(&draft, path_name(item->path), flags) < 0) {
+        copy.write_errno = errno;
         say("%s/%s: cannot be written: %s", job->dest, item->path,
             folder < 0 && (errno == ENOTDIR || errno == ELOOP)
                 ? "a link or a file is in the place of its directory"
                 : strerror(errno));
         status = EXIT_FAILED;
     }
-    if (status != EXIT_DONE && (!writable || errno == ENOSPC || errno == EDQUOT))
+    if (status != EXIT_DONE &&
+        (!writable || copy.write_errno == ENOSPC || copy.write_errno == EDQUOT))
         job->halted = true;
     if (folder >= 0)
         close(folder);
@@ -186,7 +196,6 @@ static void extract_one(void *context, size_t index, size_t worker)
         job->contexts[worker] = tree_read_ctx(job->tree);
     struct opening how = {.ctx = job->contexts[worker], .may_wait = true};
     struct handle *handle = how.ctx ? tree_open(job->tree, item->node, &how, &error) : NULL;
-    errno = 0;
     int status = handle ? write_file(job, item, handle, how.ctx) : read_failure(&error);
     handle_close(handle);
     if (status == EXIT_DONE)

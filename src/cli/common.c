@@ -4,14 +4,9 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "util/checked.h"
 #include "util/file.h"
 #include "util/path.h"
 #include "util/text.h"
-
-enum {
-    COPY_BYTES = 512 * 1024
-};
 
 struct tree *open_tree(const struct invocation *invocation, const char *source, int *status)
 {
@@ -46,34 +41,10 @@ int read_failure(const struct error *error)
     return error->code == EINVAL || error->code == ENOENT ? EXIT_FAILED : EXIT_SOURCE;
 }
 
-static int write_out(int fd, const void *bytes, size_t length, const char *name)
+int write_failure(const char *name)
 {
-    if (write_all(fd, bytes, length) == 0)
-        return EXIT_DONE;
     say("%s: cannot be written: %s", name, strerror(errno));
     return EXIT_FAILED;
-}
-
-int copy_out(const struct handle *handle, struct read_ctx *ctx, int fd, const char *name,
-             atomic_uint_fast64_t *done)
-{
-    uint64_t size = handle_size(handle);
-    uint8_t *bytes = read_ctx_push(ctx, COPY_BYTES);
-    struct error error = {ENOMEM, "out of memory"};
-    int status = EXIT_DONE;
-
-    if (!bytes)
-        return read_failure(&error);
-    for (uint64_t at = 0; at < size && status == EXIT_DONE; at += COPY_BYTES) {
-        size_t length = (size_t)min_u64(COPY_BYTES, size - at);
-
-        status = handle_read(handle, ctx, at, length, bytes, &error) < 0
-                     ? read_failure(&error)
-                     : write_out(fd, bytes, length, name);
-        *done += length;
-    }
-    read_ctx_pop(ctx);
-    return status;
 }
 
 int put_output(struct buf *out)
@@ -82,7 +53,9 @@ int put_output(struct buf *out)
         say("out of memory");
         return EXIT_SOURCE;
     }
-    int status = write_out(STDOUT_FILENO, out->data, out->length, "standard output");
+    int status = write_all(STDOUT_FILENO, out->data, out->length) < 0
+                     ? write_failure("standard output")
+                     : EXIT_DONE;
     buf_truncate(out, 0);
     return status;
 }
