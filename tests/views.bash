@@ -17,9 +17,10 @@ assert_views() {
     [ -n "${view:-}" ]
 }
 
-# assert_json TEXT FILTER EXPECTED
+# assert_json TEXT FILTER EXPECTED: from 1.7 on, jq keeps a number's spelling until it computes.
 assert_json() {
-    assert_equal "$(jq -cS "$2" <<<"$1")" "$(jq -cS . <<<"$3")"
+    local by_value='walk(if type == "number" then . * 1 else . end)'
+    assert_equal "$(jq -cS "($2) | $by_value" <<<"$1")" "$(jq -cS "$by_value" <<<"$3")"
 }
 
 # entries FOLDER: its names, on one line.
