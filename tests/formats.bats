@@ -100,6 +100,10 @@ check() {
     check torch-kinds pytorch
 }
 
+@test "PyTorch: compiled and traced modules, and the legacy layout in protocol 1" {
+    check torch-rare pytorch
+}
+
 @test "PyTorch: shards" {
     check torch-sharded pytorch
 }

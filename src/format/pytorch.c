@@ -6,6 +6,7 @@
 #include "util/text.h"
 
 #define LEGACY_MAGIC "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
+#define LEGACY_MAGIC_AS_TEXT "L119547037146038801333356L\n" /* in protocol 1 */
 
 enum {
     LEGACY_MAGIC_WITHIN = 24, /* it follows PROTO and perhaps FRAME */
@@ -14,7 +15,11 @@ enum {
 
 static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
 {
+    const size_t text_length = strlen(LEGACY_MAGIC_AS_TEXT);
+
     (void)parse;
+    if (length >= text_length && memcmp(head, LEGACY_MAGIC_AS_TEXT, text_length) == 0)
+        return true;
     return zip_sniff(head, length) || (length > 0 && head[0] == 0x80 &&
                                        memmem(head, (size_t)min_u64(length, LEGACY_MAGIC_WITHIN),
                                               LEGACY_MAGIC, strlen(LEGACY_MAGIC)));

@@ -231,6 +231,24 @@ static int visit_instance(struct walk *walk, const struct object *object, struct
     return result;
 }
 
+/* What torch.compile returns is saved as a call with the module that it wraps. */
+static int visit_compiled(struct walk *walk, const struct object *object, struct step *path)
+{
+    static const char name[] = "_orig_mod";
+    const struct value key = {.kind = VALUE_TEXT, .count = sizeof name - 1, .text = name};
+
+    return visit(walk, value_item(object->arguments, 0),
+                 &(struct step){.parent = path, .key = &key});
+}
+
+/* A module of torch.fx is saved as a call with its attributes. */
+static struct value *attributes_of(const struct object *object)
+{
+    return ends_with(value_global(object->callable, "torch.fx"), "graph_module")
+               ? value_item(object->arguments, 0)
+               : object->state;
+}
+
 static int visit_object(struct walk *walk, const struct object *object, struct step *path)
 {
     const struct value *arguments = object->arguments;
@@ -254,15 +272,20 @@ static int visit_object(struct walk *walk, const struct object *object, struct s
     /* An array of objects: its items are the last of its state. */
     if (strcmp(value_global(object->callable, "numpy"), "_reconstruct") == 0)
         return visit(walk, value_item(object->state, 4), path);
-    if (value_is(object->state, VALUE_DICT)) {
-        int scripted = torch_script_is_module(walk->torch, object->callable);
+    if (!object->state &&
+        strcmp(value_global(object->callable, "torch._dynamo"), "OptimizedModule") == 0)
+        return visit_compiled(walk, object, path);
+    struct value *attributes = attributes_of(object);
+    if (value_is(attributes, VALUE_DICT)) {
+        int scripted =
+            attributes == object->state ? torch_script_is_module(walk->torch, object->callable) : 0;
 
-        if (scripted < 0 || spend(walk, object->state->count / 4) < 0)
+        if (scripted < 0 || spend(walk, attributes->count / 4) < 0)
             return -1;
         if (scripted)
             return visit_scripted(walk, object, path);
-        if (value_lookup(object->state, "_parameters") && value_lookup(object->state, "_modules"))
-            return visit_module(walk, object->state, path);
+        if (value_lookup(attributes, "_parameters") && value_lookup(attributes, "_modules"))
+            return visit_module(walk, attributes, path);
     }
     return visit_instance(walk, object, path);
 }
