@@ -201,3 +201,11 @@ weights_blob() {
     echo more >>src/config.json
     run -1 weightfs cat src files/config.json
 }
+
+@test "a short BLAKE2 digest is refused, and not taken for SHA-256" {
+    make_model
+    (cd src && b2sum -l 256 model.safetensors >B2SUMS)
+    run -5 weightfs verify src
+    assert_contains "$output" B2SUMS '512 bits'
+    assert_lacks "$output" mismatch
+}

@@ -186,9 +186,63 @@ END
 END
 }
 
+@test "digests in base64 count, bare or as Subresource Integrity spells them" {
+    mkdir src
+    echo good >src/good
+    for form in md5:md5Hash: md5:digest: sha1:hash: sha256:sha256: sha256:integrity:sha256- \
+        sha384:integrity:sha384- sha512:integrity:sha512-; do
+        IFS=: read -r algorithm key prefix <<<"$form"
+        digest=$prefix$(openssl dgst -"$algorithm" -binary src/good | base64 -w0)
+        echo evil >src/bad
+        jq -n --arg key "$key" --arg digest "$digest" \
+            '[{path: ("good", "bad"), size: 5, ($key): $digest}]' >src/contents.json
+        assert_equal "$(weightfs cat src files/good -o verify=require)" good
+        assert_fails_with "digest mismatch: its $algorithm is" weightfs cat src files/bad
+    done
+    edit_json src/contents.json '.[0].integrity |= sub("-."; "-!")'
+    assert_fails_with 'of good is malformed' sh -c 'weightfs verify src >&2'
+}
+
+@test "a manifest may be JSON Lines, and a bad line is named" {
+    mkdir src
+    echo good >src/good
+    echo bad >src/bad
+    { echo && entry good | jq -c . && printf ' \r\n' && entry bad | jq -c .; } >src/manifest.jsonl
+    flip_byte src/bad 0
+    assert_equal "$(weightfs cat src files/good -o verify=require)" good
+    assert_fails_with manifest.jsonl weightfs cat src files/bad
+    echo '{"path": good}' >>src/manifest.jsonl
+    run -3 weightfs verify src
+    assert_contains "$output" manifest.jsonl 'line 5'
+}
+
+@test "entries that say they are directories make no claim, and other directories fail" {
+    mkdir -p src/sub
+    echo good >src/sub/good
+    entry sub/good | jq '[., {Path: "sub", Size: 4096, IsDir: true},
+        {type: "directory", path: "sub", size: 0, oid: ("a" * 40)}]' >src/listing.json
+    run -0 weightfs verify src
+    assert_contains "$output" '1 verified'
+    edit_json src/listing.json '.[2].type = "file"'
+    run -1 weightfs verify src
+    assert_contains "$output" 'sub: is not a regular file'
+}
+
+@test "a name whose accent is encoded in another way is missing, and the reason says why" {
+    mkdir src
+    echo good >src/$'mode\xcc\x80le'
+    write_file_manifest $'mode\xcc\x80le'
+    mv src/$'mode\xcc\x80le' src/$'mod\xc3\xa8le'
+    run -1 weightfs verify src
+    assert_contains "$output" missing 'NFC or NFD'
+}
+
 @test "JSON that only resembles a manifest makes no claim" {
     copy_example
     echo '{"datasets": [{"path": "train", "size": 1000, "name": "books"}]}' >src/settings.json
+    jq -n --arg digest "sha512-$(openssl dgst -sha512 -binary </dev/null | base64 -w0)" \
+        '{libraries: {a: {path: "a/1.0", sha512: $digest}}, assets: {icon: $digest}}' >src/app.deps.json
+    echo '[{"bytes": "c2l4dGVlbiBieXRlcyBpbg==", "text": "\u0000"}]' >src/tokens.json
     run -0 weightfs verify src
     assert_lacks "$output" train
 }

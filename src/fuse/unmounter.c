@@ -12,8 +12,7 @@
 
 #include "fuse/internal.h"
 
-/* If the daemon dies without a word the mount stays, so a crash does not look like an empty model.
- */
+/* If the daemon dies in silence the mount stays, so a crash does not look like an empty model. */
 static _Noreturn void await_order(int fd, const char *mountpoint)
 {
     char order;

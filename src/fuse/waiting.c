@@ -134,8 +134,7 @@ static void look_round(struct waiting *waiting)
     }
 }
 
-/* It polls, since the kernel interrupts a request only once and a harmless signal may come first.
- */
+/* It polls: the kernel interrupts a request only once, and a harmless signal may come first. */
 static void *watch(void *argument)
 {
     struct waiting *waiting = argument;

@@ -77,6 +77,14 @@ bool entry_has_sure_path(const cJSON *entry)
     return text_member(entry, PATH_KEYS) != NULL;
 }
 
+bool entry_is_folder(const cJSON *entry)
+{
+    const char *type = text_member(entry, "type kind");
+
+    return (type && is_one_of(type, "directory dir folder tree")) ||
+           cJSON_IsTrue(member(entry, "isdir isdirectory isfolder"));
+}
+
 const char *entry_path(const cJSON *entry)
 {
     return text_member(entry, entry_has_sure_path(entry) ? PATH_KEYS : NAME_KEYS);
@@ -129,7 +137,11 @@ void entry_add_digest(struct entry_digests *entry, const cJSON *item, enum diges
         length--;
     if (entry->count == ENTRY_DIGESTS_MAX)
         return;
-    if (!unknown && digest_parse(text, length, kind, &entry->digests[entry->count]))
+    struct digest *digest = &entry->digests[entry->count];
+    bool hex = !unknown && digest_parse(text, length, kind, digest);
+    bool base64 = !unknown && !hex && digest_parse_base64(text, length, kind, digest);
+    entry->base64 |= base64;
+    if (hex || base64)
         entry->count++;
     else
         entry->unusable = unknown ? algorithm : item->string ? item->string : "in a list";

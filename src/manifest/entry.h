@@ -25,6 +25,7 @@ struct entry_digests {
     struct digest digests[ENTRY_DIGESTS_MAX];
     size_t count;
     bool named_algorithm;
+    bool base64;
     const char *unusable; /* the key or the algorithm of a digest that cannot be read */
 };
 
@@ -38,6 +39,8 @@ void entry_add_digest(struct entry_digests *found, const cJSON *item, enum diges
 /* These take NULL. A path under a key such as "name" is not surely one. */
 const char *entry_path(const cJSON *entry);
 bool entry_has_sure_path(const cJSON *entry);
+/* Whether it says that it is one, as in the listings of rclone and Hugging Face. */
+bool entry_is_folder(const cJSON *entry);
 const cJSON *entry_size_member(const cJSON *entry);
 bool entry_size(const cJSON *entry, uint64_t *size);
 

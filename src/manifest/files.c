@@ -59,7 +59,7 @@ static const char *any_path(struct walk *walk, const cJSON *object)
 
 /*
  * {"name": "torch", "hash": "..."} is a dependency, and {"path": "/data/base", "sha256": "..."} is
- * provenance. So the less an object says, the more is asked of it.
+ * provenance. Package managers write base64. So the less an object says, the more is asked of it.
  */
 static int try_object(struct walk *walk, const cJSON *object, const char *algorithm, bool in_table)
 {
@@ -80,14 +80,15 @@ static int try_object(struct walk *walk, const cJSON *object, const char *algori
         sure = other != NULL;
         path = other ? other : path;
     }
-    if (!path || !*path)
+    if (!path || !*path || entry_is_folder(object))
         return 0;
     if (entry.count == 0 && !entry.unusable)
         listed = in_table && sure && size;
     else if (entry.count == 0)
         listed = sure && (size || in_table);
     else
-        listed = size || in_table || (sure && entry.named_algorithm && path[0] != '/') ||
+        listed = size || in_table ||
+                 (sure && entry.named_algorithm && !entry.base64 && path[0] != '/') ||
                  manifest_finds(walk->manifest, path);
     return listed ? add_entry(walk, path, size, &entry) : 0;
 }
@@ -98,8 +99,9 @@ static int try_pair(struct walk *walk, const cJSON *pair, const char *algorithm,
     struct entry_digests entry = {0};
 
     entry_add_digest(&entry, pair, DIGEST_NONE, algorithm);
-    if (in_table ? entry.count == 0 && hex_span(pair->valuestring) < DIGITS_MIN
-                 : entry.count == 0 || !manifest_finds(walk->manifest, pair->string))
+    if (in_table && !entry.base64
+            ? entry.count == 0 && hex_span(pair->valuestring) < DIGITS_MIN
+            : entry.count == 0 || !manifest_finds(walk->manifest, pair->string))
         return 0;
     return add_entry(walk, pair->string, NULL, &entry);
 }

@@ -1,6 +1,7 @@
 /* Which files may be manifests, which kind reads one, and what the kinds share. */
 #include "manifest/manifest.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,6 +9,11 @@
 #include "util/checked.h"
 #include "util/path.h"
 #include "util/text.h"
+
+enum {
+    BASE64_DIGITS_MIN = 22, /* of MD5, less its padding */
+    BASE64_DIGITS_MAX = 86, /* of SHA-512 */
+};
 
 /* The first that knows the document has it, so the most general is last. */
 static const struct {
@@ -49,7 +55,8 @@ enum manifest_hint manifest_hint(const char *name)
     if (is_one_of(name, "tokenizer.json vocab.json tekken.json encoder.json trainer_state.json"))
         return HINT_NONE;
     if (is_one_of(extension, "sig sigstore manifest") ||
-        (name_suggests_manifest(name) && (!*extension || is_one_of(extension, "json txt asc"))))
+        (name_suggests_manifest(name) &&
+         (!*extension || is_one_of(extension, "json txt asc " JSON_LINES_EXTENSIONS))))
         return HINT_POSSIBLE;
     return is_one_of(extension, "json lock") ? HINT_JSON : HINT_NONE;
 }
@@ -57,6 +64,21 @@ enum manifest_hint manifest_hint(const char *name)
 static bool mentions(struct json_span text, const char *word)
 {
     return text.length > 0 && memmem(text.text, text.length, word, strlen(word));
+}
+
+/* Whether some string ends as a digest in base64 does. */
+static bool may_hold_base64(struct json_span text)
+{
+    size_t run = 0;
+
+    for (size_t i = 0; i < text.length; i++) {
+        unsigned char c = (unsigned char)text.text[i];
+
+        if (c == '=' && run >= BASE64_DIGITS_MIN && run <= BASE64_DIGITS_MAX)
+            return true;
+        run = isalnum(c) || c == '+' || c == '/' ? run + 1 : 0;
+    }
+    return mentions(text, "\"sha384-");
 }
 
 /* A cheap test that spares most JSON files a parse. */
@@ -85,10 +107,11 @@ int manifest_read_json(struct manifest *manifest, struct json_span document, str
 
     for (size_t i = 0; i < COUNT_OF(kinds) && result == 0; i++) {
         if (kinds[i].key ? !json_member(document, kinds[i].key, &unused)
-                         : !may_hold_digest(document))
+                         : !may_hold_digest(document) && !may_hold_base64(document))
             continue;
+        /* Vocabularies are full of base64, so that alone is no ground for a problem. */
         if (!root && !(root = json_parse(document, error)))
-            return -1;
+            return error->code == EINVAL && !kinds[i].key && !may_hold_digest(document) ? 0 : -1;
         result = kinds[i].read(manifest, (struct json_manifest){document, root}, error);
     }
     cJSON_Delete(root);

@@ -52,12 +52,15 @@ bool sums_name_is_list(const char *name)
            strcasestr(name, "sha512sum") || strcasestr(name, "shasums");
 }
 
-/* The list's name settles an algorithm only where the length allows it. */
+/*
+ * The list's name settles an algorithm only where the length allows it. But b2sum writes any
+ * length, and a short digest of its own must not be taken for SHA-256.
+ */
 static bool parse_digest(const char *text, size_t length, enum digest_kind named,
                          struct digest *digest)
 {
     return digest_parse(text, length, named, digest) ||
-           digest_parse(text, length, DIGEST_NONE, digest);
+           (named != DIGEST_BLAKE2B && digest_parse(text, length, DIGEST_NONE, digest));
 }
 
 /* GNU: "HEX  name" or "HEX *name". */
@@ -227,7 +230,8 @@ int sums_read(struct manifest *manifest, struct buf *text, struct error *error)
         return 0;
     if (usable == 0)
         return fail(error,
-                    "has no usable checksum line; a line is a digest, two spaces and a name");
+                    "has no usable checksum line; a line is a digest%s, two spaces and a name",
+                    named == DIGEST_BLAKE2B ? " of 512 bits" : "");
     if (unusable > 0)
         manifest_lost(manifest, "line %zu is not a digest and a file name (%zu such in all)",
                       first_unusable, unusable);

@@ -83,22 +83,51 @@ static enum digest_kind kind_of_length(size_t digits)
     return DIGEST_NONE;
 }
 
+/* Takes off a prefix such as "sha256:". False if it is unknown, or contradicts the kind. */
+static bool take_prefix(const char **text, size_t *length, char separator, enum digest_kind *kind)
+{
+    const char *end = memchr(*text, separator, *length);
+
+    if (!end)
+        return true;
+    enum digest_kind named = digest_kind_named(*text, (size_t)(end - *text));
+    if (named == DIGEST_NONE || (*kind != DIGEST_NONE && *kind != named))
+        return false;
+    *kind = named;
+    *length -= (size_t)(end + 1 - *text);
+    *text = end + 1;
+    return true;
+}
+
 bool digest_parse(const char *text, size_t length, enum digest_kind kind, struct digest *digest)
 {
-    const char *colon = memchr(text, ':', length);
-
-    if (colon) {
-        enum digest_kind named = digest_kind_named(text, (size_t)(colon - text));
-
-        if (named == DIGEST_NONE || (kind != DIGEST_NONE && kind != named))
-            return false;
-        kind = named;
-        length -= (size_t)(colon + 1 - text);
-        text = colon + 1;
-    }
+    if (!take_prefix(&text, &length, ':', &kind))
+        return false;
     *digest = (struct digest){.kind = kind != DIGEST_NONE ? kind : kind_of_length(length)};
     size_t size = digest_size(digest->kind);
     return size > 0 && length == 2 * size && hex_decode(text, digest->bytes, size);
+}
+
+bool digest_parse_base64(const char *text, size_t length, enum digest_kind kind,
+                         struct digest *digest)
+{
+    bool dash = memchr(text, '-', length);
+    unsigned char bytes[DIGEST_BYTES_MAX + 2], again[2 * DIGEST_BYTES_MAX];
+
+    if (!take_prefix(&text, &length, dash ? '-' : ':', &kind) || length < 4 ||
+        length > sizeof bytes / 3 * 4)
+        return false;
+    size_t padding = (size_t)(text[length - 1] == '=') + (text[length - 2] == '=');
+    size_t size = length / 4 * 3 - padding;
+    *digest = (struct digest){.kind = kind != DIGEST_NONE ? kind : kind_of_length(2 * size)};
+    /* With neither padding nor a dash, this could as well be hexadecimal with a typing error. */
+    if ((!dash && padding == 0) || size != digest_size(digest->kind) ||
+        EVP_DecodeBlock(bytes, (const unsigned char *)text, (int)length) < (int)size)
+        return false;
+    memcpy(digest->bytes, bytes, size);
+    /* OpenSSL's decoder passes over some faults. */
+    return EVP_EncodeBlock(again, bytes, (int)size) == (int)length &&
+           memcmp(again, text, length) == 0;
 }
 
 struct digest_text digest_hex(const struct digest *digest)

@@ -47,6 +47,9 @@ enum digest_kind digest_kind_named(const char *name, size_t length);
  * must have; failing that and a prefix, the length decides.
  */
 bool digest_parse(const char *text, size_t length, enum digest_kind kind, struct digest *digest);
+/* The same for base64, whose prefix may also be as in "sha256-". */
+bool digest_parse_base64(const char *text, size_t length, enum digest_kind kind,
+                         struct digest *digest);
 struct digest_text digest_hex(const struct digest *digest);
 bool digest_equal(const struct digest *a, const struct digest *b);
 

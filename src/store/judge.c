@@ -187,12 +187,14 @@ static int examine(struct source *source, struct verdict *verdict, struct error 
 
 static void record_missing(struct source *source)
 {
+    static const char accents[] =
+        ", or if it seems to be there, compare how the two names encode accents (NFC or NFD)";
     const struct record *record = source->record;
     struct error reason;
 
     if (record->claims.count > 0)
-        error_set(&reason, ENOENT, "is missing, though %.300s lists it; download it",
-                  record->claims.items[0].origin);
+        error_set(&reason, ENOENT, "is missing, though %.300s lists it; download it%s",
+                  record->claims.items[0].origin, is_ascii(source->path) ? "" : accents);
     else
         error_set(&reason, ENOENT, source->link ? "is a link to a missing file" : "is missing");
     source_condemn(source, STATE_MISSING, reason.text);

@@ -70,8 +70,7 @@ struct proof *sealed_proof(struct source *source, const struct identity *identit
     return NULL;
 }
 
-/* Takes the unchecked blocks from "first" on, up to a run. Waits if another thread has the first.
- */
+/* Takes a run of unchecked blocks from "first" on. Waits if another thread has the first. */
 static size_t take_run(struct store *store, struct proof *proof, uint64_t first, uint64_t end)
 {
     size_t count = 0;

@@ -8,8 +8,7 @@
 #include "util/text.h"
 
 enum {
-    /* A folder with more JSON files than this holds data. Only those named as manifests are read.
-     */
+    /* A folder with more JSON files holds data. Only those named as manifests are read. */
     JSON_FILES_MAX = 256
 };
 
@@ -77,6 +76,9 @@ static int read_text(struct build *build, const struct entry *entry, struct mani
     bool json = is_one_of(path_extension(name), "json");
     int result = source_peek_text(entry->source, MANIFEST_BYTES_MAX, &text, build->error);
 
+    if (result == 0 && is_one_of(path_extension(name), JSON_LINES_EXTENSIONS))
+        result = json_from_lines(&text, build->error);
+
     /* A detached signature, or a large JSON file of some other kind, is no fault. */
     if (result < 0 && build->error->code == EINVAL && entry->source != build->named &&
         !manifest->trusted && !names_index(name) &&
@@ -136,8 +138,7 @@ static int add_place(struct build *build, struct map *places, const char *path)
     return 0;
 }
 
-/* When SOURCE is a file there has been no walk, so the folders of its checkpoints are listed now.
- */
+/* When SOURCE is a file there has been no walk, so its checkpoints' folders are listed now. */
 static int scan_beside(struct build *build, const char *path)
 {
     size_t length = path_folder_length(path);

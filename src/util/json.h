@@ -11,6 +11,8 @@
 
 #include "util/buf.h"
 
+#define JSON_LINES_EXTENSIONS "jsonl ndjson"
+
 enum {
     JSON_DEPTH_MAX = 128,
     JSON_TREE_VALUES_MAX = 2000000, /* in one call of json_parse */
@@ -24,6 +26,9 @@ struct json_span {
 
 /* Accepts RFC 8259 in UTF-8, with Python's NaN and Infinity, and trims the space round it. */
 int json_validate(struct json_span *document, struct error *error);
+
+/* Makes one array of JSON Lines, in which each value stays on its line. */
+int json_from_lines(struct buf *text, struct error *error);
 
 bool json_is_object(struct json_span span);
 bool json_is_array(struct json_span span);

@@ -102,3 +102,24 @@ void json_put_span(struct buf *out, struct json_span span)
         }
     }
 }
+
+int json_from_lines(struct buf *text, struct error *error)
+{
+    struct buf array = {0};
+    bool first = true;
+
+    buf_putc(&array, '[');
+    for (size_t at = 0, length; at < text->length; at += length) {
+        const char *line = text->data + at, *end = memchr(line, '\n', text->length - at);
+
+        length = end ? (size_t)(end + 1 - line) : text->length - at;
+        bool blank = strchr("\n", line[strspn(line, " \t\r")]) != NULL;
+        buf_puts(&array, blank || first ? "" : ",");
+        buf_add(&array, line, length);
+        first &= blank;
+    }
+    buf_putc(&array, ']');
+    buf_free(text);
+    *text = array;
+    return array.failed ? fail_memory(error) : 0;
+}

@@ -40,6 +40,13 @@ bool is_one_of(const char *text, const char *words)
     return false;
 }
 
+bool is_ascii(const char *text)
+{
+    while (*text && (unsigned char)*text < 0x80)
+        text++;
+    return !*text;
+}
+
 size_t utf8_decode(const char *text, size_t length, uint32_t *code)
 {
     static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};

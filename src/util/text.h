@@ -10,6 +10,7 @@ bool ends_with_any_case(const char *text, const char *suffix);
 /* Whether text is one of the words of a space-separated list, in any letter case. */
 bool is_one_of(const char *text, const char *words);
 
+bool is_ascii(const char *text);
 /* The length of the valid UTF-8 sequence at text, or 0. code may be NULL. */
 size_t utf8_decode(const char *text, size_t length, uint32_t *code);
 void utf8_encode(struct buf *out, uint32_t code);

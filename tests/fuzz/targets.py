@@ -120,7 +120,8 @@ def stored_zip(path, contents):
 def pytorch(folder, weightfs):
     """Whole files. One seed has TorchScript's sources stored, where mutations can reach them."""
     script = stored_zip(folder / "model.pt", members(FIXTURES / "torch-kinds/script.pt"))
-    return Target(["model.pt"], [script, *fixtures("torch-kinds/*", "torch-unsupported/*")])
+    seeds = fixtures("torch-kinds/*", "torch-rare/*", "torch-unsupported/*")
+    return Target(["model.pt"], [script, *seeds])
 
 
 def pickle(folder, weightfs):
@@ -145,6 +146,7 @@ def manifest(folder, weightfs):
     put(folder, "manifest.json", b"")
     path = "step_1/model.safetensors"
     file = {"path": path, "bytes": size, "sha256": digest}
+    packed = base64.b64encode(bytes.fromhex(digest)).decode()
     listed = {"checkpoint": file, "assets": [file], "tensor_count_verified": 3}
     release = {"format_version": 1, "checkpoints": [listed], "total_checkpoint_bytes": size}
     steps = [{"step": step, "path": f"/elsewhere/step_{step}"} for step in (1, 2)]
@@ -163,6 +165,10 @@ def manifest(folder, weightfs):
         dataset | {"samples": 4, "rank_stats": [rank, rank | {"owned_shards": [1]}, rank]},
         {"files": [file, {"name": "absent", "sizeBytes": "1e3", "digest": f"sha256:{digest}"}]},
         {"algorithm": "sha256", "files": {path: digest}},
+        [
+            {"path": path, "integrity": f"sha256-{packed}"},
+            {"path": "data", "size": 0, "isDir": True},
+        ],
         [{"path": path, "size": size, "oid": COMMIT, "lfs": {"oid": digest, "size": size}}],
         average | {"checkpoints": steps},
         average | {"checkpoints": [step["path"] for step in steps]},
@@ -180,6 +186,7 @@ def checksums(folder, weightfs):
     lists += [f"SHA2-256(./{name})= {digest}\n", gnu.encode("utf-16"), gnu.encode("utf-8-sig")]
     lists.append(f"-----BEGIN PGP SIGNED MESSAGE-----\n\n{gnu}-----BEGIN PGP SIGNATURE-----\n")
     seeds = {"SHA256SUMS": lists, "checklist.chk": [f"{md5}  {name}\n"], f"{name}.sha256": [digest]}
+    seeds["manifest.jsonl"] = [2 * f"{json.dumps({'path': name, 'sha256': digest})}\n\n"]
     return one_of(folder, seeds)
 
 
