@@ -238,8 +238,7 @@ static void reply_attributes(fuse_req_t request, node_id node, const char *wante
 
 void op_getxattr(fuse_req_t request, fuse_ino_t node, const char *name, size_t size)
 {
-    /* ls -l asks every file for its security label and ACL, and stops once one has no such thing.
-     */
+    /* ls -l asks every file for its security label and ACL, and stops once one has neither. */
     if (!starts_with(name, ATTRIBUTE_PREFIX))
         fuse_reply_err(request, starts_with(name, "user.") ? ENODATA : ENOTSUP);
     else

@@ -101,8 +101,7 @@ bool source_same_file(const struct source *a, const struct source *b);
 size_t source_peek_mark(const struct source *source);
 void source_forget_peeks(struct source *source, size_t mark);
 
-/* The SHA-256 of each block of source lies in seal at offset; "table" is the SHA-256 of them all.
- */
+/* The SHA-256 of each block of source lies in seal at offset; "table" is that of them all. */
 int source_seal(struct source *source, struct source *seal, uint64_t offset,
                 const uint8_t table[SHA256_BYTES], bool trusted, struct error *error);
 
@@ -187,8 +186,7 @@ int store_check(struct store *store, need_list *needs, bool may_wait, struct err
 /* Checks a file that is likely to be opened soon, if it would be hashed whole. */
 void source_check_early(struct source *source);
 
-/* Files on this device are refused: it is the mount of this very store, which would wait on itself.
- */
+/* Files on this device are refused: it is this store's own mount, which would wait on itself. */
 void store_shun_device(struct store *store, dev_t device);
 
 /* Makes every running and later check fail. */

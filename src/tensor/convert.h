@@ -4,8 +4,7 @@
 
 #include "tensor/tensor.h"
 
-/* count elements of a type for which dtype_decodable holds, as float32. f32 is returned as it is.
- */
+/* count elements of a type for which dtype_decodable holds, as float32. f32 is left as it is. */
 const struct reader *reader_f32(struct arena *arena, const struct reader *inner, enum dtype type,
                                 uint64_t count);
 
@@ -13,8 +12,7 @@ const struct reader *reader_f32(struct arena *arena, const struct reader *inner,
 const struct reader *reader_affine(struct arena *arena, const struct reader *inner, enum dtype from,
                                    enum dtype to, double scale, double minimum);
 
-/* Floats with their sign bits flipped: the imaginary parts, the real parts (all, if real), or both.
- */
+/* Floats with sign bits flipped: the imaginary parts, the real parts (all, if real), or both. */
 const struct reader *reader_negated(struct arena *arena, const struct reader *inner,
                                     enum dtype type, bool real, bool imaginary);
 

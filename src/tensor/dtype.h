@@ -85,8 +85,7 @@ struct dtype_info {
 
 const struct dtype_info *dtype_info(enum dtype type);
 
-/* The bytes of count elements. A sub-byte type rounds up. False on overflow or a part of a block.
- */
+/* The bytes of count elements. A sub-byte type rounds up. False on overflow or a partial block. */
 bool dtype_bytes(enum dtype type, uint64_t count, uint64_t *bytes);
 
 /* Whether values of the type can be decoded to float32. */

@@ -7,8 +7,7 @@
 #include "util/checked.h"
 #include "util/text.h"
 
-/* A tensor of the average rests on that tensor of every member, even where it is just the last's.
- */
+/* An averaged tensor rests on that tensor of every member, even where it is just the last's. */
 struct averaged {
     struct reader reader;
     const struct reader *result;

@@ -81,8 +81,7 @@ static void make_stem(const struct tensor *tensor, uint32_t repeat, struct buf *
         buf_printf(out, "~%u", repeat);
 }
 
-/* 1 if the stem was free and is now the tensor's; else *holder is the index of the one that has it.
- */
+/* 1 if the stem was free and is now the tensor's; else *holder is the index of its owner. */
 static int try_stem(struct tensor_set *set, struct arena *arena, size_t index,
                     const struct buf *stem, uint32_t *holder)
 {

@@ -136,8 +136,7 @@ static const struct reader *assemble(struct arena *arena, const struct layout *l
     return reader_concat(arena, parts, layout->count + 3);
 }
 
-/* A loader fills what a file lacks with random values, so a part of a model is not served as one.
- */
+/* A loader fills what a file lacks with random values, so part of a model is never served. */
 static const struct reader *refuse(struct document *document, uint64_t size, const char *why)
 {
     struct error reason;

@@ -1,5 +1,4 @@
-/* A bench for readers. It stands in for the store, with sources in memory that count their reads.
- */
+/* A bench for readers. It stands in for the store, with sources in memory that count reads. */
 #ifndef TESTS_RIG_H
 #define TESTS_RIG_H
 
