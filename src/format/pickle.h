@@ -57,7 +57,11 @@ struct value *pickle_read(struct pickle *pickle, struct cursor *cursor);
 void pickle_free(struct pickle *pickle);
 
 /* These take NULL or a value of the wrong kind, and then give NULL, false or 0. */
-bool value_is(const struct value *value, enum value_kind kind);
+static inline bool value_is(const struct value *value, enum value_kind kind)
+{
+    return value && value->kind == kind;
+}
+
 bool value_is_text(const struct value *value, const char *text);
 bool value_is_true(const struct value *value);
 /* An integer that is not negative. */

@@ -3,11 +3,6 @@
 
 #include "format/pickle.h"
 
-bool value_is(const struct value *value, enum value_kind kind)
-{
-    return value && value->kind == kind;
-}
-
 bool value_is_text(const struct value *value, const char *text)
 {
     return value_is(value, VALUE_TEXT) && value->count == strlen(text) &&
