@@ -32,10 +32,8 @@ static int choose_place(struct sealing *job, struct invocation *invocation, cons
                                                   (int)(job->name - job->path), job->path)
                                    : NULL;
     if (!folder || !realpath(folder, real) ||
-        (job->folder = open(real, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0) {
-        say("%s: cannot be written: %s", job->path ? job->path : SEAL_NAME, strerror(errno));
-        return EXIT_FAILED;
-    }
+        (job->folder = open(real, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
+        return write_failure(job->path ? job->path : SEAL_NAME);
     const char *inner = path_within(real, root);
     job->in_source = inner != NULL;
     bool taken = job->in_source && faccessat(job->folder, job->name, F_OK, 0) == 0;
@@ -142,10 +140,8 @@ static int write_seal(struct sealing *job)
         draft_discard(&draft);
         return status;
     }
-    if (draft_commit(&draft, job->name, DRAFT_REPLACE | DRAFT_SYNC) < 0) {
-        say("%s: cannot be written: %s", job->path, strerror(errno));
-        return EXIT_FAILED;
-    }
+    if (draft_commit(&draft, job->name, DRAFT_REPLACE | DRAFT_SYNC) < 0)
+        return write_failure(job->path);
     fsync(job->folder);
     return report(job, &pin);
 }
