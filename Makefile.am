@@ -15,14 +15,7 @@ TESTS =
 CLEANFILES = $(EXTRA_PROGRAMS)
 EXTRA_DIST =
 
-include src/util/local.am
-include src/store/local.am
-include src/tensor/local.am
-include src/format/local.am
-include src/manifest/local.am
-include src/tree/local.am
-include src/cli/local.am
-include src/fuse/local.am
+include src/local.am
 include tests/local.am
 include tests/unit/local.am
 include tests/interop/local.am

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Print src/tensor/iq_grids.h, from the tables in the gguf package (pip install gguf)."""
+"""Print src/dtype/iq_grids.h, from the tables in the gguf package (pip install gguf)."""
 
 import importlib
 import textwrap

@@ -1,12 +1,12 @@
 # shellcheck shell=bash
-# Shared by every tests/*.bats file, through "load helpers".
+# Shared by every tests/*/*.bats file, through "load helpers".
 #
 # Each test starts in an empty folder of its own, $WORK, with its own XDG_CACHE_HOME and with the
 # weightfs under test first on PATH. However the test ends, its mounts and processes are removed.
 # It fails if it outlasts TEST_TIMEOUT seconds, if a daemon crashes, or if a sanitizer reports.
 # A file that defines setup or teardown itself calls common_setup first and common_teardown last.
 #
-# To run one file:  BUILD_DIR=/path/to/build bats tests/mount.bats
+# To run one file:  BUILD_DIR=/path/to/build bats tests/fuse/mount.bats
 
 bats_require_minimum_version 1.5.0
 

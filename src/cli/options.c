@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "cli/cli.h"
-#include "tensor/mlc.h"
+#include "derive/mlc.h"
 #include "util/checked.h"
 #include "util/text.h"
 

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "cli/cli.h"
-#include "tensor/decode.h"
-#include "tensor/floats.h"
+#include "dtype/decode.h"
+#include "dtype/floats.h"
 #include "util/parallel.h"
 #include "util/text.h"
 

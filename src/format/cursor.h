@@ -7,7 +7,7 @@
 #ifndef FORMAT_CURSOR_H
 #define FORMAT_CURSOR_H
 
-#include "store/source.h"
+#include "verify/source.h"
 
 enum {
     CURSOR_TAKE_MAX = BLOCK_BYTES

@@ -2,7 +2,7 @@
 #ifndef FORMAT_FORMAT_H
 #define FORMAT_FORMAT_H
 
-#include "tensor/tensor.h"
+#include "reader/tensor.h"
 #include "util/json.h"
 
 /* The most bytes of one header, JSON document or pickle. */

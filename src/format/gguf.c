@@ -7,7 +7,7 @@
 #include "format/extent.h"
 #include "format/kinds.h"
 #include "format/readers.h"
-#include "tensor/layout.h"
+#include "reader/layout.h"
 #include "util/checked.h"
 #include "util/text.h"
 

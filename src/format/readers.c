@@ -1,6 +1,6 @@
 #include "format/readers.h"
 
-#include "tensor/layout.h"
+#include "reader/layout.h"
 #include "util/checked.h"
 
 /* All that the three kinds need between them. */

@@ -2,8 +2,8 @@
 #ifndef FORMAT_READERS_H
 #define FORMAT_READERS_H
 
-#include "tensor/dtype.h"
-#include "tensor/reader.h"
+#include "dtype/dtype.h"
+#include "reader/reader.h"
 
 /* The low nibbles of the bytes, two to a byte. */
 const struct reader *reader_low_nibbles(struct arena *arena, const struct reader *inner);

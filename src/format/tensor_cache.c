@@ -2,7 +2,7 @@
 #include "format/kinds.h"
 #include "format/readers.h"
 #include "format/record.h"
-#include "tensor/convert.h"
+#include "reader/convert.h"
 #include "util/checked.h"
 #include "util/text.h"
 

@@ -2,8 +2,8 @@
 #ifndef MANIFEST_ENTRY_H
 #define MANIFEST_ENTRY_H
 
-#include "store/digest.h"
 #include "util/json.h"
+#include "verify/digest.h"
 
 enum {
     KEY_BYTES = 32,

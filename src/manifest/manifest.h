@@ -2,8 +2,8 @@
 #ifndef MANIFEST_MANIFEST_H
 #define MANIFEST_MANIFEST_H
 
-#include "store/store.h"
 #include "util/json.h"
+#include "verify/store.h"
 
 /* The most bytes of a manifest or a checksum list, and of a seal's header. */
 #define MANIFEST_BYTES_MAX ((uint64_t)256 << 20)

@@ -2,7 +2,7 @@
 #ifndef MANIFEST_SEAL_H
 #define MANIFEST_SEAL_H
 
-#include "store/store.h"
+#include "verify/store.h"
 
 #define SEAL_NAME "weightfs.seal"
 

@@ -5,8 +5,8 @@
 #ifndef TREE_TREE_H
 #define TREE_TREE_H
 
-#include "store/store.h"
-#include "tensor/tensor.h"
+#include "reader/tensor.h"
+#include "verify/store.h"
 
 enum {
     VIEW_PARAMS = 1,

@@ -6,10 +6,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "store/digest.h"
 #include "util/checked.h"
 #include "util/file.h"
 #include "util/text.h"
+#include "verify/digest.h"
 
 struct slot {
     char *path;

@@ -6,7 +6,7 @@
 
 #include "unit.h"
 
-#include "tensor/tensor.h"
+#include "reader/tensor.h"
 
 struct source {
     uint8_t *bytes;

@@ -1,7 +1,7 @@
 #include "rig.h"
 
-#include "tensor/convert.h"
-#include "tensor/decode.h"
+#include "dtype/decode.h"
+#include "reader/convert.h"
 
 UNIT_TEST(any_range_of_a_decoded_tensor_equals_the_whole)
 {

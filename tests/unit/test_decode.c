@@ -3,8 +3,8 @@
 
 #include <math.h>
 
-#include "tensor/decode.h"
-#include "tensor/floats.h"
+#include "dtype/decode.h"
+#include "dtype/floats.h"
 
 static float *decoded(enum dtype type, const uint8_t *in, size_t blocks)
 {

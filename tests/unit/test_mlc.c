@@ -1,7 +1,7 @@
 /* Pairing and refusals. views.bats compares the values of each scheme with NumPy's. */
 #include "rig.h"
 
-#include "tensor/mlc.h"
+#include "derive/mlc.h"
 
 static struct tensor matrix(const char *name, enum dtype type, uint64_t rows, uint64_t columns)
 {

@@ -3,7 +3,7 @@
 
 #include <zlib.h>
 
-#include "tensor/layout.h"
+#include "reader/layout.h"
 
 enum {
     MIB = 1024 * 1024,

@@ -1,7 +1,7 @@
 #include "rig.h"
 
-#include "tensor/convert.h"
-#include "tensor/layout.h"
+#include "reader/convert.h"
+#include "reader/layout.h"
 
 UNIT_TEST(sizes_round_up_only_for_sub_byte_types)
 {

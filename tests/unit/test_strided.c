@@ -1,6 +1,6 @@
 #include "rig.h"
 
-#include "tensor/layout.h"
+#include "reader/layout.h"
 
 enum {
     RANK_MAX = 5,

@@ -1,0 +1,106 @@
+/* NumPy's .npz: a zip of .npy arrays. */
+#include "format/kinds.h"
+#include "format/numpy/npy.h"
+#include "format/zip/zip.h"
+#include "util/checked.h"
+#include "util/text.h"
+
+#define SUFFIX ".npy"
+
+enum {
+    SUFFIX_LENGTH = sizeof SUFFIX - 1
+};
+
+static bool is_array_name(const char *name, size_t length)
+{
+    return length >= SUFFIX_LENGTH &&
+           memcmp(name + length - SUFFIX_LENGTH, SUFFIX, SUFFIX_LENGTH) == 0;
+}
+
+static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
+{
+    if (!zip_sniff(head, length))
+        return false;
+    size_t name_length = length >= ZIP_LOCAL_BYTES ? load_le16(head + 26) : 0;
+    if (name_length > 0 && ZIP_LOCAL_BYTES + name_length <= length) {
+        const char *first = (const char *)head + ZIP_LOCAL_BYTES;
+
+        if (is_array_name(first, name_length))
+            return true;
+        if (memmem(first, name_length, "/data.pkl", strlen("/data.pkl")))
+            return false;
+    }
+    return ends_with_any_case(parse->name, ".npz");
+}
+
+/* Returns the header's length, or 0 with the cause. */
+static uint64_t read_header(const struct zip *zip, struct zip_entry *member, struct npy *array,
+                            struct entry *entry, uint64_t *fetched, struct error *cause)
+{
+    struct zip_stream stream;
+    uint64_t length = 0;
+
+    zip_stream_open(&stream, zip, member, cause);
+    if (npy_read_header(&stream.cursor, array, entry) == 0)
+        length = stream.cursor.position - member->start;
+    *fetched += max_u64(stream.cursor.position - min_u64(member->start, stream.cursor.position),
+                        stream.inflater.total_in);
+    zip_stream_close(&stream);
+    return length;
+}
+
+static int add_array(struct parse *parse, const struct zip *zip, struct zip_entry *member,
+                     uint64_t *fetched, struct error *error)
+{
+    struct entry entry = {.name = member->name, .name_length = member->name_length - SUFFIX_LENGTH};
+    struct npy array = {0};
+    struct error cause;
+
+    if (zip_fault(member))
+        return entry_drop(parse, &entry, error, "%s", zip_fault(member));
+    uint64_t header = read_header(zip, member, &array, &entry, fetched, &cause);
+    if (header == 0 && cause.code != EINVAL)
+        return fail_code(error, cause.code, "%s", cause.text);
+    if (header == 0)
+        return entry_drop(parse, &entry, error, "%s", cause.text);
+    if (array.content == NPY_NOT_NUMBERS)
+        return entry_not_numbers(parse, &entry, error);
+    if (array.content == NPY_UNSUPPORTED)
+        return entry_drop(parse, &entry, error, "has an unsupported type (%s)", array.descr);
+    int result = entry_measure(parse, &entry, error);
+    if (result <= 0)
+        return result;
+    if (member->size - header != entry.bytes)
+        return entry_broken(parse, &entry, error, "has %s bytes, but its shape needs %s",
+                            grouped(member->size - header).text, grouped(entry.bytes).text);
+    const struct reader *stored =
+        reader_window(parse->arena, zip_reader(parse->arena, zip, member), header, entry.bytes);
+    return entry_add(parse, &entry, npy_reader(parse->arena, &array, &entry, stored), error);
+}
+
+static int parse_npz(struct parse *parse, struct error *error)
+{
+    struct zip zip;
+    uint64_t fetched = 0;
+    int result = zip_open(&zip, parse->source, error);
+
+    for (size_t i = 0; i < zip.entries.count && result == 0; i++) {
+        struct zip_entry *member = &zip.entries.items[i];
+
+        if (is_array_name(member->name, member->name_length) &&
+            !starts_with(member->name, "__MACOSX/"))
+            result = add_array(parse, &zip, member, &fetched, error);
+        if (fetched > HEADER_BYTES_MAX)
+            result = fail(error, "has more than the limit of %s of .npy headers",
+                          human_size(HEADER_BYTES_MAX).text);
+    }
+    zip_close(&zip);
+    return result;
+}
+
+const struct format format_npz = {
+    .name = "npz",
+    .rank = RANK_NPZ,
+    .sniff = sniff,
+    .parse = parse_npz,
+};

@@ -1,0 +1,398 @@
+/* The opcodes of pickle protocols 1 to 5. */
+#include "format/pickle/pickle.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "format/bounds.h"
+#include "format/pickle/machine.h"
+#include "util/text.h"
+
+enum {
+    PROTOCOL_MAX = 5,
+    LINE_BYTES_MAX = 1024, /* a module, a name or a number written as text */
+};
+
+/* As CPython's pickletools names them. */
+enum opcode {
+    MARK = '(',
+    STOP = '.',
+    POP = '0',
+    POP_MARK = '1',
+    DUP = '2',
+    INT = 'I',
+    BININT = 'J',
+    BININT1 = 'K',
+    LONG = 'L',
+    BININT2 = 'M',
+    NONE = 'N',
+    BINPERSID = 'Q',
+    REDUCE = 'R',
+    BINSTRING = 'T',
+    SHORT_BINSTRING = 'U',
+    BINUNICODE = 'X',
+    APPEND = 'a',
+    BUILD = 'b',
+    GLOBAL = 'c',
+    DICT = 'd',
+    EMPTY_DICT = '}',
+    APPENDS = 'e',
+    BINGET = 'h',
+    LONG_BINGET = 'j',
+    LIST = 'l',
+    EMPTY_LIST = ']',
+    OBJ = 'o',
+    BINPUT = 'q',
+    LONG_BINPUT = 'r',
+    SETITEM = 's',
+    TUPLE = 't',
+    EMPTY_TUPLE = ')',
+    SETITEMS = 'u',
+    BINFLOAT = 'G',
+    BINBYTES = 'B',
+    SHORT_BINBYTES = 'C',
+    PROTO = 0x80,
+    NEWOBJ = 0x81,
+    TUPLE1 = 0x85,
+    TUPLE2 = 0x86,
+    TUPLE3 = 0x87,
+    NEWTRUE = 0x88,
+    NEWFALSE = 0x89,
+    LONG1 = 0x8a,
+    LONG4 = 0x8b,
+    SHORT_BINUNICODE = 0x8c,
+    BINUNICODE8 = 0x8d,
+    BINBYTES8 = 0x8e,
+    EMPTY_SET = 0x8f,
+    ADDITEMS = 0x90,
+    FROZENSET = 0x91,
+    NEWOBJ_EX = 0x92,
+    STACK_GLOBAL = 0x93,
+    MEMOIZE = 0x94,
+    FRAME = 0x95,
+    BYTEARRAY8 = 0x96,
+    READONLY_BUFFER = 0x98,
+};
+
+enum constant {
+    CONSTANT_NONE,
+    CONSTANT_FALSE,
+    CONSTANT_TRUE,
+    CONSTANT_EMPTY
+};
+
+static void push_shared(struct machine *machine, struct value **slot, enum value_kind kind,
+                        int64_t integer)
+{
+    if (!*slot && (*slot = machine_value(machine, kind)))
+        (*slot)->integer = integer;
+    machine_push(machine, *slot);
+}
+
+static void push_integer(struct machine *machine, int64_t integer)
+{
+    struct value *unshared = NULL;
+    bool small = integer >= 0 && integer <= UINT8_MAX;
+
+    push_shared(machine, small ? &machine->small[integer] : &unshared, VALUE_INTEGER, integer);
+}
+
+static void push_bool(struct machine *machine, bool truth)
+{
+    push_shared(machine, &machine->constants[truth ? CONSTANT_TRUE : CONSTANT_FALSE], VALUE_BOOL,
+                truth);
+}
+
+static void push_real(struct machine *machine)
+{
+    struct value *value = machine_value(machine, VALUE_REAL);
+
+    machine->cursor->big_endian = true;
+    if (value)
+        value->real = cursor_real(machine->cursor, 8);
+    machine->cursor->big_endian = false;
+    machine_push(machine, value);
+}
+
+static void push_bytes(struct machine *machine, enum value_kind kind, uint64_t length)
+{
+    if (!cursor_holds(machine->cursor, length, 1))
+        return;
+    struct value *value = machine_value(machine, kind);
+    char *text = machine_alloc(machine, length + 1);
+    if (!value || !text || !cursor_read(machine->cursor, text, (size_t)length))
+        return;
+    value->text = text;
+    value->count = (uint32_t)length;
+    machine_push(machine, value);
+}
+
+static void push_sized(struct machine *machine, enum value_kind kind, size_t length_bytes)
+{
+    push_bytes(machine, kind, cursor_number(machine->cursor, length_bytes));
+}
+
+static void push_long(struct machine *machine, size_t length_bytes)
+{
+    uint64_t length = cursor_number(machine->cursor, length_bytes);
+
+    if (length <= sizeof(int64_t))
+        push_integer(machine, cursor_signed(machine->cursor, (size_t)length));
+    else
+        push_bytes(machine, VALUE_HUGE, length);
+}
+
+/* Appends a line, without its end, to machine->line. */
+static void read_line(struct machine *machine)
+{
+    for (size_t length = 0; !machine->cursor->failed; length++) {
+        char c = (char)cursor_number(machine->cursor, 1);
+
+        if (c == '\n')
+            break;
+        if (length == LINE_BYTES_MAX || c == '\0')
+            machine_damaged(machine, "a line has no end");
+        buf_putc(&machine->line, c);
+    }
+    if (machine->line.failed)
+        cursor_out_of_memory(machine->cursor);
+}
+
+/* Protocol 1 writes booleans and large integers as text. */
+static void push_decimal(struct machine *machine)
+{
+    char *end;
+
+    buf_truncate(&machine->line, 0);
+    read_line(machine);
+    const char *text = buf_text(&machine->line);
+    errno = 0;
+    long long integer = strtoll(text, &end, 10);
+    if (end == text || (*end && strcmp(end, "L") != 0))
+        machine_damaged(machine, "an integer is malformed");
+    else if (errno == ERANGE)
+        push_bytes(machine, VALUE_HUGE, 0);
+    else if (is_one_of(text, "00 01"))
+        push_bool(machine, integer != 0);
+    else
+        push_integer(machine, integer);
+}
+
+static void push_global(struct machine *machine, const char *module, size_t module_length,
+                        const char *name, size_t name_length)
+{
+    struct value *value = machine_value(machine, VALUE_GLOBAL);
+    char *text = machine_alloc(machine, module_length + name_length + 2);
+
+    if (!value || !text)
+        return;
+    memcpy(text, module, module_length);
+    memcpy(text + module_length + 1, name, name_length);
+    value->text = text;
+    value->count = (uint32_t)module_length;
+    machine_push(machine, value);
+}
+
+static void read_global(struct machine *machine)
+{
+    struct buf *line = &machine->line;
+
+    buf_truncate(line, 0);
+    read_line(machine);
+    size_t split = line->length;
+    read_line(machine);
+    push_global(machine, buf_text(line), split, buf_text(line) + split, line->length - split);
+}
+
+static bool is_identifier(const struct value *value)
+{
+    return value_is(value, VALUE_TEXT) && value->count <= LINE_BYTES_MAX;
+}
+
+static void stack_global(struct machine *machine)
+{
+    const struct value *name = machine_pop(machine), *module = machine_pop(machine);
+
+    if (is_identifier(name) && is_identifier(module))
+        push_global(machine, module->text, module->count, name->text, name->count);
+    else
+        machine_damaged(machine, "a class has no name");
+}
+
+static void build(struct machine *machine)
+{
+    struct value *state = machine_pop(machine), *target = machine_top(machine);
+
+    if (value_is(target, VALUE_OBJECT))
+        target->object->state = state;
+    else
+        machine_damaged(machine, "it sets the state of something that is not an object");
+}
+
+static void persistent(struct machine *machine)
+{
+    machine_collect(machine, VALUE_TUPLE, 1);
+    struct value *value = machine_top(machine);
+    if (!value)
+        return;
+    /* The old layout records each module class's source this way. It stands for the class. */
+    if (value_is_text(value_item(value->items[0], 0), "module") && value_item(value->items[0], 1)) {
+        machine_pop(machine);
+        machine_push(machine, value_item(value->items[0], 1));
+        return;
+    }
+    value->kind = VALUE_PERSISTENT;
+    if (!VEC_PUSH(&machine->pickle->persistent, value))
+        cursor_out_of_memory(machine->cursor);
+}
+
+/* An instance of one of Python 2's old-style classes: the class, then its arguments. */
+static void instance(struct machine *machine)
+{
+    size_t count = machine_unmark(machine);
+
+    if (count == 0)
+        machine_damaged(machine, "an instance has no class");
+    machine_collect(machine, VALUE_TUPLE, count - 1);
+    machine_call(machine, false);
+}
+
+static bool step_scalar(struct machine *machine, enum opcode opcode)
+{
+    struct cursor *cursor = machine->cursor;
+
+    if (opcode == BININT1 || opcode == BININT2)
+        push_integer(machine, (int64_t)cursor_number(cursor, opcode == BININT1 ? 1 : 2));
+    else if (opcode == BININT)
+        push_integer(machine, cursor_signed(cursor, 4));
+    else if (opcode == BINUNICODE || opcode == BINSTRING)
+        push_sized(machine, VALUE_TEXT, 4);
+    else if (opcode == SHORT_BINUNICODE || opcode == SHORT_BINSTRING)
+        push_sized(machine, VALUE_TEXT, 1);
+    else if (opcode == BINUNICODE8)
+        push_sized(machine, VALUE_TEXT, 8);
+    else if (opcode == SHORT_BINBYTES || opcode == BINBYTES)
+        push_sized(machine, VALUE_BYTES, opcode == BINBYTES ? 4 : 1);
+    else if (opcode == BINBYTES8 || opcode == BYTEARRAY8)
+        push_sized(machine, VALUE_BYTES, 8);
+    else if (opcode == NEWTRUE || opcode == NEWFALSE)
+        push_bool(machine, opcode == NEWTRUE);
+    else if (opcode == NONE)
+        push_shared(machine, &machine->constants[CONSTANT_NONE], VALUE_NONE, 0);
+    else if (opcode == BINFLOAT)
+        push_real(machine);
+    else if (opcode == LONG1 || opcode == LONG4)
+        push_long(machine, opcode == LONG1 ? 1 : 4);
+    else if (opcode == INT || opcode == LONG)
+        push_decimal(machine);
+    else
+        return false;
+    return true;
+}
+
+static bool step_container(struct machine *machine, enum opcode opcode)
+{
+    if (opcode == EMPTY_TUPLE)
+        push_shared(machine, &machine->constants[CONSTANT_EMPTY], VALUE_TUPLE, 0);
+    else if (opcode >= TUPLE1 && opcode <= TUPLE3)
+        machine_collect(machine, VALUE_TUPLE, (size_t)opcode - TUPLE1 + 1);
+    else if (opcode == TUPLE)
+        machine_collect(machine, VALUE_TUPLE, machine_unmark(machine));
+    else if (opcode == EMPTY_LIST || opcode == EMPTY_SET)
+        machine_collect(machine, VALUE_LIST, 0);
+    else if (opcode == LIST || opcode == FROZENSET)
+        machine_collect(machine, VALUE_LIST, machine_unmark(machine));
+    else if (opcode == EMPTY_DICT || opcode == DICT)
+        machine_collect(machine, VALUE_DICT, opcode == DICT ? machine_unmark(machine) : 0);
+    else if (opcode == APPEND || opcode == APPENDS || opcode == ADDITEMS)
+        machine_fill(machine, VALUE_LIST, opcode == APPEND ? 1 : machine_unmark(machine));
+    else if (opcode == SETITEM || opcode == SETITEMS)
+        machine_fill(machine, VALUE_DICT, opcode == SETITEM ? 2 : machine_unmark(machine));
+    else
+        return false;
+    return true;
+}
+
+static bool step_object(struct machine *machine, enum opcode opcode)
+{
+    if (opcode == NEWOBJ_EX)
+        machine_pop(machine);
+    if (opcode == REDUCE || opcode == NEWOBJ || opcode == NEWOBJ_EX)
+        machine_call(machine, opcode == REDUCE);
+    else if (opcode == BINPERSID)
+        persistent(machine);
+    else if (opcode == GLOBAL)
+        read_global(machine);
+    else if (opcode == STACK_GLOBAL)
+        stack_global(machine);
+    else if (opcode == BUILD)
+        build(machine);
+    else if (opcode == OBJ)
+        instance(machine);
+    else
+        return false;
+    return true;
+}
+
+static bool step_control(struct machine *machine, enum opcode opcode)
+{
+    struct cursor *cursor = machine->cursor;
+
+    if (opcode == BINPUT || opcode == LONG_BINPUT) {
+        machine_remember(machine, cursor_number(cursor, opcode == BINPUT ? 1 : 4));
+    } else if (opcode == MEMOIZE) {
+        machine_remember(machine, machine->memo_used);
+    } else if (opcode == BINGET || opcode == LONG_BINGET) {
+        machine_recall(machine, cursor_number(cursor, opcode == BINGET ? 1 : 4));
+    } else if (opcode == MARK) {
+        machine_mark(machine);
+    } else if (opcode == POP_MARK || (opcode == POP && machine_marked(machine) == 0)) {
+        size_t count = machine_unmark(machine);
+
+        machine->stack.count -= count;
+    } else if (opcode == POP) {
+        machine_pop(machine);
+    } else if (opcode == DUP) {
+        machine_push(machine, machine_top(machine));
+    } else if (opcode == FRAME) {
+        cursor_number(cursor, 8);
+    } else if (opcode == PROTO) {
+        if (cursor_number(cursor, 1) > PROTOCOL_MAX)
+            cursor_refuse(cursor, "has a pickle of a protocol after 5, which is not supported");
+    } else {
+        return opcode == READONLY_BUFFER;
+    }
+    return true;
+}
+
+struct value *pickle_read(struct pickle *pickle, struct cursor *cursor)
+{
+    struct machine machine = {.pickle = pickle, .cursor = cursor};
+
+    while (!cursor->failed) {
+        enum opcode opcode = (enum opcode)cursor_number(cursor, 1);
+
+        if (opcode == STOP)
+            break;
+        if (++pickle->opcodes > PICKLE_OPCODES_MAX)
+            cursor_refuse(cursor, "has a pickle of more than the limit of %s opcodes",
+                          grouped(PICKLE_OPCODES_MAX).text);
+        else if (!step_control(&machine, opcode) && !step_scalar(&machine, opcode) &&
+                 !step_container(&machine, opcode) && !step_object(&machine, opcode))
+            cursor_refuse(cursor, "has a damaged or unsupported pickle: opcode 0x%02x", opcode);
+    }
+    struct value *root = machine_top(&machine);
+
+    free(machine.stack.items);
+    free(machine.marks.items);
+    free(machine.memo.items);
+    buf_free(&machine.line);
+    return root;
+}
+
+void pickle_free(struct pickle *pickle)
+{
+    arena_free(&pickle->arena);
+    free(pickle->persistent.items);
+    *pickle = (struct pickle){0};
+}

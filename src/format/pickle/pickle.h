@@ -1,0 +1,80 @@
+/* Reads a Python pickle as inert data. Nothing is imported and nothing is called. */
+#ifndef FORMAT_PICKLE_PICKLE_H
+#define FORMAT_PICKLE_PICKLE_H
+
+#include "format/cursor.h"
+#include "util/arena.h"
+
+/* Those from VALUE_TUPLE on hold other values, and may hold themselves. */
+enum value_kind {
+    VALUE_NONE,
+    VALUE_BOOL,
+    VALUE_INTEGER,
+    VALUE_HUGE, /* an integer past 64 bits */
+    VALUE_REAL,
+    VALUE_TEXT, /* UTF-8, or from Python 2 any bytes */
+    VALUE_BYTES,
+    VALUE_GLOBAL, /* text is a module, a NUL and a name; count is the module's length */
+    VALUE_TUPLE,
+    VALUE_LIST, /* sets too */
+    VALUE_DICT, /* items are keys and values in turn */
+    VALUE_OBJECT,
+    VALUE_PERSISTENT, /* a reference to something outside the pickle, with its id as the one item */
+};
+
+struct value {
+    uint8_t kind;
+    uint8_t mark;   /* 0; for the caller's use */
+    uint32_t count; /* of bytes or items */
+    union {
+        int64_t integer;
+        double real;
+        const char *text; /* followed by a NUL */
+        struct value **items;
+        struct object *object;
+    };
+};
+
+/* What a call would have made, and what was then done to it. */
+struct object {
+    struct value *callable;
+    struct value *arguments; /* a tuple */
+    struct value *state;     /* this and the next two may be NULL */
+    struct value *list;      /* what was appended */
+    struct value *dict;      /* what was set */
+    bool called;             /* by REDUCE, rather than made by __new__ */
+};
+
+/* A zeroed one is empty. Several pickles may be read into one, and share its limits. */
+struct pickle {
+    struct arena arena;
+    uint64_t opcodes;
+    VEC(struct value *) persistent; /* every VALUE_PERSISTENT, reachable or not */
+};
+
+/* The next pickle's value, or NULL with the cursor failed. */
+struct value *pickle_read(struct pickle *pickle, struct cursor *cursor);
+void pickle_free(struct pickle *pickle);
+
+/* These take NULL or a value of the wrong kind, and then give NULL, false or 0. */
+static inline bool value_is(const struct value *value, enum value_kind kind)
+{
+    return value && value->kind == kind;
+}
+
+bool value_is_text(const struct value *value, const char *text);
+bool value_is_true(const struct value *value);
+/* An integer that is not negative. */
+bool value_u64(const struct value *value, uint64_t *number);
+/* Of a tuple or a list. */
+size_t value_length(const struct value *value);
+struct value *value_item(const struct value *value, size_t index);
+/* A dict itself, or the items that were set in an object such as an OrderedDict. */
+struct value *value_dict(struct value *value);
+struct value *value_lookup(struct value *value, const char *key);
+/* A global's name, if its module is this package or within it. Otherwise "". */
+const char *value_global(const struct value *value, const char *package);
+/* Whether it is an object made by calling this global. */
+bool value_is_call(const struct value *value, const char *package, const char *name);
+
+#endif

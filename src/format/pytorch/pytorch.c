@@ -1,0 +1,178 @@
+/* PyTorch's two containers: a zip round a pickle, and the bare pickles of versions before 1.6. */
+#include "format/pytorch/pytorch.h"
+
+#include "format/kinds.h"
+#include "util/checked.h"
+#include "util/text.h"
+
+#define LEGACY_MAGIC "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
+#define LEGACY_MAGIC_AS_TEXT "L119547037146038801333356L\n" /* in protocol 1 */
+
+enum {
+    LEGACY_MAGIC_WITHIN = 24, /* it follows PROTO and perhaps FRAME */
+    LEGACY_VERSION = 1001,
+};
+
+static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
+{
+    const size_t text_length = strlen(LEGACY_MAGIC_AS_TEXT);
+
+    (void)parse;
+    if (length >= text_length && memcmp(head, LEGACY_MAGIC_AS_TEXT, text_length) == 0)
+        return true;
+    return zip_sniff(head, length) || (length > 0 && head[0] == 0x80 &&
+                                       memmem(head, (size_t)min_u64(length, LEGACY_MAGIC_WITHIN),
+                                              LEGACY_MAGIC, strlen(LEGACY_MAGIC)));
+}
+
+/* The top folder has the name that the file was saved under, which it may have lost since. */
+static const struct zip_entry *find_pickle(const struct zip *zip)
+{
+    for (size_t i = 0; i < zip->entries.count; i++) {
+        const struct zip_entry *entry = &zip->entries.items[i];
+        const char *slash = strchr(entry->name, '/');
+
+        if (slash && strcmp(slash, "/data.pkl") == 0 && strlen(entry->name) == entry->name_length)
+            return entry;
+    }
+    return NULL;
+}
+
+static int index_members(struct torch *torch, const struct zip_entry *pickle)
+{
+    size_t folder = pickle->name_length - strlen("data.pkl");
+
+    for (size_t i = 0; i < torch->zip.entries.count; i++) {
+        struct zip_entry *entry = &torch->zip.entries.items[i];
+
+        if (entry->name_length < folder || memcmp(entry->name, pickle->name, folder) != 0)
+            continue;
+        size_t before = torch->members.count;
+        if (!map_put(&torch->members, entry->name + folder, entry->name_length - folder, entry))
+            return fail_memory(torch->error);
+        if (torch->members.count == before)
+            return fail(torch->error, "is damaged: its zip has two members named %s", entry->name);
+    }
+    return 0;
+}
+
+static int read_byte_order(struct torch *torch)
+{
+    struct zip_entry *entry = torch_member(torch, "byteorder");
+    struct zip_stream stream;
+    char order[8] = "";
+
+    if (!entry)
+        return 0;
+    zip_stream_open(&stream, &torch->zip, entry, torch->error);
+    cursor_read(&stream.cursor, order, (size_t)min_u64(entry->size, sizeof order - 1));
+    torch->big_endian = strcmp(order, "big") == 0;
+    if (!torch->big_endian && strcmp(order, "little") != 0)
+        cursor_refuse(&stream.cursor, "is damaged: its byteorder is neither little nor big");
+    zip_stream_close(&stream);
+    return cursor_status(&stream.cursor);
+}
+
+static struct value *read_zipped_pickle(struct torch *torch)
+{
+    struct zip_entry *entry = torch_member(torch, "data.pkl");
+    struct zip_stream stream;
+
+    if (entry->size > HEADER_BYTES_MAX) {
+        error_set(torch->error, EINVAL, "has a pickle of %s bytes, larger than the limit of %s",
+                  grouped(entry->size).text, human_size(HEADER_BYTES_MAX).text);
+        return NULL;
+    }
+    zip_stream_open(&stream, &torch->zip, entry, torch->error);
+    struct value *root = pickle_read(&torch->pickle, &stream.cursor);
+    torch->pickle_damaged = root && zip_stream_damaged(&stream);
+    zip_stream_close(&stream);
+    return root;
+}
+
+static int add_contents(struct torch *torch, struct value *root)
+{
+    torch_metadata(torch->parse, root);
+    return torch_walk(torch, root);
+}
+
+static int parse_zip(struct torch *torch)
+{
+    struct parse *parse = torch->parse;
+
+    if (zip_open(&torch->zip, parse->source, torch->error) < 0)
+        return -1;
+    const struct zip_entry *pickle = find_pickle(&torch->zip);
+    if (!pickle && format_promised(parse->name))
+        return fail(torch->error,
+                    "is a zip with no data.pkl in its top folder, so not a checkpoint "
+                    "that torch.save wrote");
+    if (!pickle) {
+        parse->format = NULL;
+        return 0;
+    }
+    if (index_members(torch, pickle) < 0 || read_byte_order(torch) < 0)
+        return -1;
+    torch->scripted = torch_member(torch, "constants.pkl") != NULL;
+    struct value *root = read_zipped_pickle(torch);
+    if (!root || add_contents(torch, root) < 0)
+        return -1;
+    if (parse->tensors->count == parse->first_tensor && torch_member(torch, "constants/0"))
+        return fail(torch->error, "is a frozen TorchScript module, whose weights have no names; "
+                                  "use the module from before torch.jit.freeze");
+    if (torch->pickle_damaged)
+        return parse_distrust(parse,
+                              "has a pickle that differs from its CRC-32, so names and shapes may "
+                              "be wrong; " DOWNLOAD_AGAIN,
+                              torch->error);
+    return 0;
+}
+
+/* Five pickles: a magic number, a version, facts about the writer, the object, and storage keys. */
+static int parse_legacy(struct torch *torch, struct cursor *cursor)
+{
+    uint64_t version = 0;
+
+    pickle_read(&torch->pickle, cursor);
+    if (!value_u64(pickle_read(&torch->pickle, cursor), &version) || version != LEGACY_VERSION)
+        return cursor_fail(cursor, "has an unknown version of PyTorch's legacy layout");
+    pickle_read(&torch->pickle, cursor);
+    struct value *root = pickle_read(&torch->pickle, cursor);
+    const struct value *keys = pickle_read(&torch->pickle, cursor);
+
+    if (!root || !value_is(keys, VALUE_LIST))
+        return cursor_fail(cursor, "is damaged: it has no list of storages");
+    if (torch_place_storages(torch, keys, cursor->position) < 0)
+        return -1;
+    return add_contents(torch, root);
+}
+
+static int parse_pytorch(struct parse *parse, struct error *error)
+{
+    struct torch torch = {.parse = parse, .error = error};
+    struct cursor cursor = cursor_open_header(parse->source, error);
+    int result = -1;
+
+    if (cursor_number(&cursor, 1) == 'P') {
+        result = parse_zip(&torch);
+    } else if (!cursor.failed) {
+        cursor_seek(&cursor, 0);
+        result = parse_legacy(&torch, &cursor);
+    }
+    cursor_close(&cursor);
+    pickle_free(&torch.pickle);
+    zip_close(&torch.zip);
+    map_free(&torch.members);
+    map_free(&torch.placed);
+    map_free(&torch.arrays);
+    map_free(&torch.script);
+    buf_free(&torch.key);
+    return result;
+}
+
+const struct format format_pytorch = {
+    .name = "pytorch",
+    .rank = RANK_PYTORCH,
+    .sniff = sniff,
+    .parse = parse_pytorch,
+};

@@ -1,0 +1,68 @@
+/* The zip container of PyTorch and NumPy: stored or deflated members, with zip64. */
+#ifndef FORMAT_ZIP_ZIP_H
+#define FORMAT_ZIP_ZIP_H
+
+#include <zlib.h>
+
+#include "format/cursor.h"
+#include "reader/reader.h"
+
+enum {
+    ZIP_STORED = 0,
+    ZIP_DEFLATED = 8,
+    ZIP_LOCAL_BYTES = 30, /* a local header, before its name and extra field */
+};
+
+struct zip_entry {
+    const char *name; /* followed by a NUL */
+    uint16_t name_length;
+    uint16_t method;
+    uint16_t flags;
+    uint32_t crc;
+    uint64_t size;
+    uint64_t packed;
+    uint64_t header;           /* where its local header is */
+    uint64_t limit;            /* where the next one, or the directory, is */
+    uint64_t start;            /* where its data is; 0 until a stream has been opened on it */
+    const struct reader *data; /* kept by zip_reader */
+};
+
+struct zip {
+    struct source *source;
+    struct arena names;
+    VEC(struct zip_entry) entries; /* in the order of their data */
+};
+
+bool zip_sniff(const uint8_t *head, size_t length);
+/* Reads the directory alone. Close the zip whatever happens. */
+int zip_open(struct zip *zip, struct source *source, struct error *error);
+void zip_close(struct zip *zip);
+
+/* Why a member cannot be read, as in "is encrypted", or NULL. */
+const char *zip_fault(const struct zip_entry *entry);
+
+/* The content of a member with no fault. Its local header is read when it is first opened. */
+const struct reader *zip_reader(struct arena *arena, const struct zip *zip,
+                                struct zip_entry *entry);
+
+/* Reads the content of a member that is part of the header. It must not be moved or skipped in. */
+struct zip_stream {
+    struct cursor cursor;
+
+    struct cursor packed;
+    const struct zip_entry *entry;
+    struct source *source;
+    z_stream inflater;
+    bool inflating;
+    uint32_t crc;
+    uint64_t fetched;
+};
+
+/* A failure shows in stream->cursor. Close the stream whatever happens. */
+void zip_stream_open(struct zip_stream *stream, const struct zip *zip, struct zip_entry *entry,
+                     struct error *error);
+/* Whether all of the member has been read, and differs from its CRC-32. */
+bool zip_stream_damaged(const struct zip_stream *stream);
+void zip_stream_close(struct zip_stream *stream);
+
+#endif

@@ -1,0 +1,307 @@
+#include "reader/cache.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+enum {
+    MIB = 1024 * 1024,
+    STREAM_BYTES = 40 * 1024, /* what zlib allocates for one stream */
+    /* Large entries are mapped, because malloc would keep them in each thread's arena. */
+    MAPPED_MIN = 256 * 1024,
+    /* An entry that this many look-ups have passed over has lost its reader. */
+    IDLE_LOOKUPS = 256,
+};
+
+struct pool {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    struct cache_entry *entries; /* the last used comes first */
+    size_t budget;
+    size_t overhead; /* charged for each entry, which also keeps the list short enough to scan */
+    size_t charged;
+    uint64_t lookups;
+};
+
+struct read_cache {
+    struct pool pools[POOL_COUNT];
+};
+
+struct read_cache *read_cache_new(void)
+{
+    static const size_t budgets[POOL_COUNT] = {
+        [POOL_TILES] = 65 * MIB,
+        [POOL_CHUNKS] = 16 * MIB,
+        [POOL_POINTS] = 12 * MIB,
+    };
+    struct read_cache *cache = malloc(sizeof *cache);
+
+    for (size_t i = 0; cache && i < POOL_COUNT; i++)
+        cache->pools[i] = (struct pool){.lock = PTHREAD_MUTEX_INITIALIZER,
+                                        .changed = PTHREAD_COND_INITIALIZER,
+                                        .budget = budgets[i],
+                                        .overhead = STREAM_BYTES};
+    return cache;
+}
+
+uint64_t cache_owner(void)
+{
+    static _Atomic uint64_t last;
+
+    return ++last;
+}
+
+static void *data_new(size_t size)
+{
+    if (size < MAPPED_MIN)
+        return malloc(size);
+    void *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (data == MAP_FAILED)
+        return NULL;
+    madvise(data, size, MADV_HUGEPAGE); /* only a hint */
+    return data;
+}
+
+static struct cache_entry *entry_new(size_t size)
+{
+    struct cache_entry *entry = calloc(1, sizeof *entry);
+
+    if (!entry)
+        return NULL;
+    entry->size = size;
+    entry->data = data_new(size);
+    if (!entry->data) {
+        free(entry);
+        return NULL;
+    }
+    return entry;
+}
+
+static void entry_free(struct cache_entry *entry)
+{
+    if (entry->size < MAPPED_MIN)
+        free(entry->data);
+    else
+        munmap(entry->data, entry->size);
+    free(entry);
+}
+
+static void unlink_entry(struct pool *pool, const struct cache_entry *entry)
+{
+    for (struct cache_entry **link = &pool->entries; *link; link = &(*link)->next) {
+        if (*link == entry) {
+            *link = entry->next;
+            return;
+        }
+    }
+}
+
+/* Takes an entry out of its pool, but leaves it its memory. */
+static void retire(struct pool *pool, struct cache_entry *entry)
+{
+    unlink_entry(pool, entry);
+    pool->charged -= entry->size + pool->overhead;
+    if (entry->clear)
+        entry->clear(entry->data);
+}
+
+void read_cache_free(struct read_cache *cache)
+{
+    for (size_t i = 0; cache && i < POOL_COUNT; i++) {
+        struct cache_entry *next;
+
+        for (struct cache_entry *entry = cache->pools[i].entries; entry; entry = next) {
+            next = entry->next;
+            if (entry->clear)
+                entry->clear(entry->data);
+            entry_free(entry);
+        }
+    }
+    free(cache);
+}
+
+static bool is_spent(const struct cache_entry *entry)
+{
+    return entry->served >= entry->key.length;
+}
+
+static bool same_reader(const struct cache_key *a, const struct cache_key *b)
+{
+    return a->owner == b->owner && a->epoch == b->epoch;
+}
+
+static struct cache_entry *search_holding(struct pool *pool, const struct cache_key *key)
+{
+    for (struct cache_entry *entry = pool->entries; entry; entry = entry->next)
+        if (same_reader(&entry->key, key) && entry->key.start <= key->start &&
+            key->start + key->length <= entry->key.start + entry->key.length)
+            return entry;
+    return NULL;
+}
+
+static struct cache_entry *search_before(struct pool *pool, const struct cache_key *key)
+{
+    struct cache_entry *best = NULL;
+
+    for (struct cache_entry *entry = pool->entries; entry; entry = entry->next)
+        if (same_reader(&entry->key, key) && entry->key.start < key->start &&
+            (!best || entry->key.start > best->key.start))
+            best = entry;
+    return best;
+}
+
+static void pin_in_front(struct pool *pool, struct cache_entry *entry)
+{
+    entry->next = pool->entries;
+    pool->entries = entry;
+    entry->pins++;
+    entry->used_at = pool->lookups;
+}
+
+typedef struct cache_entry *(*search_fn)(struct pool *pool, const struct cache_key *key);
+
+static struct cache_entry *pin_when_ready(struct pool *pool, search_fn search,
+                                          const struct cache_key *key)
+{
+    struct cache_entry *entry;
+
+    while ((entry = search(pool, key)) && !entry->ready)
+        pthread_cond_wait(&pool->changed, &pool->lock);
+    if (entry) {
+        unlink_entry(pool, entry);
+        pin_in_front(pool, entry);
+    }
+    return entry;
+}
+
+static struct cache_entry *look_up(struct pool *pool, search_fn search, const struct cache_key *key)
+{
+    pthread_mutex_lock(&pool->lock);
+    pool->lookups++;
+    struct cache_entry *entry = pin_when_ready(pool, search, key);
+    pthread_mutex_unlock(&pool->lock);
+    return entry;
+}
+
+struct cache_entry *cache_find(struct read_cache *cache, enum cache_pool pool,
+                               const struct cache_key *key)
+{
+    struct cache_key byte = {key->owner, key->epoch, key->start, 1};
+
+    return look_up(&cache->pools[pool], search_holding, &byte);
+}
+
+struct cache_entry *cache_find_before(struct read_cache *cache, enum cache_pool pool,
+                                      const struct cache_key *key)
+{
+    return look_up(&cache->pools[pool], search_before, key);
+}
+
+/* An entry that is stale or spent, or else, if the pool is full, the one longest unused. */
+static struct cache_entry *choose_victim(const struct pool *pool, const struct cache_key *key,
+                                         bool full)
+{
+    struct cache_entry *oldest = NULL;
+
+    for (struct cache_entry *entry = pool->entries; entry; entry = entry->next) {
+        if (entry->pins)
+            continue;
+        if (is_spent(entry) || (entry->key.owner == key->owner && entry->key.epoch != key->epoch))
+            return entry;
+        oldest = entry;
+    }
+    return full ? oldest : NULL;
+}
+
+/* False if entries in use leave no room. Sets *reusable to a retired entry of this size, if any. */
+static bool make_room(struct pool *pool, const struct cache_key *key, size_t size,
+                      struct cache_entry **reusable)
+{
+    for (;;) {
+        bool full = pool->entries && pool->charged + size + pool->overhead > pool->budget;
+        struct cache_entry *victim = choose_victim(pool, key, full);
+
+        if (!victim)
+            return !full;
+        retire(pool, victim);
+        if (victim->size == size) {
+            *reusable = victim;
+            return true;
+        }
+        entry_free(victim);
+    }
+}
+
+struct cache_entry *cache_claim(struct read_cache *cache, enum cache_pool which,
+                                const struct cache_key *key, size_t size, bool *fresh)
+{
+    struct pool *pool = &cache->pools[which];
+    struct cache_entry *entry;
+
+    pthread_mutex_lock(&pool->lock);
+    for (;;) {
+        entry = pin_when_ready(pool, search_holding, key);
+        *fresh = !entry;
+        if (entry || make_room(pool, key, size, &entry))
+            break;
+        pthread_cond_wait(&pool->changed, &pool->lock);
+    }
+    if (!entry)
+        entry = entry_new(size);
+    if (entry && *fresh) {
+        *entry = (struct cache_entry){.key = *key, .data = entry->data, .pool = pool, .size = size};
+        pool->charged += size + pool->overhead;
+        pin_in_front(pool, entry);
+    }
+    pthread_mutex_unlock(&pool->lock);
+    return entry;
+}
+
+void cache_publish(struct cache_entry *entry)
+{
+    struct pool *pool = entry->pool;
+
+    pthread_mutex_lock(&pool->lock);
+    entry->ready = true;
+    pthread_cond_broadcast(&pool->changed);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+void cache_abandon(struct cache_entry *entry)
+{
+    struct pool *pool = entry->pool;
+
+    pthread_mutex_lock(&pool->lock);
+    retire(pool, entry);
+    entry_free(entry);
+    pthread_cond_broadcast(&pool->changed);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+void cache_release(struct cache_entry *entry, size_t served)
+{
+    struct pool *pool = entry->pool;
+
+    pthread_mutex_lock(&pool->lock);
+    entry->served += served;
+    if (--entry->pins == 0)
+        pthread_cond_broadcast(&pool->changed);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+size_t cache_fair_size(struct read_cache *cache, enum cache_pool which)
+{
+    struct pool *pool = &cache->pools[which];
+    size_t sharers = 1;
+    size_t size = 1;
+
+    pthread_mutex_lock(&pool->lock);
+    for (const struct cache_entry *entry = pool->entries; entry; entry = entry->next)
+        sharers += entry->served < entry->key.length - entry->key.length / 16 &&
+                   pool->lookups - entry->used_at < IDLE_LOOKUPS;
+    pthread_mutex_unlock(&pool->lock);
+    while ((2 * size + pool->overhead) * sharers <= pool->budget)
+        size *= 2;
+    return size;
+}

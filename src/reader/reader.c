@@ -1,0 +1,88 @@
+/* Reading from any reader, and the walks over its parts. */
+#include "reader/reader.h"
+
+#include "reader/support.h"
+#include "util/checked.h"
+#include "util/text.h"
+
+int reader_read(const struct reader *reader, struct read_ctx *ctx, uint64_t offset, size_t length,
+                void *out, struct error *error)
+{
+    if (!range_fits(offset, length, reader->size))
+        return fail(error, "a read of %s bytes at %s passes the end of the data (%s bytes)",
+                    grouped(length).text, grouped(offset).text, grouped(reader->size).text);
+    return length ? reader->ops->read(reader, ctx, offset, length, out, error) : 0;
+}
+
+struct need_walk {
+    need_list *needs;
+    size_t grain;
+};
+
+static int visit_needs(void *context, const struct reader *reader, uint64_t offset, uint64_t length,
+                       struct error *error)
+{
+    struct need_walk *walk = context;
+    const struct reader_ops *ops = reader->ops;
+
+    walk->grain = (size_t)max_u64(walk->grain, ops->grain);
+    if (ops->needs && ops->needs(reader, offset, length, walk->needs, error) < 0)
+        return -1;
+    return ops->parts ? ops->parts(reader, offset, length, visit_needs, walk, error) : 0;
+}
+
+int reader_needs(const struct reader *reader, need_list *needs, struct error *error)
+{
+    struct need_walk walk = {needs, 0};
+
+    return visit_needs(&walk, reader, 0, reader->size, error);
+}
+
+int reader_traits(const struct reader *reader, struct read_ctx *ctx, struct traits *traits,
+                  struct error *error)
+{
+    struct need_walk walk = {&ctx->needs, 0};
+
+    ctx->needs.count = 0;
+    if (visit_needs(&walk, reader, 0, reader->size, error) < 0)
+        return -1;
+    *traits = (struct traits){.grain = walk.grain};
+    for (size_t i = 0; i < ctx->needs.count; i++) {
+        const struct source *source = ctx->needs.items[i].source;
+
+        traits->epoch = max_u64(traits->epoch, source_epoch(source));
+        if (source_reads_blocks(source))
+            traits->grain = (size_t)max_u64(traits->grain, BLOCK_BYTES);
+    }
+    return 0;
+}
+
+struct prepare_walk {
+    struct read_ctx *ctx;
+    bool may_wait;
+};
+
+static int visit_prepare(void *context, const struct reader *reader, uint64_t offset,
+                         uint64_t length, struct error *error)
+{
+    const struct prepare_walk *walk = context;
+    const struct reader_ops *ops = reader->ops;
+
+    if (ops->parts && ops->parts(reader, offset, length, visit_prepare, context, error) < 0)
+        return -1;
+    return ops->prepare ? ops->prepare(reader, walk->ctx, walk->may_wait, error) : 0;
+}
+
+int reader_prepare(const struct reader *reader, struct read_ctx *ctx, bool may_wait,
+                   struct error *error)
+{
+    struct prepare_walk walk = {ctx, may_wait};
+
+    return visit_prepare(&walk, reader, 0, reader->size, error);
+}
+
+enum locate_result reader_locate(const struct reader *reader, enum locate_mode mode,
+                                 struct place *place)
+{
+    return reader->ops->locate ? reader->ops->locate(reader, mode, place) : LOCATE_COMPUTED;
+}

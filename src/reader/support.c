@@ -1,0 +1,147 @@
+#include "reader/support.h"
+
+#include <stdlib.h>
+
+#include "util/checked.h"
+
+enum {
+    SCRATCH_ALIGNMENT = 64,
+    SCRATCH_MIN = 4096,
+};
+
+struct read_ctx *read_ctx_new(struct read_cache *cache)
+{
+    struct read_ctx *ctx = calloc(1, sizeof *ctx);
+
+    if (!ctx)
+        return NULL;
+    ctx->cache = cache;
+    ctx->io = store_io_new();
+    if (!ctx->io) {
+        free(ctx);
+        return NULL;
+    }
+    return ctx;
+}
+
+void read_ctx_free(struct read_ctx *ctx)
+{
+    if (!ctx)
+        return;
+    for (size_t i = 0; i < COUNT_OF(ctx->scratch); i++)
+        free(ctx->scratch[i].bytes);
+    free(ctx->needs.items);
+    store_io_free(ctx->io);
+    free(ctx);
+}
+
+struct store_io *read_ctx_io(struct read_ctx *ctx)
+{
+    return ctx->io;
+}
+
+void *read_ctx_push(struct read_ctx *ctx, size_t size)
+{
+    if (ctx->depth == COUNT_OF(ctx->scratch) || size > SIZE_MAX / 2)
+        return NULL;
+    if (!ctx->scratch[ctx->depth].bytes || ctx->scratch[ctx->depth].size < size) {
+        size_t room = SCRATCH_MIN;
+
+        while (room < size)
+            room *= 2;
+        void *bytes = aligned_alloc(SCRATCH_ALIGNMENT, room);
+        if (!bytes)
+            return NULL;
+        free(ctx->scratch[ctx->depth].bytes);
+        ctx->scratch[ctx->depth].bytes = bytes;
+        ctx->scratch[ctx->depth].size = room;
+    }
+    return ctx->scratch[ctx->depth++].bytes;
+}
+
+void read_ctx_pop(struct read_ctx *ctx)
+{
+    ctx->depth--;
+}
+
+/* Computes the units that hold the range in scratch memory, and copies the range out. */
+static int fill_aside(const struct unit_reader *units, struct read_ctx *ctx, uint64_t offset,
+                      size_t length, uint8_t *out, struct error *error)
+{
+    size_t skip = (size_t)(offset % units->unit_bytes);
+    size_t count = (size_t)divide_up(skip + length, units->unit_bytes);
+    uint8_t *aside = read_ctx_push(ctx, count * units->unit_bytes);
+
+    if (!aside)
+        return fail_memory(error);
+    int result = units->fill(&units->reader, ctx, offset / units->unit_bytes, count, aside, error);
+    if (result == 0)
+        memcpy(out, aside + skip, length);
+    read_ctx_pop(ctx);
+    return result;
+}
+
+int unit_read(const struct reader *self, struct read_ctx *ctx, uint64_t offset, size_t length,
+              uint8_t *out, struct error *error)
+{
+    const struct unit_reader *units = (const struct unit_reader *)self;
+    size_t unit = units->unit_bytes;
+
+    while (length) {
+        size_t skip = (size_t)(offset % unit);
+        size_t step = (size_t)min_u64(length, units->batch * unit - skip);
+        bool aligned = unit % sizeof(float) != 0 || (uintptr_t)out % sizeof(float) == 0;
+        /* A ragged piece is copied whole: its ends alone would each cost the source a block. */
+        int result = skip == 0 && step % unit == 0 && aligned
+                         ? units->fill(self, ctx, offset / unit, step / unit, out, error)
+                         : fill_aside(units, ctx, offset, step, out, error);
+
+        if (result < 0)
+            return -1;
+        offset += step;
+        out += step;
+        length -= step;
+    }
+    return 0;
+}
+
+int unit_visit(const struct unit_reader *self, uint64_t offset, uint64_t length,
+               const struct reader *part, size_t part_bytes, reader_visit visit, void *context,
+               struct error *error)
+{
+    uint64_t start = min_u64(offset / self->unit_bytes * part_bytes, part->size);
+    uint64_t end = min_u64(divide_up(offset + length, self->unit_bytes) * part_bytes, part->size);
+
+    return visit(context, part, start, end - start, error);
+}
+
+struct survey *survey_new(struct arena *arena)
+{
+    struct survey *survey = arena_alloc(arena, sizeof *survey);
+
+    return survey && pthread_mutex_init(&survey->lock, NULL) == 0 ? survey : NULL;
+}
+
+int survey_run(struct survey *survey, survey_pass pass, const struct reader *self,
+               const struct reader *packed, struct read_ctx *ctx, bool may_wait,
+               struct error *error)
+{
+    struct traits traits;
+    int result = 0;
+
+    if (reader_traits(packed, ctx, &traits, error) < 0)
+        return -1;
+    if (survey->passed == traits.epoch + 1)
+        return 0;
+    if (may_wait)
+        pthread_mutex_lock(&survey->lock);
+    else if (max_u64(self->size, packed->size) > BLOCK_BYTES ||
+             pthread_mutex_trylock(&survey->lock) != 0)
+        return fail_code(error, EAGAIN, "has to be unpacked first");
+    if (survey->passed != traits.epoch + 1)
+        result = pass(self, ctx, traits.epoch, error);
+    if (result == 0)
+        survey->passed = traits.epoch + 1;
+    pthread_mutex_unlock(&survey->lock);
+    return result;
+}

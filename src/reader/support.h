@@ -1,0 +1,67 @@
+/* What the readers of this folder share. */
+#ifndef READER_SUPPORT_H
+#define READER_SUPPORT_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "reader/reader.h"
+
+struct read_ctx {
+    struct read_cache *cache;
+    struct store_io *io;
+    need_list needs;   /* for reader_traits */
+    bool filling_tile; /* a thread that holds one tile must not wait for room for another */
+    size_t depth;
+    struct {
+        void *bytes;
+        size_t size;
+    } scratch[32];
+};
+
+/* What a reader that keeps results, or plans its reads, has to know of the one beneath it. */
+struct traits {
+    uint64_t epoch; /* results from another epoch are stale */
+    size_t grain;   /* the bytes that a read costs however short it is; 0 if it costs its length */
+};
+
+int reader_traits(const struct reader *reader, struct read_ctx *ctx, struct traits *traits,
+                  struct error *error);
+
+/* Computes count whole units. out is aligned for float if the unit's size is a multiple of 4. */
+typedef int (*unit_fill)(const struct reader *self, struct read_ctx *ctx, uint64_t first,
+                         size_t count, uint8_t *out, struct error *error);
+
+/* A reader that is computed in units of a fixed size, of which the last may be cut short. */
+struct unit_reader {
+    struct reader reader;
+    unit_fill fill;
+    uint32_t unit_bytes;
+    uint32_t batch; /* the most units in one call of fill */
+};
+
+/* The read operation of a unit_reader. */
+int unit_read(const struct reader *self, struct read_ctx *ctx, uint64_t offset, size_t length,
+              uint8_t *out, struct error *error);
+/* Visits what a range of a unit_reader takes from a part that has part_bytes for each unit. */
+int unit_visit(const struct unit_reader *self, uint64_t offset, uint64_t length,
+               const struct reader *part, size_t part_bytes, reader_visit visit, void *context,
+               struct error *error);
+
+/* A pass over all of a packed reader, made once for each epoch. */
+struct survey {
+    pthread_mutex_t lock;
+    _Atomic uint64_t passed; /* the epoch in which it last passed, plus 1 */
+};
+
+typedef int (*survey_pass)(const struct reader *self, struct read_ctx *ctx, uint64_t epoch,
+                           struct error *error);
+
+/* NULL when memory runs out. */
+struct survey *survey_new(struct arena *arena);
+/* The prepare operation of self, which unpacks packed. */
+int survey_run(struct survey *survey, survey_pass pass, const struct reader *self,
+               const struct reader *packed, struct read_ctx *ctx, bool may_wait,
+               struct error *error);
+
+#endif

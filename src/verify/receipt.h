@@ -1,0 +1,27 @@
+/*
+ * Receipts: proofs kept on disk, so that a hash is paid once. They are only ever a short cut, so
+ * nothing here reports a failure, and every function takes NULL for "no cache".
+ */
+#ifndef VERIFY_RECEIPT_H
+#define VERIFY_RECEIPT_H
+
+#include "verify/proof.h"
+
+struct receipts;
+
+/* Makes the folder if need be. Refuses one that another user owns or can write to. */
+struct receipts *receipts_open(const char *folder, struct error *error);
+void receipts_close(struct receipts *receipts);
+int receipts_folder(const struct receipts *receipts);
+
+/* The proof of the file with this identity, or NULL. A damaged receipt is deleted. */
+struct proof *receipt_load(struct receipts *receipts, const struct identity *identity);
+void receipt_save(struct receipts *receipts, const struct proof *proof);
+/* The file is not what its receipt says. The receipt is kept, but only for receipt_search. */
+void receipt_retire(struct receipts *receipts, const struct identity *identity);
+/* Any proof, of whatever file, that "wanted" accepts by its facts alone. */
+struct proof *receipt_search(struct receipts *receipts,
+                             bool (*wanted)(const struct proof *proof, void *context),
+                             void *context);
+
+#endif

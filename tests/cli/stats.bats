@@ -1,0 +1,93 @@
+#!/usr/bin/env bats
+# weightfs stats.
+
+load ../helpers
+load ../views
+
+# figures SOURCE [ARG...]: [nan, inf, min, max, mean, rms] of each tensor, by name.
+figures() {
+    weightfs stats "$@" --json >stats.json
+    jq -c '.tensors | map({(.name): [.nan, .inf, .min, .max, .mean, .rms]}) | add' stats.json
+}
+
+@test "NaNs and infinities are counted, and the rest is of the finite values" {
+    views_tool write src/model.safetensors 'a f32 [2,3] -1 7 nan inf -inf nan' 'b f16 [16] 1 7' \
+        'none f32 [1] nan' 'empty f32 [0]' 'scalar i8 [] -3' 'z c64 [2] 3 4 nan inf'
+    assert_json "$(figures src)" . '{
+        "a": [2, 2, -1, 7, 3, 5], "b": [0, 0, 1, 7, 4, 5], "none": [1, 0, null, null, null, null],
+        "empty": [0, 0, null, null, null, null], "scalar": [0, 0, -3, -3, -3, 3],
+        "z": [1, 0, 5, 5, 5, 5]}'
+}
+
+@test "the table is in natural order, and its last line names the first layer with a NaN" {
+    views_tool write src/model.safetensors 'layer.10 f32 [1] nan' 'layer.9 f16 [2] inf 2' \
+        'layer.1 f32 [1] 0.5'
+    run -0 --separate-stderr weightfs stats src
+    assert_equal "$(xargs <<<"${lines[0]}")" 'NAME TYPE SHAPE NAN INF MIN MAX MEAN RMS'
+    assert_equal "$(xargs <<<"${lines[2]}")" 'layer.9 f16 [2] 0 1 2 2 2 2'
+    assert_equal "${#lines[0]}" "${#lines[3]}"
+    assert_equal "${lines[4]}" '3 tensors; NaN or infinity in 2, first in layer.9'
+}
+
+@test "extreme values neither overflow nor lose digits" {
+    views_tool write src/model.safetensors 'huge f64 [16] 1.5e308' 'tiny f64 [16] 1e-200' \
+        'id u64 [2] 18446744073709551615 18446744073709551614'
+    assert_json "$(figures src)" '[.huge[4:][] / 1.5e308, .tiny[4:][] / 1e-200 | . * 1e12 | round]' \
+        '[1e12, 1e12, 1e12, 1e12]'
+    assert_contains "$(<stats.json)" '"min": 18446744073709551614, "max": 18446744073709551615'
+}
+
+@test "a tensor that is shared between threads gives the same figures on one" {
+    views_tool write src/model.safetensors 'w f16 [3000,7000] 1 7 nan'
+    assert_json "$(figures src)" .w '[7000000, 0, 1, 7, 4, 5]'
+    weightfs stats "$FIXTURES/views-gguf" --json >all.json
+    taskset -c "$(taskset -cp $$ | grep -o '[0-9]*$')" \
+        weightfs stats "$FIXTURES/views-gguf" --json | cmp - all.json
+}
+
+@test "quantised tensors count by their decoded values" {
+    extremes=$(weightfs cat "$FIXTURES/views-q4f16_1" f32/proj.weight.f32 | od -An -v -f -w4 |
+        sort -g | sed -n '1p;$p' | xargs printf '%.4f ')
+    assert_equal "$(figures "$FIXTURES/views-q4f16_1" | jq '."proj.weight"[2, 3]' |
+        xargs printf '%.4f ')" "$extremes"
+}
+
+@test "a glob chooses tensors, by name or by checkpoint and name" {
+    assert_json "$(figures "$FIXTURES/views-pickle" '[eh]*.weight')" keys \
+        '["embed.weight", "head.weight"]'
+    run -0 --separate-stderr weightfs stats "$FIXTURES/average" 'step_2*/steps'
+    assert_equal "$(xargs <<<"${lines[1]}")" 'step_2000/steps i64 [] 0 0 2000 2000 2000 2000'
+    assert_equal "${#lines[@]}" 3
+    run -2 weightfs stats "$FIXTURES/average" 'nothing*'
+    assert_contains "$output" 'no tensor matches "nothing*"'
+}
+
+@test "one tensor on a terminal gets a histogram" {
+    need_program script
+    views_tool write src/model.safetensors 'w f32 [8] 0 0 0 0 10.5 10.5 20 nan' 'i i8 [3] 1 3 3'
+    run -0 script -qec 'weightfs stats src w' /dev/null
+    bars=$(tr -d '\r' <<<"$output" | awk '$4 ~ /^[|]#/ { print $1, $3, length($4), $5 }')
+    assert_equal "$(xargs <<<"$bars")" '0 1 41 4 10 11 21 2 19 20 11 1'
+    run -0 script -qec 'weightfs stats src i' /dev/null
+    assert_equal "$(grep -c '|' <<<"$output")" 3
+    run -0 weightfs stats src w
+    assert_lacks "$output" '#'
+}
+
+@test "a damaged shard costs only its tensors, and the exit status" {
+    copy_fixture tvm
+    flip_byte src/params_shard_0.bin 0
+    run -1 --separate-stderr weightfs stats src --json
+    assert_json "$output" '[.tensors[] | has("error") == has("mean")] | unique' '[false]'
+    assert_json "$output" '[.tensors[] | has("error")] | unique' '[false, true]'
+    run -1 weightfs stats src
+    assert_contains "$output" params_shard_0.bin 'not read'
+    assert_lacks "$output" 'all values are finite'
+}
+
+@test "a name cannot put an escape sequence on the terminal" {
+    views_tool write src/model.safetensors $'\e[2Jw f32 [1] nan'
+    run -0 weightfs stats src
+    assert_contains "$output" '\x1b[2Jw'
+    assert_lacks "$output" $'\e'
+}

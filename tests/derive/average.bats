@@ -1,0 +1,93 @@
+#!/usr/bin/env bats
+# average/, from an averaging record.
+
+load ../helpers
+load ../views
+
+@test "the mean is rounded once, has every view, and takes integers from the last member" {
+    mount_fs "$FIXTURES/average" mnt
+    assert_views mnt/average average
+    assert_equal "$(entries mnt)" 'average checkpoints files status.json'
+    assert_equal "$(entries mnt/checkpoints)" "$(echo step_{1..4}000)"
+    assert_json "$(<mnt/average/index.json)" '[.format, (.tensors | length)]' '["average", 5]'
+    assert_no_problems mnt
+}
+
+@test "map= finds members outside SOURCE" {
+    copy_fixture average runs
+    mkdir src
+    mv runs/average.json src
+    mount_fs src mnt -o "map=/elsewhere/run:$WORK/runs"
+    assert_views mnt/average average
+    assert_equal "$(entries mnt/checkpoints)" "$(echo step_{1..4}000)"
+}
+
+@test "members may be of different formats" {
+    copy_fixture views-training
+    mkdir src/{a,b}
+    mv src/export.safetensors src/a/model.safetensors
+    cp "$FIXTURES/views-pickle/pytorch_model.bin" src/b
+    echo '{"method": "simple", "checkpoints": [{"path": "a"}, {"path": "b"}]}' >src/average.json
+    mount_fs src mnt
+    cmp mnt/{average,checkpoints/a}/params/proj.weight.f32
+}
+
+@test "there is no average of the rest when a member is missing" {
+    copy_fixture average
+    rm -r src/step_2000
+    mount_fs src mnt
+    for file in params/f32.f32 params/steps.i64 npy/f16.npy safetensors/model.safetensors; do
+        assert_open_eio "mnt/average/$file"
+    done
+    assert_contains "$(<mnt/status.json)" step_2000
+    cat mnt/checkpoints/step_1000/params/f32.f32 >/dev/null
+}
+
+@test "a member that fails its digest fails the average" {
+    copy_fixture average
+    (cd src && sha256sum step_*/*) >sums
+    mv sums src/SHA256SUMS
+    flip_byte src/step_3000/model.safetensors 800
+    mount_fs src mnt
+    assert_open_eio mnt/average/params/f64.f64
+    assert_state mnt step_3000/model.safetensors failed
+}
+
+@test "a tensor that a member lacks, or has in another shape, fails alone" {
+    views_tool write src/a/model.safetensors 'w f32 [2] 1 2' 'shape f32 [2] 0' 'first f32 [1] 0'
+    views_tool write src/b/model.safetensors 'w f32 [2] 2 6' 'shape f32 [1,2] 0' 'last f32 [1] 0'
+    echo '{"method": "simple", "checkpoints": [{"path": "a"}, {"path": "b"}]}' >src/average.json
+    mount_fs src mnt
+    assert_equal "$(od -An -f mnt/average/params/w.f32 | xargs)" '1.5 4'
+    for name in shape first last; do
+        assert_open_eio "mnt/average/params/$name.f32"
+    done
+}
+
+@test "a count or a range that is wrong is a problem, and the average is still served" {
+    copy_fixture average
+    edit_json src/average.json '.num_checkpoints = 5 | .step_range = [1000, 5000]'
+    mount_fs src mnt
+    assert_problem mnt average.json num_checkpoints
+    assert_problem mnt average.json step_range
+    assert_views mnt/average average
+}
+
+@test "another method is refused by name" {
+    copy_fixture average
+    edit_json src/average.json '.method = "ema" | .decay = 0.9'
+    mount_fs src mnt
+    assert_problem mnt average.json '"ema"'
+    [ ! -e mnt/average ]
+    [ -d mnt/checkpoints/step_4000/params ]
+}
+
+@test "a stored average is one more checkpoint, to compare with" {
+    copy_fixture average
+    weightfs cat src average/safetensors/model.safetensors >stored
+    mv stored src/model.safetensors
+    mount_fs src mnt
+    diff -r mnt/average/params mnt/checkpoints/model/params
+    [ ! -e mnt/params ]
+    run -0 weightfs diff src/average.json src/model.safetensors
+}
