@@ -209,7 +209,7 @@ static int find_scheme(struct build *build, struct checkpoint *checkpoint,
         return (*scheme = mlc_scheme_named(quant, build->error)) ? 0 : -1;
     if (!path)
         return fail_memory(build->error);
-    const struct entry *config = catalog_find(build, path);
+    const struct named_file *config = catalog_find(build, path);
     if (!config || !source_present(config->source))
         return 0;
     cJSON *root = manifest_load(config->source, build->error);

@@ -62,7 +62,7 @@ static const struct hub_folder *hub_folder(struct build *build, const char *path
 }
 
 /* A models--* folder stands for its main snapshot. Sets a NULL path for its other contents. */
-static int apply_hub(struct build *build, struct entry *entry)
+static int apply_hub(struct build *build, struct named_file *entry)
 {
     const char *path = entry->path;
     ptrdiff_t length = build->tree->whole && path[0] != '/' ? hub_folder_length(build, path) : -1;
@@ -85,7 +85,7 @@ static int apply_hub(struct build *build, struct entry *entry)
 
 static int compare_entries(const void *a, const void *b)
 {
-    const struct entry *x = a, *y = b;
+    const struct named_file *x = a, *y = b;
     int order = strcmp(x->path, y->path);
 
     return order ? order : strcmp(source_path(x->source), source_path(y->source));
@@ -98,7 +98,7 @@ int catalog_refresh(struct build *build)
 
     while (build->sources_cataloged < sources->count) {
         struct source *source = sources->items[build->sources_cataloged++];
-        struct entry entry = {source_path(source), source, NULL};
+        struct named_file entry = {source_path(source), source, NULL};
 
         if (apply_hub(build, &entry) < 0)
             return -1;
@@ -108,7 +108,8 @@ int catalog_refresh(struct build *build)
     while (build->aliases_cataloged < build->findings.aliases.count) {
         const struct alias *alias = &build->findings.aliases.items[build->aliases_cataloged++];
 
-        if (!VEC_PUSH(&build->catalog, (struct entry){alias->path, alias->file, alias->manifest}))
+        if (!VEC_PUSH(&build->catalog,
+                      (struct named_file){alias->path, alias->file, alias->manifest}))
             return fail_memory(build->error);
     }
     if (build->catalog.count > before)
@@ -134,7 +135,7 @@ static size_t lower_bound(const struct build *build, const char *prefix, char ne
     return low;
 }
 
-const struct entry *catalog_find(const struct build *build, const char *path)
+const struct named_file *catalog_find(const struct build *build, const char *path)
 {
     size_t at = lower_bound(build, path, '\0');
 
@@ -149,11 +150,11 @@ void catalog_range(const struct build *build, const char *folder, size_t *first,
     *end = *folder ? lower_bound(build, folder, '/' + 1) : build->catalog.count;
 }
 
-int catalog_sibling(struct build *build, const struct entry *from, const char *written,
-                    struct entry *sibling)
+int catalog_sibling(struct build *build, const struct named_file *from, const char *written,
+                    struct named_file *sibling)
 {
     const char *real = source_path(from->source);
-    const struct entry *named = NULL;
+    const struct named_file *named = NULL;
     struct buf path = {0};
 
     /* The siblings of a blob are other blobs, known by the names that they were given. */

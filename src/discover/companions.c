@@ -16,10 +16,10 @@ enum {
 
 struct companions {
     size_t count;
-    const struct entry *entries[];
+    const struct named_file *entries[];
 };
 
-static bool is_companion(const struct entry *entry, const char *name)
+static bool is_companion(const struct named_file *entry, const char *name)
 {
     if (strchr(name, '/') || !source_shown(entry->source) ||
         !is_one_of(path_extension(name), EXTENSIONS))
@@ -40,7 +40,7 @@ static bool is_essential(const char *name)
 static const struct companions *find_companions(struct build *build, const char *folder)
 {
     struct companions *found = map_find(&build->companions, folder);
-    const struct entry *entries = build->catalog.items;
+    const struct named_file *entries = build->catalog.items;
     size_t first, end, count = 0;
 
     if (found)
@@ -68,7 +68,7 @@ static int place_config(struct build *build, struct node *folder, struct source 
 {
     struct buf text = {0}, patched = {0};
     struct json_span document, value;
-    int result = source_peek_text(source, CONFIG_BYTES_MAX, &text, build->error);
+    int result = source_read_text(source, CONFIG_BYTES_MAX, &text, build->error);
 
     document = (struct json_span){text.data, text.length};
     if (result == 0 && json_validate(&document, build->error) == 0 &&
@@ -99,7 +99,7 @@ int companions_place(struct build *build, const char *from, struct node *folder,
     if (!companions)
         return fail_memory(build->error);
     for (size_t i = 0; i < companions->count; i++) {
-        const struct entry *entry = companions->entries[i];
+        const struct named_file *entry = companions->entries[i];
         const char *name = path_name(entry->path);
 
         /* It would make a loader take a whole model for an adapter. */

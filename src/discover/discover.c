@@ -36,7 +36,7 @@ static bool in_tool_folder(const char *path)
     return starts_with(path_name(path), "._");
 }
 
-static bool may_be_weights(const struct entry *entry)
+static bool may_be_weights(const struct named_file *entry)
 {
     const char *name = path_name(entry->path);
 
@@ -51,7 +51,7 @@ static bool starts_as_json(const struct buf *text)
     return *start == '{' || *start == '[';
 }
 
-static int read_json(struct build *build, const struct entry *entry, struct manifest *manifest,
+static int read_json(struct build *build, const struct named_file *entry, struct manifest *manifest,
                      const struct buf *text, enum manifest_hint hint)
 {
     struct json_span document = {text->data, text->length};
@@ -68,13 +68,13 @@ static int read_json(struct build *build, const struct entry *entry, struct mani
     return result != 0 ? result : manifest_read_json(manifest, document, build->error);
 }
 
-static int read_text(struct build *build, const struct entry *entry, struct manifest *manifest,
+static int read_text(struct build *build, const struct named_file *entry, struct manifest *manifest,
                      enum manifest_hint hint)
 {
     struct buf text = {0};
     const char *name = path_name(entry->path);
     bool json = is_one_of(path_extension(name), "json");
-    int result = source_peek_text(entry->source, MANIFEST_BYTES_MAX, &text, build->error);
+    int result = source_read_text(entry->source, MANIFEST_BYTES_MAX, &text, build->error);
 
     if (result == 0 && is_one_of(path_extension(name), JSON_LINES_EXTENSIONS))
         result = json_from_lines(&text, build->error);
@@ -92,7 +92,7 @@ static int read_text(struct build *build, const struct entry *entry, struct mani
     return result;
 }
 
-int read_text_file(struct build *build, const struct entry *entry, enum manifest_hint hint)
+int read_text_file(struct build *build, const struct named_file *entry, enum manifest_hint hint)
 {
     struct tree *tree = build->tree;
     struct source *source = entry->source;
@@ -111,14 +111,14 @@ int read_text_file(struct build *build, const struct entry *entry, enum manifest
         return fail_memory(build->error);
     if (take(build, entry->path) < 0)
         return -1;
-    size_t mark = source_peek_mark(source);
+    size_t mark = source_header_mark(source);
     bool seal = hint == HINT_SEAL || trusted || source == build->named;
     int result = seal ? seal_read(&manifest, build->error) : 0;
     enum problem_kind kind = result < 0 ? PROBLEM_BAD_SEAL : PROBLEM_LOST_CLAIMS;
     if (result == 0 && hint != HINT_SEAL)
         result = read_text(build, entry, &manifest, hint);
     if (result == 0)
-        source_forget_peeks(source, mark);
+        source_forget_headers(source, mark);
     if (result < 0 && trusted)
         return fail_within(build->error, "%s", source_path(source));
     return result < 0 && report_file(build, kind, source) < 0 ? -1 : result != 0;
@@ -158,7 +158,7 @@ static int find_places(struct build *build, struct map *places)
     if (add_place(build, places, "") < 0)
         return -1;
     for (size_t i = 0; i < build->catalog.count; i++) {
-        const struct entry *entry = &build->catalog.items[i];
+        const struct named_file *entry = &build->catalog.items[i];
 
         if (source_present(entry->source) && may_be_weights(entry) &&
             (add_place(build, places, entry->path) < 0 || scan_beside(build, entry->path) < 0))
@@ -167,7 +167,7 @@ static int find_places(struct build *build, struct map *places)
     return catalog_refresh(build);
 }
 
-static enum manifest_hint hint_for(const struct build *build, const struct entry *entry,
+static enum manifest_hint hint_for(const struct build *build, const struct named_file *entry,
                                    const struct place_to_look *place)
 {
     const char *name = path_name(entry->path);
@@ -178,7 +178,7 @@ static enum manifest_hint hint_for(const struct build *build, const struct entry
     return names_index(name) ? HINT_POSSIBLE : manifest_hint(name);
 }
 
-static struct place_to_look *place_of(const struct map *places, const struct entry *entry)
+static struct place_to_look *place_of(const struct map *places, const struct named_file *entry)
 {
     return map_get(places, entry->path, path_folder_length(entry->path));
 }
@@ -195,7 +195,7 @@ int find_candidates(struct build *build, candidate_list *candidates)
             place->json_files++;
     }
     for (size_t i = 0; i < build->catalog.count && result == 0; i++) {
-        const struct entry *entry = &build->catalog.items[i];
+        const struct named_file *entry = &build->catalog.items[i];
         const struct place_to_look *place = place_of(&places, entry);
         enum manifest_hint hint = hint_for(build, entry, place);
 
@@ -229,7 +229,7 @@ static int read_candidates(struct build *build)
 /* A file that is given as SOURCE is judged by its content, whatever its name. */
 static int read_named(struct build *build)
 {
-    struct entry entry = {source_path(build->named), build->named, NULL};
+    struct named_file entry = {source_path(build->named), build->named, NULL};
     enum manifest_hint hint = manifest_hint(entry.path);
     bool text =
         hint != HINT_NONE || names_index(entry.path) || build->named == build->tree->trusted;
@@ -246,14 +246,14 @@ static int read_weights(struct build *build)
 {
     for (size_t i = 0; i < build->findings.checkpoints.count; i++) {
         struct source *file = build->findings.checkpoints.items[i].file;
-        const struct entry *entry = catalog_find(build, source_path(file));
+        const struct named_file *entry = catalog_find(build, source_path(file));
 
         if (entry && source_shown(file) && source_present(file) && !is_taken(build, entry->path) &&
             !format_wants_binary(path_name(entry->path)) && load_binary(build, entry) < 0)
             return -1;
     }
     for (size_t i = 0; i < build->catalog.count; i++) {
-        const struct entry *entry = &build->catalog.items[i];
+        const struct named_file *entry = &build->catalog.items[i];
 
         /* Two stores can each have a model of one name. */
         bool namesake = i > 0 && entry->named_by && strcmp(entry[-1].path, entry->path) == 0;

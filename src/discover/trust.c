@@ -18,14 +18,14 @@ static int digest_file(struct source *source, enum digest_kind kind, struct dige
     for (uint64_t at = 0; result == 0 && (at < size || at == 0); at += BLOCK_BYTES) {
         size_t length = (size_t)min_u64(BLOCK_BYTES, size - at);
 
-        result = source_glance(source, at, length, bytes, error);
+        result = source_read_unverified(source, at, length, bytes, error);
         hasher_add(hasher, bytes, result == 0 ? length : 0);
     }
     free(bytes);
     return !hasher_finish(hasher, digest) && result == 0 ? fail_memory(error) : result;
 }
 
-static int by_name(struct build *build, struct entry *entry, struct digest *digest)
+static int by_name(struct build *build, struct named_file *entry, struct digest *digest)
 {
     const struct tree_options *options = &build->tree->options;
     bool pinned = options->pin.kind != DIGEST_NONE;
@@ -45,7 +45,7 @@ static int by_name(struct build *build, struct entry *entry, struct digest *dige
     return 0;
 }
 
-static int by_pin(struct build *build, struct entry *entry, struct digest *digest)
+static int by_pin(struct build *build, struct named_file *entry, struct digest *digest)
 {
     const struct digest *pin = &build->tree->options.pin;
     candidate_list candidates = {0};
@@ -74,7 +74,7 @@ int trust_choose(struct build *build)
 {
     struct tree *tree = build->tree;
     struct claim claim = {.origin = tree->options.manifest ? "manifest=" : "pin=", .trusted = true};
-    struct entry entry = {0};
+    struct named_file entry = {0};
 
     if (!tree->options.store.trusted_only)
         return 0;

@@ -13,7 +13,7 @@ enum {
 
 static int peek(void *source, uint64_t offset, size_t length, void *out, struct error *error)
 {
-    return source_peek(source, offset, length, out, error);
+    return source_read_header(source, offset, length, out, error);
 }
 
 struct cursor cursor_over(cursor_fetch fetch, void *context, uint64_t start, uint64_t end,

@@ -15,8 +15,8 @@ enum {
 struct loading {
     struct build *build;
     struct checkpoint *checkpoint;
-    const struct entry *entry; /* the file that is being parsed */
-    uint64_t tensors_promised; /* by a split GGUF */
+    const struct named_file *entry; /* the file that is being parsed */
+    uint64_t tensors_promised;      /* by a split GGUF */
 };
 
 struct checkpoint *checkpoint_new(struct build *build, const char *path)
@@ -52,7 +52,7 @@ static int add_source(struct loading *loading, source_list *list, struct source 
 static struct source *find_sibling(void *context, const char *path)
 {
     struct loading *loading = context;
-    struct entry sibling;
+    struct named_file sibling;
 
     if (catalog_sibling(loading->build, loading->entry, path, &sibling) < 0 ||
         add_source(loading, &loading->checkpoint->files, sibling.source) < 0 ||
@@ -90,7 +90,7 @@ static int keep_results(struct loading *loading, const struct parse *parse)
 }
 
 /* 1 if it was read, 2 if it is bad and has been reported, 0 if it is not a weight file. */
-static int parse_file(struct loading *loading, const struct entry *entry,
+static int parse_file(struct loading *loading, const struct named_file *entry,
                       const struct json_span *json)
 {
     struct build *build = loading->build;
@@ -105,7 +105,7 @@ static int parse_file(struct loading *loading, const struct entry *entry,
         .problem = note_problem,
     };
 
-    size_t mark = source_peek_mark(entry->source);
+    size_t mark = source_header_mark(entry->source);
 
     loading->entry = entry;
     int result = (json ? format_parse_json : format_parse_binary)(&parse, build->error);
@@ -118,14 +118,14 @@ static int parse_file(struct loading *loading, const struct entry *entry,
     else if (parse.format)
         result = keep_results(loading, &parse) < 0 ? -1 : 1;
     if (result != 1 && !json)
-        source_forget_peeks(entry->source, mark);
+        source_forget_headers(entry->source, mark);
     buf_free(&parse.metadata);
     loading->entry = NULL;
     return result;
 }
 
 /* One of several files. If it cannot be read, the checkpoint lacks its tensors. */
-static int parse_part(struct loading *loading, const struct entry *part, const char *origin)
+static int parse_part(struct loading *loading, const struct named_file *part, const char *origin)
 {
     struct build *build = loading->build;
     int result = source_present(part->source) ? parse_file(loading, part, NULL) : 2;
@@ -143,7 +143,7 @@ static int parse_part(struct loading *loading, const struct entry *part, const c
 }
 
 /* The entry's path, with another part's number. */
-static const char *part_path(struct build *build, const struct entry *entry,
+static const char *part_path(struct build *build, const struct named_file *entry,
                              const struct shard_number *shard, unsigned number)
 {
     const char *digits = path_name(entry->path) + shard->start + 1;
@@ -152,7 +152,7 @@ static const char *part_path(struct build *build, const struct entry *entry,
                         shard->digits, number, digits + shard->digits);
 }
 
-static int load_parts(struct loading *loading, const struct entry *entry,
+static int load_parts(struct loading *loading, const struct named_file *entry,
                       const struct shard_number *shard)
 {
     struct build *build = loading->build;
@@ -160,7 +160,7 @@ static int load_parts(struct loading *loading, const struct entry *entry,
 
     for (unsigned number = first; number <= shard->total && missing < MISSING_PARTS_MAX; number++) {
         const char *path = part_path(build, entry, shard, number);
-        struct entry part;
+        struct named_file part;
 
         if (!path)
             return fail_memory(build->error);
@@ -175,7 +175,7 @@ static int load_parts(struct loading *loading, const struct entry *entry,
     return 1;
 }
 
-static int finish(struct loading *loading, const struct entry *entry, int result)
+static int finish(struct loading *loading, const struct named_file *entry, int result)
 {
     struct build *build = loading->build;
     struct checkpoint *checkpoint = loading->checkpoint;
@@ -201,7 +201,7 @@ static int finish(struct loading *loading, const struct entry *entry, int result
     return result < 0 ? -1 : result > 0;
 }
 
-int load_binary(struct build *build, const struct entry *entry)
+int load_binary(struct build *build, const struct named_file *entry)
 {
     struct loading loading = {.build = build, .checkpoint = checkpoint_new(build, entry->path)};
     struct shard_number shard;
@@ -218,7 +218,8 @@ int load_binary(struct build *build, const struct entry *entry)
 
 /* Drops the shard's copies of tensors that the index puts elsewhere, and counts the rest. */
 static void match_shard(struct loading *loading, const struct weight_map *map,
-                        const struct mapped_shard *shard, const struct entry *part, size_t first)
+                        const struct mapped_shard *shard, const struct named_file *part,
+                        size_t first)
 {
     tensor_list *list = &loading->checkpoint->params.list;
     const char *index = source_path(loading->checkpoint->indexes.items[0]);
@@ -247,7 +248,7 @@ static void match_shard(struct loading *loading, const struct weight_map *map,
                   shard->tensors - mapped, shard->tensors, index);
 }
 
-static int load_shards(struct loading *loading, const struct entry *index,
+static int load_shards(struct loading *loading, const struct named_file *index,
                        const struct weight_map *map)
 {
     struct build *build = loading->build;
@@ -257,7 +258,7 @@ static int load_shards(struct loading *loading, const struct entry *index,
         return -1;
     for (size_t i = 0; i < map->shards.count; i++) {
         size_t first = checkpoint->params.list.count;
-        struct entry part;
+        struct named_file part;
 
         if (first > TENSOR_COUNT_MAX)
             break;
@@ -272,7 +273,7 @@ static int load_shards(struct loading *loading, const struct entry *index,
     return 1;
 }
 
-int load_json(struct build *build, const struct entry *entry, struct json_span document)
+int load_json(struct build *build, const struct named_file *entry, struct json_span document)
 {
     struct loading loading = {.build = build, .checkpoint = checkpoint_new(build, entry->path)};
     struct weight_map map = {0};

@@ -176,7 +176,7 @@ int format_parse_binary(struct parse *parse, struct error *error)
     if (refusal)
         return fail(error, "%s", refusal);
     /* A glance only picks the parser, and a file that is not ours must stay free to change. */
-    if (source_glance(parse->source, 0, length, head, error) < 0)
+    if (source_read_unverified(parse->source, 0, length, head, error) < 0)
         return -1;
     if (lfs_is_pointer(head, length, size))
         return fail(error, "is a Git LFS pointer (%s bytes), not the weights; run \"git lfs pull\"",

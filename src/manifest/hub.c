@@ -87,7 +87,7 @@ static int read_record(struct manifest *base, struct source *record, const char 
     if (!source_present(file) || !source_present(record))
         return 0;
     manifest.source = record;
-    int result = source_peek_text(record, RECORD_BYTES_MAX, &text, error);
+    int result = source_read_text(record, RECORD_BYTES_MAX, &text, error);
     const char *etag = buf_text(&text) + strcspn(buf_text(&text), "\n");
     etag += strspn(etag, "\n\"");
     if (result == 0 && !parse_etag(etag, strcspn(etag, "\r\n\""), &claim.digest))
@@ -219,7 +219,7 @@ int hub_main_snapshot(struct store *store, const char *folder, struct buf *snaps
     *reference = snapshot->failed ? NULL : store_source(store, snapshot->data);
     if (!*reference)
         return fail_memory(error);
-    int result = source_peek_text(*reference, RECORD_BYTES_MAX, &text, error);
+    int result = source_read_text(*reference, RECORD_BYTES_MAX, &text, error);
     size_t digits = hex_span(buf_text(&text));
     buf_truncate(snapshot, strlen(folder));
     path_append(snapshot, "snapshots", strlen("snapshots"));

@@ -122,7 +122,7 @@ static int read_header(struct source *seal, struct buf *text, size_t *closing, s
         char *bytes = buf_extend(text, step);
         if (!bytes)
             return fail_memory(error);
-        if (source_peek(seal, at, step, bytes, error) < 0)
+        if (source_read_header(seal, at, step, bytes, error) < 0)
             return -1;
     }
 }
@@ -208,7 +208,7 @@ static int sniff(struct source *seal, struct error *error)
     char head[32] = "";
     size_t length = (size_t)min_u64(sizeof head - 1, source_found_size(seal));
 
-    if (source_glance(seal, 0, length, head, error) < 0)
+    if (source_read_unverified(seal, 0, length, head, error) < 0)
         return -1;
     const char *version = head + strlen(MAGIC);
     size_t digits = starts_with(head, MAGIC) ? strspn(version, "0123456789") : 0;

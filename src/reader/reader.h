@@ -39,8 +39,8 @@ struct place {
 };
 
 enum locate_mode {
-    LOCATE_KNOWN,  /* read nothing: the answer may be LOCATE_LATER */
-    LOCATE_GLANCE, /* may read an unchecked header, for a listing */
+    LOCATE_KNOWN,      /* read nothing: the answer may be LOCATE_LATER */
+    LOCATE_UNVERIFIED, /* may read an unchecked header, for a listing */
 };
 
 enum locate_result {

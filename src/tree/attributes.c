@@ -50,7 +50,8 @@ static void put_tensor(struct buf *out, const struct target *target, struct buf 
     buf_put_u64(value, tensor_bytes_as(tensor, type));
     put_buf(out, "bytes", value);
     put_text(out, "source", source_path(tensor->source), value);
-    if (type != tensor->type || reader_locate(tensor->data, LOCATE_GLANCE, &place) != LOCATE_FOUND)
+    if (type != tensor->type ||
+        reader_locate(tensor->data, LOCATE_UNVERIFIED, &place) != LOCATE_FOUND)
         return;
     buf_put_u64(value, place.offset);
     put_buf(out, "offset", value);

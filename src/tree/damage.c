@@ -31,7 +31,7 @@ static int visit(void *context, const struct reader *reader, uint64_t offset, ui
 
     if (reader->ops->parts)
         return reader->ops->parts(reader, offset, length, visit, context, error);
-    if (reader_locate(reader, LOCATE_GLANCE, &place) == LOCATE_FOUND)
+    if (reader_locate(reader, LOCATE_UNVERIFIED, &place) == LOCATE_FOUND)
         search->found |= source_same_file(place.source, search->source) &&
                          overlaps(search->damage, place.offset + offset, length);
     return 0;

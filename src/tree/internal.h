@@ -86,7 +86,7 @@ struct tree {
 };
 
 /* A source, under the path that it goes by: that of a blob is the name its manifest gives it. */
-struct entry {
+struct named_file {
     const char *path;
     struct source *source;
     struct source *named_by; /* the file that gives it that path, or NULL */
@@ -107,7 +107,7 @@ struct build {
     struct source *named; /* SOURCE, if it is a file */
     path_list folders;
 
-    VEC(struct entry) catalog; /* in order of path */
+    VEC(struct named_file) catalog; /* in order of path */
     size_t sources_cataloged;
     size_t aliases_cataloged;
     struct map hub_folders;
@@ -124,12 +124,12 @@ struct build {
 /* catalog.c */
 /* Takes in the sources and aliases that are new. Moves the entries. */
 int catalog_refresh(struct build *build);
-const struct entry *catalog_find(const struct build *build, const char *path);
+const struct named_file *catalog_find(const struct build *build, const char *path);
 /* The entries in a folder or below it are those from *first to *end. */
 void catalog_range(const struct build *build, const char *folder, size_t *first, size_t *end);
 /* The entry for a path that a file gives, which is missing if need be. Its path is in the arena. */
-int catalog_sibling(struct build *build, const struct entry *from, const char *written,
-                    struct entry *sibling);
+int catalog_sibling(struct build *build, const struct named_file *from, const char *written,
+                    struct named_file *sibling);
 bool is_taken(const struct build *build, const char *path);
 int take(struct build *build, const char *path);
 /* The folder part of a path, in the tree's arena. NULL when memory runs out. */
@@ -141,7 +141,7 @@ int report_file(struct build *build, enum problem_kind kind, struct source *sour
 int discover(struct build *build);
 
 struct candidate {
-    struct entry entry;
+    struct named_file entry;
     enum manifest_hint hint;
 };
 
@@ -150,7 +150,7 @@ typedef VEC(struct candidate) candidate_list;
 /* The files not yet taken that may be manifests or indexes: at the top, and beside checkpoints. */
 int find_candidates(struct build *build, candidate_list *candidates);
 /* Reads one file that may be a manifest or an index. 1 if it is one. */
-int read_text_file(struct build *build, const struct entry *entry, enum manifest_hint hint);
+int read_text_file(struct build *build, const struct named_file *entry, enum manifest_hint hint);
 
 /* trust.c */
 int trust_choose(struct build *build);
@@ -158,8 +158,8 @@ int trust_choose(struct build *build);
 int trust_confirm(struct build *build);
 
 /* load.c. These return 1 if the file is of their kind, and report a bad one as a problem. */
-int load_binary(struct build *build, const struct entry *entry);
-int load_json(struct build *build, const struct entry *entry, struct json_span document);
+int load_binary(struct build *build, const struct named_file *entry);
+int load_json(struct build *build, const struct named_file *entry, struct json_span document);
 struct checkpoint *checkpoint_new(struct build *build, const char *path);
 void checkpoint_free(struct checkpoint *checkpoint);
 

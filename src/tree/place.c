@@ -209,13 +209,13 @@ static struct node *claim_folder(struct build *build, struct node *top,
 static int place_own_files(struct build *build, const struct checkpoint *checkpoint,
                            struct node *folder)
 {
-    const struct entry *first_file = catalog_find(build, checkpoint->path);
+    const struct named_file *first_file = catalog_find(build, checkpoint->path);
     size_t first = 0, end = 0;
 
     if (checkpoint->takes_folder)
         catalog_range(build, checkpoint->folder, &first, &end);
     for (size_t i = first; i < end; i++) {
-        const struct entry *entry = &build->catalog.items[i];
+        const struct named_file *entry = &build->catalog.items[i];
 
         if (source_shown(entry->source) &&
             place_source(build, folder, path_within(entry->path, checkpoint->folder),

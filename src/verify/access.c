@@ -132,7 +132,7 @@ bool source_readable_by(struct source *source, const struct visitor *visitor)
     if (!descriptor)
         return false;
     char *real = descriptor_real_path(descriptor->fd);
-    const struct record *record = source->record;
+    const struct file_state *record = source->record;
     pthread_mutex_lock(&store->lock);
     bool judged = identity_same_content(&descriptor->identity, &record->identity);
     pthread_mutex_unlock(&store->lock);

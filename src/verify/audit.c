@@ -8,10 +8,11 @@
 
 static bool vouches_for(const struct proof *proof, void *context)
 {
-    const struct record *record = context;
+    const struct file_state *record = context;
     struct fact fact;
 
-    if (record->voucher && fact_of_claim(record->voucher, &fact) && proof_has_fact(proof, &fact))
+    if (record->digest_claim && fact_of_claim(record->digest_claim, &fact) &&
+        proof_has_fact(proof, &fact))
         return true;
     return record->seal && fact_of_table(record->table_digest, &fact) &&
            proof_has_fact(proof, &fact);
@@ -20,8 +21,9 @@ static bool vouches_for(const struct proof *proof, void *context)
 /* What the file should hold, block by block. */
 static struct proof *reference(struct source *source)
 {
-    struct record *record = source->record;
-    struct identity identity = {.size = record->sizer ? record->sizer->size : source->found.size};
+    struct file_state *record = source->record;
+    struct identity identity = {.size = record->size_claim ? record->size_claim->size
+                                                           : source->found.size};
     struct error error;
     struct proof *proof = record->seal ? sealed_proof(source, &identity, &error) : NULL;
 
@@ -49,7 +51,7 @@ bool source_find_damage(struct source *source, range_list *damage)
         size_t length = proof_block_length(proof, block);
         struct error error;
         int same = start + length <= source->found.size &&
-                           source_glance(source, start, length, bytes, &error) == 0
+                           source_read_unverified(source, start, length, bytes, &error) == 0
                        ? proof_matches(proof, &tagger, block, bytes)
                        : 0;
 
@@ -77,7 +79,7 @@ static int measure_file(struct measure *measure, struct error *error)
 
     if (!descriptor)
         return -1;
-    const struct record *record = source->record;
+    const struct file_state *record = source->record;
     int pointer = descriptor_is_pointer(store, descriptor, error);
     struct proof *proof = pointer == 0 ? hash_pass(source, descriptor, measure, error) : NULL;
     int result = proof ? 0 : -1;
@@ -85,7 +87,8 @@ static int measure_file(struct measure *measure, struct error *error)
     descriptor_put(store, descriptor);
     if (pointer > 0)
         return fail(error, "is a Git LFS pointer; run \"git lfs pull\", or exclude= it");
-    for (const struct record *name = record->leader; name && result == 0; name = name->next_name) {
+    for (const struct file_state *name = record->leader; name && result == 0;
+         name = name->next_name) {
         if (claims_fit_size(name, measure->size, false, error) < 0 ||
             claims_agree(name, error) < 0 || claims_hold(name, proof, error) < 0)
             result = -1;

@@ -46,11 +46,11 @@ static void judge_together(struct judging *job)
 static int require_digest(const struct need *need, struct error *error)
 {
     const struct store_options *options = &need->source->store->options;
-    const struct record *record = need->source->record;
+    const struct file_state *record = need->source->record;
     bool required =
         options->trusted_only || (options->verify == VERIFY_REQUIRE && need->kind != NEED_INDEX);
 
-    if (!required || (record && record->voucher))
+    if (!required || (record && record->digest_claim))
         return 0;
     return fail(error,
                 options->trusted_only
@@ -87,13 +87,14 @@ static int judge_needs(const need_list *needs, bool may_wait, struct error *erro
 static int check_extent(const struct need *need, struct error *error)
 {
     const struct source *source = need->source;
-    const struct record *record = source->record;
+    const struct file_state *record = source->record;
     const struct store_options *options = &source->store->options;
     uint64_t size = record->identity.size, wanted = need->offset + need->length;
 
     if (source_usable(source, error) < 0)
         return -1;
-    if (need->kind == NEED_FILE && !record->hashed && !record->sizer && size != source->found.size)
+    if (need->kind == NEED_FILE && !record->hashed && !record->size_claim &&
+        size != source->found.size)
         return fail(error, "%s: has gone from %s to %s bytes since the mount; mount it again",
                     source->path, grouped(source->found.size).text, grouped(size).text);
     if (need->kind != NEED_DATA)
@@ -131,7 +132,7 @@ static int compare_peek(struct source *source, struct store_io *io, const struct
 
 static int compare_peeks(struct source *source, uint64_t size, struct error *error)
 {
-    const struct record *record = source->record;
+    const struct file_state *record = source->record;
 
     /* A parser goes by the size too. Only a file that was known to be cut short may have grown. */
     if (size < source->found.size ||
@@ -153,7 +154,7 @@ static int check_header(struct source *source, bool may_wait, struct error *erro
     static const char changed[] =
         "its header is not the one that was read when it was mounted; mount it again";
     struct store *store = source->store;
-    struct record *record = source->record;
+    struct file_state *record = source->record;
 
     while (record->peeks.count > 0 && record->header != HEADER_SAME) {
         if (record->header == HEADER_CHANGED)
@@ -177,7 +178,7 @@ static int check_header(struct source *source, bool may_wait, struct error *erro
             continue;
         record->header = same ? HEADER_SAME : HEADER_CHANGED;
         if (!same)
-            source_condemn(source, record->state, changed);
+            source_mark_failed(source, record->state, changed);
     }
     return 0;
 }
@@ -227,10 +228,10 @@ int store_check(struct store *store, need_list *needs, bool may_wait, struct err
 
 void source_check_early(struct source *source)
 {
-    const struct record *record = source->record;
+    const struct file_state *record = source->record;
     struct error unused;
 
-    if (record && record->voucher && !record->by_blocks)
+    if (record && record->digest_claim && !record->by_blocks)
         source_judge(source, true, &unused);
 }
 
@@ -242,7 +243,7 @@ int store_check_all(struct store *store, struct error *error)
 
     for (size_t i = 0; i < store->shown.count && result == 0; i++) {
         struct source *source = store->shown.items[i];
-        const struct record *record = source->record;
+        const struct file_state *record = source->record;
 
         if (!record || record->claims.count == 0)
             continue;
@@ -265,7 +266,7 @@ int needs_unchanged(const need_list *needs, uint64_t epoch, struct error *error)
 {
     for (size_t i = 0; i < needs->count; i++) {
         const struct source *source = needs->items[i].source;
-        const struct record *record = source->record;
+        const struct file_state *record = source->record;
 
         if (source->store->epoch == epoch)
             break;
@@ -278,7 +279,7 @@ int needs_unchanged(const need_list *needs, uint64_t epoch, struct error *error)
 bool needs_cacheable(const need_list *needs)
 {
     for (size_t i = 0; i < needs->count; i++) {
-        const struct record *record = needs->items[i].source->record;
+        const struct file_state *record = needs->items[i].source->record;
 
         if (needs->items[i].kind != NEED_INDEX && record->unsteady)
             return false;

@@ -16,7 +16,7 @@ static bool same_statement(const struct claim *a, const struct claim *b)
 }
 
 /* Claims on the whole file come first, so that they can be compared in pairs. */
-static size_t whole_claims(const struct record *record)
+static size_t whole_claims(const struct file_state *record)
 {
     size_t count = 0;
 
@@ -27,7 +27,7 @@ static size_t whole_claims(const struct record *record)
 
 int source_claim(struct source *source, const struct claim *claim, struct error *error)
 {
-    struct record *record = source_record(source);
+    struct file_state *record = source_state_of(source);
 
     if (!record)
         return fail_memory(error);
@@ -53,7 +53,7 @@ int source_claim(struct source *source, const struct claim *claim, struct error 
 int source_seal(struct source *source, struct source *seal, uint64_t offset,
                 const uint8_t table[SHA256_BYTES], bool trusted, struct error *error)
 {
-    struct record *record = source_record(source);
+    struct file_state *record = source_state_of(source);
 
     if (!record)
         return fail_memory(error);
@@ -65,7 +65,7 @@ int source_seal(struct source *source, struct source *seal, uint64_t offset,
     return 0;
 }
 
-int claims_agree(const struct record *record, struct error *error)
+int claims_agree(const struct file_state *record, struct error *error)
 {
     size_t whole = whole_claims(record);
 
@@ -86,9 +86,10 @@ int claims_agree(const struct record *record, struct error *error)
     return 0;
 }
 
-int claims_fit_size(const struct record *record, uint64_t size, bool pointer, struct error *error)
+int claims_fit_size(const struct file_state *record, uint64_t size, bool pointer,
+                    struct error *error)
 {
-    const struct claim *claim = record->sizer;
+    const struct claim *claim = record->size_claim;
 
     if (!claim || claim->size == size)
         return 0;
@@ -116,7 +117,7 @@ static int mismatch(const struct claim *claim, const struct proof *proof, struct
                 name, digest_hex(found).text, claim->origin, digest_hex(&claim->digest).text);
 }
 
-int claims_hold(const struct record *record, const struct proof *proof, struct error *error)
+int claims_hold(const struct file_state *record, const struct proof *proof, struct error *error)
 {
     for (size_t i = 0; i < record->claims.count; i++) {
         const struct claim *claim = &record->claims.items[i];

@@ -116,7 +116,7 @@ static struct descriptor *open_source(struct source *source, struct error *error
     struct descriptor *descriptor = NULL;
     if (source->store->options.confine_links && !stays_in_source(source->store, fd))
         error_set(error, EINVAL, "%s", link_leaves_source);
-    else if (!source_record(source) || !(descriptor = malloc(sizeof *descriptor)))
+    else if (!source_state_of(source) || !(descriptor = malloc(sizeof *descriptor)))
         error_set(error, ENOMEM, "out of memory");
     else
         *descriptor = (struct descriptor){.fd = fd, .identity = identity_of(&status), .users = 1};
@@ -132,7 +132,7 @@ struct descriptor *descriptor_renew(struct source *source, struct error *error)
 
     if (!descriptor)
         return NULL;
-    struct record *record = source->record;
+    struct file_state *record = source->record;
     pthread_mutex_lock(&store->lock);
     struct descriptor *idle = evict(store, record->descriptor);
     descriptor->owner = record;
@@ -147,7 +147,7 @@ struct descriptor *descriptor_renew(struct source *source, struct error *error)
 struct descriptor *descriptor_get(struct source *source, struct error *error)
 {
     struct store *store = source->store;
-    const struct record *record = source->record;
+    const struct file_state *record = source->record;
 
     pthread_mutex_lock(&store->lock);
     struct descriptor *descriptor = record ? record->descriptor : NULL;

@@ -19,7 +19,7 @@ struct descriptor {
     int fd;
     struct identity identity; /* when it was opened */
     unsigned users;
-    struct record *owner; /* NULL once it has left the cache */
+    struct file_state *owner; /* NULL once it has left the cache */
     struct descriptor *newer;
     struct descriptor *older;
 };
@@ -31,7 +31,7 @@ enum header_state {
 };
 
 /* The part of a source that only claimed, parsed or opened files have. */
-struct record {
+struct file_state {
     /* Fixed once the store is settled. */
     struct source *source;
     VEC(struct claim) claims;
@@ -40,12 +40,12 @@ struct record {
     struct source *seal;
     uint64_t table_offset;
     uint8_t table_digest[SHA256_BYTES];
-    const struct claim *voucher; /* the digest that counts, or NULL */
-    const struct claim *sizer;   /* a claim with a size, or NULL */
-    bool hashed;                 /* some digest is to be checked */
-    bool by_blocks;              /* the seal's table settles every claim */
-    struct record *leader;       /* of all the names of one file */
-    struct record *next_name;
+    const struct claim *digest_claim; /* the digest that counts, or NULL */
+    const struct claim *size_claim;   /* a claim with a size, or NULL */
+    bool hashed;                      /* some digest is to be checked */
+    bool by_blocks;                   /* the seal's table settles every claim */
+    struct file_state *leader;        /* of all the names of one file */
+    struct file_state *next_name;
 
     /* Under the store's lock. */
     bool judged; /* state is a verdict on identity */
@@ -75,7 +75,7 @@ struct source {
     const char *path;
     const char *link;
     const char *refusal; /* why it may never be opened, or NULL */
-    struct record *_Atomic record;
+    struct file_state *_Atomic record;
     struct identity found;
     bool present;
     bool executable;
@@ -133,7 +133,7 @@ struct store_io {
 /* store.c */
 struct source *store_add(struct store *store, const char *path, const struct stat *status);
 /* Made on first use. NULL when memory runs out. */
-struct record *source_record(struct source *source);
+struct file_state *source_state_of(struct source *source);
 bool store_excludes(const struct store *store, const char *path);
 void store_full_path(const struct store *store, const char *path, struct buf *out);
 
@@ -162,18 +162,20 @@ int descriptor_is_pointer(struct store *store, struct descriptor *descriptor, st
 void descriptors_close_idle(struct store *store);
 
 /* claims.c. An error has the cause alone. */
-int claims_agree(const struct record *record, struct error *error);
-int claims_fit_size(const struct record *record, uint64_t size, bool pointer, struct error *error);
+int claims_agree(const struct file_state *record, struct error *error);
+int claims_fit_size(const struct file_state *record, uint64_t size, bool pointer,
+                    struct error *error);
 /* Whether the proof has every claimed digest. */
-int claims_hold(const struct record *record, const struct proof *proof, struct error *error);
+int claims_hold(const struct file_state *record, const struct proof *proof, struct error *error);
 
 /* judge.c */
 /* Brings the source's verdict up to date, and fails if it is one against the whole file. */
 int source_judge(struct source *source, bool may_wait, struct error *error);
 /* Records and logs a failure. Under the store's lock. */
-void source_condemn(struct source *source, enum source_state state, const char *reason);
+void source_mark_failed(struct source *source, enum source_state state, const char *reason);
 /* A block is not what the proof says. Fills error. */
-void source_refute(struct source *source, struct proof *proof, uint64_t block, struct error *error);
+void source_report_bad_block(struct source *source, struct proof *proof, uint64_t block,
+                             struct error *error);
 /* Fails with the recorded reason if the whole file is out of use. Under the store's lock. */
 int source_usable(const struct source *source, struct error *error);
 

@@ -15,9 +15,9 @@ struct verdict {
     bool hashed_now;
 };
 
-void source_condemn(struct source *source, enum source_state state, const char *reason)
+void source_mark_failed(struct source *source, enum source_state state, const char *reason)
 {
-    struct record *record = source->record;
+    struct file_state *record = source->record;
 
     record->state = state;
     if (record->reason && strcmp(record->reason, reason) == 0)
@@ -31,7 +31,7 @@ void source_condemn(struct source *source, enum source_state state, const char *
 
 int source_usable(const struct source *source, struct error *error)
 {
-    const struct record *record = source->record;
+    const struct file_state *record = source->record;
 
     if (record && record->judged &&
         (record->proof || (!record->hashed && record->state == STATE_UNHASHED)))
@@ -40,10 +40,11 @@ int source_usable(const struct source *source, struct error *error)
                 record && record->reason ? record->reason : "has not passed its check");
 }
 
-void source_refute(struct source *source, struct proof *proof, uint64_t block, struct error *error)
+void source_report_bad_block(struct source *source, struct proof *proof, uint64_t block,
+                             struct error *error)
 {
     struct store *store = source->store;
-    struct record *record = source->record;
+    struct file_state *record = source->record;
     uint64_t start = block * BLOCK_BYTES, end = start + proof_block_length(proof, block);
 
     if (proof->states)
@@ -56,19 +57,19 @@ void source_refute(struct source *source, struct proof *proof, uint64_t block, s
                   "digest mismatch: bytes %s to %s have changed since they were checked against "
                   "%.200s; restore the file",
                   grouped(start).text, grouped(end).text,
-                  (record->voucher ? record->voucher : record->claims.items)->origin);
+                  (record->digest_claim ? record->digest_claim : record->claims.items)->origin);
     if (!atomic_exchange(&proof->refuted, true))
         receipt_retire(store->receipts, &proof->identity);
 
     pthread_mutex_lock(&store->lock);
     if (proof->states && atomic_exchange(&proof->states[block], BLOCK_DAMAGED) == BLOCK_TAGGED)
         proof->tagged--;
-    for (struct record *name = record->leader; name; name = name->next_name) {
+    for (struct file_state *name = record->leader; name; name = name->next_name) {
         if (!name->proof || !identity_equal(&name->proof->identity, &proof->identity) ||
             (name->proof != proof && proof->states))
             continue;
         if (name->state != STATE_FAILED)
-            source_condemn(name->source, STATE_FAILED, error->text);
+            source_mark_failed(name->source, STATE_FAILED, error->text);
         /* Under a seal the other blocks are still good. The caller holds the proof too. */
         if (!name->proof->states) {
             proof_release(name->proof);
@@ -81,7 +82,7 @@ void source_refute(struct source *source, struct proof *proof, uint64_t block, s
 
 static struct proof *from_receipt(struct source *source, const struct identity *identity)
 {
-    const struct record *record = source->record;
+    const struct file_state *record = source->record;
     struct store *store = source->store;
     struct proof *proof = store->options.recheck ? NULL : receipt_load(store->receipts, identity);
     struct fact table;
@@ -102,8 +103,8 @@ static struct proof *from_receipt(struct source *source, const struct identity *
 static int from_pass(struct source *source, struct descriptor *descriptor, struct verdict *verdict,
                      struct error *error)
 {
-    const struct record *record = source->record;
-    struct record *leader = record->leader;
+    const struct file_state *record = source->record;
+    struct file_state *leader = record->leader;
 
     if (!leader->latest || leader->latest->refuted ||
         !identity_equal(&leader->latest->identity, &verdict->identity)) {
@@ -135,7 +136,7 @@ static int from_pass(struct source *source, struct descriptor *descriptor, struc
 static int prove(struct source *source, struct descriptor *descriptor, struct verdict *verdict,
                  struct error *error)
 {
-    const struct record *record = source->record;
+    const struct file_state *record = source->record;
     const struct proof *latest = record->leader->latest;
     bool passed = latest && identity_equal(&latest->identity, &verdict->identity);
 
@@ -162,7 +163,7 @@ static int prove(struct source *source, struct descriptor *descriptor, struct ve
 static int examine(struct source *source, struct verdict *verdict, struct error *error)
 {
     struct store *store = source->store;
-    const struct record *record = source->record;
+    const struct file_state *record = source->record;
     struct descriptor *descriptor = descriptor_renew(source, error);
 
     if (!descriptor)
@@ -189,7 +190,7 @@ static void record_missing(struct source *source)
 {
     static const char accents[] =
         ", or if it seems to be there, compare how the two names encode accents (NFC or NFD)";
-    const struct record *record = source->record;
+    const struct file_state *record = source->record;
     struct error reason;
 
     if (record->claims.count > 0)
@@ -197,13 +198,13 @@ static void record_missing(struct source *source)
                   record->claims.items[0].origin, is_ascii(source->path) ? "" : accents);
     else
         error_set(&reason, ENOENT, source->link ? "is a link to a missing file" : "is missing");
-    source_condemn(source, STATE_MISSING, reason.text);
+    source_mark_failed(source, STATE_MISSING, reason.text);
 }
 
 /* Without a digest, what was served before a change may not mix with what is served after it. */
 static void note_change(struct source *source, const struct identity *identity)
 {
-    struct record *record = source->record;
+    struct file_state *record = source->record;
 
     if (record->hashed || !record->served)
         return;
@@ -216,7 +217,7 @@ static void note_change(struct source *source, const struct identity *identity)
 static void record_verdict(struct source *source, const struct verdict *verdict,
                            const struct error *fault)
 {
-    struct record *record = source->record;
+    struct file_state *record = source->record;
     const struct proof *proof = verdict->proof;
 
     note_change(source, &verdict->identity);
@@ -231,11 +232,13 @@ static void record_verdict(struct source *source, const struct verdict *verdict,
     if (fault && fault->code == ENOENT) {
         record_missing(source);
     } else if (fault) {
-        source_condemn(source, STATE_FAILED, fault->text);
+        source_mark_failed(source, STATE_FAILED, fault->text);
     } else {
         bool whole = proof && (!proof->states || proof->tagged == proof->blocks);
 
-        record->state = !record->voucher ? STATE_UNHASHED : whole ? STATE_VERIFIED : STATE_PENDING;
+        record->state = !record->digest_claim ? STATE_UNHASHED
+                        : whole               ? STATE_VERIFIED
+                                              : STATE_PENDING;
         if (!record->served)
             record->first_served = verdict->identity;
         record->served = true;
@@ -263,7 +266,7 @@ static int look(const struct source *source, struct identity *identity, struct e
 static int judge_anew(struct source *source, const struct identity *seen, struct error *error)
 {
     struct store *store = source->store;
-    struct record *record = source->record;
+    struct file_state *record = source->record;
     struct verdict verdict = {.identity = *seen};
 
     record->leader->busy = record->checking = true;
@@ -284,7 +287,7 @@ static int judge_anew(struct source *source, const struct identity *seen, struct
 int source_judge(struct source *source, bool may_wait, struct error *error)
 {
     struct store *store = source->store;
-    struct record *record = source_record(source);
+    struct file_state *record = source_state_of(source);
     struct identity seen;
     int result = 1;
 

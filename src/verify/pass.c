@@ -32,12 +32,12 @@ static int compare_sums(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
-static bool plan_sums(struct pass *pass, const struct record *leader, bool want_sha256)
+static bool plan_sums(struct pass *pass, const struct file_state *leader, bool want_sha256)
 {
     uint64_t size = pass->proof->identity.size;
     bool wanted[DIGEST_KINDS] = {[DIGEST_SHA256] = want_sha256};
 
-    for (const struct record *name = leader; name; name = name->next_name) {
+    for (const struct file_state *name = leader; name; name = name->next_name) {
         for (size_t i = 0; i < name->claims.count; i++) {
             const struct claim *claim = &name->claims.items[i];
 
@@ -115,7 +115,7 @@ static int read_all(struct pass *pass, struct source *source, struct descriptor 
                     uint8_t *bytes, struct error *error)
 {
     struct store *store = source->store;
-    struct record *record = source->record;
+    struct file_state *record = source->record;
     uint64_t size = pass->proof->identity.size, offset = 0;
 
     posix_fadvise(descriptor->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
@@ -138,7 +138,7 @@ static int read_all(struct pass *pass, struct source *source, struct descriptor 
 struct proof *hash_pass(struct source *source, struct descriptor *descriptor,
                         struct measure *measure, struct error *error)
 {
-    const struct record *record = source->record;
+    const struct file_state *record = source->record;
     struct pass pass = {.proof = proof_new(&descriptor->identity)};
     uint8_t *bytes = aligned_alloc(4096, PASS_BYTES);
     struct digest unused;

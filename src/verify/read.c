@@ -38,7 +38,7 @@ static int read_blocks(const struct reading *r, uint64_t first, size_t length, u
         0) {
         if (error->code != EINVAL)
             return fail_within(error, "%s", r->source->path);
-        source_refute(r->source, r->proof, first + (length - 1) / BLOCK_BYTES, error);
+        source_report_bad_block(r->source, r->proof, first + (length - 1) / BLOCK_BYTES, error);
         return -1;
     }
     for (size_t at = 0; at < length; at += BLOCK_BYTES) {
@@ -48,7 +48,7 @@ static int read_blocks(const struct reading *r, uint64_t first, size_t length, u
         if (same < 0)
             return fail_memory(error);
         if (same == 0) {
-            source_refute(r->source, r->proof, block, error);
+            source_report_bad_block(r->source, r->proof, block, error);
             return -1;
         }
     }
@@ -101,7 +101,7 @@ int source_read(struct source *source, struct store_io *io, uint64_t offset, siz
                 void *out, struct error *error)
 {
     struct store *store = source->store;
-    const struct record *record = source->record;
+    const struct file_state *record = source->record;
     struct reading r = {.source = source, .io = io};
     struct identity judged = {0};
 

@@ -128,7 +128,7 @@ const char *state_name(enum source_state state)
     return names[state];
 }
 
-static const char *unhashed_reason(const struct store *store, const struct record *record)
+static const char *unhashed_reason(const struct store *store, const struct file_state *record)
 {
     if (store->options.verify == VERIFY_OFF)
         return record && record->claims.count ? "not checked, since verify=off" : "";
@@ -137,7 +137,7 @@ static const char *unhashed_reason(const struct store *store, const struct recor
     return store->options.verify == VERIFY_REQUIRE ? "has no digest, and verify=require" : "";
 }
 
-static void describe(const struct record *record, struct source_status *status)
+static void describe(const struct file_state *record, struct source_status *status)
 {
     const struct proof *proof = record->proof;
 
@@ -146,12 +146,12 @@ static void describe(const struct record *record, struct source_status *status)
     status->header_unchecked = record->peeks.count > 0 && record->header == HEADER_UNCHECKED;
     status->passes = record->passes;
     status->claimed = record->claims.count > 0;
-    status->hashed = record->voucher != NULL;
-    status->origin = record->voucher ? record->voucher->origin : NULL;
-    status->method = record->voucher ? record->method : NULL;
+    status->hashed = record->digest_claim != NULL;
+    status->origin = record->digest_claim ? record->digest_claim->origin : NULL;
+    status->method = record->digest_claim ? record->method : NULL;
 
-    if (record->sizer)
-        status->size = record->sizer->size;
+    if (record->size_claim)
+        status->size = record->size_claim->size;
     else if (record->hashed && record->judged)
         status->size = record->identity.size;
     if (record->checking)
@@ -164,20 +164,20 @@ static void describe(const struct record *record, struct source_status *status)
 
 bool source_vouched_for(const struct source *source)
 {
-    const struct record *record = source->record;
+    const struct file_state *record = source->record;
 
-    return record && record->voucher;
+    return record && record->digest_claim;
 }
 
 uint64_t source_size(struct source *source, bool *final)
 {
-    const struct record *record = source->record;
+    const struct file_state *record = source->record;
 
     *final = true;
-    if (!record || (!record->sizer && !record->hashed))
+    if (!record || (!record->size_claim && !record->hashed))
         return source->found.size;
-    if (record->sizer)
-        return record->sizer->size;
+    if (record->size_claim)
+        return record->size_claim->size;
     pthread_mutex_lock(&source->store->lock);
     *final = record->served;
     uint64_t size = record->first_served.size;
@@ -195,7 +195,7 @@ uint64_t source_size(struct source *source, bool *final)
 void source_status(struct source *source, struct source_status *status)
 {
     struct store *store = source->store;
-    const struct record *record = source->record;
+    const struct file_state *record = source->record;
 
     *status = (struct source_status){.state = STATE_UNHASHED, .size = source->found.size};
     pthread_mutex_lock(&store->lock);

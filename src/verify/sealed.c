@@ -32,7 +32,7 @@ struct job {
     struct error error; /* the first */
 };
 
-static int load_table(const struct record *record, struct proof *proof, struct error *error)
+static int load_table(const struct file_state *record, struct proof *proof, struct error *error)
 {
     size_t size = (size_t)proof->blocks * SHA256_BYTES;
     uint8_t digest[SHA256_BYTES];
@@ -40,7 +40,7 @@ static int load_table(const struct record *record, struct proof *proof, struct e
     proof->table = malloc(size + 1);
     if (!proof->table || !proof_track_blocks(proof, BLOCK_UNCHECKED))
         return fail_memory(error);
-    if (source_glance(record->seal, record->table_offset, size, proof->table, error) < 0)
+    if (source_read_unverified(record->seal, record->table_offset, size, proof->table, error) < 0)
         return -1;
     if (!sha256(proof->table, size, digest))
         return fail_memory(error);
@@ -53,7 +53,7 @@ static int load_table(const struct record *record, struct proof *proof, struct e
 struct proof *sealed_proof(struct source *source, const struct identity *identity,
                            struct error *error)
 {
-    const struct record *record = source->record;
+    const struct file_state *record = source->record;
     struct proof *proof = proof_new(identity);
 
     if ((proof ? load_table(record, proof, error) : fail_memory(error)) == 0)
@@ -89,7 +89,7 @@ static size_t take_run(struct store *store, struct proof *proof, uint64_t first,
 static void finish_run(const struct task *task, uint64_t first, size_t count, size_t good)
 {
     struct store *store = task->source->store;
-    struct record *record = task->source->record;
+    struct file_state *record = task->source->record;
     struct proof *proof = task->proof;
 
     pthread_mutex_lock(&store->lock);
@@ -115,10 +115,10 @@ static int check_run(const struct task *task, struct worker *worker, uint64_t fi
     uint64_t offset = first * BLOCK_BYTES;
     size_t length = (size_t)min_u64(count * BLOCK_BYTES, proof->identity.size - offset);
     size_t good = 0;
-    int result = source_glance(task->source, offset, length, worker->bytes, error);
+    int result = source_read_unverified(task->source, offset, length, worker->bytes, error);
 
     if (result < 0 && error->code == EINVAL)
-        source_refute(task->source, proof, first + count - 1, error);
+        source_report_bad_block(task->source, proof, first + count - 1, error);
     else if (result < 0)
         error_prefix(error, "%s", task->source->path);
     for (; result == 0 && good < count; good += result == 0) {
@@ -127,7 +127,7 @@ static int check_run(const struct task *task, struct worker *worker, uint64_t fi
         int same = proof_matches(proof, &worker->tagger, block, bytes);
 
         if (same == 0) {
-            source_refute(task->source, proof, block, error);
+            source_report_bad_block(task->source, proof, block, error);
             result = -1;
         } else if (same < 0 || !tag_block(&worker->tagger, proof, block, bytes,
                                           proof->tags + block * TAG_BYTES)) {
@@ -152,7 +152,7 @@ static int check_task(struct job *job, const struct task *task, struct worker *w
         if (count > 0 && check_run(task, worker, block, count, error) < 0)
             return -1;
         if (task->proof->states[block] == BLOCK_DAMAGED) {
-            source_refute(task->source, task->proof, block, error);
+            source_report_bad_block(task->source, task->proof, block, error);
             return -1;
         }
         block += count ? count : 1;
@@ -188,7 +188,7 @@ static int plan_tasks(struct job *job, const struct need *need, struct proof *pr
         if (proof->states[block] == BLOCK_TAGGED)
             continue;
         if (proof->states[block] == BLOCK_DAMAGED) {
-            source_refute(need->source, proof, block, error);
+            source_report_bad_block(need->source, proof, block, error);
             return -1;
         }
         if (!may_wait)
@@ -227,7 +227,7 @@ int sealed_check(struct store *store, const need_list *needs, bool may_wait, boo
     int result = 0;
 
     for (size_t i = 0; i < needs->count && result == 0; i++) {
-        const struct record *record = needs->items[i].source->record;
+        const struct file_state *record = needs->items[i].source->record;
 
         if (!record || !record->by_blocks)
             continue;

@@ -5,7 +5,7 @@
 #include "util/file.h"
 #include "verify/internal.h"
 
-static bool has_digest(const struct record *record)
+static bool has_digest(const struct file_state *record)
 {
     for (size_t i = 0; record && i < record->claims.count; i++) {
         if (record->claims.items[i].digest.kind != DIGEST_NONE)
@@ -15,7 +15,7 @@ static bool has_digest(const struct record *record)
 }
 
 /* A name with no digest of its own takes its twin's claims, but not the trust in them. */
-static int inherit(struct source *source, const struct record *twin, struct error *error)
+static int inherit(struct source *source, const struct file_state *twin, struct error *error)
 {
     for (size_t i = 0; i < twin->claims.count; i++) {
         struct claim claim = twin->claims.items[i];
@@ -45,13 +45,13 @@ static int group_names(struct store *store, struct error *error)
     }
     for (size_t i = 0; i < store->all.count && result == 0; i++) {
         struct source *source = store->all.items[i];
-        struct record *leader = map_get(&leaders, &source->found, sizeof source->found);
+        struct file_state *leader = map_get(&leaders, &source->found, sizeof source->found);
 
         if (!leader || leader == source->record)
             continue;
         if (!has_digest(source->record))
             result = inherit(source, leader, error);
-        struct record *record = source->record;
+        struct file_state *record = source->record;
         if (result == 0 && record) {
             record->leader = leader;
             record->next_name = leader->next_name;
@@ -63,7 +63,7 @@ static int group_names(struct store *store, struct error *error)
 }
 
 /* Whether the seal answers for a claim: it records that kind of digest, and claims must agree. */
-static bool seal_covers(const struct record *record, const struct claim *claim, bool recheck)
+static bool seal_covers(const struct file_state *record, const struct claim *claim, bool recheck)
 {
     if (claim->digest.kind == DIGEST_NONE || claim->origin == record->seal->path)
         return true;
@@ -76,7 +76,7 @@ static bool seal_covers(const struct record *record, const struct claim *claim, 
     return false;
 }
 
-static void plan_check(const struct store_options *options, struct record *record)
+static void plan_check(const struct store_options *options, struct file_state *record)
 {
     if (options->verify == VERIFY_OFF)
         return;
@@ -85,24 +85,24 @@ static void plan_check(const struct store_options *options, struct record *recor
         const struct claim *claim = &record->claims.items[i];
         bool strong = digest_is_strong(claim->digest.kind);
 
-        if (claim->has_size && (!record->sizer || claim->trusted))
-            record->sizer = claim;
+        if (claim->has_size && (!record->size_claim || claim->trusted))
+            record->size_claim = claim;
         if (claim->digest.kind == DIGEST_NONE)
             continue;
         record->hashed = true;
-        if (options->trusted_only ? claim->trusted && strong : strong || !record->voucher)
-            record->voucher = claim;
+        if (options->trusted_only ? claim->trusted && strong : strong || !record->digest_claim)
+            record->digest_claim = claim;
         if (record->by_blocks)
             record->by_blocks = seal_covers(record, claim, options->recheck);
     }
-    if (record->voucher)
+    if (record->digest_claim)
         record->state = STATE_PENDING;
 }
 
 /* Whether stat alone shows that a check would fail. */
 static bool plainly_bad(const struct source *source)
 {
-    const struct record *record = source->record;
+    const struct file_state *record = source->record;
     struct error error;
 
     if (!source->present || source->refusal)
@@ -140,7 +140,7 @@ int store_settle(struct store *store, struct error *error)
         return -1;
     for (size_t i = 0; i < store->all.count; i++) {
         struct source *source = store->all.items[i];
-        struct record *record = source->record;
+        struct file_state *record = source->record;
 
         if (record)
             plan_check(&store->options, record);

@@ -66,13 +66,13 @@ uint64_t source_epoch(const struct source *source)
 
 bool source_reads_blocks(const struct source *source)
 {
-    const struct record *record = source->record;
+    const struct file_state *record = source->record;
 
     return record && record->hashed;
 }
 
-int source_glance(struct source *source, uint64_t offset, size_t length, void *out,
-                  struct error *error)
+int source_read_unverified(struct source *source, uint64_t offset, size_t length, void *out,
+                           struct error *error)
 {
     struct descriptor *descriptor = descriptor_get(source, error);
 
@@ -83,22 +83,22 @@ int source_glance(struct source *source, uint64_t offset, size_t length, void *o
     return result;
 }
 
-int source_peek(struct source *source, uint64_t offset, size_t length, void *out,
-                struct error *error)
+int source_read_header(struct source *source, uint64_t offset, size_t length, void *out,
+                       struct error *error)
 {
     struct peek peek = {.offset = offset, .length = length};
 
     if (!range_fits(offset, length, source->found.size))
         return fail(error, "is cut short: it ends at byte %s", grouped(source->found.size).text);
-    if (source_glance(source, offset, length, out, error) < 0)
+    if (source_read_unverified(source, offset, length, out, error) < 0)
         return -1;
-    struct record *record = source->record;
+    struct file_state *record = source->record;
     if (!sha256(out, length, peek.digest) || !VEC_PUSH(&record->peeks, peek))
         return fail_memory(error);
     return 0;
 }
 
-int source_peek_text(struct source *source, uint64_t limit, struct buf *text, struct error *error)
+int source_read_text(struct source *source, uint64_t limit, struct buf *text, struct error *error)
 {
     uint64_t size = source->found.size;
 
@@ -108,7 +108,7 @@ int source_peek_text(struct source *source, uint64_t limit, struct buf *text, st
     char *bytes = buf_extend(text, (size_t)size);
     if (!bytes)
         return fail_memory(error);
-    if (source_peek(source, 0, (size_t)size, bytes, error) < 0)
+    if (source_read_header(source, 0, (size_t)size, bytes, error) < 0)
         return -1;
     if (lfs_is_pointer(bytes, (size_t)size, size))
         return fail(error, "is a Git LFS pointer (%s bytes); run \"git lfs pull\"",
@@ -116,16 +116,16 @@ int source_peek_text(struct source *source, uint64_t limit, struct buf *text, st
     return text_to_utf8(text, error);
 }
 
-size_t source_peek_mark(const struct source *source)
+size_t source_header_mark(const struct source *source)
 {
-    const struct record *record = source->record;
+    const struct file_state *record = source->record;
 
     return record ? record->peeks.count : 0;
 }
 
-void source_forget_peeks(struct source *source, size_t mark)
+void source_forget_headers(struct source *source, size_t mark)
 {
-    struct record *record = source->record;
+    struct file_state *record = source->record;
 
     if (record)
         record->peeks.count = mark;
@@ -133,7 +133,7 @@ void source_forget_peeks(struct source *source, size_t mark)
 
 void source_expect_extent(struct source *source, uint64_t size)
 {
-    struct record *record = source_record(source);
+    struct file_state *record = source_state_of(source);
 
     if (record)
         record->extent = max_u64(record->extent, size);

@@ -39,11 +39,11 @@ int source_claim(struct source *source, const struct claim *claim, struct error 
  * fingerprinted, and every later open of the file waits until it has been compared with checked
  * bytes. So peek at no more than is needed: under a seal, damage here fails all of the file.
  */
-int source_peek(struct source *source, uint64_t offset, size_t length, void *out,
-                struct error *error);
+int source_read_header(struct source *source, uint64_t offset, size_t length, void *out,
+                       struct error *error);
 
 /* Peeks at a whole text file of at most limit bytes, as UTF-8. The caller frees text. */
-int source_peek_text(struct source *source, uint64_t limit, struct buf *text, struct error *error);
+int source_read_text(struct source *source, uint64_t limit, struct buf *text, struct error *error);
 
 /*
  * The header says that the file is at least this long. While it is shorter, its tensors fail to
@@ -67,8 +67,8 @@ int source_read(struct source *source, struct store_io *io, uint64_t offset, siz
                 void *out, struct error *error);
 
 /* Reads with no check and no fingerprint. For listings only: nothing served may rest on it. */
-int source_glance(struct source *source, uint64_t offset, size_t length, void *out,
-                  struct error *error);
+int source_read_unverified(struct source *source, uint64_t offset, size_t length, void *out,
+                           struct error *error);
 
 /* Whether a read costs whole blocks, however short it is. */
 bool source_reads_blocks(const struct source *source);

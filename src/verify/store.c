@@ -56,7 +56,7 @@ struct store *store_new(const char *folder, const struct store_options *options,
     return store;
 }
 
-static void free_record(struct record *record)
+static void free_record(struct file_state *record)
 {
     if (!record)
         return;
@@ -166,13 +166,13 @@ struct source *store_add(struct store *store, const char *path, const struct sta
     return source;
 }
 
-struct record *source_record(struct source *source)
+struct file_state *source_state_of(struct source *source)
 {
-    struct record *known = source->record;
+    struct file_state *known = source->record;
 
     if (known)
         return known;
-    struct record *record = calloc(1, sizeof *record);
+    struct file_state *record = calloc(1, sizeof *record);
     if (!record)
         return NULL;
     record->state = STATE_UNHASHED;

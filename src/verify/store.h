@@ -98,8 +98,8 @@ struct timespec source_modified(const struct source *source);
 const char *source_link(const struct source *source);
 bool source_same_file(const struct source *a, const struct source *b);
 /* A mark, and a way to say that nothing rests on what has been peeked at since it. */
-size_t source_peek_mark(const struct source *source);
-void source_forget_peeks(struct source *source, size_t mark);
+size_t source_header_mark(const struct source *source);
+void source_forget_headers(struct source *source, size_t mark);
 
 /* The SHA-256 of each block of source lies in seal at offset; "table" is that of them all. */
 int source_seal(struct source *source, struct source *seal, uint64_t offset,

@@ -41,7 +41,7 @@ static void put_entry(struct buf *out, const struct tensor_set *set, const struc
 
 void tensor_put_json(struct buf *out, const struct tensor_set *set, const struct tensor *tensor)
 {
-    put_entry(out, set, tensor, LOCATE_GLANCE, 0);
+    put_entry(out, set, tensor, LOCATE_UNVERIFIED, 0);
 }
 
 /* Offsets that an open has yet to find get a fixed width, so that the size is known before. */

@@ -21,7 +21,7 @@ static bool is_pointer(struct source *source)
     struct error ignored;
 
     return size >= sizeof head && size <= LFS_POINTER_BYTES_MAX &&
-           source_glance(source, 0, sizeof head, head, &ignored) == 0 &&
+           source_read_unverified(source, 0, sizeof head, head, &ignored) == 0 &&
            lfs_is_pointer(head, sizeof head, size);
 }
 
@@ -80,7 +80,8 @@ static int fetch(void *context, uint64_t offset, size_t length, void *out, struc
         uint64_t within = offset + done - files->starts[file];
         size_t step = (size_t)min_u64(length - done, size_of(files, file) - within);
 
-        if (source_peek(files->sources[file], within, step, (uint8_t *)out + done, error) < 0)
+        if (source_read_header(files->sources[file], within, step, (uint8_t *)out + done, error) <
+            0)
             return -1;
         done += step;
     }

@@ -100,8 +100,8 @@ static enum locate_result member_locate(const struct reader *self, enum locate_m
     struct error ignored;
 
     *place = (struct place){member->source, member->start};
-    if (place->offset == 0 && mode == LOCATE_GLANCE &&
-        source_glance(member->source, member->header, sizeof local, local, &ignored) == 0)
+    if (place->offset == 0 && mode == LOCATE_UNVERIFIED &&
+        source_read_unverified(member->source, member->header, sizeof local, local, &ignored) == 0)
         place->offset = data_start(member, local);
     return place->offset ? LOCATE_FOUND : LOCATE_LATER;
 }
@@ -171,7 +171,7 @@ static int stream_fetch(void *context, uint64_t offset, size_t length, void *out
     struct zip_stream *stream = context;
 
     if ((stream->inflating ? inflate_some(stream, length, out, error)
-                           : source_peek(stream->source, offset, length, out, error)) < 0)
+                           : source_read_header(stream->source, offset, length, out, error)) < 0)
         return -1;
     stream->crc = (uint32_t)crc32(stream->crc, out, (uInt)length);
     stream->fetched += length;
