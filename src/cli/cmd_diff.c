@@ -153,8 +153,8 @@ static int compare_trees(struct comparison *comparison, const struct invocation 
         say("out of memory");
         return EXIT_SOURCE;
     }
-    if (invocation->tree.select && !comparison->selected)
-        say("select=%s matches no name on either side", invocation->tree.select);
+    if (invocation->tree.derive.select && !comparison->selected)
+        say("select=%s matches no name on either side", invocation->tree.derive.select);
     else if (comparison->shared == 0 && comparison->entries.count)
         say("no name is on both sides; -o select=PREFIX strips a prefix such as \"state_dict.\"");
     int status = print_differences(&comparison->entries, comparison->qualified, comparison->partial,
@@ -167,7 +167,7 @@ int cmd_diff(struct invocation *invocation)
     struct comparison comparison = {.tolerance = {invocation->atol, invocation->rtol}};
     int status = EXIT_SOURCE;
 
-    invocation->tree.select_optional = true;
+    invocation->tree.derive.select_optional = true;
     comparison.trees[0] = open_tree(invocation, invocation->operands[0], &status);
     if (!comparison.trees[0])
         return status;

@@ -196,7 +196,7 @@ static int run(struct invocation *invocation, int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-    struct invocation invocation = {.tree = {.views = VIEW_ALL, .store.log = say_logged}};
+    struct invocation invocation = {.tree = {.views = views_by_default(), .store.log = say_logged}};
     int status = run(&invocation, argc, argv);
 
     buf_free(&invocation.fuse_options);

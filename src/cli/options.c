@@ -179,9 +179,9 @@ static int take_valued(struct invocation *invocation, const char *name, char *va
     else if (strcmp(name, "cache") == 0)
         tree->store.cache = value;
     else if (strcmp(name, "select") == 0)
-        tree->select = value;
+        tree->derive.select = value;
     else if (mlc_scheme_named(value, error))
-        tree->quant = value;
+        tree->derive.quant = value;
     else
         return fail_within(error, "quant=");
     return 0;

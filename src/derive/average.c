@@ -1,10 +1,11 @@
-/* The checkpoint that is the mean of an averaging record's members. */
+/* The checkpoint that is the mean of others. */
 #include <stdlib.h>
 #include <string.h>
 
+#include "derive/derive.h"
 #include "reader/convert.h"
-#include "tree/internal.h"
 #include "util/checked.h"
+#include "util/map.h"
 #include "util/text.h"
 
 /* An averaged tensor rests on that tensor of every member, even where it is just the last's. */
@@ -15,10 +16,11 @@ struct averaged {
     const struct tensor *members[];
 };
 
-struct averaging {
-    struct build *build;
-    const struct average_record *record;
-    struct checkpoint **members; /* NULL for one that is missing */
+struct mean {
+    const struct derivation *derivation;
+    const struct averaging *plan;
+    const char *origin; /* what problems are said of */
+    struct error *error;
     const struct reader **readers;
     struct checkpoint *average;
 };
@@ -60,53 +62,6 @@ static int need_headers(const struct reader *self, uint64_t offset, uint64_t len
 static const struct reader_ops averaged_ops = {
     .read = read_averaged, .parts = visit_members, .needs = need_headers};
 
-/* The checkpoint that a file is, or that a folder stands for. */
-static struct checkpoint *checkpoint_at(const struct tree *tree, const char *path)
-{
-    struct checkpoint *only = NULL;
-    size_t count = 0;
-
-    for (size_t i = 0; path && i < tree->checkpoints.count; i++) {
-        struct checkpoint *checkpoint = tree->checkpoints.items[i];
-        bool inside = strcmp(checkpoint->folder, path) == 0;
-
-        if (!checkpoint->format)
-            continue;
-        if (strcmp(checkpoint->path, path) == 0 || (inside && checkpoint->conventional))
-            return checkpoint;
-        count += inside;
-        only = inside ? checkpoint : only;
-    }
-    return count == 1 ? only : NULL;
-}
-
-static int find_members(struct averaging *job)
-{
-    struct build *build = job->build;
-
-    for (size_t i = 0; i < job->record->count; i++) {
-        const struct average_member *listed = &job->record->members[i];
-        const char *path = build->member_paths[i];
-        struct checkpoint *member = job->members[i] = checkpoint_at(build->tree, path);
-
-        if (!member) {
-            bool absent = !path || store_path_kind(build->store, path) == PATH_ABSENT;
-
-            store_problem(build->store, PROBLEM_NOTE, source_path(job->record->source),
-                          "the member %.400s %s", listed->path,
-                          absent ? "is missing; put it in SOURCE, or give map=OLD:NEW"
-                                 : "is not one checkpoint that can be read");
-        } else if (listed->has_step) {
-            member->takes_folder = strcmp(member->folder, path) == 0 || member->takes_folder;
-            member->name =
-                arena_printf(&build->tree->arena, "step_%llu", (unsigned long long)listed->step);
-            if (!member->name)
-                return fail_memory(build->error);
-        }
-    }
-    return 0;
-}
-
 /* Why this member's tensor cannot be averaged with the model; NULL if it can. */
 static const char *misfit(const struct checkpoint *member, const struct tensor *own,
                           const struct tensor *model)
@@ -122,32 +77,31 @@ static const char *misfit(const struct checkpoint *member, const struct tensor *
                : NULL;
 }
 
-static const struct reader *no_average(struct averaging *job, const struct tensor *model,
-                                       size_t member, const char *why)
+static const struct reader *no_average(struct mean *job, const struct tensor *model, size_t member,
+                                       const char *why)
 {
-    struct build *build = job->build;
-    const char *record = source_path(job->record->source);
+
     struct error reason;
 
     error_set(&reason, EINVAL, "%.200s has no average: the member %.400s %s", model->name,
-              job->record->members[member].path, why);
-    if (job->members[member])
-        store_problem(build->store, PROBLEM_NOTE, record, "%s", reason.text);
-    error_prefix(&reason, "%s", record);
-    return reader_broken(&build->tree->arena, model->data->size, reason.text);
+              job->plan->members[member].label, why);
+    if (job->plan->members[member].checkpoint)
+        store_problem(job->derivation->store, PROBLEM_NOTE, job->origin, "%s", reason.text);
+    error_prefix(&reason, "%s", job->origin);
+    return reader_broken(job->derivation->arena, model->data->size, reason.text);
 }
 
-static const struct reader *average_of(struct averaging *job, const struct tensor *model,
+static const struct reader *average_of(struct mean *job, const struct tensor *model,
                                        const char *stem)
 {
-    struct arena *arena = &job->build->tree->arena;
-    size_t count = job->record->count;
+    struct arena *arena = job->derivation->arena;
+    size_t count = job->plan->count;
     struct averaged *averaged = arena_alloc(arena, sizeof *averaged + count * sizeof(void *));
 
     if (!averaged)
         return NULL;
     for (size_t i = 0; i < count; i++) {
-        const struct checkpoint *member = job->members[i];
+        const struct checkpoint *member = job->plan->members[i].checkpoint;
         const struct tensor *own =
             member ? tensor_set_find(&member->params, stem, strlen(stem)) : NULL;
         const char *why = misfit(member, own, model);
@@ -158,7 +112,7 @@ static const struct reader *average_of(struct averaging *job, const struct tenso
         job->readers[i] = own->data;
     }
     if (dtype_info(model->type)->class == CLASS_BLOCK)
-        store_problem(job->build->store, PROBLEM_NOTE, source_path(job->record->source),
+        store_problem(job->derivation->store, PROBLEM_NOTE, job->origin,
                       "quantised tensors are not averaged: in average/ they are the last member's");
     averaged->reader = (struct reader){&averaged_ops, model->data->size};
     averaged->count = count;
@@ -169,7 +123,7 @@ static const struct reader *average_of(struct averaging *job, const struct tenso
 }
 
 /* Adds the member's tensors that no later member has. */
-static int add_tensors(struct averaging *job, const struct checkpoint *member, struct map *seen)
+static int add_tensors(struct mean *job, const struct checkpoint *member, struct map *seen)
 {
     struct checkpoint *average = job->average;
 
@@ -180,9 +134,10 @@ static int add_tensors(struct averaging *job, const struct checkpoint *member, s
         if (map_find(seen, stem))
             continue;
         tensor.data = average_of(job, &tensor, stem);
-        tensor.source = tensor.header = job->record->source;
+        if (job->plan->record)
+            tensor.source = tensor.header = job->plan->record;
         if (!tensor.data || !map_add(seen, stem, job) || !VEC_PUSH(&average->params.list, tensor))
-            return fail_memory(job->build->error);
+            return fail_memory(job->error);
     }
     return 0;
 }
@@ -196,52 +151,46 @@ static bool append_sources(source_list *to, const source_list *from)
     return true;
 }
 
-static int make_average(struct averaging *job)
+int derive_average(const struct derivation *derivation, const struct averaging *plan,
+                   struct checkpoint *average, struct error *error)
 {
-    struct build *build = job->build;
-    struct checkpoint *average = job->average =
-        checkpoint_new(build, source_path(job->record->source));
+    struct mean mean = {derivation,
+                        plan,
+                        plan->record ? source_path(plan->record) : "average=",
+                        error,
+                        arena_array(derivation->arena, plan->count, sizeof(void *)),
+                        average},
+                *job = &mean;
     struct map seen = {0};
 
-    if (!average)
-        return -1;
     average->name = average->format = "average";
-    average->metadata = job->record->json;
-    int result = VEC_PUSH(&average->indexes, job->record->source) ? 0 : fail_memory(build->error);
-    for (size_t i = job->record->count; i-- > 0 && result == 0;) {
-        const struct checkpoint *member = job->members[i];
+    average->path = job->origin;
+    average->metadata = plan->metadata;
+    average->decoded = &average->params;
+    int result = job->readers && (!plan->record || VEC_PUSH(&average->indexes, plan->record))
+                     ? 0
+                     : fail_memory(error);
+    for (size_t i = job->plan->count; i-- > 0 && result == 0;) {
+        const struct checkpoint *member = job->plan->members[i].checkpoint;
 
         if (!member)
             continue;
         /* Its configuration, and whether it is an adapter, are those of the last member. */
         if (average->params.list.count == 0) {
-            average->folder = member->folder;
-            average->stem = member->stem;
+            average->companions = member->companions;
+            average->companion_count = member->companion_count;
+            average->neighbours = member->neighbours;
+            average->adapter = member->adapter;
             average->selected = member->selected;
         }
         average->incomplete |= member->incomplete;
         if (!append_sources(&average->indexes, &member->indexes) ||
             !append_sources(&average->headers, &member->headers))
-            result = fail_memory(build->error);
+            result = fail_memory(error);
         else
             result = add_tensors(job, member, &seen);
     }
     map_free(&seen);
-    build->tree->average = average;
-    return result < 0 ? -1 : tensor_set_index(&average->params, &build->tree->arena, build->error);
-}
 
-int average_build(struct build *build)
-{
-    struct averaging job = {.build = build, .record = &build->findings.average};
-
-    if (!job.record->source)
-        return 0;
-    job.members = arena_array(&build->arena, job.record->count, sizeof(void *));
-    job.readers = arena_array(&build->arena, job.record->count, sizeof(void *));
-    if (!job.members || !job.readers)
-        return fail_memory(build->error);
-    if (find_members(&job) < 0)
-        return -1;
-    return job.record->refused ? 0 : make_average(&job);
+    return result < 0 ? -1 : tensor_set_index(&average->params, derivation->arena, error);
 }

@@ -1,16 +1,15 @@
-/* Which of a checkpoint's tensors are kept, and the names of their files. */
-#include <fnmatch.h>
+/* The names of tensors' files. */
+
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "derive/mlc.h"
-#include "tree/internal.h"
+#include "derive/tensor_set.h"
 #include "util/checked.h"
-#include "util/path.h"
-#include "util/text.h"
+#include "verify/digest.h"
 
-#define MLC_CONFIG "mlc-chat-config.json"
+#include "util/map.h"
+#include "util/text.h"
 
 enum {
     DIGEST_DIGITS = 8,
@@ -154,89 +153,4 @@ void tensor_set_free(struct tensor_set *set)
     free(set->stems);
     free(set->slots);
     *set = (struct tensor_set){0};
-}
-
-static bool excluded(const struct store_options *options, const struct tensor *tensor)
-{
-    for (size_t i = 0; i < options->exclude_count; i++) {
-        if (fnmatch(options->excludes[i], tensor->name, 0) == 0)
-            return true;
-    }
-    return false;
-}
-
-static void apply_options(const struct tree_options *options, struct checkpoint *checkpoint)
-{
-    tensor_list *list = &checkpoint->params.list;
-    size_t kept = 0;
-
-    checkpoint->selected = options->select && !options->select_optional;
-    for (size_t i = 0; options->select && !checkpoint->selected && i < list->count; i++)
-        checkpoint->selected = starts_with(list->items[i].name, options->select);
-    const char *prefix = options->select && checkpoint->selected ? options->select : "";
-    for (size_t i = 0; i < list->count; i++) {
-        struct tensor tensor = list->items[i];
-
-        if (!starts_with(tensor.name, prefix) || excluded(&options->store, &tensor))
-            continue;
-        tensor.name += strlen(prefix);
-        tensor.name_length -= (uint32_t)strlen(prefix);
-        list->items[kept++] = tensor;
-    }
-    list->count = kept;
-}
-
-struct merging {
-    struct store *store;
-    const char *path;
-};
-
-static void note_refusal(void *context, const char *reason)
-{
-    const struct merging *merging = context;
-
-    store_problem(merging->store, PROBLEM_NOTE, merging->path, "%s", reason);
-}
-
-/* Sets *scheme to the one that quant= or the configuration names, if either does. */
-static int find_scheme(struct build *build, struct checkpoint *checkpoint,
-                       const struct mlc_scheme **scheme)
-{
-    const char *quant = build->tree->options.quant, *folder = checkpoint->folder;
-    const char *path = arena_printf(&build->arena, "%s%s" MLC_CONFIG, folder, *folder ? "/" : "");
-
-    if (quant)
-        return (*scheme = mlc_scheme_named(quant, build->error)) ? 0 : -1;
-    if (!path)
-        return fail_memory(build->error);
-    const struct named_file *config = catalog_find(build, path);
-    if (!config || !source_present(config->source))
-        return 0;
-    cJSON *root = manifest_load(config->source, build->error);
-    const char *name = json_get_string(root, "quantization");
-    *scheme = name ? mlc_scheme_named(name, build->error) : NULL;
-    bool faulty = !root || (name && !*scheme);
-    cJSON_Delete(root);
-    checkpoint->scheme_source = config->source;
-    return faulty ? report_file(build, PROBLEM_NOTE, config->source) : 0;
-}
-
-int finish_tensors(struct build *build, struct checkpoint *checkpoint)
-{
-    struct arena *arena = &build->tree->arena;
-    const struct mlc_scheme *scheme = NULL;
-
-    checkpoint->tensors_found = checkpoint->params.list.count;
-    apply_options(&build->tree->options, checkpoint);
-    if (tensor_set_index(&checkpoint->params, arena, build->error) < 0 ||
-        (checkpoint->rank == 0 && find_scheme(build, checkpoint, &scheme) < 0))
-        return -1;
-    if (!scheme)
-        return 0;
-    struct merging merging = {build->store, source_path(checkpoint->files.items[0])};
-    checkpoint->decoded = &checkpoint->merged;
-    if (mlc_merge(arena, scheme, &checkpoint->params.list, &checkpoint->merged.list, note_refusal,
-                  &merging, build->error) < 0)
-        return -1;
-    return tensor_set_index(&checkpoint->merged, arena, build->error);
 }

@@ -18,12 +18,17 @@ struct place_to_look {
 
 static bool is_twin(const char *name)
 {
-    return ends_with(name, "-cache-b16.json");
+    return format_role(name) == ROLE_SPARE;
 }
 
 static bool names_index(const char *name)
 {
-    return (format_wants_json(name) && !is_twin(name)) || is_index_name(name);
+    return format_role(name) == ROLE_INDEX;
+}
+
+static bool wants_binary(const char *name)
+{
+    return format_role(name) == ROLE_WEIGHTS || format_role(name) == ROLE_HABIT;
 }
 
 static bool in_tool_folder(const char *path)
@@ -40,56 +45,23 @@ static bool may_be_weights(const struct named_file *entry)
 {
     const char *name = path_name(entry->path);
 
-    return source_shown(entry->source) && (format_wants_binary(name) || names_index(name)) &&
+    return source_shown(entry->source) && (wants_binary(name) || names_index(name)) &&
            !in_tool_folder(entry->path);
 }
 
-static bool starts_as_json(const struct buf *text)
+struct offer {
+    struct build *build;
+    const struct named_file *entry;
+};
+
+static int offer_to_formats(void *context, struct json_span document, struct error *error)
 {
-    const char *start = buf_text(text) + strspn(buf_text(text), " \t\r\n");
+    const struct offer *offer = context;
 
-    return *start == '{' || *start == '[';
-}
-
-static int read_json(struct build *build, const struct named_file *entry, struct manifest *manifest,
-                     const struct buf *text, enum manifest_hint hint)
-{
-    struct json_span document = {text->data, text->length};
-    bool index = names_index(path_name(entry->path));
-
-    if (json_validate(&document, build->error) < 0)
-        return index || hint != HINT_JSON || manifest->source == build->named ||
-                       (ends_with(entry->path, ".json") && manifest_suspected(text))
-                   ? -1
-                   : 0;
-    int result = source_shown(entry->source) ? load_json(build, entry, document) : 0;
-    if (result == 0 && index && !source_shown(entry->source))
-        return 0;
-    return result != 0 ? result : manifest_read_json(manifest, document, build->error);
-}
-
-static int read_text(struct build *build, const struct named_file *entry, struct manifest *manifest,
-                     enum manifest_hint hint)
-{
-    struct buf text = {0};
-    const char *name = path_name(entry->path);
-    bool json = is_one_of(path_extension(name), "json");
-    int result = source_read_text(entry->source, MANIFEST_BYTES_MAX, &text, build->error);
-
-    if (result == 0 && is_one_of(path_extension(name), JSON_LINES_EXTENSIONS))
-        result = json_from_lines(&text, build->error);
-
-    /* A detached signature, or a large JSON file of some other kind, is no fault. */
-    if (result < 0 && build->error->code == EINVAL && entry->source != build->named &&
-        !manifest->trusted && !names_index(name) &&
-        (hint == HINT_JSON || (hint == HINT_POSSIBLE && !json)))
-        result = 0;
-    else if (result == 0 && (json || starts_as_json(&text)))
-        result = read_json(build, entry, manifest, &text, hint);
-    else if (result == 0 && hint != HINT_JSON)
-        result = sums_read(manifest, &text, build->error);
-    buf_free(&text);
-    return result;
+    (void)error;
+    if (source_shown(offer->entry->source))
+        return load_json(offer->build, offer->entry, document);
+    return names_index(path_name(offer->entry->path));
 }
 
 int read_text_file(struct build *build, const struct named_file *entry, enum manifest_hint hint)
@@ -104,6 +76,10 @@ int read_text_file(struct build *build, const struct named_file *entry, enum man
         .source = source,
         .folder = trusted && !source_inside(source) ? "" : folder_of(build, source_path(source)),
         .trusted = trusted,
+        .given = source == build->named,
+        .index = names_index(path_name(entry->path)),
+        .offer = offer_to_formats,
+        .offer_context = &(struct offer){build, entry},
         .shows = tree->whole || source == build->named,
     };
 
@@ -111,17 +87,9 @@ int read_text_file(struct build *build, const struct named_file *entry, enum man
         return fail_memory(build->error);
     if (take(build, entry->path) < 0)
         return -1;
-    size_t mark = source_header_mark(source);
-    bool seal = hint == HINT_SEAL || trusted || source == build->named;
-    int result = seal ? seal_read(&manifest, build->error) : 0;
-    enum problem_kind kind = result < 0 ? PROBLEM_BAD_SEAL : PROBLEM_LOST_CLAIMS;
-    if (result == 0 && hint != HINT_SEAL)
-        result = read_text(build, entry, &manifest, hint);
-    if (result == 0)
-        source_forget_headers(source, mark);
-    if (result < 0 && trusted)
-        return fail_within(build->error, "%s", source_path(source));
-    return result < 0 && report_file(build, kind, source) < 0 ? -1 : result != 0;
+    enum manifest_result result =
+        manifest_read(&manifest, path_name(entry->path), hint, build->error);
+    return result == MANIFEST_FAILED ? -1 : result != MANIFEST_OTHER;
 }
 
 /* Adds a folder and those above it. Outside SOURCE, only the folder itself. */
@@ -237,7 +205,7 @@ static int read_named(struct build *build)
     if (is_taken(build, entry.path))
         return 0;
     int result = text ? 0 : load_binary(build, &entry);
-    if (result == 0 && (text || !format_wants_binary(entry.path)))
+    if (result == 0 && (text || !wants_binary(entry.path)))
         result = read_text_file(build, &entry, hint == HINT_NONE ? HINT_POSSIBLE : hint);
     return result < 0 ? -1 : 0;
 }
@@ -249,7 +217,7 @@ static int read_weights(struct build *build)
         const struct named_file *entry = catalog_find(build, source_path(file));
 
         if (entry && source_shown(file) && source_present(file) && !is_taken(build, entry->path) &&
-            !format_wants_binary(path_name(entry->path)) && load_binary(build, entry) < 0)
+            !wants_binary(path_name(entry->path)) && load_binary(build, entry) < 0)
             return -1;
     }
     for (size_t i = 0; i < build->catalog.count; i++) {
@@ -277,5 +245,5 @@ int discover(struct build *build)
             read_candidates(build) < 0)
             return -1;
     }
-    return catalog_refresh(build) < 0 ? -1 : read_weights(build);
+    return catalog_refresh(build) < 0 || read_weights(build) < 0 ? -1 : load_folders(build);
 }

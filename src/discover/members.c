@@ -1,4 +1,5 @@
 /* Where the members of an averaging record are. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "tree/internal.h"
@@ -120,4 +121,75 @@ int average_find_members(struct build *build)
     }
     buf_free(&path);
     return result;
+}
+
+/* The checkpoint that a file is, or that a folder stands for. */
+static struct checkpoint *checkpoint_at(const struct tree *tree, const char *path)
+{
+    struct checkpoint *only = NULL;
+    size_t count = 0;
+
+    for (size_t i = 0; path && i < tree->checkpoints.count; i++) {
+        struct checkpoint *checkpoint = tree->checkpoints.items[i];
+        bool inside = strcmp(checkpoint->folder, path) == 0;
+
+        if (!checkpoint->format)
+            continue;
+        if (strcmp(checkpoint->path, path) == 0 || (inside && checkpoint->conventional))
+            return checkpoint;
+        count += inside;
+        only = inside ? checkpoint : only;
+    }
+    return count == 1 ? only : NULL;
+}
+
+static int find_members(struct build *build, struct member *members)
+{
+    const struct average_record *record = &build->findings.average;
+
+    for (size_t i = 0; i < record->count; i++) {
+        const struct average_member *listed = &record->members[i];
+        const char *path = build->member_paths[i];
+        struct checkpoint *member = checkpoint_at(build->tree, path);
+
+        members[i] = (struct member){member, listed->path, 1};
+        if (!member) {
+            bool absent = !path || store_path_kind(build->store, path) == PATH_ABSENT;
+
+            store_problem(build->store, PROBLEM_NOTE, source_path(record->source),
+                          "the member %.400s %s", listed->path,
+                          absent ? "is missing; put it in SOURCE, or give map=OLD:NEW"
+                                 : "is not one checkpoint that can be read");
+        } else if (listed->has_step) {
+            member->takes_folder = strcmp(member->folder, path) == 0 || member->takes_folder;
+            member->name =
+                arena_printf(&build->tree->arena, "step_%llu", (unsigned long long)listed->step);
+            if (!member->name)
+                return fail_memory(build->error);
+        }
+    }
+    return 0;
+}
+
+int average_build(struct build *build)
+{
+    const struct average_record *record = &build->findings.average;
+    struct tree *tree = build->tree;
+    struct derivation job = {&tree->arena, build->store, &tree->options.derive};
+
+    if (!record->source)
+        return 0;
+    struct member *members = arena_array(&build->arena, record->count, sizeof *members);
+    struct averaging plan = {.members = members,
+                             .count = record->count,
+                             .record = record->source,
+                             .metadata = record->json};
+    if (!members)
+        return fail_memory(build->error);
+    if (find_members(build, members) < 0)
+        return -1;
+    if (record->refused)
+        return 0;
+    tree->average = checkpoint_new(build, source_path(record->source));
+    return tree->average ? derive_average(&job, &plan, tree->average, build->error) : -1;
 }

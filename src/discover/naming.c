@@ -11,18 +11,9 @@
 /* Lower is better; INT_MAX for a checkpoint that cannot stand for its folder. */
 static int claim_to_folder(const struct checkpoint *checkpoint)
 {
-    static const char *const stems[] = {
-        "tensor-cache",  "ndarray-cache",           "model",
-        "pytorch_model", "diffusion_pytorch_model", "adapter_model"};
-    int order = checkpoint->format && checkpoint->rank == 0 ? (int)COUNT_OF(stems) : -1;
-
     if (checkpoint->listed)
         return 0;
-    for (size_t i = order < 0 ? 2 : 0; i < COUNT_OF(stems); i++) {
-        if (strcmp(checkpoint->stem, stems[i]) == 0)
-            order = (int)i;
-    }
-    return order < 0 ? INT_MAX : 1 + checkpoint->rank * 16 + order;
+    return format_precedence(checkpoint->model.format, checkpoint->stem);
 }
 
 static int by_path(const void *a, const void *b)

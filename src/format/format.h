@@ -2,7 +2,7 @@
 #ifndef FORMAT_FORMAT_H
 #define FORMAT_FORMAT_H
 
-#include "reader/tensor.h"
+#include "format/model.h"
 #include "util/json.h"
 
 /* The most bytes of one header, JSON document or pickle. */
@@ -17,6 +17,7 @@ struct parse {
     const char *name;      /* the file name that it goes by, which for a blob is not its path */
     struct json_span json; /* for format_parse_json: the whole file, validated */
     tensor_list *tensors;  /* appended to */
+    const struct neighbours *neighbours;
     void *context;
     /*
      * The file at a path that this one gives. A file that is missing, or that the path may not
@@ -43,12 +44,19 @@ struct parse {
     bool metadata_dropped;
 };
 
+/* From this rank on, a format never takes a name or the main place from one before it. */
+enum {
+    RANK_LAST = 100
+};
+
 struct format {
     const char *name; /* "format" in index.json */
     int rank;         /* the lowest wins a contested name; 0 is the tensor cache */
     /* A binary format has sniff, which gets the file's first bytes. A JSON one has matches. */
     bool (*sniff)(const struct parse *parse, const uint8_t *head, size_t length);
     bool (*matches)(struct json_span document);
+    /* One that makes a checkpoint of a whole folder says which file names give that away. */
+    bool (*marks_folder)(const char *name);
     int (*parse)(struct parse *parse, struct error *error);
 };
 
@@ -64,5 +72,6 @@ bool format_wants_json(const char *name);
  */
 int format_parse_binary(struct parse *parse, struct error *error);
 int format_parse_json(struct parse *parse, struct error *error);
+int format_parse_as(const struct format *format, struct parse *parse, struct error *error);
 
 #endif

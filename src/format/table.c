@@ -1,6 +1,7 @@
 /* The table of formats, and what is said of a file that is none of them. */
 #include "format/entry.h"
 #include "format/kinds.h"
+#include "format/names.h"
 #include "source/lfs.h"
 #include "util/checked.h"
 #include "util/path.h"
@@ -155,7 +156,7 @@ static int explain(const char *name, const uint8_t *head, size_t length, struct 
     return fail(error, "is not %s, or its start is damaged or cut short; " DOWNLOAD_AGAIN, promise);
 }
 
-static int run(const struct format *format, struct parse *parse, struct error *error)
+int format_parse_as(const struct format *format, struct parse *parse, struct error *error)
 {
     parse->format = format;
     parse->first_tensor = parse->tensors->count;
@@ -183,7 +184,7 @@ int format_parse_binary(struct parse *parse, struct error *error)
                     grouped(size).text);
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
         if (formats[i]->sniff && formats[i]->sniff(parse, head, length))
-            return run(formats[i], parse, error);
+            return format_parse_as(formats[i], parse, error);
     }
     return explain(parse->name, head, length, error);
 }
@@ -192,9 +193,18 @@ int format_parse_json(struct parse *parse, struct error *error)
 {
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
         if (formats[i]->matches && formats[i]->matches(parse->json))
-            return run(formats[i], parse, error);
+            return format_parse_as(formats[i], parse, error);
     }
     if (is_tensor_cache_name(parse->name))
         return fail(error, "lists no shards under \"records\"; convert the model again");
     return 0;
+}
+
+const struct format *format_folder_marked_by(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        if (formats[i]->marks_folder && formats[i]->marks_folder(name))
+            return formats[i];
+    }
+    return NULL;
 }

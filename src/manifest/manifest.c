@@ -91,7 +91,8 @@ static bool may_hold_digest(struct json_span text)
     return run == 32 || mentions(text, "\"sha256\"") || mentions(text, "\"md5\"");
 }
 
-bool manifest_suspected(const struct buf *text)
+/* Whether text that is not valid JSON seems to have been a manifest. */
+static bool manifest_suspected(const struct buf *text)
 {
     struct json_span span = {text->data, text->length};
 
@@ -99,7 +100,8 @@ bool manifest_suspected(const struct buf *text)
            mentions(span, "\"rank_stats\"") || mentions(span, "\"config_splits\"");
 }
 
-int manifest_read_json(struct manifest *manifest, struct json_span document, struct error *error)
+static int read_json_kinds(struct manifest *manifest, struct json_span document,
+                           struct error *error)
 {
     struct json_span unused;
     cJSON *root = NULL;
@@ -116,6 +118,70 @@ int manifest_read_json(struct manifest *manifest, struct json_span document, str
     }
     cJSON_Delete(root);
     return result;
+}
+
+static bool starts_as_json(const struct buf *text)
+{
+    const char *start = buf_text(text) + strspn(buf_text(text), " \t\r\n");
+
+    return *start == '{' || *start == '[';
+}
+
+static int read_json(struct manifest *manifest, const char *name, const struct buf *text,
+                     enum manifest_hint hint, struct error *error)
+{
+    struct json_span document = {text->data, text->length};
+
+    if (json_validate(&document, error) < 0)
+        return manifest->index || hint != HINT_JSON || manifest->given ||
+                       (ends_with(name, ".json") && manifest_suspected(text))
+                   ? -1
+                   : 0;
+    int result = manifest->offer ? manifest->offer(manifest->offer_context, document, error) : 0;
+    return result != 0 ? result : read_json_kinds(manifest, document, error);
+}
+
+static int read_text(struct manifest *manifest, const char *name, enum manifest_hint hint,
+                     struct error *error)
+{
+    struct buf text = {0};
+    bool json = is_one_of(path_extension(name), "json");
+    int result = source_read_text(manifest->source, MANIFEST_BYTES_MAX, &text, error);
+
+    if (result == 0 && is_one_of(path_extension(name), JSON_LINES_EXTENSIONS))
+        result = json_from_lines(&text, error);
+    /* A detached signature, or a large JSON file of some other kind, is no fault. */
+    if (result < 0 && error->code == EINVAL && !manifest->given && !manifest->trusted &&
+        !manifest->index && (hint == HINT_JSON || (hint == HINT_POSSIBLE && !json)))
+        result = 0;
+    else if (result == 0 && (json || starts_as_json(&text)))
+        result = read_json(manifest, name, &text, hint, error);
+    else if (result == 0 && hint != HINT_JSON)
+        result = sums_read(manifest, &text, error);
+    buf_free(&text);
+    return result;
+}
+
+enum manifest_result manifest_read(struct manifest *manifest, const char *name,
+                                   enum manifest_hint hint, struct error *error)
+{
+    size_t mark = source_header_mark(manifest->source);
+    int result =
+        hint == HINT_SEAL || manifest->trusted || manifest->given ? seal_read(manifest, error) : 0;
+    enum problem_kind kind = result < 0 ? PROBLEM_BAD_SEAL : PROBLEM_LOST_CLAIMS;
+
+    if (result == 0 && hint != HINT_SEAL)
+        result = read_text(manifest, name, hint, error);
+    if (result == 0)
+        source_forget_headers(manifest->source, mark);
+    if (result >= 0)
+        return result > 0 ? MANIFEST_READ : MANIFEST_OTHER;
+    if (manifest->trusted || error->code == ENOMEM) {
+        error_prefix(error, "%s", source_path(manifest->source));
+        return MANIFEST_FAILED;
+    }
+    store_problem(manifest->store, kind, source_path(manifest->source), "%s", error->text);
+    return MANIFEST_REFUSED;
 }
 
 struct source *manifest_file(struct manifest *manifest, const char *written)

@@ -71,6 +71,11 @@ struct manifest {
     const char *folder; /* what its paths are relative to */
     bool trusted;
     bool shows; /* what it lists is shown; else it only adds claims */
+    bool given; /* it is SOURCE itself */
+    bool index; /* its name is that of a checkpoint's index */
+    /* Gets a JSON document before any kind does. 1 if it takes it, 0 if not, or -1. */
+    int (*offer)(void *context, struct json_span document, struct error *error);
+    void *offer_context;
 };
 
 /*
@@ -88,10 +93,18 @@ enum manifest_hint {
 
 /* Whether a file of this name is looked at. */
 enum manifest_hint manifest_hint(const char *name);
-/* Whether text that is not valid JSON seems to have been a manifest. */
-bool manifest_suspected(const struct buf *text);
 
-int manifest_read_json(struct manifest *manifest, struct json_span document, struct error *error);
+enum manifest_result {
+    MANIFEST_FAILED,  /* memory ran out, or the trusted manifest cannot be used; the error is set */
+    MANIFEST_OTHER,   /* the file is something else */
+    MANIFEST_REFUSED, /* it cannot be used, which has been reported */
+    MANIFEST_READ,
+};
+
+/* name is the file name that it goes by. */
+enum manifest_result manifest_read(struct manifest *manifest, const char *name,
+                                   enum manifest_hint hint, struct error *error);
+
 int sums_read(struct manifest *manifest, struct buf *text, struct error *error);
 int seal_read(struct manifest *manifest, struct error *error);
 

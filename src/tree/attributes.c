@@ -35,7 +35,7 @@ static void put_text(struct buf *out, const char *name, const char *text, struct
 static void put_tensor(struct buf *out, const struct target *target, struct buf *value)
 {
     const struct tensor *tensor = target->tensor;
-    const struct tensor_view *view = target->node->view;
+    const struct view *view = target->node->view;
     enum dtype type = view->type(tensor);
     struct place place;
 
@@ -113,7 +113,7 @@ void tree_attributes(struct tree *tree, node_id id, struct buf *out)
     if (target.tensor) {
         put_tensor(out, &target, &value);
     } else if (target.node->kind == NODE_DOCUMENT) {
-        out->failed |= !document_reader(tree, target.node->document, &error);
+        out->failed |= !document_reader(target.node->document, &error);
     } else {
         put_text(out, "source", source_path(target.node->source), &value);
     }

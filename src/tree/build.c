@@ -61,9 +61,9 @@ static int check_usable(struct build *build, const char *source)
 
     for (size_t i = 0; i < tree->checkpoints.count; i++)
         kept += tree->checkpoints.items[i]->params.list.count;
-    if (build->tensors_found > 0 && kept == 0 && tree->options.select)
+    if (build->tensors_found > 0 && kept == 0 && tree->options.derive.select)
         store_problem(build->store, PROBLEM_NOTE, "", "select=%s matches no tensor's name",
-                      tree->options.select);
+                      tree->options.derive.select);
     if (build->tensors_found > 0 || found->claims > 0 || found->average.source ||
         found->dataset.source)
         return 0;
@@ -140,9 +140,11 @@ void tree_free(struct tree *tree)
         read_cache_free(tree->cache);
     nodes_free(tree);
     for (size_t i = 0; i < tree->documents.count; i++)
-        arena_free(&tree->documents.items[i]->arena);
-    for (size_t i = 0; i < tree->checkpoints.count; i++)
+        document_free(tree->documents.items[i]);
+    for (size_t i = 0; i < tree->checkpoints.count; i++) {
+        model_free(&tree->checkpoints.items[i]->model);
         checkpoint_free(tree->checkpoints.items[i]);
+    }
     free(tree->documents.items);
     free(tree->checkpoints.items);
     store_free(tree->store);

@@ -5,30 +5,10 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "format/names.h"
 #include "manifest/manifest.h"
 #include "tree/tree.h"
 #include "util/map.h"
-
-/* A view that has a file for each tensor. */
-struct tensor_view {
-    const char *name;
-    unsigned bit;
-    bool decoded; /* it is made from the checkpoint's decoded set */
-    /* The type of its elements; DTYPE_COUNT if the view leaves the tensor out. */
-    enum dtype (*type)(const struct tensor *tensor);
-    const char *suffix; /* NULL for the type's name */
-    /* Appends what comes before the elements. May be NULL. */
-    void (*header)(struct buf *out, const struct tensor *tensor, enum dtype type);
-};
-
-/* A generated file. It is laid out when its size is first asked for. */
-struct document {
-    const struct checkpoint *checkpoint;
-    const struct reader *(*lay_out)(struct document *document); /* NULL when memory runs out */
-    const struct reader *_Atomic reader;
-    struct arena arena;
-    bool offsets_pending; /* index.json: some are yet to be found */
-};
 
 enum node_kind {
     NODE_FOLDER,
@@ -51,7 +31,7 @@ struct node {
         struct document *document;
     };
     union {
-        const struct tensor_view *view;
+        const struct view *view;
         const struct reader *text; /* made from source */
     };
 };
@@ -160,31 +140,12 @@ int trust_confirm(struct build *build);
 /* load.c. These return 1 if the file is of their kind, and report a bad one as a problem. */
 int load_binary(struct build *build, const struct named_file *entry);
 int load_json(struct build *build, const struct named_file *entry, struct json_span document);
+int load_folders(struct build *build);
 struct checkpoint *checkpoint_new(struct build *build, const char *path);
-void checkpoint_free(struct checkpoint *checkpoint);
-
-/* stem.c */
-struct shard_number {
-    size_t start; /* of "-00001-of-00003" in the name */
-    size_t length;
-    int digits;
-    unsigned number;
-    unsigned total;
-};
-
-bool find_shard_number(const char *name, struct shard_number *shard);
-/* Whether the name is that of a Hugging Face shard index. */
-bool is_index_name(const char *name);
-int split_stem(struct build *build, struct checkpoint *checkpoint);
-
 /* naming.c */
 int name_checkpoints(struct build *build);
 
-/* tensor_set.c */
-/* Applies select= and exclude=, names the tensors' files, and merges MLC's weights. */
 int finish_tensors(struct build *build, struct checkpoint *checkpoint);
-int tensor_set_index(struct tensor_set *set, struct arena *arena, struct error *error);
-void tensor_set_free(struct tensor_set *set);
 
 /* members.c */
 int average_find_members(struct build *build);
@@ -220,37 +181,8 @@ struct target {
 
 bool node_target(const struct tree *tree, node_id id, struct target *target);
 
-/* views.c */
-const struct tensor_view *tensor_view_at(size_t index); /* NULL past the last */
-const struct tensor_set *view_set(const struct tensor_view *view,
-                                  const struct checkpoint *checkpoint);
-const char *view_suffix(const struct tensor_view *view, const struct tensor *tensor);
-/* The bytes of a tensor's elements as this type, which is its own or f32. */
-uint64_t tensor_bytes_as(const struct tensor *tensor, enum dtype type);
-const struct reader *tensor_reader_as(struct arena *arena, const struct tensor *tensor,
-                                      enum dtype type);
-int view_file_size(const struct tensor_view *view, const struct tensor *tensor, uint64_t *size,
-                   struct error *error);
-const struct reader *view_file_reader(struct arena *arena, const struct tensor_view *view,
-                                      const struct tensor *tensor);
-
-/* document.c */
-struct document *document_new(struct tree *tree, const struct checkpoint *checkpoint,
-                              const struct reader *(*lay_out)(struct document *));
-const struct reader *document_reader(struct tree *tree, struct document *document,
-                                     struct error *error);
-/* Text that is written a row at a time whenever it is read. A row must always have one length. */
-const struct reader *reader_rows(struct arena *arena, size_t count,
-                                 void (*row)(const void *context, size_t index, struct buf *out),
-                                 const void *context);
-
-/* view_index.c and view_safetensors.c */
-const struct reader *index_lay_out(struct document *document);
-int safetensors_place(struct build *build, struct checkpoint *checkpoint, struct node *parent);
-
-/* companions.c: fills a safetensors/ folder, whose weight file has this name. */
-int companions_place(struct build *build, const char *from, struct node *folder,
-                     const char *weights);
+/* companions.c */
+int companions_find(struct build *build, struct checkpoint *checkpoint);
 
 /* ahead.c */
 int ahead_prepare(struct tree *tree, struct checkpoint *checkpoint, struct error *error);

@@ -188,10 +188,9 @@ node_id tree_entry(const struct tree *tree, node_id folder, uint64_t *position,
     return child->id;
 }
 
-static int document_size(struct tree *tree, struct document *document, uint64_t *size,
-                         struct error *error)
+static int document_size(struct document *document, uint64_t *size, struct error *error)
 {
-    const struct reader *reader = document_reader(tree, document, error);
+    const struct reader *reader = document_reader(document, error);
 
     *size = reader ? reader->size : 0;
     return reader ? 0 : -1;
@@ -226,7 +225,7 @@ int tree_stat(struct tree *tree, node_id id, struct node_info *info, struct erro
         info->executable = source_executable(node->source);
         return 0;
     case NODE_DOCUMENT:
-        return document_size(tree, node->document, &info->size, error);
+        return document_size(node->document, &info->size, error);
     case NODE_TEXT:
         info->size = node->text->size;
         return 0;

@@ -185,7 +185,7 @@ static int open_target(struct tree *tree, const struct target *target, struct ha
         handle->bytes_read = ahead_note_open(tree, target->checkpoint, tensor->source);
         handle->reader = node ? view_file_reader(&handle->arena, node->view, tensor) : tensor->data;
     } else if (node->kind == NODE_DOCUMENT) {
-        handle->reader = document_reader(tree, node->document, error);
+        handle->reader = document_reader(node->document, error);
     } else if (node->kind == NODE_TEXT) {
         handle->reader = node->text;
     } else if (node->kind == NODE_SOURCE) {

@@ -99,52 +99,70 @@ static int place_files(struct build *build, struct node *root)
     return 0;
 }
 
-/* How many tensors the view shows. Complex ones are left out of f32/ by design, not by a fault. */
-static size_t survey_view(struct build *build, const struct tensor_view *view,
-                          const struct checkpoint *checkpoint)
+static int place_view_file(struct build *build, const struct checkpoint *checkpoint,
+                           struct node *parent, const struct view_file *file)
 {
-    const tensor_list *list = &view_set(view, checkpoint)->list;
-    size_t shown = 0;
+    struct node *folder = parent;
 
-    for (size_t i = 0; i < list->count; i++) {
-        const struct tensor *tensor = &list->items[i];
-        const struct dtype_info *type = dtype_info(tensor->type);
-
-        if (view->type(tensor) != DTYPE_COUNT)
-            shown++;
-        else if (type->class != CLASS_COMPLEX)
-            store_problem(build->store, PROBLEM_NOTE, source_path(tensor->header),
-                          "%.300s is left out of %s/: %s cannot be decoded", tensor->name,
-                          view->name, type->name);
-    }
-    return shown;
+    if (file->document && !VEC_PUSH(&build->tree->documents, file->document))
+        return fail_memory(build->error);
+    if (descend(build, &folder, file->path, path_folder_length(file->path)) < 0)
+        return -1;
+    if (!folder)
+        return 0;
+    struct node *node = node_add(build->tree, folder, path_name(file->path),
+                                 file->document ? NODE_DOCUMENT
+                                 : file->text   ? NODE_TEXT
+                                                : NODE_SOURCE);
+    if (!node)
+        return fail_memory(build->error);
+    if (folder != parent)
+        folder->folder->checkpoint = checkpoint;
+    if (file->document)
+        node->document = file->document;
+    else
+        node->source = file->source;
+    node->text = file->text;
+    return 0;
 }
 
 static int place_views(struct build *build, struct checkpoint *checkpoint, struct node *parent)
 {
     struct tree *tree = build->tree;
-    const struct tensor_view *view;
+    struct view_job job = {&tree->arena, build->store, checkpoint};
+    view_file_list files = {0};
+    const struct view *view;
+    int result = 0;
 
-    if (checkpoint->params.list.count == 0)
-        return 0;
-    for (size_t i = 0; (view = tensor_view_at(i)); i++) {
-        if (!(tree->options.views & view->bit) || survey_view(build, view, checkpoint) == 0)
+    for (size_t i = 0; checkpoint->params.list.count > 0 && result == 0 && (view = view_at(i));
+         i++) {
+        if (!view_is_chosen(view, tree->options.views))
+            continue;
+        if (view->files) {
+            result = view->files(&job, &files, build->error);
+            continue;
+        }
+        if (view_count_tensors(view, &job) == 0)
             continue;
         struct node *node = node_add(tree, parent, view->name, NODE_VIEW);
-        if (!node)
-            return fail_memory(build->error);
+        if (!node) {
+            result = fail_memory(build->error);
+            break;
+        }
         node->view = view;
         node->folder->checkpoint = checkpoint;
     }
-    if (!checkpoint->index)
-        checkpoint->index = document_new(tree, checkpoint, index_lay_out);
-    struct node *index =
-        checkpoint->index ? node_add(tree, parent, "index.json", NODE_DOCUMENT) : NULL;
-    if (!index)
-        return fail_memory(build->error);
-    index->document = checkpoint->index;
-    return tree->options.views & VIEW_SAFETENSORS ? safetensors_place(build, checkpoint, parent)
-                                                  : 0;
+    for (size_t i = 0; i < files.count && result == 0; i++)
+        result = place_view_file(build, checkpoint, parent, &files.items[i]);
+    for (size_t i = 0; i < files.count; i++) {
+        struct node *top =
+            node_child(parent, files.items[i].path, strcspn(files.items[i].path, "/"));
+
+        if (top)
+            top->closed = true;
+    }
+    free(files.items);
+    return result;
 }
 
 static bool is_view_name(const char *name, size_t length)

@@ -5,28 +5,21 @@
 #ifndef TREE_TREE_H
 #define TREE_TREE_H
 
-#include "reader/tensor.h"
+#include "derive/derive.h"
 #include "verify/store.h"
-
-enum {
-    VIEW_PARAMS = 1,
-    VIEW_NPY = 2,
-    VIEW_F32 = 4,
-    VIEW_SAFETENSORS = 8,
-    VIEW_ALL = 15,
-};
-
-/* The bit of the view with this name, or 0. */
-unsigned view_named(const char *name, size_t length);
+#include "view/view.h"
 
 /* All that this points to must outlive the tree. */
 struct tree_options {
     struct store_options store;
     const char *manifest;
     struct digest pin; /* of kind DIGEST_NONE if there is none */
-    const char *select;
-    bool select_optional; /* a checkpoint with no name that matches keeps them all */
-    const char *quant;
+    struct derive_options derive;
+    const char *key; /* key=, ca= and signature= */
+    const char *ca;
+    const char *signature;
+    bool allow_empty;
+    double rescan; /* seconds between polls; 0 keeps the tree as it was mounted */
     unsigned views;
 };
 
@@ -49,57 +42,11 @@ struct read_ctx *tree_read_ctx(struct tree *tree);
 
 /* ---- Checkpoints ---- */
 
-/* Tensors, with the names of their files. */
-struct tensor_set {
-    tensor_list list;
-    const char **stems; /* a file's name without its suffix */
-    uint32_t *slots;    /* a hash table of the stems */
-    size_t slot_count;
-};
-
-/* The tensor whose file has this stem, or NULL. */
-const struct tensor *tensor_set_find(const struct tensor_set *set, const char *stem, size_t length);
-
-struct checkpoint {
-    const char *name;     /* its path under checkpoints/; "average" for the average */
-    const char *format;   /* NULL if it is listed but could not be read */
-    const char *metadata; /* one JSON value */
-    struct tensor_set params;
-    const struct tensor_set *decoded; /* what f32/ is made from: params, or MLC's merged weights */
-    bool incomplete;                  /* it holds tensors that could not be listed */
-
-    /* The rest is the tree's own. */
-    struct tensor_set merged;
-    struct source *scheme_source; /* names the MLC scheme */
-    source_list indexes;          /* every tensor rests on these */
-    source_list headers;
-    source_list files;
-    const char *path;   /* of its first file, as the catalog has it */
-    const char *folder; /* of that path */
-    const char *stem;
-    const char *extension;
-    int rank;
-    size_t tensors_found; /* before select= and exclude= */
-    bool listed;          /* by a release manifest */
-    bool conventional;    /* the one that its folder stands for */
-    bool takes_folder;
-    bool selected;           /* select= was applied */
-    struct reading *reading; /* NULL unless it has many files */
-    struct document *index;
-    struct document *safetensors;
-};
-
 /* All of them, the average last. NULL past the end. */
 const struct checkpoint *tree_checkpoint(const struct tree *tree, size_t index);
 /* The one that is repeated at the root, or NULL. */
 const struct checkpoint *tree_main(const struct tree *tree);
 const struct checkpoint *tree_average(const struct tree *tree);
-
-/*
- * Appends a tensor's entry of index.json. An offset that is yet to be found is read, unchecked,
- * from its file.
- */
-void tensor_put_json(struct buf *out, const struct tensor_set *set, const struct tensor *tensor);
 
 /* Whether any of its bytes come from these ranges, which are in order, of the file. */
 bool tensor_touches(const struct tensor *tensor, const struct source *source,

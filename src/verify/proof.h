@@ -11,26 +11,13 @@
 #include <stdatomic.h>
 #include <sys/stat.h>
 
+#include "source/identity.h"
 #include "verify/source.h"
 
 enum {
     TAG_BYTES = 16,
     TAG_KEY_BYTES = 16
 };
-
-/* What stat says of a file. A difference starts a new check; sameness never decides a read. */
-struct identity {
-    uint64_t device;
-    uint64_t inode;
-    uint64_t size;
-    uint64_t modified; /* in nanoseconds */
-    uint64_t changed;
-};
-
-struct identity identity_of(const struct stat *status);
-bool identity_equal(const struct identity *a, const struct identity *b);
-/* The same but for ctime, which chmod and link also move. */
-bool identity_same_content(const struct identity *a, const struct identity *b);
 
 /* A SHA-256 that stands for the statement "these bytes have this digest". */
 struct fact {

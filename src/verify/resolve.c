@@ -1,5 +1,6 @@
 /* From a path as a manifest or a user wrote it, to a source. */
 #include <ctype.h>
+#include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -237,4 +238,23 @@ struct source *store_resolve(struct store *store, const char *folder, const char
     }
     buf_free(&path);
     return source;
+}
+
+int store_list(struct store *store, const char *folder,
+               int (*visit)(void *context, const char *name, bool folder, struct error *error),
+               void *context, struct error *error)
+{
+    struct dirent **entries = NULL;
+    int count = scandirat(store->root_fd, *folder ? folder : ".", &entries, NULL, alphasort),
+        result = 0;
+
+    for (int i = 0; i < count; i++) {
+        const char *name = entries[i]->d_name;
+
+        if (result == 0 && strcmp(name, ".") != 0 && strcmp(name, "..") != 0)
+            result = visit(context, name, entries[i]->d_type == DT_DIR, error);
+        free(entries[i]);
+    }
+    free(entries);
+    return result;
 }

@@ -11,6 +11,7 @@ enum {
 };
 
 struct source;
+typedef VEC(struct source *) source_list;
 
 /* Relative to SOURCE, or absolute for a file that an option named. */
 const char *source_path(const struct source *source);

@@ -15,7 +15,8 @@
 enum verify_mode {
     VERIFY_OPEN,
     VERIFY_REQUIRE,
-    VERIFY_OFF
+    VERIFY_OFF,
+    VERIFY_STREAM /* a remote file is served unchecked until all of it has been fetched */
 };
 
 struct path_map {
@@ -26,10 +27,13 @@ struct path_map {
 /* All that this points to must outlive the store. */
 struct store_options {
     enum verify_mode verify;
-    bool trusted_only;  /* manifest= or pin=: only trusted, strong claims vouch */
-    bool confine_links; /* a link may not leave SOURCE */
-    bool recheck;       /* take nothing from a receipt, and compute every claimed digest */
-    const char *cache;  /* the folder of receipts, or NULL */
+    bool trusted_only;   /* manifest= or pin=: only trusted, strong claims vouch */
+    bool confine_links;  /* a link may not leave SOURCE */
+    bool recheck;        /* take nothing from a receipt, and compute every claimed digest */
+    const char *cache;   /* the folder of receipts, or NULL */
+    uint64_t cache_size; /* the most that is kept there of remote files */
+    bool has_prefetch;
+    uint64_t prefetch; /* the most that is read ahead, if has_prefetch */
     const struct path_map *maps;
     size_t map_count;
     const char *const *excludes;
@@ -50,7 +54,6 @@ const struct store_options *store_options(const struct store *store);
 
 /* ---- Finding files. Paths are relative to SOURCE, or absolute where map= leads. ---- */
 
-typedef VEC(struct source *) source_list;
 typedef VEC(const char *) path_list;
 
 /*
@@ -75,6 +78,10 @@ enum path_kind {
 };
 
 enum path_kind store_path_kind(struct store *store, const char *path);
+/* Visits a folder in order of name. One that is absent is empty. */
+int store_list(struct store *store, const char *folder,
+               int (*visit)(void *context, const char *name, bool folder, struct error *error),
+               void *context, struct error *error);
 
 /*
  * Where a path from a manifest in "folder" leads. An absolute one is looked for by its last
@@ -120,7 +127,8 @@ enum problem_kind {
     PROBLEM_NOTE,
     PROBLEM_LOST_CLAIMS, /* a manifest or list, or a part of one, cannot be used */
     PROBLEM_BAD_SEAL,
-    PROBLEM_UNSEEN, /* a folder or file could not be examined */
+    PROBLEM_UNFINISHED, /* a weight file is cut, empty, still downloading or a web page */
+    PROBLEM_UNSEEN,     /* a folder or file could not be examined */
 };
 
 struct problem {

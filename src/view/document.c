@@ -1,8 +1,8 @@
 /* Generated files that are too large to keep: their text is written again for each read. */
 #include <string.h>
 
-#include "tree/internal.h"
 #include "util/checked.h"
+#include "view/document.h"
 
 enum {
     GROUP_ROWS = 32
@@ -17,26 +17,30 @@ struct rows {
     uint64_t starts[]; /* of each group of rows, and then the end */
 };
 
-struct document *document_new(struct tree *tree, const struct checkpoint *checkpoint,
+struct document *document_new(struct arena *arena, const struct checkpoint *checkpoint,
                               const struct reader *(*lay_out)(struct document *))
 {
-    struct document *document = arena_alloc(&tree->arena, sizeof *document);
+    struct document *document = arena_alloc(arena, sizeof *document);
 
-    if (!document || !VEC_PUSH(&tree->documents, document))
-        return NULL;
-    document->checkpoint = checkpoint;
-    document->lay_out = lay_out;
+    if (document)
+        *document = (struct document){
+            .checkpoint = checkpoint, .lay_out = lay_out, .lock = PTHREAD_MUTEX_INITIALIZER};
     return document;
 }
 
-const struct reader *document_reader(struct tree *tree, struct document *document,
-                                     struct error *error)
+void document_free(struct document *document)
+{
+    if (document)
+        arena_free(&document->arena);
+}
+
+const struct reader *document_reader(struct document *document, struct error *error)
 {
     const struct reader *reader = document->reader;
 
     if (reader)
         return reader;
-    pthread_mutex_lock(&tree->lock);
+    pthread_mutex_lock(&document->lock);
     reader = document->reader;
     if (!reader)
         document->reader = reader = document->lay_out(document);
@@ -44,7 +48,7 @@ const struct reader *document_reader(struct tree *tree, struct document *documen
         arena_free(&document->arena);
         error_set(error, ENOMEM, "out of memory");
     }
-    pthread_mutex_unlock(&tree->lock);
+    pthread_mutex_unlock(&document->lock);
     return reader;
 }
 

@@ -1,7 +1,8 @@
 /* index.json: what a checkpoint holds. */
 #include <string.h>
 
-#include "tree/internal.h"
+#include "util/json.h"
+#include "view/view.h"
 
 enum {
     OFFSET_WIDTH = 16
@@ -55,7 +56,7 @@ static void put_row(const void *context, size_t index, struct buf *out)
               document->offsets_pending ? OFFSET_WIDTH : 0);
 }
 
-const struct reader *index_lay_out(struct document *document)
+static const struct reader *lay_out(struct document *document)
 {
     static const char tail[] = "\n ]\n}\n";
     const struct checkpoint *checkpoint = document->checkpoint;
@@ -76,4 +77,12 @@ const struct reader *index_lay_out(struct document *document)
     };
     buf_free(&head);
     return reader_concat(arena, parts, 3);
+}
+
+int index_files(const struct view_job *job, view_file_list *files, struct error *error)
+{
+    struct view_file file = {.path = "index.json",
+                             .document = document_new(job->arena, job->checkpoint, lay_out)};
+
+    return file.document && VEC_PUSH(files, file) ? 0 : fail_memory(error);
 }

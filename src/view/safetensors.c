@@ -2,15 +2,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tree/internal.h"
 #include "util/checked.h"
+#include "util/json.h"
 #include "util/text.h"
+#include "view/view.h"
 
 #define STATE_DICT "state_dict."
+#define WEIGHTS_KEY "transformers_weights"
 #define METADATA_KEY "__metadata__"
 
 enum {
-    ALIGNMENT = 8
+    ALIGNMENT = 8,
+    CONFIG_BYTES_MAX = 16 << 20
 };
 
 struct member {
@@ -168,10 +171,10 @@ static const struct reader *lay_out(struct document *document)
     return reader;
 }
 
-static size_t survey(struct build *build, const struct checkpoint *checkpoint)
+static size_t survey(const struct view_job *job)
 {
-    const tensor_list *list = &checkpoint->params.list;
-    const char *prefix = prefix_for(checkpoint);
+    const tensor_list *list = &job->checkpoint->params.list;
+    const char *prefix = prefix_for(job->checkpoint);
     size_t shown = 0;
 
     for (size_t i = 0; i < list->count; i++) {
@@ -182,31 +185,75 @@ static size_t survey(struct build *build, const struct checkpoint *checkpoint)
         if (stored_type(tensor) != DTYPE_COUNT)
             shown++;
         else
-            store_problem(build->store, PROBLEM_NOTE, source_path(tensor->header),
+            store_problem(job->store, PROBLEM_NOTE, source_path(tensor->header),
                           "%.300s is left out of safetensors/: %s cannot be stored or decoded",
                           tensor->name, dtype_info(tensor->type)->name);
     }
     return shown;
 }
 
-int safetensors_place(struct build *build, struct checkpoint *checkpoint, struct node *parent)
+/* transformers would go to the file that this key names, so it is pointed at ours. */
+static void point_at_weights(struct buf *text, const char *weights)
 {
-    struct tree *tree = build->tree;
-    bool adapter = starts_with(checkpoint->stem, "adapter_model");
-    const char *weights = adapter ? "adapter_model.safetensors" : "model.safetensors";
+    struct json_span document = {text->data, text->length}, value;
+    struct buf patched = {0};
+    struct error unused;
 
-    if (survey(build, checkpoint) == 0)
+    if (json_validate(&document, &unused) < 0 || !json_member(document, WEIGHTS_KEY, &value) ||
+        !json_is_string(value) || json_string_equals(value, weights))
+        return;
+    size_t rest = (size_t)(value.text - text->data) + value.length;
+    buf_add(&patched, text->data, (size_t)(value.text - text->data));
+    json_put_string(&patched, weights);
+    buf_add(&patched, text->data + rest, text->length - rest);
+    buf_free(text);
+    *text = patched;
+}
+
+static int add_companion(const struct view_job *job, const struct companion *companion,
+                         const char *weights, view_file_list *files, struct error *error)
+{
+    struct view_file file = {.path = arena_printf(job->arena, "safetensors/%s", companion->path),
+                             .source = companion->source};
+    bool config = strcmp(companion->path, "config.json") == 0 && source_present(companion->source);
+    struct buf text = {0};
+
+    if (companion->text)
+        buf_puts(&text, companion->text);
+    else if (config && source_read_text(companion->source, CONFIG_BYTES_MAX, &text, error) < 0) {
+        text.failed = error->code == ENOMEM;
+        config = false;
+    }
+    const char *before = text.data;
+    if (config && !text.failed)
+        point_at_weights(&text, weights);
+    bool made = companion->text || text.data != before;
+    if (made && !text.failed)
+        file.text = reader_memory(job->arena, text.data, text.length);
+    bool failed = text.failed || !file.path || (made && !file.text);
+    buf_free(&text);
+    return failed || !VEC_PUSH(files, file) ? fail_memory(error) : 0;
+}
+
+int safetensors_files(const struct view_job *job, view_file_list *files, struct error *error)
+{
+    const struct checkpoint *checkpoint = job->checkpoint;
+    const char *weights = checkpoint->adapter ? "adapter_model.safetensors" : "model.safetensors";
+
+    if (survey(job) == 0)
         return 0;
-    if (!checkpoint->safetensors)
-        checkpoint->safetensors = document_new(tree, checkpoint, lay_out);
-    struct node *folder = node_add(tree, parent, "safetensors", NODE_FOLDER);
-    if (!checkpoint->safetensors || !folder)
-        return fail_memory(build->error);
-    struct node *file = node_add(tree, folder, weights, NODE_DOCUMENT);
-    if (!file)
-        return fail_memory(build->error);
-    file->document = checkpoint->safetensors;
-    folder->folder->checkpoint = checkpoint;
-    folder->closed = true;
-    return companions_place(build, checkpoint->folder, folder, weights);
+    struct view_file file = {.path = arena_printf(job->arena, "safetensors/%s", weights),
+                             .document = document_new(job->arena, checkpoint, lay_out)};
+    if (!file.path || !file.document || !VEC_PUSH(files, file))
+        return fail_memory(error);
+    for (size_t i = 0; i < checkpoint->companion_count; i++) {
+        const struct companion *companion = &checkpoint->companions[i];
+
+        /* It would make a loader take a whole model for an adapter. */
+        if (!checkpoint->adapter && strcmp(companion->path, "adapter_config.json") == 0)
+            continue;
+        if (add_companion(job, companion, weights, files, error) < 0)
+            return -1;
+    }
+    return 0;
 }

@@ -1,9 +1,9 @@
-/* The views that have a file for each tensor: params/, npy/ and f32/. */
+/* The table of views, and those that have a file for each tensor: params/, npy/ and f32/. */
 #include <string.h>
 
 #include "reader/convert.h"
-#include "tree/internal.h"
 #include "util/checked.h"
+#include "view/view.h"
 
 enum {
     NPY_PREAMBLE_BYTES = 10,
@@ -44,13 +44,15 @@ static void npy_header(struct buf *out, const struct tensor *tensor, enum dtype 
         memcpy(out->data + NPY_PREAMBLE_BYTES - sizeof length, &length, sizeof length);
 }
 
-static const struct tensor_view views[] = {
-    {.name = "params", .bit = VIEW_PARAMS, .type = own_type},
-    {.name = "npy", .bit = VIEW_NPY, .type = npy_type, .suffix = "npy", .header = npy_header},
-    {.name = "f32", .bit = VIEW_F32, .decoded = true, .type = f32_type},
+static const struct view views[] = {
+    {.name = "params", .type = own_type},
+    {.name = "npy", .type = npy_type, .suffix = "npy", .header = npy_header},
+    {.name = "f32", .decoded = true, .type = f32_type},
+    {.name = "safetensors", .files = safetensors_files},
+    {.name = "index.json", .always = true, .files = index_files},
 };
 
-const struct tensor_view *tensor_view_at(size_t index)
+const struct view *view_at(size_t index)
 {
     return index < COUNT_OF(views) ? &views[index] : NULL;
 }
@@ -58,21 +60,29 @@ const struct tensor_view *tensor_view_at(size_t index)
 unsigned view_named(const char *name, size_t length)
 {
     for (size_t i = 0; i < COUNT_OF(views); i++) {
-        if (strlen(views[i].name) == length && memcmp(views[i].name, name, length) == 0)
-            return views[i].bit;
+        if (!views[i].always && strlen(views[i].name) == length &&
+            memcmp(views[i].name, name, length) == 0)
+            return 1U << i;
     }
-    return length == strlen("safetensors") && memcmp(name, "safetensors", length) == 0
-               ? VIEW_SAFETENSORS
-               : 0;
+    return 0;
 }
 
-const struct tensor_set *view_set(const struct tensor_view *view,
-                                  const struct checkpoint *checkpoint)
+unsigned views_by_default(void)
+{
+    return (1U << COUNT_OF(views)) - 1;
+}
+
+bool view_is_chosen(const struct view *view, unsigned chosen)
+{
+    return view->always || (chosen >> (view - views) & 1);
+}
+
+const struct tensor_set *view_set(const struct view *view, const struct checkpoint *checkpoint)
 {
     return view->decoded ? checkpoint->decoded : &checkpoint->params;
 }
 
-const char *view_suffix(const struct tensor_view *view, const struct tensor *tensor)
+const char *view_suffix(const struct view *view, const struct tensor *tensor)
 {
     enum dtype type = view->type(tensor);
 
@@ -94,7 +104,7 @@ const struct reader *tensor_reader_as(struct arena *arena, const struct tensor *
                : reader_f32(arena, tensor->data, tensor->type, tensor_elements(tensor));
 }
 
-int view_file_size(const struct tensor_view *view, const struct tensor *tensor, uint64_t *size,
+int view_file_size(const struct view *view, const struct tensor *tensor, uint64_t *size,
                    struct error *error)
 {
     enum dtype type = view->type(tensor);
@@ -110,7 +120,7 @@ int view_file_size(const struct tensor_view *view, const struct tensor *tensor, 
     return failed ? fail_memory(error) : 0;
 }
 
-const struct reader *view_file_reader(struct arena *arena, const struct tensor_view *view,
+const struct reader *view_file_reader(struct arena *arena, const struct view *view,
                                       const struct tensor *tensor)
 {
     enum dtype type = view->type(tensor);
@@ -123,4 +133,23 @@ const struct reader *view_file_reader(struct arena *arena, const struct tensor_v
     parts[0] = header.failed ? NULL : reader_memory(arena, header.data, header.length);
     buf_free(&header);
     return reader_concat(arena, parts, 2);
+}
+
+size_t view_count_tensors(const struct view *view, const struct view_job *job)
+{
+    const tensor_list *list = &view_set(view, job->checkpoint)->list;
+    size_t shown = 0;
+
+    for (size_t i = 0; i < list->count; i++) {
+        const struct tensor *tensor = &list->items[i];
+        const struct dtype_info *type = dtype_info(tensor->type);
+
+        if (view->type(tensor) != DTYPE_COUNT)
+            shown++;
+        else if (type->class != CLASS_COMPLEX)
+            store_problem(job->store, PROBLEM_NOTE, source_path(tensor->header),
+                          "%.300s is left out of %s/: %s cannot be decoded", tensor->name,
+                          view->name, type->name);
+    }
+    return shown;
 }

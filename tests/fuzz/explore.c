@@ -144,7 +144,8 @@ size_t fuzz_explore(const char *folder, const char *cache)
 {
     /* Links and absolute paths in an input must not lead the harness out of its folder. */
     struct tree_options options = {
-        .store = {.cache = cache, .confine_links = true, .log = check_line}, .views = VIEW_ALL};
+        .store = {.cache = cache, .confine_links = true, .log = check_line},
+        .views = views_by_default()};
     struct error error;
     struct explorer explorer = {.tree = tree_build(folder, &options, &error), .how.may_wait = true};
 

@@ -3,6 +3,7 @@
 
 import argparse
 import contextlib
+import importlib
 import os
 import re
 import subprocess
@@ -11,7 +12,12 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from targets import TARGETS
+# Each targets*.py has a table of its own.
+TARGETS = {
+    name: target
+    for path in sorted(Path(__file__).parent.glob("targets*.py"))
+    for name, target in importlib.import_module(path.stem).TARGETS.items()
+}
 
 HERE = Path(__file__).resolve().parent
 TOP = HERE.parents[1]

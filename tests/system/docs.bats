@@ -2,7 +2,7 @@
 # The commands in the README, the manual and docs/ work, and print what the pages show.
 
 load ../helpers
-load .
+load ../system
 
 # enter_page_folder NAME: what every page may assume.
 enter_page_folder() {

@@ -3,7 +3,7 @@
 # shellcheck disable=SC2016 # quoted scripts are expanded where they run
 
 load ../helpers
-load .
+load ../system
 load ../stress/common
 
 setup() {

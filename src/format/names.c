@@ -1,8 +1,11 @@
 /* A checkpoint's file name, taken apart. */
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "tree/internal.h"
+#include "format/format.h"
+#include "format/names.h"
+#include "util/checked.h"
 #include "util/path.h"
 #include "util/text.h"
 
@@ -35,7 +38,8 @@ bool find_shard_number(const char *name, struct shard_number *shard)
     return false;
 }
 
-bool is_index_name(const char *name)
+/* Whether the name is that of a Hugging Face shard index. */
+static bool is_index_name(const char *name)
 {
     return ends_with(name, ".json") && strstr(name, ".index.");
 }
@@ -59,17 +63,16 @@ static bool cut_part(char *stem, const char *part)
     return false;
 }
 
-int split_stem(struct build *build, struct checkpoint *checkpoint)
+bool format_split_name(struct arena *arena, const char *name, struct name_parts *parts)
 {
-    const char *name = path_name(checkpoint->path);
-    char *stem = arena_string(&build->tree->arena, name);
+    char *stem = arena_string(arena, name);
     struct shard_number shard;
 
     if (!stem)
-        return fail_memory(build->error);
-    checkpoint->stem = stem;
-    checkpoint->extension = ends_with(name, ".pth.tar") ? "pth.tar" : path_extension(name);
-    size_t extension = strlen(checkpoint->extension);
+        return false;
+    parts->stem = stem;
+    parts->extension = ends_with(name, ".pth.tar") ? "pth.tar" : path_extension(name);
+    size_t extension = strlen(parts->extension);
     if (find_shard_number(name, &shard) && shard.start > 0)
         cut(stem + shard.start, shard.length);
     if (extension > 0 && strlen(stem) > extension + 1)
@@ -77,11 +80,48 @@ int split_stem(struct build *build, struct checkpoint *checkpoint)
     /* model.safetensors.index.fp16.json and model.safetensors.fp16.index.json are model.fp16. */
     if (is_index_name(name) && cut_part(stem, ".index")) {
         if (cut_part(stem, ".safetensors"))
-            checkpoint->extension = "safetensors";
+            parts->extension = "safetensors";
         else if (cut_part(stem, ".bin"))
-            checkpoint->extension = "bin";
+            parts->extension = "bin";
     }
     if (strspn(stem, ".") == strlen(stem))
-        checkpoint->stem = name;
-    return 0;
+        parts->stem = name;
+    return true;
+}
+
+enum file_role format_role(const char *name)
+{
+    if (ends_with(name, "-cache-b16.json"))
+        return ROLE_SPARE;
+    if (format_wants_json(name) || is_index_name(name))
+        return ROLE_INDEX;
+    return format_wants_binary(name) ? ROLE_WEIGHTS : ROLE_NONE;
+}
+
+static const char *const stems[] = {"tensor-cache",  "ndarray-cache",           "model",
+                                    "pytorch_model", "diffusion_pytorch_model", "adapter_model"};
+
+bool format_stem_is_conventional(const char *stem)
+{
+    for (size_t i = 2; i < COUNT_OF(stems); i++) {
+        if (strcmp(stem, stems[i]) == 0)
+            return true;
+    }
+    return false;
+}
+
+int format_precedence(const struct format *format, const char *stem)
+{
+    int order = format->rank == 0 || format->marks_folder ? (int)COUNT_OF(stems) : -1;
+
+    for (size_t i = order < 0 ? 2 : 0; i < COUNT_OF(stems); i++) {
+        if (strcmp(stem, stems[i]) == 0)
+            order = (int)i;
+    }
+    return order < 0 ? INT_MAX : 1 + format->rank * 16 + order;
+}
+
+bool format_stem_is_adapter(const char *stem)
+{
+    return starts_with(stem, "adapter_model");
 }

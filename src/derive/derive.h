@@ -1,0 +1,73 @@
+/* Steps that take tensors and give tensors. Each reads configuration at most, and no weight. */
+#ifndef DERIVE_DERIVE_H
+#define DERIVE_DERIVE_H
+
+#include "derive/checkpoint.h"
+#include "verify/store.h"
+
+/* GLOB[:WEIGHT] or PATH[:WEIGHT] */
+struct weighted {
+    const char *text;
+    double weight;
+};
+
+struct renaming {
+    const char *from;
+    const char *to;
+};
+
+struct derive_options {
+    const char *select;
+    bool select_optional; /* a checkpoint with no name that matches keeps them all */
+    const char *quant;
+    bool hf_names;
+    const struct renaming *renames;
+    size_t rename_count;
+    bool has_dtype;
+    enum dtype dtype;
+    const struct weighted *averages;
+    size_t average_count;
+    size_t last; /* 0 for all */
+    bool has_decay;
+    double decay;
+    const struct weighted *loras;
+    size_t lora_count;
+};
+
+/*
+ * A result lives in the arena, points into its inputs, and is freed with checkpoint_free. What is
+ * wrong with an input is a problem in the store; a step fails only where it says so, or for memory.
+ */
+struct derivation {
+    struct arena *arena;
+    struct store *store;
+    const struct derive_options *options;
+};
+
+/*
+ * Takes over a model, applies the options and names the tensors' files. The caller has set the
+ * checkpoint's path, adapter, companions and neighbours. Fails for a quant= that is not known.
+ */
+int derive_checkpoint(const struct derivation *job, struct model *model,
+                      struct checkpoint *checkpoint, struct error *error);
+
+struct member {
+    const struct checkpoint *checkpoint; /* NULL if it is missing or cannot be read */
+    const char *label;                   /* for messages */
+    double weight;
+};
+
+struct averaging {
+    const struct member *members;
+    size_t count;
+    bool has_decay;
+    double decay;
+    struct source *record; /* NULL for average= */
+    const char *metadata;  /* the record's text, or NULL */
+};
+
+/* Fills a zeroed checkpoint. */
+int derive_average(const struct derivation *job, const struct averaging *averaging,
+                   struct checkpoint *average, struct error *error);
+
+#endif
