@@ -4,14 +4,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "format/kinds.h"
+#include "format/format.h"
 #include "util/checked.h"
 
 enum {
     AHEAD_MIN = 128
 };
 
-static int peek(void *source, uint64_t offset, size_t length, void *out, struct error *error)
+static int fetch_header(void *source, uint64_t offset, size_t length, void *out,
+                        struct error *error)
 {
     return source_read_header(source, offset, length, out, error);
 }
@@ -31,7 +32,7 @@ struct cursor cursor_over(cursor_fetch fetch, void *context, uint64_t start, uin
 
 struct cursor cursor_open(struct source *source, uint64_t start, uint64_t end, struct error *error)
 {
-    return cursor_over(peek, source, start, min_u64(end, source_found_size(source)), error);
+    return cursor_over(fetch_header, source, start, min_u64(end, source_found_size(source)), error);
 }
 
 struct cursor cursor_open_header(struct source *source, struct error *error)
@@ -107,7 +108,7 @@ static size_t at_hand(const struct cursor *cursor)
 }
 
 /*
- * Whatever is peeked becomes part of the header, on which every tensor of the file depends. So the
+ * Whatever is fetched becomes part of the header, on which every tensor of the file depends. So the
  * read-ahead starts small after each jump, and never enters a block that was not asked for.
  */
 static bool fill(struct cursor *cursor, size_t length)

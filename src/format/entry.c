@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include "format/bounds.h"
-#include "format/kinds.h"
 #include "util/checked.h"
 #include "util/text.h"
 

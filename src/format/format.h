@@ -3,12 +3,13 @@
 #define FORMAT_FORMAT_H
 
 #include "format/model.h"
+#include "format/names.h"
 #include "util/json.h"
 
 /* The most bytes of one header, JSON document or pickle. */
 #define HEADER_BYTES_MAX ((uint64_t)256 << 20)
 
-struct format;
+#define DOWNLOAD_AGAIN "download or copy it again"
 
 /* The parse of one file. The caller sets the first group and zeroes the rest. */
 struct parse {
@@ -28,12 +29,9 @@ struct parse {
     void (*problem)(void *context, const char *text);
 
     const struct format *format;
-    struct buf metadata; /* one JSON value, or empty; the caller frees it */
-    bool incomplete;     /* a tensor that the file holds could not be listed */
-    /* Set by one part of a split GGUF. */
-    uint32_t part; /* from 0 */
-    uint32_t parts;
-    uint64_t tensors_in_all_parts;
+    struct buf metadata;           /* one JSON value, or empty; the caller frees it */
+    bool incomplete;               /* a tensor that the file holds could not be listed */
+    uint64_t tensors_in_all_parts; /* if the file says that it is one of several, or 0 */
 
     /* Budgets, private to this folder. */
     size_t first_tensor;
@@ -49,21 +47,41 @@ enum {
     RANK_LAST = 100
 };
 
+/* All that is particular to a format. Only name, rank, parse and a way to be found are needed. */
 struct format {
     const char *name; /* "format" in index.json */
-    int rank;         /* the lowest wins a contested name; 0 is the tensor cache */
-    /* A binary format has sniff, which gets the file's first bytes. A JSON one has matches. */
-    bool (*sniff)(const struct parse *parse, const uint8_t *head, size_t length);
-    bool (*matches)(struct json_span document);
+    int rank;         /* the lowest wins a contested name */
+
+    /* ---- Its file names. A list is of words with spaces between them. ---- */
+
+    const char *extensions; /* of its weight files, in any case */
+    /* For names that the last extension does not settle, such as those of its indexes. */
+    enum file_role (*role)(const char *name);
     /* One that makes a checkpoint of a whole folder says which file names give that away. */
     bool (*marks_folder)(const char *name);
+    /* What a weight file with such a name must be, as in "is not a GGUF file". */
+    const char *promise;
+    const char *long_extension;  /* one with a dot in it, which a stem loses whole */
+    const char *shard_extension; /* the X of a shard index named STEM.X.index.json */
+    /* How its parts are named, if any one of them, given as SOURCE, stands for them all. */
+    const char *parts_named;
+    const char *stems; /* that stand for a folder, best first, ahead of "model" and its like */
+    bool any_stem;     /* it can stand for its folder whatever it is called */
+
+    /* ---- Its content ---- */
+
+    /* A binary format has sniff, which gets the file's first bytes. A JSON one has matches. */
+    bool (*sniff)(const struct parse *parse, const uint8_t *head, size_t length);
+    bool (*matches)(const struct parse *parse);
+    /* One that finds the file to be something else after all clears parse->format. */
     int (*parse)(struct parse *parse, struct error *error);
 };
 
-/* Whether a file of this name may be a binary weight file, or a kind that is refused by name. */
-bool format_wants_binary(const char *name);
-/* Whether a file of this name is by convention the index of a JSON format. */
-bool format_wants_json(const char *name);
+/* Every format, and then NULL. */
+extern const struct format *const formats[];
+
+/* The format that a weight file of this name must have, or NULL if the name promises nothing. */
+const struct format *format_promised(const char *name);
 
 /*
  * Both return 0 and leave parse->format NULL if the file is simply something else. They return -1,

@@ -5,7 +5,6 @@
 #include "format/bounds.h"
 #include "format/cursor.h"
 #include "format/extent.h"
-#include "format/kinds.h"
 #include "format/readers.h"
 #include "reader/layout.h"
 #include "util/checked.h"
@@ -59,6 +58,7 @@ struct gguf {
     struct cursor cursor;
     struct buf text; /* the key, string or name at hand */
     uint64_t alignment;
+    uint32_t parts;
     extent_list extents;
 };
 
@@ -154,7 +154,7 @@ static void read_value(struct gguf *gguf, const struct value_type *type, struct 
 }
 
 /* The value of a key that decides how the file is read. The cursor stays where it is. */
-static uint32_t peek_setting(struct gguf *gguf, const struct value_type *type)
+static uint32_t read_setting(struct gguf *gguf, const struct value_type *type)
 {
     struct cursor *cursor = &gguf->cursor;
     uint64_t start = cursor->position;
@@ -187,13 +187,11 @@ static void read_pair(struct gguf *gguf)
     if (!type)
         return;
     if (key_is(gguf, "general.alignment"))
-        gguf->alignment = peek_setting(gguf, type);
-    else if (key_is(gguf, "split.no"))
-        parse->part = peek_setting(gguf, type);
+        gguf->alignment = read_setting(gguf, type);
     else if (key_is(gguf, "split.count"))
-        parse->parts = peek_setting(gguf, type);
+        gguf->parts = read_setting(gguf, type);
     else if (key_is(gguf, "split.tensors.count"))
-        parse->tensors_in_all_parts = peek_setting(gguf, type);
+        parse->tensors_in_all_parts = read_setting(gguf, type);
     bool shown = metadata_key(parse, buf_text(&gguf->text), gguf->text.length);
     read_value(gguf, type, shown ? &parse->metadata : NULL, 0);
 }
@@ -312,6 +310,9 @@ static int read_header(struct gguf *gguf, struct error *error)
     for (uint64_t i = 0; i < pairs && !cursor->failed; i++)
         read_pair(gguf);
     metadata_close(gguf->parse);
+    /* A merged file keeps the keys of a split. */
+    if (gguf->parts <= 1)
+        gguf->parse->tensors_in_all_parts = 0;
     if (gguf->alignment == 0)
         return cursor_fail(cursor, "is damaged: general.alignment is 0");
     if (!cursor_holds(cursor, tensors, INFO_BYTES_MIN))
@@ -340,7 +341,10 @@ static int parse_gguf(struct parse *parse, struct error *error)
 
 const struct format format_gguf = {
     .name = "gguf",
-    .rank = RANK_GGUF,
+    .rank = 2,
+    .extensions = "gguf",
+    .promise = "a GGUF file",
+    .parts_named = "NAME-00001-of-0000N.gguf",
     .sniff = sniff,
     .parse = parse_gguf,
 };

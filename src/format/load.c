@@ -19,7 +19,8 @@ struct loading {
     struct error *error;
     struct source *source;     /* the file that is being parsed, */
     const char *path;          /* and its path from the checkpoint's folder */
-    uint64_t tensors_promised; /* by a split GGUF */
+    uint64_t tensors_promised; /* by a part, for all of the parts */
+    const char *parts_named;
 };
 
 void model_free(struct model *model)
@@ -84,8 +85,10 @@ static enum load_result keep_results(struct loading *loading, const struct parse
         !(model->metadata = arena_string(parse->arena, parse->metadata.data)))
         return out_of_memory(loading);
     model->incomplete |= parse->incomplete;
-    if (parse->parts > 1)
+    if (parse->tensors_in_all_parts) {
         loading->tensors_promised = parse->tensors_in_all_parts;
+        loading->parts_named = parse->format->parts_named;
+    }
     return add_source(&model->headers, parse->source) ? LOAD_DONE : out_of_memory(loading);
 }
 
@@ -186,8 +189,9 @@ static enum load_result finish(struct loading *loading, enum load_result result)
         model->incomplete = true;
         store_problem(load->store, PROBLEM_NOTE, source_path(load->source),
                       "is part of a split model of %s tensors, of which %s were found; all parts "
-                      "must be there, named NAME-00001-of-0000N.gguf",
-                      grouped(loading->tensors_promised).text, grouped(model->tensors.count).text);
+                      "must be there, named %s",
+                      grouped(loading->tensors_promised).text, grouped(model->tensors.count).text,
+                      loading->parts_named);
     }
     return result;
 }
@@ -205,10 +209,11 @@ enum load_result load_folder(const struct load *load, const struct format *forma
 enum load_result load_weights(const struct load *load, struct model *model, struct error *error)
 {
     struct loading loading = {.load = load, .model = model, .error = error};
+    const struct format *promised = format_promised(load->name);
     struct shard_number shard;
 
-    /* The first part of a split GGUF is how the whole is named; any other shard is just itself. */
-    if (find_shard_number(load->name, &shard) && (!load->alone || ends_with(load->name, ".gguf")))
+    if (find_shard_number(load->name, &shard) &&
+        (!load->alone || (promised && promised->parts_named)))
         return finish(&loading, load_parts(&loading, &shard));
     if (!add_source(&model->files, load->source))
         return out_of_memory(&loading);

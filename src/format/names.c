@@ -5,6 +5,7 @@
 
 #include "format/format.h"
 #include "format/names.h"
+#include "format/unsupported.h"
 #include "util/checked.h"
 #include "util/path.h"
 #include "util/text.h"
@@ -12,8 +13,13 @@
 #define DIGITS "0123456789"
 
 enum {
-    SHARD_DIGITS_MAX = 6
+    SHARD_DIGITS_MAX = 6,
+    STEMS_MAX = 16, /* in one list */
+    PLACES_PER_RANK = 2 * STEMS_MAX + 1,
 };
+
+/* What Hugging Face's libraries call a folder's weights, in whichever format, best first. */
+#define USUAL_STEMS "model pytorch_model diffusion_pytorch_model adapter_model"
 
 bool find_shard_number(const char *name, struct shard_number *shard)
 {
@@ -49,18 +55,50 @@ static void cut(char *at, size_t length)
     memmove(at, at + length, strlen(at + length) + 1);
 }
 
-/* Cuts ".word" out of the stem, wherever it is a whole part. */
-static bool cut_part(char *stem, const char *part)
+/* Where ".word" is a whole part of the name, or NULL. */
+static char *find_part(char *name, const char *word)
 {
-    size_t length = strlen(part);
+    size_t length = strlen(word);
 
-    for (char *at = strstr(stem, part); at; at = strstr(at + 1, part)) {
-        if (at[length] == '.' || !at[length]) {
-            cut(at, length);
-            return true;
-        }
+    for (char *dot = strchr(name, '.'); dot; dot = strchr(dot + 1, '.')) {
+        if (strncmp(dot + 1, word, length) == 0 && (dot[1 + length] == '.' || !dot[1 + length]))
+            return dot;
     }
-    return false;
+    return NULL;
+}
+
+static bool cut_part(char *name, const char *word)
+{
+    char *part = find_part(name, word);
+
+    if (part)
+        cut(part, 1 + strlen(word));
+    return part != NULL;
+}
+
+/* The format whose shards an index with this stem lists, or NULL. */
+static const struct format *format_of_shards(char *stem)
+{
+    const struct format *best = NULL;
+
+    for (size_t i = 0; formats[i]; i++) {
+        if (formats[i]->shard_extension && find_part(stem, formats[i]->shard_extension) &&
+            (!best || formats[i]->rank < best->rank))
+            best = formats[i];
+    }
+    return best;
+}
+
+static const char *extension_of(const char *name)
+{
+    for (size_t i = 0; formats[i]; i++) {
+        const char *extension = formats[i]->long_extension;
+        size_t start = extension ? strlen(name) - min_u64(strlen(extension), strlen(name)) : 0;
+
+        if (start > 0 && name[start - 1] == '.' && strcmp(name + start, extension) == 0)
+            return extension;
+    }
+    return path_extension(name);
 }
 
 bool format_split_name(struct arena *arena, const char *name, struct name_parts *parts)
@@ -71,54 +109,101 @@ bool format_split_name(struct arena *arena, const char *name, struct name_parts 
     if (!stem)
         return false;
     parts->stem = stem;
-    parts->extension = ends_with(name, ".pth.tar") ? "pth.tar" : path_extension(name);
+    parts->extension = extension_of(name);
     size_t extension = strlen(parts->extension);
     if (find_shard_number(name, &shard) && shard.start > 0)
         cut(stem + shard.start, shard.length);
     if (extension > 0 && strlen(stem) > extension + 1)
         stem[strlen(stem) - extension - 1] = '\0';
     /* model.safetensors.index.fp16.json and model.safetensors.fp16.index.json are model.fp16. */
-    if (is_index_name(name) && cut_part(stem, ".index")) {
-        if (cut_part(stem, ".safetensors"))
-            parts->extension = "safetensors";
-        else if (cut_part(stem, ".bin"))
-            parts->extension = "bin";
+    const struct format *sharded =
+        is_index_name(name) && cut_part(stem, "index") ? format_of_shards(stem) : NULL;
+    if (sharded) {
+        parts->extension = sharded->shard_extension;
+        cut_part(stem, parts->extension);
     }
     if (strspn(stem, ".") == strlen(stem))
         parts->stem = name;
     return true;
 }
 
-enum file_role format_role(const char *name)
+static enum file_role role_in(const struct format *format, const char *name, const char *extension)
 {
-    if (ends_with(name, "-cache-b16.json"))
-        return ROLE_SPARE;
-    if (format_wants_json(name) || is_index_name(name))
-        return ROLE_INDEX;
-    return format_wants_binary(name) ? ROLE_WEIGHTS : ROLE_NONE;
+    if (*extension && format->extensions && is_one_of(extension, format->extensions))
+        return ROLE_WEIGHTS;
+    return format->role ? format->role(name) : ROLE_NONE;
 }
 
-static const char *const stems[] = {"tensor-cache",  "ndarray-cache",           "model",
-                                    "pytorch_model", "diffusion_pytorch_model", "adapter_model"};
+const struct format *format_promised(const char *name)
+{
+    const char *extension = path_extension(name);
+
+    for (size_t i = 0; formats[i]; i++) {
+        if (formats[i]->promise && role_in(formats[i], name, extension) == ROLE_WEIGHTS)
+            return formats[i];
+    }
+    return NULL;
+}
+
+enum file_role format_role(const char *name)
+{
+    const char *extension = path_extension(name);
+
+    /* macOS leaves "._NAME", with only attributes in it, beside each file that it copies. */
+    if (starts_with(name, "._"))
+        return ROLE_NONE;
+    for (size_t i = 0; formats[i]; i++) {
+        enum file_role role = role_in(formats[i], name, extension);
+
+        if (role != ROLE_NONE)
+            return role;
+    }
+    if (is_index_name(name))
+        return ROLE_INDEX;
+    return is_one_of(extension, "bin ggml") || unsupported_by_name(name) ? ROLE_WEIGHTS : ROLE_NONE;
+}
+
+const struct format *format_folder_marked_by(const char *name)
+{
+    for (size_t i = 0; formats[i]; i++) {
+        if (formats[i]->marks_folder && formats[i]->marks_folder(name))
+            return formats[i];
+    }
+    return NULL;
+}
+
+/* The stem's place in a list, or -1. */
+static int place_among(const char *stem, const char *stems)
+{
+    for (int place = 0; stems && *stems; place++) {
+        size_t length = strcspn(stems, " ");
+
+        if (strlen(stem) == length && memcmp(stem, stems, length) == 0)
+            return place;
+        stems += length + (stems[length] == ' ');
+    }
+    return -1;
+}
 
 bool format_stem_is_conventional(const char *stem)
 {
-    for (size_t i = 2; i < COUNT_OF(stems); i++) {
-        if (strcmp(stem, stems[i]) == 0)
+    for (size_t i = 0; formats[i]; i++) {
+        if (formats[i]->sniff && place_among(stem, formats[i]->stems) >= 0)
             return true;
     }
-    return false;
+    return place_among(stem, USUAL_STEMS) >= 0;
 }
 
 int format_precedence(const struct format *format, const char *stem)
 {
-    int order = format->rank == 0 || format->marks_folder ? (int)COUNT_OF(stems) : -1;
+    int first = 1 + format->rank * PLACES_PER_RANK;
+    int own = place_among(stem, format->stems), usual = place_among(stem, USUAL_STEMS);
 
-    for (size_t i = order < 0 ? 2 : 0; i < COUNT_OF(stems); i++) {
-        if (strcmp(stem, stems[i]) == 0)
-            order = (int)i;
-    }
-    return order < 0 ? INT_MAX : 1 + format->rank * 16 + order;
+    if (own >= 0)
+        return first + own;
+    if (usual >= 0)
+        return first + STEMS_MAX + usual;
+    return format->any_stem || format->marks_folder ? first + 2 * STEMS_MAX : INT_MAX;
 }
 
 bool format_stem_is_adapter(const char *stem)

@@ -1,7 +1,7 @@
 #include "format/protobuf.h"
 
 #include "format/bounds.h"
-#include "format/kinds.h"
+#include "format/format.h"
 #include "util/checked.h"
 #include "util/text.h"
 

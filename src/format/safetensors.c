@@ -3,11 +3,12 @@
 
 #include "format/cursor.h"
 #include "format/extent.h"
-#include "format/kinds.h"
 #include "format/record.h"
 #include "util/checked.h"
 #include "util/path.h"
 #include "util/text.h"
+
+#define EXTENSIONS "safetensors sft"
 
 enum {
     LENGTH_BYTES = 8
@@ -29,7 +30,7 @@ static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
     while (at < length && head[at] && strchr(" \t\r\n", head[at]))
         at++;
     bool braced = at < length && head[at] == '{';
-    if (is_one_of(path_extension(parse->name), "safetensors sft"))
+    if (is_one_of(path_extension(parse->name), EXTENSIONS))
         return braced ||
                (at < length && load_le64(head) >> 40 == 0 && load_le64(head) > HEADER_BYTES_MAX);
     return braced && load_le64(head) <= HEADER_BYTES_MAX && memmem(head, length, "\":", 2) &&
@@ -176,7 +177,10 @@ static int parse_safetensors(struct parse *parse, struct error *error)
 
 const struct format format_safetensors = {
     .name = "safetensors",
-    .rank = RANK_SAFETENSORS,
+    .rank = 1,
+    .extensions = EXTENSIONS,
+    .promise = "a safetensors file",
+    .shard_extension = "safetensors",
     .sniff = sniff,
     .parse = parse_safetensors,
 };

@@ -1,5 +1,4 @@
 /* TVM's tensor cache, as MLC and WebLLM use it: a JSON index of shards and the records in them. */
-#include "format/kinds.h"
 #include "format/readers.h"
 #include "format/record.h"
 #include "reader/convert.h"
@@ -79,7 +78,21 @@ struct shard {
     struct error reason;
 };
 
-static bool matches(struct json_span document)
+static bool is_own_name(const char *name)
+{
+    return is_one_of(name, "tensor-cache.json ndarray-cache.json tensor-cache-b16.json "
+                           "ndarray-cache-b16.json");
+}
+
+/* The twin lists the same shards again, with the narrowed records as they are stored. */
+static enum file_role role(const char *name)
+{
+    if (ends_with(name, "-cache-b16.json"))
+        return ROLE_SPARE;
+    return is_own_name(name) ? ROLE_INDEX : ROLE_NONE;
+}
+
+static bool lists_shards(struct json_span document)
 {
     struct json_span records, first, path;
 
@@ -87,6 +100,11 @@ static bool matches(struct json_span document)
         return false;
     struct json_iter iter = json_iterate(records);
     return json_next(&iter, NULL, &first) && json_member(first, "dataPath", &path);
+}
+
+static bool matches(const struct parse *parse)
+{
+    return is_own_name(parse->name) || lists_shards(parse->json);
 }
 
 /* A vector type such as float16x4 adds a last dimension, as it does in NumPy. */
@@ -277,6 +295,8 @@ static int parse_tensor_cache(struct parse *parse, struct error *error)
     struct buf scratch = {0};
     int result = 0;
 
+    if (is_own_name(parse->name) && !lists_shards(parse->json))
+        return fail(error, "lists no shards under \"records\"; convert the model again");
     if (!record_fields(parse->json, names, COUNT_OF(names), fields))
         return fail(error, "repeats the key \"records\" or \"metadata\"");
     metadata_json(parse, fields[1]);
@@ -294,7 +314,10 @@ static int parse_tensor_cache(struct parse *parse, struct error *error)
 
 const struct format format_tensor_cache = {
     .name = "tensor-cache",
-    .rank = RANK_TENSOR_CACHE,
+    .rank = 0,
+    .role = role,
+    .stems = "tensor-cache ndarray-cache",
+    .any_stem = true,
     .matches = matches,
     .parse = parse_tensor_cache,
 };

@@ -98,7 +98,7 @@ const struct reader *reader_window(struct arena *arena, const struct reader *inn
                                    uint64_t size);
 const struct reader *reader_concat(struct arena *arena, const struct reader *const *parts,
                                    size_t count);
-/* Bytes that were generated, or decoded from a peeked header. */
+/* Bytes that were generated, or decoded from a header. */
 const struct reader *reader_memory(struct arena *arena, const void *bytes, size_t size);
 /* Listed with this size, but its needs and reads fail with the reason, which names the file. */
 const struct reader *reader_broken(struct arena *arena, uint64_t size, const char *reason);

@@ -1,5 +1,4 @@
 /* NumPy's .npz: a zip of .npy arrays. */
-#include "format/kinds.h"
 #include "format/numpy/npy.h"
 #include "format/zip/zip.h"
 #include "util/checked.h"
@@ -100,7 +99,9 @@ static int parse_npz(struct parse *parse, struct error *error)
 
 const struct format format_npz = {
     .name = "npz",
-    .rank = RANK_NPZ,
+    .rank = 6,
+    .extensions = "npz",
+    .promise = "a NumPy archive",
     .sniff = sniff,
     .parse = parse_npz,
 };

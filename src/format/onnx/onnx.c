@@ -4,7 +4,6 @@
 #include <inttypes.h>
 
 #include "format/bounds.h"
-#include "format/kinds.h"
 #include "reader/layout.h"
 #include "util/checked.h"
 #include "util/text.h"
@@ -285,7 +284,9 @@ static int parse_onnx(struct parse *parse, struct error *error)
 
 const struct format format_onnx = {
     .name = "onnx",
-    .rank = RANK_ONNX,
+    .rank = 4,
+    .extensions = "onnx",
+    .promise = "an ONNX model",
     .sniff = sniff,
     .parse = parse_onnx,
 };

@@ -1,7 +1,6 @@
 /* ONNX's TensorProto: raw bytes, typed fields, or a range of another file. */
 #include <inttypes.h>
 
-#include "format/kinds.h"
 #include "format/onnx/onnx.h"
 #include "reader/layout.h"
 #include "util/checked.h"

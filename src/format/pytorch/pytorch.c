@@ -1,7 +1,6 @@
 /* PyTorch's two containers: a zip round a pickle, and the bare pickles of versions before 1.6. */
 #include "format/pytorch/pytorch.h"
 
-#include "format/kinds.h"
 #include "util/checked.h"
 #include "util/text.h"
 
@@ -12,6 +11,13 @@ enum {
     LEGACY_MAGIC_WITHIN = 24, /* it follows PROTO and perhaps FRAME */
     LEGACY_VERSION = 1001,
 };
+
+static enum file_role role(const char *name)
+{
+    return ends_with_any_case(name, ".pth.tar") || ends_with_any_case(name, ".pt.tar")
+               ? ROLE_WEIGHTS
+               : ROLE_NONE;
+}
 
 static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
 {
@@ -172,7 +178,12 @@ static int parse_pytorch(struct parse *parse, struct error *error)
 
 const struct format format_pytorch = {
     .name = "pytorch",
-    .rank = RANK_PYTORCH,
+    .rank = 3,
+    .extensions = "pt pth ckpt ptl",
+    .role = role,
+    .promise = "a PyTorch checkpoint",
+    .long_extension = "pth.tar",
+    .shard_extension = "bin",
     .sniff = sniff,
     .parse = parse_pytorch,
 };

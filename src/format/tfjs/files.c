@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "format/kinds.h"
 #include "format/readers.h"
 #include "format/record.h"
 #include "source/lfs.h"
@@ -74,7 +73,7 @@ static int fetch(void *context, uint64_t offset, size_t length, void *out, struc
 {
     struct tfjs_files *files = context;
 
-    files->peeked = true;
+    files->measured = true;
     for (size_t done = 0; done < length;) {
         size_t file = file_at(files, offset + done);
         uint64_t within = offset + done - files->starts[file];
@@ -117,7 +116,7 @@ static int claim_sizes(struct tfjs_files *files, struct error *error)
 {
     struct claim claim = {.origin = source_path(files->parse->source), .has_size = true};
 
-    files->even = !files->peeked;
+    files->even = !files->measured;
     for (size_t i = 0; i < files->count; i++) {
         claim.size = size_of(files, i);
         if (source_claim(files->sources[i], &claim, error) < 0)
@@ -161,7 +160,7 @@ int tfjs_files_settle(struct tfjs_files *files, const uint64_t *total, struct er
         return claim_sizes(files, error);
 
     uint64_t cut = 0;
-    if (total && !files->peeked)
+    if (total && !files->measured)
         cut = files->count > 1 ? infer_cut(files, *total) : size_of(files, 0) < *total ? *total : 0;
     if (cut == 0) {
         doubt(files, total);

@@ -16,7 +16,7 @@ struct tfjs_files {
     struct source **sources; /* in the parse's arena */
     uint64_t *starts;   /* of each file in the group, and then of its end; the caller frees it */
     size_t usable;      /* how many files come before the first missing one or LFS pointer */
-    bool peeked;        /* offsets came from the files' content */
+    bool measured;      /* offsets came from the files' content */
     bool even;          /* each file's own size fixes its start */
     uint64_t trusted;   /* weights that end by here can be placed */
     struct error doubt; /* why later ones cannot */

@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "format/bounds.h"
-#include "format/kinds.h"
 #include "format/record.h"
 #include "format/tfjs/files.h"
 #include "reader/convert.h"
@@ -52,11 +51,17 @@ static bool find_groups(struct json_span document, struct json_span *groups)
            json_member(first, "weights", &member);
 }
 
-static bool matches(struct json_span document)
+static enum file_role role(const char *name)
+{
+    return strcmp(name, "model.json") == 0 || ends_with(name, "weights_manifest.json") ? ROLE_INDEX
+                                                                                       : ROLE_NONE;
+}
+
+static bool matches(const struct parse *parse)
 {
     struct json_span groups;
 
-    return find_groups(document, &groups);
+    return find_groups(parse->json, &groups);
 }
 
 static bool find_type(const struct type_name *types, size_t count, struct json_span name,
@@ -274,7 +279,8 @@ static int parse_tfjs(struct parse *parse, struct error *error)
 
 const struct format format_tfjs = {
     .name = "tfjs",
-    .rank = RANK_TFJS,
+    .rank = 5,
+    .role = role,
     .matches = matches,
     .parse = parse_tfjs,
 };

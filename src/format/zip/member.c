@@ -1,7 +1,7 @@
 /* The content of a zip's members: as readers for tensors, and as streams for headers. */
 #include <stdatomic.h>
 
-#include "format/kinds.h"
+#include "format/format.h"
 #include "format/zip/zip.h"
 #include "reader/layout.h"
 #include "util/checked.h"

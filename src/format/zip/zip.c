@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "format/bounds.h"
-#include "format/kinds.h"
+#include "format/format.h"
 #include "util/checked.h"
 #include "util/text.h"
 

@@ -1,0 +1,54 @@
+/* Picks the parser for a file. */
+#include "format/format.h"
+
+#include "format/entry.h"
+#include "format/unsupported.h"
+#include "source/lfs.h"
+#include "util/checked.h"
+#include "util/text.h"
+
+enum {
+    HEAD_BYTES = 512
+};
+
+int format_parse_as(const struct format *format, struct parse *parse, struct error *error)
+{
+    parse->format = format;
+    parse->first_tensor = parse->tensors->count;
+    if (format->parse(parse, error) == 0 && parse_finish(parse, error) == 0)
+        return 0;
+    parse->tensors->count = parse->first_tensor;
+    buf_free(&parse->metadata);
+    return -1;
+}
+
+int format_parse_binary(struct parse *parse, struct error *error)
+{
+    const char *refusal = format_promised(parse->name) ? NULL : unsupported_by_name(parse->name);
+    uint64_t size = source_found_size(parse->source);
+    uint8_t head[HEAD_BYTES];
+    size_t length = (size_t)min_u64(size, sizeof head);
+
+    if (refusal)
+        return fail(error, "%s", refusal);
+    /* These bytes only pick the parser, and a file that is not ours must stay free to change. */
+    if (source_read_unverified(parse->source, 0, length, head, error) < 0)
+        return -1;
+    if (lfs_is_pointer(head, length, size))
+        return fail(error, "is a Git LFS pointer (%s bytes), not the weights; run \"git lfs pull\"",
+                    grouped(size).text);
+    for (size_t i = 0; formats[i]; i++) {
+        if (formats[i]->sniff && formats[i]->sniff(parse, head, length))
+            return format_parse_as(formats[i], parse, error);
+    }
+    return unsupported_by_content(parse->name, head, length, error);
+}
+
+int format_parse_json(struct parse *parse, struct error *error)
+{
+    for (size_t i = 0; formats[i]; i++) {
+        if (formats[i]->matches && formats[i]->matches(parse))
+            return format_parse_as(formats[i], parse, error);
+    }
+    return 0;
+}
