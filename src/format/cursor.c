@@ -35,11 +35,13 @@ struct cursor cursor_open(struct source *source, uint64_t start, uint64_t end, s
     return cursor_over(fetch_header, source, start, min_u64(end, source_found_size(source)), error);
 }
 
-struct cursor cursor_open_header(struct source *source, struct error *error)
+struct cursor cursor_open_header(struct source *source, uint64_t start, uint64_t end,
+                                 struct error *error)
 {
-    struct cursor cursor = cursor_open(source, 0, HEADER_BYTES_MAX, error);
+    struct cursor cursor =
+        cursor_open(source, start, min_u64(end, start + HEADER_BYTES_MAX), error);
 
-    if (source_found_size(source) > HEADER_BYTES_MAX)
+    if (end - start > HEADER_BYTES_MAX)
         cursor.overrun = "has a header larger than the limit of 256 MiB";
     return cursor;
 }
@@ -64,6 +66,12 @@ void cursor_refuse(struct cursor *cursor, const char *format, ...)
     va_end(args);
 }
 
+static void overrun(struct cursor *cursor)
+{
+    cursor->overran |= !cursor->failed;
+    cursor_refuse(cursor, "%s", cursor->overrun);
+}
+
 void cursor_out_of_memory(struct cursor *cursor)
 {
     if (!cursor->failed)
@@ -76,14 +84,14 @@ bool cursor_holds(struct cursor *cursor, uint64_t count, uint64_t item_bytes)
     uint64_t length;
 
     if (!mul_u64(count, item_bytes, &length) || !range_fits(cursor->position, length, cursor->end))
-        cursor_refuse(cursor, "%s", cursor->overrun);
+        overrun(cursor);
     return !cursor->failed;
 }
 
 void cursor_seek(struct cursor *cursor, uint64_t position)
 {
     if (position > cursor->end)
-        cursor_refuse(cursor, "%s", cursor->overrun);
+        overrun(cursor);
     else
         cursor->position = position;
 }
@@ -137,7 +145,7 @@ static bool fill(struct cursor *cursor, size_t length)
 const uint8_t *cursor_take(struct cursor *cursor, size_t length)
 {
     if (length > CURSOR_TAKE_MAX)
-        cursor_refuse(cursor, "%s", cursor->overrun);
+        overrun(cursor);
     if (!cursor_holds(cursor, length, 1))
         return NULL;
     if (length == 0)

@@ -22,6 +22,7 @@ struct cursor {
     const char *overrun; /* the error for a read past end */
     bool big_endian;
     bool failed;
+    bool overran; /* the failure was a read past end */
     struct error *error;
 
     cursor_fetch fetch;
@@ -34,8 +35,9 @@ struct cursor {
 
 /* Over [start, end) of a file. Close it whatever happens. */
 struct cursor cursor_open(struct source *source, uint64_t start, uint64_t end, struct error *error);
-/* Over a header at the start of a file, whose length is not known until it has been read. */
-struct cursor cursor_open_header(struct source *source, struct error *error);
+/* Over a header at start, whose length is not known until it has been read. */
+struct cursor cursor_open_header(struct source *source, uint64_t start, uint64_t end,
+                                 struct error *error);
 /* Over other bytes. Without cursor_seek and cursor_skip, each is fetched once and in order. */
 struct cursor cursor_over(cursor_fetch fetch, void *context, uint64_t start, uint64_t end,
                           struct error *error);

@@ -18,7 +18,7 @@ struct complaint {
 static void report(struct parse *parse, const char *text)
 {
     if (++parse->bad_records <= BAD_RECORDS_NAMED)
-        parse->problem(parse->context, text);
+        parse->problem(parse->context, PROBLEM_NOTE, text);
 }
 
 static int check_bad_records(const struct parse *parse, struct error *error)
@@ -192,9 +192,16 @@ int parse_distrust(struct parse *parse, const char *reason, struct error *error)
 
 void parse_cut_short(struct parse *parse, uint64_t whole_size)
 {
-    parse_problem(parse,
-                  "is cut short: it has %s of %s bytes; let the download finish, or start it again",
-                  grouped(source_found_size(parse->source)).text, grouped(whole_size).text);
+    struct complaint complaint;
+
+    if (parse->end < source_found_size(parse->source)) {
+        parse->member_cut = true;
+        return;
+    }
+    snprintf(complaint.text, sizeof complaint.text,
+             "is cut short: it has %s of %s bytes; let the download finish, or start it again",
+             grouped(parse->end).text, grouped(whole_size).text);
+    parse->problem(parse->context, PROBLEM_UNFINISHED, complaint.text);
     source_expect_extent(parse->source, whole_size);
 }
 
@@ -239,6 +246,8 @@ int parse_finish(struct parse *parse, struct error *error)
 
     if (parse->metadata.failed)
         return fail_memory(error);
+    if (parse->member_cut)
+        return fail_unfinished(parse, error, "was cut short before it was packed");
     if (!metadata_has_room(parse, 0)) {
         buf_free(&parse->metadata);
         parse_problem(parse, "has more than the limit of %s of metadata, which is left out",
@@ -247,7 +256,7 @@ int parse_finish(struct parse *parse, struct error *error)
     if (parse->bad_records > BAD_RECORDS_NAMED) {
         snprintf(complaint.text, sizeof complaint.text, "has %s more problems like these",
                  grouped(parse->bad_records - BAD_RECORDS_NAMED).text);
-        parse->problem(parse->context, complaint.text);
+        parse->problem(parse->context, PROBLEM_NOTE, complaint.text);
     }
     return check_bad_records(parse, error);
 }

@@ -57,8 +57,7 @@ static int break_overlaps(struct parse *parse, extent_list *extents, struct erro
 int extents_check(struct parse *parse, extent_list *extents, struct data_layout layout,
                   struct error *error)
 {
-    uint64_t file_size = source_found_size(parse->source);
-    uint64_t present = file_size - min_u64(layout.start, file_size);
+    uint64_t present = parse->end - min_u64(layout.start, parse->end);
     uint64_t reached = 0, needed = 0, unused = 0;
 
     sort_extents(extents);

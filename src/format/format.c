@@ -25,23 +25,28 @@ int format_parse_as(const struct format *format, struct parse *parse, struct err
 int format_parse_binary(struct parse *parse, struct error *error)
 {
     const char *refusal = format_promised(parse->name) ? NULL : unsupported_by_name(parse->name);
-    uint64_t size = source_found_size(parse->source);
+    uint64_t size = parse->end - parse->start;
     uint8_t head[HEAD_BYTES];
     size_t length = (size_t)min_u64(size, sizeof head);
 
     if (refusal)
         return fail(error, "%s", refusal);
     /* These bytes only pick the parser, and a file that is not ours must stay free to change. */
-    if (source_read_unverified(parse->source, 0, length, head, error) < 0)
+    if (source_read_unverified(parse->source, parse->start, length, head, error) < 0)
         return -1;
     if (lfs_is_pointer(head, length, size))
-        return fail(error, "is a Git LFS pointer (%s bytes), not the weights; run \"git lfs pull\"",
-                    grouped(size).text);
+        return fail_unfinished(
+            parse, error, "is a Git LFS pointer (%s bytes), not the weights; run \"git lfs pull\"",
+            grouped(size).text);
     for (size_t i = 0; formats[i]; i++) {
-        if (formats[i]->sniff && formats[i]->sniff(parse, head, length))
-            return format_parse_as(formats[i], parse, error);
+        if (!formats[i]->sniff || !formats[i]->sniff(parse, head, length))
+            continue;
+        if (parse->start > 0 && !formats[i]->nests)
+            return fail(error, "is %s within another file, which is not supported; unpack it",
+                        formats[i]->name);
+        return format_parse_as(formats[i], parse, error);
     }
-    return unsupported_by_content(parse->name, head, length, error);
+    return unsupported_by_content(parse, head, length, error);
 }
 
 int format_parse_json(struct parse *parse, struct error *error)
@@ -51,4 +56,22 @@ int format_parse_json(struct parse *parse, struct error *error)
             return format_parse_as(formats[i], parse, error);
     }
     return 0;
+}
+
+struct parse parse_of_member(const struct parse *outer, const char *name, uint64_t start,
+                             uint64_t size)
+{
+    start = min_u64(start, outer->end);
+    return (struct parse){
+        .arena = outer->arena,
+        .source = outer->source,
+        .start = start,
+        .end = start + min_u64(size, outer->end - start),
+        .name = name,
+        .tensors = outer->tensors,
+        .neighbours = outer->neighbours,
+        .context = outer->context,
+        .sibling = outer->sibling,
+        .problem = outer->problem,
+    };
 }

@@ -5,6 +5,7 @@
 #include "format/model.h"
 #include "format/names.h"
 #include "util/json.h"
+#include "verify/store.h"
 
 /* The most bytes of one header, JSON document or pickle. */
 #define HEADER_BYTES_MAX ((uint64_t)256 << 20)
@@ -15,6 +16,8 @@
 struct parse {
     struct arena *arena; /* for all that the tensors point to */
     struct source *source;
+    uint64_t start; /* these bytes of it are the file: all, unless it is a member of another */
+    uint64_t end;
     const char *name;      /* the file name that it goes by, which for a blob is not its path */
     struct json_span json; /* for format_parse_json: the whole file, validated */
     tensor_list *tensors;  /* appended to */
@@ -26,11 +29,12 @@ struct parse {
      */
     struct source *(*sibling)(void *context, const char *path);
     /* Reports what is wrong with a part of the file. The callee puts the file's path in front. */
-    void (*problem)(void *context, const char *text);
+    void (*problem)(void *context, enum problem_kind kind, const char *text);
 
     const struct format *format;
-    struct buf metadata;           /* one JSON value, or empty; the caller frees it */
-    bool incomplete;               /* a tensor that the file holds could not be listed */
+    struct buf metadata; /* one JSON value, or empty; the caller frees it */
+    bool incomplete;     /* a tensor that the file holds could not be listed */
+    bool unfinished;     /* it was refused for being cut, empty or a stand-in for the weights */
     uint64_t tensors_in_all_parts; /* if the file says that it is one of several, or 0 */
 
     /* Budgets, private to this folder. */
@@ -40,6 +44,7 @@ struct parse {
     uint64_t siblings;
     uint64_t strings;
     bool metadata_dropped;
+    bool member_cut; /* its data would run on into what follows it in its container */
 };
 
 /* From this rank on, a format never takes a name or the main place from one before it. */
@@ -66,7 +71,8 @@ struct format {
     /* How its parts are named, if any one of them, given as SOURCE, stands for them all. */
     const char *parts_named;
     const char *stems; /* that stand for a folder, best first, ahead of "model" and its like */
-    bool any_stem;     /* it can stand for its folder whatever it is called */
+    bool nests;    /* it keeps within parse->start and end, so it can be a member of a container */
+    bool any_stem; /* it can stand for its folder whatever it is called */
 
     /* ---- Its content ---- */
 
@@ -91,5 +97,15 @@ const struct format *format_promised(const char *name);
 int format_parse_binary(struct parse *parse, struct error *error);
 int format_parse_json(struct parse *parse, struct error *error);
 int format_parse_as(const struct format *format, struct parse *parse, struct error *error);
+
+/*
+ * The parse of "size" bytes of the outer one's file, for format_parse_binary. Its tensors go to the
+ * same list, with their own names. The caller frees its metadata, and heeds its "incomplete".
+ */
+struct parse parse_of_member(const struct parse *outer, const char *name, uint64_t start,
+                             uint64_t size);
+
+/* As fail, for a file that a download did not finish, or that only stands in for the weights. */
+#define fail_unfinished(parse, error, ...) ((parse)->unfinished = true, fail(error, __VA_ARGS__))
 
 #endif

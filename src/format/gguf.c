@@ -261,7 +261,8 @@ static int place_tensors(struct gguf *gguf, struct error *error)
 {
     struct parse *parse = gguf->parse;
     struct data_layout layout = {
-        .start = divide_up(gguf->cursor.position, gguf->alignment) * gguf->alignment,
+        .start = parse->start +
+                 divide_up(gguf->cursor.position - parse->start, gguf->alignment) * gguf->alignment,
         .padding = gguf->alignment - 1,
     };
 
@@ -328,11 +329,12 @@ static int parse_gguf(struct parse *parse, struct error *error)
 {
     struct gguf gguf = {
         .parse = parse,
-        .cursor = cursor_open_header(parse->source, error),
+        .cursor = cursor_open_header(parse->source, parse->start, parse->end, error),
         .alignment = DEFAULT_ALIGNMENT,
     };
     int result = read_header(&gguf, error);
 
+    parse->unfinished = gguf.cursor.overran && gguf.cursor.end == parse->end;
     cursor_close(&gguf.cursor);
     buf_free(&gguf.text);
     free(gguf.extents.items);
@@ -345,6 +347,7 @@ const struct format format_gguf = {
     .extensions = "gguf",
     .promise = "a GGUF file",
     .parts_named = "NAME-00001-of-0000N.gguf",
+    .nests = true,
     .sniff = sniff,
     .parse = parse_gguf,
 };

@@ -68,11 +68,11 @@ static struct source *find_sibling(void *context, const char *path)
     return source;
 }
 
-static void note_problem(void *context, const char *text)
+static void note_problem(void *context, enum problem_kind kind, const char *text)
 {
     const struct loading *loading = context;
 
-    store_problem(loading->load->store, PROBLEM_NOTE, source_path(loading->source), "%s", text);
+    store_problem(loading->load->store, kind, source_path(loading->source), "%s", text);
 }
 
 static enum load_result keep_results(struct loading *loading, const struct parse *parse)
@@ -101,6 +101,7 @@ static enum load_result parse_file(struct loading *loading, struct source *sourc
     struct parse parse = {
         .arena = load->arena,
         .source = source,
+        .end = source_found_size(source),
         .name = path_name(path),
         .json = json ? *json : (struct json_span){0},
         .tensors = &loading->model->tensors,
@@ -121,8 +122,10 @@ static enum load_result parse_file(struct loading *loading, struct source *sourc
         result = out_of_memory(loading);
         error_prefix(error, "%s", source_path(source));
     } else if (parsed < 0) {
-        store_problem(load->store, json ? PROBLEM_LOST_CLAIMS : PROBLEM_NOTE, source_path(source),
-                      "%s", error->text);
+        enum problem_kind kind = parse.unfinished ? PROBLEM_UNFINISHED : PROBLEM_NOTE;
+
+        store_problem(load->store, json ? PROBLEM_LOST_CLAIMS : kind, source_path(source), "%s",
+                      error->text);
         result = LOAD_REFUSED;
     } else if (parse.format) {
         result = keep_results(loading, &parse);

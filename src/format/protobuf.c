@@ -5,7 +5,13 @@
 #include "util/checked.h"
 #include "util/text.h"
 
-#define MALFORMED "is cut short or damaged: its protobuf breaks off at byte %s; " DOWNLOAD_AGAIN
+static void break_off(struct cursor *cursor, uint64_t position)
+{
+    cursor->overran |= !cursor->failed;
+    cursor_refuse(cursor,
+                  "is cut short or damaged: its protobuf breaks off at byte %s; " DOWNLOAD_AGAIN,
+                  grouped(position).text);
+}
 
 uint64_t protobuf_varint(struct protobuf *protobuf, struct message *range)
 {
@@ -21,7 +27,7 @@ uint64_t protobuf_varint(struct protobuf *protobuf, struct message *range)
         if (byte < 0x80)
             return value;
     }
-    cursor_refuse(cursor, MALFORMED, grouped(range->start).text);
+    break_off(cursor, range->start);
     return 0;
 }
 
@@ -59,7 +65,7 @@ bool protobuf_next(struct protobuf *protobuf, struct message *message, struct fi
             field->number = 0;
     }
     if (field->number == 0)
-        cursor_refuse(cursor, MALFORMED, grouped(message->start).text);
+        break_off(cursor, message->start);
     field->value.end = message->start;
     return !cursor->failed;
 }

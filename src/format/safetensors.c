@@ -135,22 +135,24 @@ static int read_records(struct header *header, struct json_span text, struct err
 }
 
 /* The caller frees the text. */
-static char *read_header(struct source *source, uint64_t *length, struct error *error)
+static char *read_header(struct parse *parse, uint64_t *length, struct error *error)
 {
-    struct cursor cursor = cursor_open(source, 0, LENGTH_BYTES, error);
+    struct cursor cursor = cursor_open(parse->source, parse->start,
+                                       min_u64(parse->start + LENGTH_BYTES, parse->end), error);
     char *text = NULL;
 
     *length = cursor_number(&cursor, LENGTH_BYTES);
     if (*length > HEADER_BYTES_MAX)
         cursor_refuse(&cursor, "has a header of %s bytes, larger than the limit of %s",
                       grouped(*length).text, human_size(HEADER_BYTES_MAX).text);
-    cursor.end = min_u64(LENGTH_BYTES + *length, source_found_size(source));
+    cursor.end = min_u64(parse->start + LENGTH_BYTES + *length, parse->end);
     if (cursor_holds(&cursor, *length, 1) && !(text = malloc((size_t)*length + 1)))
         cursor_out_of_memory(&cursor);
     if (text && !cursor_read(&cursor, text, (size_t)*length)) {
         free(text);
         text = NULL;
     }
+    parse->unfinished = cursor.overran;
     cursor_close(&cursor);
     return text;
 }
@@ -158,11 +160,11 @@ static char *read_header(struct source *source, uint64_t *length, struct error *
 static int parse_safetensors(struct parse *parse, struct error *error)
 {
     uint64_t length;
-    char *text = read_header(parse->source, &length, error);
+    char *text = read_header(parse, &length, error);
 
     if (!text)
         return -1;
-    struct header header = {.parse = parse, .data_start = LENGTH_BYTES + length};
+    struct header header = {.parse = parse, .data_start = parse->start + LENGTH_BYTES + length};
     int result = read_records(&header, (struct json_span){text, (size_t)length}, error);
 
     free(text);
@@ -181,6 +183,7 @@ const struct format format_safetensors = {
     .extensions = EXTENSIONS,
     .promise = "a safetensors file",
     .shard_extension = "safetensors",
+    .nests = true,
     .sniff = sniff,
     .parse = parse_safetensors,
 };

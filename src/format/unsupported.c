@@ -79,9 +79,10 @@ static bool is_text(const uint8_t *head, size_t length)
     return true;
 }
 
-int unsupported_by_content(const char *name, const uint8_t *head, size_t length,
+int unsupported_by_content(struct parse *parse, const uint8_t *head, size_t length,
                            struct error *error)
 {
+    const char *name = parse->name;
     const struct format *promised = format_promised(name);
     const char *promise = promised ? promised->promise : NULL;
 
@@ -92,7 +93,7 @@ int unsupported_by_content(const char *name, const uint8_t *head, size_t length,
     if (!promise)
         return 0;
     if (length == 0)
-        return fail(error, "is empty; " DOWNLOAD_AGAIN);
+        return fail_unfinished(parse, error, "is empty; " DOWNLOAD_AGAIN);
     if (has_at(head, length, 257, "ustar"))
         return fail(error, "is a tar archive, as the earliest PyTorch wrote, which is not "
                            "supported; load it and save it again");
@@ -101,9 +102,10 @@ int unsupported_by_content(const char *name, const uint8_t *head, size_t length,
     if (length > 1 && head[0] == 0x80 && head[1] >= 2 && head[1] <= 5)
         return fail(error, "is a plain pickle, not %s; save it with torch.save", promise);
     if (is_text(head, length) && head[0] == '<')
-        return fail(error, "is a web page, not %s; " DOWNLOAD_AGAIN, promise);
+        return fail_unfinished(parse, error, "is a web page, not %s; " DOWNLOAD_AGAIN, promise);
     /* Python keeps lists of folders in .pth files. */
     if (is_text(head, length) && ends_with(name, ".pth"))
         return 0;
-    return fail(error, "is not %s, or its start is damaged or cut short; " DOWNLOAD_AGAIN, promise);
+    return fail_unfinished(
+        parse, error, "is not %s, or its start is damaged or cut short; " DOWNLOAD_AGAIN, promise);
 }

@@ -81,7 +81,7 @@ static int parse_npz(struct parse *parse, struct error *error)
 {
     struct zip zip;
     uint64_t fetched = 0;
-    int result = zip_open(&zip, parse->source, error);
+    int result = zip_open(&zip, parse->source, parse->start, parse->end, error);
 
     for (size_t i = 0; i < zip.entries.count && result == 0; i++) {
         struct zip_entry *member = &zip.entries.items[i];
@@ -93,6 +93,7 @@ static int parse_npz(struct parse *parse, struct error *error)
             result = fail(error, "has more than the limit of %s of .npy headers",
                           human_size(HEADER_BYTES_MAX).text);
     }
+    parse->unfinished = zip.cut;
     zip_close(&zip);
     return result;
 }
@@ -102,6 +103,7 @@ const struct format format_npz = {
     .rank = 6,
     .extensions = "npz",
     .promise = "a NumPy archive",
+    .nests = true,
     .sniff = sniff,
     .parse = parse_npz,
 };

@@ -262,6 +262,8 @@ static int read_model(struct onnx *onnx)
         }
     }
     metadata_close(onnx->parse);
+    onnx->parse->unfinished =
+        cursor->overran || (cursor_status(cursor) == 0 && result == 0 && !has_graph);
     if (result == 0 && !has_graph)
         return cursor_fail(cursor, "is cut short, or is not an ONNX model: it has no graph");
     return result < 0 ? -1 : cursor_status(cursor);

@@ -106,7 +106,7 @@ static int parse_zip(struct torch *torch)
 {
     struct parse *parse = torch->parse;
 
-    if (zip_open(&torch->zip, parse->source, torch->error) < 0)
+    if (zip_open(&torch->zip, parse->source, parse->start, parse->end, torch->error) < 0)
         return -1;
     const struct zip_entry *pickle = find_pickle(&torch->zip);
     if (!pickle && format_promised(parse->name))
@@ -156,15 +156,16 @@ static int parse_legacy(struct torch *torch, struct cursor *cursor)
 static int parse_pytorch(struct parse *parse, struct error *error)
 {
     struct torch torch = {.parse = parse, .error = error};
-    struct cursor cursor = cursor_open_header(parse->source, error);
+    struct cursor cursor = cursor_open_header(parse->source, parse->start, parse->end, error);
     int result = -1;
 
     if (cursor_number(&cursor, 1) == 'P') {
         result = parse_zip(&torch);
     } else if (!cursor.failed) {
-        cursor_seek(&cursor, 0);
+        cursor_seek(&cursor, parse->start);
         result = parse_legacy(&torch, &cursor);
     }
+    parse->unfinished = torch.zip.cut || (cursor.overran && cursor.end == parse->end);
     cursor_close(&cursor);
     pickle_free(&torch.pickle);
     zip_close(&torch.zip);
@@ -184,6 +185,7 @@ const struct format format_pytorch = {
     .promise = "a PyTorch checkpoint",
     .long_extension = "pth.tar",
     .shard_extension = "bin",
+    .nests = true,
     .sniff = sniff,
     .parse = parse_pytorch,
 };

@@ -130,7 +130,7 @@ int torch_place_storages(struct torch *torch, const struct value *keys, uint64_t
         offset += storage.bytes;
     }
     map_free(&ids);
-    if (result == 0 && offset > source_found_size(parse->source))
+    if (result == 0 && offset > parse->end)
         parse_cut_short(parse, offset);
     return result;
 }

@@ -77,11 +77,13 @@ static void read_zip64_end(struct cursor *cursor, struct directory *directory)
                                     load_le64(record + 48), start};
 }
 
-static int find_directory(struct cursor *cursor, struct directory *directory)
+static int find_directory(struct zip *zip, struct cursor *cursor, struct directory *directory)
 {
     if (!search_end(cursor, END_BYTES, directory) &&
-        !search_end(cursor, END_BYTES + COMMENT_BYTES_MAX, directory))
+        !search_end(cursor, END_BYTES + COMMENT_BYTES_MAX, directory)) {
+        zip->cut = !cursor->failed;
         return cursor_fail(cursor, "is cut short: its zip directory is missing; " DOWNLOAD_AGAIN);
+    }
     read_zip64_end(cursor, directory);
     if (directory->start > directory->end || directory->size != directory->end - directory->start)
         return cursor_fail(cursor, DAMAGED);
@@ -149,23 +151,37 @@ static int compare_headers(const void *left, const void *right)
 }
 
 /* No member may reach into the next, which also rules out many members made of the same bytes. */
-static void set_limits(struct zip *zip, uint64_t limit)
+static void set_limits(struct zip *zip, uint64_t start, uint64_t limit)
 {
     VEC_SORT(&zip->entries, compare_headers);
     for (size_t i = zip->entries.count; i-- > 0;) {
-        zip->entries.items[i].limit = limit;
-        limit = min_u64(limit, zip->entries.items[i].header);
+        struct zip_entry *entry = &zip->entries.items[i];
+
+        entry->limit = start + limit;
+        limit = min_u64(limit, entry->header);
+        entry->header = start + limit;
     }
 }
 
-int zip_open(struct zip *zip, struct source *source, struct error *error)
+/* A zip's own offsets count from its start. */
+static int fetch_within(void *context, uint64_t offset, size_t length, void *out,
+                        struct error *error)
 {
-    struct cursor cursor = cursor_open(source, 0, UINT64_MAX, error);
+    const struct place *zip = context;
+
+    return source_read_header(zip->source, zip->offset + offset, length, out, error);
+}
+
+int zip_open(struct zip *zip, struct source *source, uint64_t start, uint64_t end,
+             struct error *error)
+{
+    struct place place = {source, start};
+    struct cursor cursor = cursor_over(fetch_within, &place, 0, end - start, error);
     struct directory directory = {0};
 
     *zip = (struct zip){.source = source};
     cursor.overrun = DAMAGED;
-    if (find_directory(&cursor, &directory) == 0) {
+    if (find_directory(zip, &cursor, &directory) == 0) {
         cursor.position = directory.start;
         cursor.end = directory.end;
         while (!cursor.failed && cursor.position < cursor.end &&
@@ -175,7 +191,7 @@ int zip_open(struct zip *zip, struct source *source, struct error *error)
         if (cursor.position != cursor.end ||
             (uint16_t)zip->entries.count != (uint16_t)directory.count)
             cursor_refuse(&cursor, DAMAGED);
-        set_limits(zip, directory.start);
+        set_limits(zip, start, directory.start);
     }
     cursor_close(&cursor);
     return cursor_status(&cursor);

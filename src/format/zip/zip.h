@@ -29,13 +29,18 @@ struct zip_entry {
 
 struct zip {
     struct source *source;
+    bool cut; /* it could not be opened, for lack of its end */
     struct arena names;
     VEC(struct zip_entry) entries; /* in the order of their data */
 };
 
 bool zip_sniff(const uint8_t *head, size_t length);
-/* Reads the directory alone. Close the zip whatever happens. */
-int zip_open(struct zip *zip, struct source *source, struct error *error);
+/*
+ * Reads the directory alone, of a zip that is [start, end) of a file. The entries' places count
+ * from the start of the file. Close the zip whatever happens.
+ */
+int zip_open(struct zip *zip, struct source *source, uint64_t start, uint64_t end,
+             struct error *error);
 void zip_close(struct zip *zip);
 
 /* Why a member cannot be read, as in "is encrypted", or NULL. */
