@@ -34,6 +34,8 @@ struct read_cache *read_cache_new(void)
         [POOL_TILES] = 65 * MIB,
         [POOL_CHUNKS] = 16 * MIB,
         [POOL_POINTS] = 12 * MIB,
+        [POOL_PAGES] = 65 * MIB,
+        [POOL_DECODERS] = 32 * MIB,
     };
     struct read_cache *cache = malloc(sizeof *cache);
 
@@ -101,7 +103,7 @@ static void unlink_entry(struct pool *pool, const struct cache_entry *entry)
 static void retire(struct pool *pool, struct cache_entry *entry)
 {
     unlink_entry(pool, entry);
-    pool->charged -= entry->size + pool->overhead;
+    pool->charged -= entry->size + entry->attached + pool->overhead;
     if (entry->clear)
         entry->clear(entry->data);
 }
@@ -256,6 +258,16 @@ struct cache_entry *cache_claim(struct read_cache *cache, enum cache_pool which,
     }
     pthread_mutex_unlock(&pool->lock);
     return entry;
+}
+
+void cache_attach(struct cache_entry *entry, size_t bytes)
+{
+    struct pool *pool = entry->pool;
+
+    pthread_mutex_lock(&pool->lock);
+    pool->charged = pool->charged - entry->attached + bytes;
+    entry->attached = bytes;
+    pthread_mutex_unlock(&pool->lock);
 }
 
 void cache_publish(struct cache_entry *entry)

@@ -5,9 +5,11 @@
 #include "reader/reader.h"
 
 enum cache_pool {
-    POOL_TILES,  /* row-major ranges of strided views */
-    POOL_CHUNKS, /* inflated ranges, each with the stream at its end */
-    POOL_POINTS, /* streams to restart from */
+    POOL_TILES,    /* row-major ranges of strided views */
+    POOL_CHUNKS,   /* inflated ranges, each with the stream at its end */
+    POOL_POINTS,   /* streams to restart from */
+    POOL_PAGES,    /* decoded ranges of zstd frames */
+    POOL_DECODERS, /* zstd streams, each where it was last used */
     POOL_COUNT
 };
 
@@ -29,6 +31,7 @@ struct cache_entry {
     struct cache_entry *next;
     struct pool *pool;
     size_t size;
+    size_t attached;
     size_t pins;
     uint64_t served;
     uint64_t used_at;
@@ -57,6 +60,8 @@ struct cache_entry *cache_find_before(struct read_cache *cache, enum cache_pool 
 struct cache_entry *cache_claim(struct read_cache *cache, enum cache_pool pool,
                                 const struct cache_key *key, size_t size, bool *fresh);
 
+/* Counts memory that the data points to against the budget, in place of the last such figure. */
+void cache_attach(struct cache_entry *entry, size_t bytes);
 void cache_publish(struct cache_entry *entry);
 /* Releases an entry that was never published. */
 void cache_abandon(struct cache_entry *entry);
