@@ -13,6 +13,7 @@ enum exit_status {
     EXIT_SOURCE = 3,
     EXIT_MOUNT = 4,
     EXIT_NO_DIGEST = 5,
+    EXIT_OUTPUT = 6,
 };
 
 /* The command line, parsed. The number of operands has been checked. */
@@ -20,6 +21,8 @@ struct invocation {
     char **operands;
     size_t operand_count;
     struct tree_options tree;
+    bool help;
+    bool version;
     bool json;
     bool force;
     bool foreground;
@@ -41,13 +44,6 @@ int cmd_verify(struct invocation *invocation);
 int cmd_seal(struct invocation *invocation);
 int cmd_stats(struct invocation *invocation);
 int cmd_diff(struct invocation *invocation);
-
-/* Takes one -o argument. */
-int parse_options(struct invocation *invocation, const char *text, struct error *error);
-/* Once all have been taken: fills in defaults, and refuses options that contradict each other. */
-int finish_options(struct invocation *invocation, struct error *error);
-/* Fails with "unknown WHAT", and the nearest of a space-separated list of words if one is near. */
-int fail_unknown(struct error *error, const char *what, const char *word, const char *known);
 
 /* Prints "weightfs: " and one line, with text from files made safe. From any thread. */
 void say(const char *format, ...) PRINTF_LIKE(1);

@@ -1,204 +1,198 @@
 /* The command line. */
 #include <getopt.h>
-#include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "cli/cli.h"
+#include "cli/options.h"
+#include "cli/suggest.h"
 #include "fuse/serve.h"
 #include "util/checked.h"
 #include "util/text.h"
 
-#define COMMAND_NAMES "mount ls cat extract verify seal stats diff"
-#define LONG_FLAGS "--json --force --output --atol --rtol --help --version --foreground"
-
-static const char help[] =
-    "Usage: weightfs [mount] SOURCE MOUNTPOINT [-f] [-o OPTION,...]\n"
-    "       weightfs ls      SOURCE [--json]                   list the tensors\n"
-    "       weightfs cat     SOURCE PATH...                    print paths of the tree\n"
-    "       weightfs extract SOURCE DEST [PATH...] [--force]   write real files\n"
-    "       weightfs verify  SOURCE [--json]                   check every claim now\n"
-    "       weightfs seal    SOURCE [--output FILE]            record every block's digest\n"
-    "       weightfs stats   SOURCE [GLOB] [--json]            NaNs, range, mean and RMS\n"
-    "       weightfs diff    A B [--atol X] [--rtol X] [--json]\n"
-    "\n"
-    "Shows each tensor of a model as a read-only file, and checks its digests on open.\n"
-    "SOURCE is a directory, a manifest or a weight file. Only mount needs FUSE.\n"
-    "To unmount, run \"fusermount3 -u MOUNTPOINT\".\n"
-    "\n"
-    "  -f, --foreground   do not detach, and log to standard error\n"
-    "  -h, --help         show this\n"
-    "  -V, --version      show the version\n"
-    "\n"
-    "Options, which every command takes after -o:\n"
-    "  verify=open|require|off  check on open; also refuse files with no digest; or neither\n"
-    "  manifest=FILE            trust only this manifest, checksum list or seal\n"
-    "  pin=sha256:HEX           trust only the manifest that has this digest\n"
-    "  map=OLD:NEW              look under NEW for paths that a manifest gives under OLD\n"
-    "  cache=DIR|none           where receipts go (default $XDG_CACHE_HOME/weightfs)\n"
-    "  views=params:npy:f32:safetensors   show only these views\n"
-    "  select=PREFIX            keep the tensors whose names start so, and strip it\n"
-    "  exclude=GLOB             leave out matching source paths and tensor names\n"
-    "  quant=SCHEME             the MLC quantisation, such as q4f16_1\n"
-    "  follow_symlinks          with allow_other, follow links that leave SOURCE\n"
-    "  allow_other, auto_unmount and libfuse's other options\n"
-    "\n"
-    "Exit status: 0 done; 1 a claim failed, a file is missing, or a difference; 2 wrong usage;\n"
-    "3 SOURCE cannot be used; 4 the mount failed; 5 verify found no digest. See weightfs(1).\n";
-
-struct command {
-    const char *name;
-    int (*run)(struct invocation *);
-    const char *operands;
-    size_t fewest;
-    size_t most;
-    const char *flags; /* the letters, in the table below, of those that it takes */
+/* The flags of the table, as getopt_long wants them. */
+struct flags {
+    struct option longs[OPTIONS_MAX + 1];
+    char letters[2 * OPTIONS_MAX + 2];
+    bool seen[OPTIONS_MAX];
 };
 
-static const struct command commands[] = {
-    {"mount", cmd_mount, "SOURCE MOUNTPOINT", 2, 2, "fd"},
-    {"ls", cmd_ls, "SOURCE", 1, 1, "J"},
-    {"cat", cmd_cat, "SOURCE PATH...", 2, SIZE_MAX, ""},
-    {"extract", cmd_extract, "SOURCE DEST [PATH...]", 2, SIZE_MAX, "F"},
-    {"verify", cmd_verify, "SOURCE", 1, 1, "J"},
-    {"seal", cmd_seal, "SOURCE", 1, 1, "O"},
-    {"stats", cmd_stats, "SOURCE [GLOB]", 1, 2, "J"},
-    {"diff", cmd_diff, "A B", 2, 2, "JAR"},
-};
-
-static const struct option flags[] = {
-    {"foreground", no_argument, NULL, 'f'},   {"debug", no_argument, NULL, 'd'},
-    {"json", no_argument, NULL, 'J'},         {"force", no_argument, NULL, 'F'},
-    {"output", required_argument, NULL, 'O'}, {"atol", required_argument, NULL, 'A'},
-    {"rtol", required_argument, NULL, 'R'},   {"help", no_argument, NULL, 'h'},
-    {"version", no_argument, NULL, 'V'},      {NULL, 0, NULL, 0},
-};
-
-static int parse_tolerance(const char *text, double *value, struct error *error)
+/* What getopt_long returns for the row. */
+static int flag_code(size_t row)
 {
-    char *end;
-
-    *value = strtod(text, &end);
-    if (end == text || *end || !isfinite(*value) || *value < 0)
-        return fail(error, "the tolerance \"%s\" is not a number of zero or more", text);
-    return 0;
+    return option_at(row)->letter ? option_at(row)->letter : UCHAR_MAX + 1 + (int)row;
 }
 
-static int take_flag(struct invocation *invocation, int flag, const char *word, struct error *error)
+static void list_flags(struct flags *flags)
 {
-    switch (flag) {
-    case 'o':
-        return parse_options(invocation, optarg, error);
-    case 'd':
-        return parse_options(invocation, "debug", error);
-    case 'f':
-        invocation->foreground = true;
-        return 0;
-    case 'J':
-        invocation->json = true;
-        return 0;
-    case 'F':
-        invocation->force = true;
-        return 0;
-    case 'O':
-        invocation->output = optarg;
-        return 0;
-    case 'A':
-        return parse_tolerance(optarg, &invocation->atol, error);
-    case 'R':
-        return parse_tolerance(optarg, &invocation->rtol, error);
-    case ':':
-        return fail(error, "%s needs a value", word);
-    default:
-        return fail_unknown(error, "option", word, LONG_FLAGS);
+    struct option *next = flags->longs;
+    char *letter = flags->letters;
+    const struct option_spec *spec;
+
+    *letter++ = ':';
+    for (size_t i = 0; (spec = option_at(i)); i++) {
+        if (starts_with(spec->name, "--"))
+            *next++ =
+                (struct option){spec->name + strlen("--"),
+                                spec->value ? required_argument : no_argument, NULL, flag_code(i)};
+        if (spec->letter)
+            letter = stpcpy(letter, (char[]){spec->letter, spec->value ? ':' : '\0', '\0'});
     }
 }
 
-/* A first word that is no command is SOURCE, unless it is plainly a mistyped command. */
-static const struct command *find_command(struct invocation *invocation, struct error *error)
+static int fail_unknown_flag(const char *word, struct error *error)
 {
-    const char *word = invocation->operand_count > 0 ? invocation->operands[0] : "";
-    struct stat status;
+    char letter[] = {'-', (char)optopt, '\0'};
+    struct buf known = {0};
 
-    for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        if (strcmp(word, commands[i].name) != 0)
-            continue;
-        invocation->operands++;
-        invocation->operand_count--;
-        return &commands[i];
-    }
-    if (!*word || strchr(word, '/') || lstat(word, &status) == 0)
-        return &commands[0];
-    if (is_one_of(word, "umount unmount")) {
-        error_set(error, EINVAL, "to unmount, run \"fusermount3 -u MOUNTPOINT\"");
-        return NULL;
-    }
-    fail_unknown(error, "command", word, COMMAND_NAMES);
-    return invocation->operand_count == 2 && !strstr(error->text, "did you mean") ? &commands[0]
-                                                                                  : NULL;
+    for (size_t i = 0; option_at(i); i++)
+        buf_printf(&known, "%s ", option_is_flag(option_at(i)) ? option_at(i)->name : "");
+    fail_unknown(error, "option", optopt && !starts_with(word, "--") ? letter : word,
+                 buf_text(&known));
+    buf_free(&known);
+    return -1;
 }
 
-static int check_usage(const struct command *command, struct invocation *invocation,
-                       const bool seen[], struct error *error)
+static int take_flags(struct invocation *invocation, struct flags *flags, int argc, char **argv,
+                      struct error *error)
 {
-    if (invocation->operand_count < command->fewest || invocation->operand_count > command->most)
-        return fail(error, "usage: weightfs %s %s%s", command->name, command->operands,
-                    command == commands ? "; \"weightfs ls SOURCE\" lists it without a mount" : "");
-    for (const struct option *flag = flags; flag->name; flag++) {
-        if (seen[flag->val] && !strchr(command->flags, flag->val))
-            return fail(error, "%s does not take --%s", command->name, flag->name);
-    }
-    return finish_options(invocation, error);
-}
-
-static int print(const char *text, const char *more)
-{
-    struct buf out = {0};
-
-    buf_printf(&out, "%s%s%s", text, more, *more ? ")\n" : "");
-    int status = put_output(&out);
-    buf_free(&out);
-    return status;
-}
-
-static int run(struct invocation *invocation, int argc, char **argv)
-{
-    bool seen[UINT8_MAX + 1] = {false};
-    struct error error;
-    int result = 0;
-
+    list_flags(flags);
     opterr = 0;
-    for (int flag; result == 0 && (flag = getopt_long(argc, argv, ":o:fdhV", flags, NULL)) != -1;) {
-        char letter[] = {'-', (char)optopt, '\0'};
+    for (int code; (code = getopt_long(argc, argv, flags->letters, flags->longs, NULL)) != -1;) {
+        size_t row = 0;
 
-        if (flag == 'h')
-            return print(help, "");
-        if (flag == 'V')
-            return print("weightfs " PACKAGE_VERSION " (libfuse ", fuse_library_version());
-        seen[(uint8_t)flag] = true;
-        result = take_flag(
-            invocation, flag,
-            optopt && !starts_with(argv[optind - 1], "--") ? letter : argv[optind - 1], &error);
+        while (option_at(row) && flag_code(row) != (code == ':' ? optopt : code))
+            row++;
+        const struct option_spec *spec = option_at(row);
+        if (!spec)
+            return fail_unknown_flag(argv[optind - 1], error);
+        flags->seen[row] = true;
+        if (take_option(spec, invocation, spec->value && code != ':' ? optarg : NULL, error) < 0)
+            return -1;
     }
     invocation->operands = argv + optind;
     invocation->operand_count = (size_t)(argc - optind);
-    if (result == 0 && invocation->operand_count == 1 && strcmp(argv[optind], "help") == 0)
-        return print(help, "");
-    const struct command *command = result == 0 ? find_command(invocation, &error) : NULL;
-    if (command && check_usage(command, invocation, seen, &error) == 0)
+    return 0;
+}
+
+/* Removes the first operand if it is a command's name. */
+static const struct command *take_command(struct invocation *invocation)
+{
+    const struct command *command =
+        invocation->operand_count > 0 ? command_named(invocation->operands[0]) : NULL;
+
+    if (command) {
+        invocation->operands++;
+        invocation->operand_count--;
+    }
+    return command;
+}
+
+/* What other tools call the same thing. */
+static const char *usual_name(const char *word)
+{
+    static const char *const habits[][2] = {
+        {"ls", "list dir info inspect"},
+        {"cat", "read dump"},
+        {"extract", "export convert copy unpack"},
+        {"verify", "check validate fsck"},
+        {"seal", "sign hash"},
+        {"stats", "statistics summary"},
+        {"diff", "compare cmp"},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(habits); i++) {
+        if (is_one_of(word, habits[i][1]))
+            return habits[i][0];
+    }
+    return NULL;
+}
+
+/* A first word that is no command is mount's SOURCE, unless it is plainly meant as a command. */
+static int check_first_word(const struct invocation *invocation, struct error *error)
+{
+    const char *word = invocation->operand_count > 0 ? invocation->operands[0] : "";
+    struct buf known = {0};
+    struct stat status;
+    int length, result = 0;
+
+    if (!*word || strchr(word, '/') || lstat(word, &status) == 0)
+        return 0;
+    if (is_one_of(word, "umount unmount"))
+        return fail(error, "to unmount, run \"fusermount3 -u MOUNTPOINT\"");
+    if (usual_name(word))
+        return fail(error, "unknown command \"%s\"; did you mean \"%s\"?", word, usual_name(word));
+    for (size_t i = 0; command_at(i); i++)
+        buf_printf(&known, "%s ", command_at(i)->name);
+    if (invocation->operand_count != 2 || nearest_word(word, buf_text(&known), &length))
+        result = fail_unknown(error, "command", word, buf_text(&known));
+    buf_free(&known);
+    return result;
+}
+
+static int check_usage(const struct command *command, struct invocation *invocation,
+                       const struct flags *flags, struct error *error)
+{
+    if (invocation->operand_count < command->fewest || invocation->operand_count > command->most)
+        return fail(error, "usage: weightfs %s %s%s", command->name, command->operands,
+                    command == command_at(0) ? "; \"weightfs ls SOURCE\" lists it without a mount"
+                                             : "");
+    for (size_t i = 0; option_at(i); i++) {
+        if (flags->seen[i] && !command_takes(command, option_at(i)))
+            return fail(error, "%s does not take %s", command->name, option_at(i)->name);
+    }
+    /* Only a mount lasts long enough to follow its source. */
+    if (command != command_at(0))
+        invocation->tree.rescan = 0;
+    return finish_options(invocation, error);
+}
+
+static int wrong_usage(const struct command *command, const struct error *error)
+{
+    say("%s", error->text);
+    say("see \"weightfs %s%s--help\"", command ? command->name : "", command ? " " : "");
+    return error->code == ENOMEM ? EXIT_SOURCE : EXIT_USAGE;
+}
+
+static int run(struct invocation *invocation, int argc, char **argv, struct buf *out)
+{
+    struct flags flags = {0};
+    struct error error;
+
+    if (argc > 1 && strcmp(argv[1], "--complete") == 0) {
+        put_completions(out, argv + 2, (size_t)argc - 2);
+        return put_output(out);
+    }
+    if (take_flags(invocation, &flags, argc, argv, &error) < 0)
+        return wrong_usage(NULL, &error);
+    size_t count = invocation->operand_count;
+    if (count > 0 && strcmp(invocation->operands[0], "help") == 0 &&
+        (count == 1 || (count == 2 && command_named(invocation->operands[1])))) {
+        put_help(out, count == 2 ? command_named(invocation->operands[1]) : NULL);
+        return put_output(out);
+    }
+    const struct command *named = take_command(invocation),
+                         *command = named ? named : command_at(0);
+    if (invocation->help)
+        put_help(out, named);
+    else if (invocation->version)
+        buf_printf(out, "weightfs " PACKAGE_VERSION " (libfuse %s)\n", fuse_library_version());
+    else if ((!named && check_first_word(invocation, &error) < 0) ||
+             check_usage(command, invocation, &flags, &error) < 0)
+        return wrong_usage(named, &error);
+    else
         return command->run(invocation);
-    say("%s", error.text);
-    say("see \"weightfs --help\"");
-    return error.code == ENOMEM ? EXIT_SOURCE : EXIT_USAGE;
+    return put_output(out);
 }
 
 int main(int argc, char **argv)
 {
-    struct invocation invocation = {.tree = {.views = views_by_default(), .store.log = say_logged}};
-    int status = run(&invocation, argc, argv);
+    struct invocation invocation;
+    struct buf out = {0};
 
+    start_options(&invocation);
+    int status = run(&invocation, argc, argv, &out);
+    buf_free(&out);
     buf_free(&invocation.fuse_options);
     arena_free(&invocation.arena);
     return status;

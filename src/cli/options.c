@@ -1,13 +1,15 @@
-/* The options of -o. */
+/* The table of flags and options. */
+#include "cli/options.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/cli.h"
-#include "derive/mlc.h"
+#include "cli/option_values.h"
+#include "cli/suggest.h"
 #include "util/checked.h"
 #include "util/text.h"
 
-#define OWN_OPTIONS "verify manifest pin map cache views select exclude quant follow_symlinks"
+/* These go to libfuse, which checks them. */
 #define FUSE_OPTIONS                                                                               \
     "allow_other allow_root auto_unmount default_permissions debug fsname subtype max_read exec "  \
     "noexec atime noatime sync async dirsync context fscontext defcontext rootcontext"
@@ -17,227 +19,202 @@
     "nolazytime diratime nodiratime defaults auto noauto user users nouser owner group nofail "    \
     "_netdev comment nonempty clone_fd max_threads max_idle_threads"
 
-enum {
-    WORD_MAX = 32
+#define FIELD(member) .field = offsetof(struct invocation, member)
+
+static option_taker take_option_list, take_debug, take_for_fuse;
+
+static const struct option_spec options[] = {
+    {"--foreground", NULL, "do not detach, and log to standard error", take_switch,
+     FIELD(foreground), .letter = 'f', .commands = "mount"},
+    {"--debug", NULL, "the same, and print each FUSE request", take_debug, .letter = 'd',
+     .commands = "mount"},
+    {"--force", NULL, "replace what is there", take_switch, FIELD(force), .commands = "extract"},
+    {"--output", "FILE", "write the seal here", take_text, FIELD(output), .commands = "seal",
+     .paths = PATHS_FILES},
+    {"--atol", "X", "tolerate this absolute error", take_tolerance, FIELD(atol),
+     .commands = "diff"},
+    {"--rtol", "X", "tolerate this error, relative to B", take_tolerance, FIELD(rtol),
+     .commands = "diff"},
+    {"--json", NULL, "print JSON", take_switch, FIELD(json), .commands = "ls verify stats diff"},
+    {"-o", "OPTION,...", "the options that \"weightfs --help\" lists", take_option_list,
+     .letter = 'o'},
+    {"--help", NULL, "show the usage", take_switch, FIELD(help), .letter = 'h'},
+    {"--version", NULL, "show the version", take_switch, FIELD(version), .letter = 'V'},
+
+    {"select", "PREFIX", "keep the tensors whose names start so, and strip it", take_text,
+     FIELD(tree.derive.select)},
+    {"exclude", "GLOB", "leave out matching source paths and tensor names", .take = take_exclude},
+    {"rename", "OLD:NEW", "replace the first OLD in each tensor's name", .take = take_rename},
+    {"names", "hf", "give a GGUF the names and layout of transformers", take_first_word,
+     FIELD(tree.derive.hf_names), .words = "hf"},
+    {"quant", "SCHEME", "the MLC quantisation, such as q4f16_1", take_quant,
+     .words = "q3f16_0 q3f16_1 q4f16_0 q4f16_1 q4f16_2 q4f32_0 q4f32_1 q4bf16_0 q4bf16_1"},
+    {"views", "VIEW:...", "show only these views", take_views, .views = true},
+
+    {"lora", "PATH[:WEIGHT]", "add this adapter to the model, in merged/", take_lora,
+     .paths = PATHS_FILES},
+    {"average", "GLOB[:WEIGHT]", "average the matching checkpoints, in average/",
+     .take = take_average},
+    {"last", "N", "average only the last N of them", .take = take_last},
+    {"decay", "D", "take an exponential moving average", .take = take_decay},
+    {"dtype", "f32|bf16|f16", "the floats of dequantized/, average/ and merged/", take_dtype,
+     .words = "f32 bf16 f16"},
+
+    {"verify", "open|require|off|stream", "check on open; demand digests; never; once fetched",
+     take_verify, .words = "open require off stream"},
+    {"manifest", "FILE", "trust only this manifest, checksum list or seal", take_text,
+     FIELD(tree.manifest), .paths = PATHS_FILES},
+    {"pin", "sha256:HEX", "trust only the manifest that has this digest", take_pin,
+     .words = "sha256:"},
+    {"key", "PUBLIC.pem", "demand a model.sig made with this key", take_text, FIELD(tree.key),
+     .paths = PATHS_FILES},
+    {"ca", "ROOT.pem", "demand a model.sig certified by this root", take_text, FIELD(tree.ca),
+     .paths = PATHS_FILES},
+    {"signature", "FILE", "the signature, if it is not model.sig in SOURCE", take_text,
+     FIELD(tree.signature), .paths = PATHS_FILES},
+    {"map", "OLD:NEW", "look under NEW for a manifest's paths under OLD", .take = take_map},
+
+    {"cache", "DIR|none", "for receipts and fetched bytes (~/.cache/weightfs)", take_text,
+     FIELD(tree.store.cache), .words = "none", .paths = PATHS_FOLDERS},
+    {"cache_size", "SIZE", "the most that is kept of remote files (10G)", take_size,
+     FIELD(tree.store.cache_size)},
+    {"prefetch", "off|SIZE", "the most that is read ahead", take_prefetch,
+     FIELD(tree.store.prefetch), .words = "off"},
+
+    {"rescan", "SECONDS|off", "how often a mount polls SOURCE for changes (10)", take_rescan,
+     .words = "off"},
+    {"allow_empty", NULL, "mount a directory that has nothing to show yet", take_switch,
+     FIELD(tree.allow_empty)},
+    {"allow_other", NULL, "let other users read the mount", .take = take_for_fuse},
+    {"follow_symlinks", NULL, "with allow_other, follow links that leave SOURCE", take_switch,
+     FIELD(follow_symlinks)},
+    {"auto_unmount", NULL, "unmount if the daemon dies", .take = take_for_fuse},
 };
 
-/* Insertions, deletions, substitutions and exchanges of neighbours. */
-static size_t edit_distance(const char *a, size_t a_length, const char *b, size_t b_length)
+_Static_assert(COUNT_OF(options) <= OPTIONS_MAX, "raise OPTIONS_MAX");
+
+const struct option_spec *option_at(size_t index)
 {
-    uint8_t cost[WORD_MAX + 1][WORD_MAX + 1] = {{0}};
+    return index < COUNT_OF(options) ? &options[index] : NULL;
+}
 
-    if (a_length > WORD_MAX || b_length > WORD_MAX)
-        return SIZE_MAX;
-    for (size_t i = 0; i <= a_length; i++) {
-        for (size_t j = 0; j <= b_length; j++) {
-            uint64_t best = i + j;
-
-            if (i > 0 && j > 0)
-                best = min_u64(min_u64(cost[i - 1][j], cost[i][j - 1]) + 1,
-                               (uint64_t)cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]));
-            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
-                best = min_u64(best, (uint64_t)cost[i - 2][j - 2] + 1);
-            cost[i][j] = (uint8_t)best;
-        }
+const struct option_spec *option_named(const char *name, size_t length)
+{
+    for (size_t i = 0; i < COUNT_OF(options); i++) {
+        if (strlen(options[i].name) == length && memcmp(options[i].name, name, length) == 0)
+            return &options[i];
     }
-    return cost[a_length][b_length];
+    return NULL;
 }
 
-int fail_unknown(struct error *error, const char *what, const char *word, const char *known)
+bool option_is_flag(const struct option_spec *spec)
 {
-    size_t length = strcspn(word, "="), best = length > 4 ? 3 : 2, best_length = 0;
-    const char *nearest = NULL;
+    return spec->name[0] == '-';
+}
 
-    for (size_t size; *known; known += size + (known[size] == ' ')) {
-        size = strcspn(known, " ");
-        size_t distance = edit_distance(word, length, known, size);
+bool command_takes(const struct command *command, const struct option_spec *spec)
+{
+    return !spec->commands || is_one_of(command->name, spec->commands);
+}
 
-        if (distance < best) {
-            best = distance;
-            nearest = known;
-            best_length = size;
-        }
+void option_put_words(struct buf *out, const struct option_spec *spec)
+{
+    const char *gap = "";
+    const struct view *view;
+
+    buf_puts(out, spec->words ? spec->words : "");
+    for (size_t i = 0; spec->views && (view = view_at(i)); i++) {
+        if (!view->always)
+            buf_printf(out, "%s%s", gap, view->name);
+        gap = " ";
     }
-    if (!nearest)
-        return fail(error, "unknown %s \"%.200s\"", what, word);
-    return fail(error, "unknown %s \"%.200s\"; did you mean \"%.*s\"?", what, word,
-                (int)best_length, nearest);
 }
 
-static int set_verify(struct invocation *invocation, char *value, struct error *error)
+int take_option(const struct option_spec *spec, struct invocation *invocation, char *value,
+                struct error *error)
 {
-    static const char *const modes[] = {
-        [VERIFY_OPEN] = "open", [VERIFY_REQUIRE] = "require", [VERIFY_OFF] = "off"};
+    const char *equals = spec->value && !option_is_flag(spec) ? "=" : "";
+    struct error cause;
 
-    for (size_t i = 0; i < COUNT_OF(modes); i++) {
-        if (strcmp(value, modes[i]) == 0) {
-            invocation->tree.store.verify = (enum verify_mode)i;
-            return 0;
-        }
-    }
-    fail_unknown(error, "mode", value, "open require off");
-    return fail_within(error, "verify= takes open, require or off");
+    if (!spec->value && value)
+        return fail(error, "%s takes no value", spec->name);
+    if (spec->value && (!value || (!*value && *equals)))
+        return fail(error, "%s%s needs a value: %s", spec->name, equals, spec->value);
+    if (spec->take(&(struct given){spec, invocation, value, &cause}) == 0)
+        return 0;
+    if (spec->take == take_option_list || cause.code != EINVAL)
+        return fail_code(error, cause.code, "%s", cause.text);
+    return fail(error, "%s%s %s", spec->name, equals, cause.text);
 }
 
-static int set_pin(struct invocation *invocation, char *value, struct error *error)
-{
-    struct digest *pin = &invocation->tree.pin;
-
-    if (!strchr(value, ':') || !digest_parse(value, strlen(value), DIGEST_NONE, pin) ||
-        !digest_is_strong(pin->kind))
-        return fail(error, "pin= takes \"sha256:\" and 64 hexadecimal digits");
-    return 0;
-}
-
-/* A copy of the array with room for one more. */
-static void *lengthen(struct arena *arena, const void *items, size_t count, size_t size)
-{
-    void *longer = arena_array(arena, count + 1, size);
-
-    if (longer && count > 0)
-        memcpy(longer, items, count * size);
-    return longer;
-}
-
-static void drop_final_slashes(char *path)
-{
-    for (size_t length = strlen(path); length > 1 && path[length - 1] == '/';)
-        path[--length] = '\0';
-}
-
-static int add_map(struct invocation *invocation, char *value, struct error *error)
-{
-    struct store_options *options = &invocation->tree.store;
-    bool drive = value[1] == ':' && (value[2] == '\\' || value[2] == '/') && strchr(value + 2, ':');
-    char *colon = strchr(value + (drive ? 2 : 0), ':');
-
-    if (!colon || colon == value || !colon[1])
-        return fail(error, "map= takes OLD:NEW");
-    struct path_map *maps =
-        lengthen(&invocation->arena, options->maps, options->map_count, sizeof *maps);
-    if (!maps)
-        return fail_memory(error);
-    *colon = '\0';
-    for (char *at = value; (at = strchr(at, '\\'));)
-        *at = '/';
-    drop_final_slashes(value);
-    maps[options->map_count++] = (struct path_map){value, colon + 1};
-    options->maps = maps;
-    return 0;
-}
-
-static int add_exclude(struct invocation *invocation, char *value, struct error *error)
-{
-    struct store_options *options = &invocation->tree.store;
-    const char **globs =
-        lengthen(&invocation->arena, options->excludes, options->exclude_count, sizeof *globs);
-
-    if (!globs)
-        return fail_memory(error);
-    drop_final_slashes(value);
-    globs[options->exclude_count++] = starts_with(value, "./") ? value + 2 : value;
-    options->excludes = globs;
-    return 0;
-}
-
-static int set_views(struct invocation *invocation, char *value, struct error *error)
-{
-    invocation->tree.views = 0;
-    while (value) {
-        const char *name = strsep(&value, ":");
-        unsigned view = view_named(name, strlen(name));
-
-        if (!view) {
-            fail_unknown(error, "view", name, "params npy f32 safetensors");
-            return fail_within(error,
-                               "views= takes params, npy, f32 and safetensors, joined by colons");
-        }
-        invocation->tree.views |= view;
-    }
-    return 0;
-}
-
-static int take_valued(struct invocation *invocation, const char *name, char *value,
-                       struct error *error)
-{
-    static const struct {
-        const char *name;
-        int (*take)(struct invocation *, char *, struct error *);
-    } parsers[] = {{"verify", set_verify},
-                   {"pin", set_pin},
-                   {"map", add_map},
-                   {"exclude", add_exclude},
-                   {"views", set_views}};
-    struct tree_options *tree = &invocation->tree;
-
-    for (size_t i = 0; i < COUNT_OF(parsers); i++) {
-        if (strcmp(name, parsers[i].name) == 0)
-            return parsers[i].take(invocation, value, error);
-    }
-    if (strcmp(name, "manifest") == 0)
-        tree->manifest = value;
-    else if (strcmp(name, "cache") == 0)
-        tree->store.cache = value;
-    else if (strcmp(name, "select") == 0)
-        tree->derive.select = value;
-    else if (mlc_scheme_named(value, error))
-        tree->derive.quant = value;
-    else
-        return fail_within(error, "quant=");
-    return 0;
-}
+/* ---- The list after -o ---- */
 
 static bool is_listed(const char *name, const char *list)
 {
     return is_one_of(name, list) && strstr(list, name);
 }
 
-static void pass_to_fuse(struct invocation *invocation, const char *option)
+static int pass_to_fuse(struct invocation *invocation, const char *option, struct error *error)
 {
     struct buf *out = &invocation->fuse_options;
 
+    invocation->allow_other |= strcmp(option, "allow_other") == 0;
+    invocation->foreground |= strcmp(option, "debug") == 0;
     buf_puts(out, out->length > 0 ? "," : "");
     for (; *option; option++) {
         buf_puts(out, *option == ',' || *option == '\\' ? "\\" : "");
         buf_putc(out, *option);
     }
+    return out->failed ? fail_memory(error) : 0;
 }
 
-static int take_option(struct invocation *invocation, char *option, struct error *error)
+static int take_for_fuse(const struct given *given)
+{
+    return pass_to_fuse(given->invocation, given->spec->name, given->error);
+}
+
+static int take_debug(const struct given *given)
+{
+    return pass_to_fuse(given->invocation, "debug", given->error);
+}
+
+static int fail_unknown_option(const char *option, struct error *error)
+{
+    struct buf known = {0};
+
+    for (size_t i = 0; i < COUNT_OF(options); i++)
+        buf_printf(&known, "%s ", options[i].name);
+    buf_puts(&known, FUSE_OPTIONS);
+    fail_unknown(error, "option", option, buf_text(&known));
+    buf_free(&known);
+    return -1;
+}
+
+static int take_listed(struct invocation *invocation, char *option, struct error *error)
 {
     size_t length = strcspn(option, "=");
-    char *name = arena_text(&invocation->arena, option, length);
-    char *value = option[length] ? option + length + 1 : NULL;
+    const struct option_spec *spec = option_named(option, length);
+    const char *name = arena_text(&invocation->arena, option, length);
 
     if (!name)
         return fail_memory(error);
-    if (!*option || is_listed(name, IGNORED_OPTIONS) || starts_with(name, "x-") ||
-        starts_with(name, "X-"))
+    if (spec && !option_is_flag(spec))
+        return take_option(spec, invocation, option[length] ? option + length + 1 : NULL, error);
+    if (!*option || is_listed(name, IGNORED_OPTIONS) || strncasecmp(name, "x-", 2) == 0)
         return 0;
-    if (is_listed(name, FUSE_OPTIONS)) {
-        invocation->allow_other |= strcmp(option, "allow_other") == 0;
-        invocation->foreground |= strcmp(option, "debug") == 0;
-        pass_to_fuse(invocation, option);
-        return invocation->fuse_options.failed ? fail_memory(error) : 0;
-    }
-    if (!is_listed(name, OWN_OPTIONS))
-        return fail_unknown(error, "option", option, OWN_OPTIONS " " FUSE_OPTIONS);
-    if (strcmp(name, "follow_symlinks") == 0) {
-        invocation->follow_symlinks = true;
-        return value ? fail(error, "follow_symlinks takes no value") : 0;
-    }
-    return value && *value ? take_valued(invocation, name, value, error)
-                           : fail(error, "%s= needs a value", name);
+    return is_listed(name, FUSE_OPTIONS) ? pass_to_fuse(invocation, option, error)
+                                         : fail_unknown_option(option, error);
 }
 
 /* "\," is a comma within a value, and so is one between the quotes of an SELinux context. */
-int parse_options(struct invocation *invocation, const char *text, struct error *error)
+static int take_option_list(const struct given *given)
 {
-    char *option = arena_string(&invocation->arena, text), *out = option;
+    const char *text = given->value;
+    char *option = arena_string(&given->invocation->arena, text), *out = option;
     bool quoted = false;
 
     if (!option)
-        return fail_memory(error);
+        return fail_memory(given->error);
     for (;; text++) {
         if (*text && (*text != ',' || quoted)) {
             quoted ^= *text == '"' &&
@@ -247,7 +224,7 @@ int parse_options(struct invocation *invocation, const char *text, struct error 
             continue;
         }
         *out++ = '\0';
-        if (take_option(invocation, option, error) < 0)
+        if (take_listed(given->invocation, option, given->error) < 0)
             return -1;
         if (!*text)
             return 0;
@@ -255,13 +232,43 @@ int parse_options(struct invocation *invocation, const char *text, struct error 
     }
 }
 
+/* ---- Defaults and contradictions ---- */
+
+void start_options(struct invocation *invocation)
+{
+    *invocation = (struct invocation){
+        .tree = {.views = views_by_default(),
+                 .rescan = 10,
+                 .store = {.log = say_logged, .cache_size = UINT64_C(10) << 30}},
+    };
+}
+
+static int check_trust(const struct tree_options *tree, struct error *error)
+{
+    bool pinned = tree->manifest || tree->pin.kind != DIGEST_NONE, signs = tree->key || tree->ca;
+
+    if ((pinned || signs) &&
+        (tree->store.verify == VERIFY_OFF || tree->store.verify == VERIFY_STREAM))
+        return fail(error, "verify=%s contradicts %s",
+                    tree->store.verify == VERIFY_OFF ? "off" : "stream",
+                    pinned ? "manifest= and pin=" : "key= and ca=");
+    if (pinned && signs)
+        return fail(error, "with key= or ca= the signature is the one trusted manifest; leave out "
+                           "manifest= and pin=");
+    if (tree->key && tree->ca)
+        return fail(error, "give key= or ca=, not both");
+    if (tree->signature && !signs)
+        return fail(error, "signature= needs key= or ca=, to say whose it must be");
+    return 0;
+}
+
 int finish_options(struct invocation *invocation, struct error *error)
 {
     struct tree_options *tree = &invocation->tree;
     const char *xdg = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
 
-    if (tree->store.verify == VERIFY_OFF && (tree->manifest || tree->pin.kind != DIGEST_NONE))
-        return fail(error, "verify=off contradicts manifest= and pin=");
+    if (check_trust(tree, error) < 0)
+        return -1;
     tree->store.confine_links = invocation->allow_other && !invocation->follow_symlinks;
     if (tree->store.cache) {
         if (strcmp(tree->store.cache, "none") == 0)

@@ -16,7 +16,7 @@ COMMANDS=(mount ls cat extract verify seal stats diff)
     [ ! -s errors ]
     for command in "${COMMANDS[@]}"; do
         run -0 weightfs "$command" --help
-        assert_contains "$output" "$command" -o
+        assert_contains "$output" "Usage: weightfs $command" -o Examples:
     done
 }
 
@@ -54,6 +54,19 @@ ls src -o pin=md5:00
 ls src -o pin=sha256:abc
 ls src -o map=no-colon
 src mnt -o nonsense
+src mnt -o rescan=0
+src mnt -o allow_empty=yes
+ls src -o cache_size=10X
+ls src -o prefetch=-1M
+ls src -o last=0
+ls src -o decay=1.5
+ls src -o dtype=f64
+ls src -o names=keras
+ls src -o rename=no-colon
+ls src -o signature=model.sig
+ls src -o key=a.pem,verify=off
+ls src -o key=a.pem,manifest=SHA256SUMS
+ls src -o manifest=SHA256SUMS,verify=stream
 END
     assert_equal "$(own_mounts)" ''
 }
@@ -68,6 +81,14 @@ END
     assert_contains "$output" 'did you mean' --json
     run -2 weightfs verfy src
     assert_contains "$output" 'did you mean' verify
+    run -2 weightfs list src
+    assert_contains "$output" 'did you mean "ls"'
+}
+
+@test "a size is taken as people write it" {
+    for size in 0 4096 512k 1.5G 10GB 10GiB 1t; do
+        weightfs ls src -o "cache_size=$size,prefetch=$size"
+    done
 }
 
 @test "a failed claim, a missing file, a wrong pin or a difference gives status 1" {

@@ -55,13 +55,17 @@ END
     assert_equal "$(find root ! -type d)" ''
 }
 
-@test "the manual and both completions know every option that --help names" {
-    options=$(weightfs --help | grep -oP '(?<=\W)--\K[a-z]+|\b[a-z_]+(?==)|\b[a-z]+_[a-z]+\b' | sort -u)
-    assert_contains "$options" json verify follow_symlinks
-    for file in man/weightfs.1 contrib/completion/{weightfs.bash,_weightfs}; do
-        for option in $options; do
-            grep -qw -- "$option" "$TOP_DIR/$file" || fail "$file lacks $option"
-        done
+@test "the manual describes every command, flag and option of the help" {
+    commands=$(weightfs --complete '' | tail -n +2 | cut -f1)
+    words=$({
+        weightfs --help
+        for command in $commands; do weightfs "$command" --help; done
+    } | grep -oP '^  (-\w, )?-?\K[-a-z_]+' | sort -u)
+    assert_contains "$commands" mount diff
+    assert_contains "$words" -json verify follow_symlinks
+    for word in $commands $words; do
+        [[ $word = weightfs ]] || grep -qE "^\.It .*(Cm|Fl|\|) $word( |$)" "$TOP_DIR/man/weightfs.1" ||
+            fail "the manual has no entry for $word"
     done
 }
 
@@ -72,6 +76,9 @@ END
     assert_equal "$(complete_in_bash ls -o allow_other,fo)" allow_other,follow_symlinks
     assert_equal "$(complete_in_bash ls -o verify=o)" 'off open'
     assert_equal "$(complete_in_bash ls -o cache=none,views=npy:s)" safetensors
+    mkdir adapter
+    assert_equal "$(complete_in_bash ls -o dtype=f16,lora=ad)" adapter
+    assert_equal "$(complete_in_bash -o cache=none diff a b --at)" --atol
 }
 
 @test "zsh completes commands, flags, options and their values" {
@@ -82,4 +89,5 @@ END
     assert_contains "$(complete_in_zsh 'weightfs extract a b --f')" --force
     assert_contains "$(complete_in_zsh 'weightfs a b -o allow_other,verify=r')" verify=require
     assert_contains "$(complete_in_zsh 'weightfs a b -o views=npy:s')" views=npy:safetensors
+    assert_contains "$(complete_in_zsh 'weightfs a b -o lora=mod')" lora=model
 }

@@ -1,0 +1,309 @@
+/* The ways in which an option's value is read. */
+#include "cli/option_values.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/suggest.h"
+#include "derive/mlc.h"
+#include "util/text.h"
+
+static void *field_of(const struct given *given)
+{
+    return (char *)given->invocation + given->spec->field;
+}
+
+static int fail_value(const struct given *given)
+{
+    return fail(given->error, "takes %s, not \"%.200s\"", given->spec->value, given->value);
+}
+
+static bool parse_number(const char *text, double *number)
+{
+    char *end;
+
+    *number = strtod(text, &end);
+    return end != text && !*end && isfinite(*number);
+}
+
+/* The value's place among the row's words, or -1. */
+static int choose(const struct given *given)
+{
+    const char *word = given->spec->words;
+
+    for (int index = 0; *word; index++) {
+        size_t length = strcspn(word, " ");
+
+        if (length == strlen(given->value) && strncasecmp(word, given->value, length) == 0)
+            return index;
+        word += length + (word[length] == ' ');
+    }
+    fail_unknown(given->error, "value", given->value, given->spec->words);
+    return fail_within(given->error, "takes %s", given->spec->value);
+}
+
+/* A copy of the array with room for one more. */
+static void *lengthen(struct arena *arena, const void *items, size_t count, size_t size)
+{
+    void *longer = arena_array(arena, count + 1, size);
+
+    if (longer && count > 0)
+        memcpy(longer, items, count * size);
+    return longer;
+}
+
+static void drop_final_slashes(char *path)
+{
+    for (size_t length = strlen(path); length > 1 && path[length - 1] == '/';)
+        path[--length] = '\0';
+}
+
+int take_switch(const struct given *given)
+{
+    *(bool *)field_of(given) = true;
+    return 0;
+}
+
+int take_text(const struct given *given)
+{
+    *(const char **)field_of(given) = given->value;
+    return 0;
+}
+
+int take_first_word(const struct given *given)
+{
+    int index = choose(given);
+
+    *(bool *)field_of(given) = index == 0;
+    return index < 0 ? -1 : 0;
+}
+
+int take_tolerance(const struct given *given)
+{
+    double *number = field_of(given);
+
+    if (!parse_number(given->value, number) || *number < 0)
+        return fail(given->error, "takes a number of zero or more, not \"%.200s\"", given->value);
+    return 0;
+}
+
+/* 10G, 10GB and 10GiB are all 10 << 30, as most mount options have it. */
+int take_size(const struct given *given)
+{
+    static const char units[] = "KMGT";
+    char *end;
+    double size = strtod(given->value, &end);
+    const char *unit =
+        end != given->value && *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+
+    if (unit) {
+        size = ldexp(size, 10 * (int)(unit - units + 1));
+        end++;
+    }
+    if (end == given->value || (*end && !is_one_of(end, unit ? "B iB" : "B")) ||
+        !(size >= 0 && size < 0x1p63))
+        return fail(given->error, "takes a size such as 512M or 10G, not \"%.200s\"", given->value);
+    *(uint64_t *)field_of(given) = (uint64_t)size;
+    return 0;
+}
+
+int take_verify(const struct given *given)
+{
+    static const enum verify_mode modes[] = {VERIFY_OPEN, VERIFY_REQUIRE, VERIFY_OFF,
+                                             VERIFY_STREAM};
+    int index = choose(given);
+
+    if (index < 0)
+        return -1;
+    given->invocation->tree.store.verify = modes[index];
+    return 0;
+}
+
+int take_pin(const struct given *given)
+{
+    struct digest *pin = &given->invocation->tree.pin;
+
+    if (!strchr(given->value, ':') ||
+        !digest_parse(given->value, strlen(given->value), DIGEST_NONE, pin) ||
+        !digest_is_strong(pin->kind))
+        return fail(given->error, "takes \"sha256:\" and 64 hexadecimal digits");
+    return 0;
+}
+
+int take_map(const struct given *given)
+{
+    struct store_options *options = &given->invocation->tree.store;
+    bool drive = given->value[1] == ':' && (given->value[2] == '\\' || given->value[2] == '/') &&
+                 strchr(given->value + 2, ':');
+    char *colon = strchr(given->value + (drive ? 2 : 0), ':');
+
+    if (!colon || colon == given->value || !colon[1])
+        return fail_value(given);
+    struct path_map *maps =
+        lengthen(&given->invocation->arena, options->maps, options->map_count, sizeof *maps);
+    if (!maps)
+        return fail_memory(given->error);
+    *colon = '\0';
+    for (char *at = given->value; (at = strchr(at, '\\'));)
+        *at = '/';
+    drop_final_slashes(given->value);
+    maps[options->map_count++] = (struct path_map){given->value, colon + 1};
+    options->maps = maps;
+    return 0;
+}
+
+int take_exclude(const struct given *given)
+{
+    struct store_options *options = &given->invocation->tree.store;
+    const char **globs = lengthen(&given->invocation->arena, options->excludes,
+                                  options->exclude_count, sizeof *globs);
+
+    if (!globs)
+        return fail_memory(given->error);
+    drop_final_slashes(given->value);
+    globs[options->exclude_count++] =
+        starts_with(given->value, "./") ? given->value + 2 : given->value;
+    options->excludes = globs;
+    return 0;
+}
+
+int take_views(const struct given *given)
+{
+    given->invocation->tree.views = 0;
+    for (char *rest = given->value; rest;) {
+        const char *name = strsep(&rest, ":");
+        unsigned view = view_named(name, strlen(name));
+
+        if (!view) {
+            struct buf known = {0};
+
+            option_put_words(&known, given->spec);
+            fail_unknown(given->error, "view", name, buf_text(&known));
+            error_prefix(given->error, "takes any of %s, joined by colons", buf_text(&known));
+            buf_free(&known);
+            return -1;
+        }
+        given->invocation->tree.views |= view;
+    }
+    return 0;
+}
+
+int take_quant(const struct given *given)
+{
+    given->invocation->tree.derive.quant = given->value;
+    return mlc_scheme_named(given->value, given->error)
+               ? 0
+               : fail_within(given->error, "takes an MLC scheme");
+}
+
+/* "\:" is a colon within a name, as TensorFlow's have. Either name may be empty. */
+int take_rename(const struct given *given)
+{
+    struct derive_options *options = &given->invocation->tree.derive;
+    char *from = arena_string(&given->invocation->arena, given->value), *out = from, *to = NULL;
+    struct renaming *renames = lengthen(&given->invocation->arena, options->renames,
+                                        options->rename_count, sizeof *renames);
+
+    if (!from || !renames)
+        return fail_memory(given->error);
+    for (const char *at = given->value; *at; at++) {
+        if (*at == ':' && !to) {
+            *out++ = '\0';
+            to = out;
+        } else {
+            at += starts_with(at, "\\:");
+            *out++ = *at;
+        }
+    }
+    *out = '\0';
+    if (!to)
+        return fail_value(given);
+    renames[options->rename_count++] = (struct renaming){from, to};
+    options->renames = renames;
+    return 0;
+}
+
+int take_dtype(const struct given *given)
+{
+    static const enum dtype types[] = {DTYPE_F32, DTYPE_BF16, DTYPE_F16};
+    int index = choose(given);
+
+    if (index < 0)
+        return -1;
+    given->invocation->tree.derive.has_dtype = true;
+    given->invocation->tree.derive.dtype = types[index];
+    return 0;
+}
+
+/* What follows the last colon is a weight if it is a number, and else a part of the text. */
+static int add_weighted(const struct given *given, const struct weighted **list, size_t *count)
+{
+    struct weighted *longer = lengthen(&given->invocation->arena, *list, *count, sizeof *longer);
+    char *value = given->value, *colon = strrchr(value, ':');
+    double weight;
+
+    if (!longer)
+        return fail_memory(given->error);
+    if (colon && colon != value && parse_number(colon + 1, &weight))
+        *colon = '\0';
+    else
+        weight = 1;
+    drop_final_slashes(value);
+    longer[(*count)++] = (struct weighted){value, weight};
+    *list = longer;
+    return 0;
+}
+
+int take_average(const struct given *given)
+{
+    struct derive_options *options = &given->invocation->tree.derive;
+
+    return add_weighted(given, &options->averages, &options->average_count);
+}
+
+int take_lora(const struct given *given)
+{
+    struct derive_options *options = &given->invocation->tree.derive;
+
+    return add_weighted(given, &options->loras, &options->lora_count);
+}
+
+int take_last(const struct given *given)
+{
+    uint64_t count;
+
+    if (!parse_u64(given->value, strlen(given->value), &count) || count == 0 || count > UINT32_MAX)
+        return fail(given->error, "takes a number of checkpoints, not \"%.200s\"", given->value);
+    given->invocation->tree.derive.last = (size_t)count;
+    return 0;
+}
+
+int take_decay(const struct given *given)
+{
+    struct derive_options *options = &given->invocation->tree.derive;
+
+    if (!parse_number(given->value, &options->decay) || options->decay < 0 || options->decay > 1)
+        return fail(given->error, "takes a number from 0 to 1, not \"%.200s\"", given->value);
+    options->has_decay = true;
+    return 0;
+}
+
+int take_rescan(const struct given *given)
+{
+    double *seconds = &given->invocation->tree.rescan;
+
+    if (is_one_of(given->value, "off"))
+        *seconds = 0;
+    else if (!parse_number(given->value, seconds) || *seconds <= 0 || *seconds > INT32_MAX)
+        return fail_value(given);
+    return 0;
+}
+
+int take_prefetch(const struct given *given)
+{
+    given->invocation->tree.store.has_prefetch = true;
+    given->invocation->tree.store.prefetch = 0;
+    return is_one_of(given->value, "off") ? 0 : take_size(given);
+}
