@@ -110,8 +110,23 @@ char *arena_printf(struct arena *arena, const char *format, ...)
     return copy;
 }
 
+struct arena *arena_child(struct arena *arena)
+{
+    struct arena *child = arena_alloc(arena, sizeof *child);
+
+    if (child) {
+        child->next_child = arena->first_child;
+        arena->first_child = child;
+    }
+    return child;
+}
+
 void arena_free(struct arena *arena)
 {
+    for (struct arena *child = arena->first_child, *next; child; child = next) {
+        next = child->next_child;
+        arena_free(child);
+    }
     while (arena->chunks) {
         struct arena_chunk *chunk = arena->chunks;
 

@@ -11,6 +11,8 @@ struct arena {
     char *next;
     size_t left;
     size_t total; /* bytes taken from malloc, for callers that keep a budget */
+    struct arena *first_child;
+    struct arena *next_child;
 };
 
 /* All return NULL when memory runs out. Memory is zeroed and aligned to 8 bytes. */
@@ -21,6 +23,8 @@ void *arena_copy(struct arena *arena, const void *bytes, size_t size);
 char *arena_text(struct arena *arena, const char *text, size_t length);
 char *arena_string(struct arena *arena, const char *text);
 char *arena_printf(struct arena *arena, const char *format, ...) PRINTF_LIKE(2);
+/* An empty arena that is freed with this one, and that another thread may use meanwhile. */
+struct arena *arena_child(struct arena *arena);
 
 void arena_free(struct arena *arena);
 

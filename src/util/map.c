@@ -129,6 +129,41 @@ bool map_add(struct map *map, const char *key, void *value)
     return map_put(map, key, strlen(key), value);
 }
 
+void map_remove(struct map *map, const void *key, size_t length)
+{
+    struct map_slot *slot =
+        map->count ? probe(map, key, length, (uint32_t)hash_bytes(key, length)) : NULL;
+
+    if (!slot || !slot->value)
+        return;
+    size_t mask = map->capacity - 1, hole = (size_t)(slot - map->slots);
+    /* Later entries of the run move up, unless that would put one before its own slot. */
+    for (size_t i = (hole + 1) & mask; map->slots[i].value; i = (i + 1) & mask) {
+        if (((i - map->slots[i].hash) & mask) >= ((i - hole) & mask)) {
+            map->slots[hole] = map->slots[i];
+            hole = i;
+        }
+    }
+    map->slots[hole] = (struct map_slot){0};
+    map->count--;
+}
+
+void map_drop(struct map *map, const char *key)
+{
+    map_remove(map, key, strlen(key));
+}
+
+void *map_next(const struct map *map, size_t *position)
+{
+    while (*position < map->capacity) {
+        void *value = map->slots[(*position)++].value;
+
+        if (value)
+            return value;
+    }
+    return NULL;
+}
+
 void map_free(struct map *map)
 {
     free(map->slots);

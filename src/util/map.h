@@ -21,6 +21,11 @@ void *map_get(const struct map *map, const void *key, size_t length);
 bool map_put(struct map *map, const void *key, size_t length, void *value);
 void *map_find(const struct map *map, const char *key);
 bool map_add(struct map *map, const char *key, void *value);
+/* The key need not be there. */
+void map_remove(struct map *map, const void *key, size_t length);
+void map_drop(struct map *map, const char *key);
+/* The values in no order, from *position = 0 until NULL. The map may not change meanwhile. */
+void *map_next(const struct map *map, size_t *position);
 void map_free(struct map *map);
 
 #endif

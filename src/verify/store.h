@@ -10,6 +10,7 @@
 #include <time.h>
 
 #include "util/arena.h"
+#include "util/problems.h"
 #include "verify/source.h"
 
 enum verify_mode {
@@ -122,20 +123,6 @@ const path_list *store_readable_roots(const struct store *store);
 int store_cache_folder(const struct store *store);
 
 /* ---- Problems ---- */
-
-enum problem_kind {
-    PROBLEM_NOTE,
-    PROBLEM_LOST_CLAIMS, /* a manifest or list, or a part of one, cannot be used */
-    PROBLEM_BAD_SEAL,
-    PROBLEM_UNFINISHED, /* a weight file is cut, empty, still downloading or a web page */
-    PROBLEM_UNSEEN,     /* a folder or file could not be examined */
-};
-
-struct problem {
-    const char *path; /* may be "" */
-    const char *message;
-    enum problem_kind kind;
-};
 
 /* Records and logs it, once. Past a thousand, only the count grows. */
 void store_problem(struct store *store, enum problem_kind kind, const char *path,
