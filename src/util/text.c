@@ -1,5 +1,6 @@
 #include "util/text.h"
 
+#include <iconv.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -97,60 +98,70 @@ bool is_control(uint32_t code)
     return code < 0x20 || (code >= 0x7f && code < 0xa0);
 }
 
-static uint32_t utf16_unit(const char *bytes, bool big)
+static iconv_t open_utf16(void)
 {
-    uint16_t unit = load_le16(bytes);
-
-    return big ? __builtin_bswap16(unit) : unit;
+    return iconv_open("UTF-8", "UTF-16");
 }
 
-static int from_utf16(struct buf *text, size_t start, bool big, struct error *error)
+void text_preload(void)
+{
+    /* The converter is a module, which stays loaded while a descriptor uses it. */
+    static iconv_t kept;
+
+    if (!kept)
+        kept = open_utf16();
+}
+
+static int from_utf16(struct buf *text, struct error *error)
 {
     struct buf out = {0};
-    size_t at = start;
+    size_t left = text->length, room = left / 2 * 3;
+    char *from = text->data, *to = buf_extend(&out, room);
+    iconv_t converter = open_utf16();
+    int result = 0;
 
-    for (; at + 2 <= text->length; at += 2) {
-        uint32_t code = utf16_unit(text->data + at, big);
-
-        if (code >= 0xd800 && code < 0xe000) {
-            uint32_t low = at + 4 <= text->length ? utf16_unit(text->data + at + 2, big) : 0;
-
-            if (code >= 0xdc00 || low < 0xdc00 || low >= 0xe000)
-                break;
-            code = 0x10000 + ((code - 0xd800) << 10) + (low - 0xdc00);
-            at += 2;
-        }
-        utf8_encode(&out, code);
-    }
-    if (out.failed || at != text->length) {
-        bool memory = out.failed;
-
+    if ((intptr_t)converter == -1) {
         buf_free(&out);
-        return memory ? fail_memory(error) : fail(error, "is broken UTF-16 at byte %zu", at);
+        return fail_errno(error, "is UTF-16, which this system cannot convert");
     }
+    if (!to)
+        result = fail_memory(error);
+    else if (iconv(converter, &from, &left, &to, &room) == (size_t)-1)
+        result = fail(error, "is broken UTF-16 at byte %zu", text->length - left);
+    iconv_close(converter);
+    if (result < 0) {
+        buf_free(&out);
+        return -1;
+    }
+    buf_truncate(&out, out.length - room);
     buf_free(text);
     *text = out;
     return 0;
 }
 
-int text_to_utf8(struct buf *text, struct error *error)
+bool text_is_wide(const struct buf *text)
 {
     const char *bytes = text->data;
 
-    if (text->length >= 3 && memcmp(bytes, "\xef\xbb\xbf", 3) == 0) {
+    return text->length >= 4 && !bytes[0] != !bytes[1] && !bytes[0] == !bytes[2] &&
+           !bytes[1] == !bytes[3];
+}
+
+int text_to_utf8(struct buf *text, struct error *error)
+{
+    const char *bytes = buf_text(text);
+
+    if (starts_with(bytes, "\xef\xbb\xbf")) {
         memmove(text->data, bytes + 3, text->length - 3);
         buf_truncate(text, text->length - 3);
-        return 0;
+    } else if ((starts_with(bytes, "\xff\xfe") || starts_with(bytes, "\xfe\xff")) &&
+               from_utf16(text, error) < 0) {
+        return -1;
     }
-    if (text->length < 2)
-        return 0;
-    if (memcmp(bytes, "\xff\xfe", 2) == 0 || memcmp(bytes, "\xfe\xff", 2) == 0)
-        return from_utf16(text, 2, bytes[0] == '\xfe', error);
-    /* Without a mark, UTF-16 shows by two ASCII characters, each beside a zero byte. */
-    if (text->length >= 4 && !bytes[0] != !bytes[1] && !bytes[0] == !bytes[2] &&
-        !bytes[1] == !bytes[3])
-        return from_utf16(text, 0, !bytes[0], error);
-    return 0;
+    return text_is_wide(text)
+               ? fail(error,
+                      "seems to be UTF-16 without a byte order mark, or UTF-32; save it as UTF-8")
+               : 0;
 }
 
 void text_escape(struct buf *out, const char *text, size_t length)
@@ -170,39 +181,9 @@ void text_escape(struct buf *out, const char *text, size_t length)
     }
 }
 
-static size_t digit_span(const char *text)
-{
-    size_t length = 0;
-
-    while (text[length] >= '0' && text[length] <= '9')
-        length++;
-    return length;
-}
-
 int natural_compare(const char *a, const char *b)
 {
-    const char *x = a, *y = b;
-
-    while (*x && *y) {
-        if (*x < '0' || *x > '9' || *y < '0' || *y > '9') {
-            if (*x != *y)
-                break;
-            x++;
-            y++;
-            continue;
-        }
-        x += strspn(x, "0");
-        y += strspn(y, "0");
-        size_t x_digits = digit_span(x), y_digits = digit_span(y);
-        if (x_digits != y_digits)
-            return x_digits < y_digits ? -1 : 1;
-        int order = memcmp(x, y, x_digits);
-        if (order != 0)
-            return order;
-        x += x_digits;
-        y += y_digits;
-    }
-    return *x != *y ? (uint8_t)*x - (uint8_t)*y : strcmp(a, b);
+    return strverscmp(a, b);
 }
 
 int hex_digit(char c)

@@ -18,13 +18,17 @@ bool utf8_valid(const char *text, size_t length);
 /* C0 and C1 controls and DEL: what a terminal or a log would act on. */
 bool is_control(uint32_t code);
 
-/* Turns a text file into UTF-8, in place: drops a byte order mark and converts UTF-16. */
+/* Turns a text file into UTF-8, in place, by its byte order mark. Without one it is left alone. */
 int text_to_utf8(struct buf *text, struct error *error);
+/* Whether it starts with a zero byte beside each character, for which text_to_utf8 refuses it. */
+bool text_is_wide(const struct buf *text);
+/* Loads what text_to_utf8 needs from disk. Call it on one thread, before confinement. */
+void text_preload(void);
 
 /* Appends text with controls and invalid UTF-8 as \xNN, fit for a terminal or a log line. */
 void text_escape(struct buf *out, const char *text, size_t length);
 
-/* strcmp, except that runs of digits compare as numbers. */
+/* strcmp, except that runs of digits compare as numbers. Those padded with 0 come first. */
 int natural_compare(const char *a, const char *b);
 
 /* The value of a hexadecimal digit, or -1. */

@@ -40,7 +40,7 @@ UNIT_TEST(text_files_become_utf8)
     assert_converts("\xef\xbb\xbf{}", 5, "{}");
     assert_converts("\xff\xfe\xe9\0", 4, "\xc3\xa9");
     assert_converts("\xfe\xff\xd8\x3d\xde\0", 6, "\xf0\x9f\x98\x80");
-    assert_converts("{\0}\0", 4, "{}");
+    assert_converts("{\0}\0", 4, NULL);
     assert_converts("\xff\xfe\x3d\xd8", 4, NULL);
 }
 
