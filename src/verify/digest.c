@@ -10,15 +10,19 @@
 
 #include "util/text.h"
 
+/* FIPS mode hides these algorithms unless asked. They are what the files came with. */
+#define NOT_FIPS "-fips"
+
 static const struct {
     const char *name;
     const char *openssl;
     const char *spellings; /* without punctuation */
     uint8_t size;
     bool strong;
+    const char *properties;
 } kinds[DIGEST_KINDS] = {
     [DIGEST_NONE] = {"none", NULL, "", 0, false},
-    [DIGEST_MD5] = {"md5", "MD5", "md5", 16, false},
+    [DIGEST_MD5] = {"md5", "MD5", "md5", 16, false, NOT_FIPS},
     [DIGEST_SHA1] = {"sha1", "SHA1", "sha1", 20, false},
     [DIGEST_GIT_SHA1] = {"git-sha1", "SHA1", "gitsha1", 20, false},
     [DIGEST_SHA224] = {"sha224", "SHA224", "sha224 sha2224", 28, false},
@@ -27,7 +31,8 @@ static const struct {
     [DIGEST_SHA512] = {"sha512", "SHA512", "sha512 sha2512", 64, true},
     [DIGEST_SHA3_256] = {"sha3-256", "SHA3-256", "sha3256", 32, true},
     [DIGEST_SHA3_512] = {"sha3-512", "SHA3-512", "sha3512", 64, true},
-    [DIGEST_BLAKE2B] = {"blake2b", "BLAKE2b512", "blake2b blake2b512 blake2 b2", 64, true},
+    [DIGEST_BLAKE2B] = {"blake2b", "BLAKE2b512", "blake2b blake2b512 blake2 b2", 64, true,
+                        NOT_FIPS},
 };
 
 struct hasher {
@@ -120,8 +125,9 @@ bool digest_parse_base64(const char *text, size_t length, enum digest_kind kind,
     size_t padding = (size_t)(text[length - 1] == '=') + (text[length - 2] == '=');
     size_t size = length / 4 * 3 - padding;
     *digest = (struct digest){.kind = kind != DIGEST_NONE ? kind : kind_of_length(2 * size)};
-    /* With neither padding nor a dash, this could as well be hexadecimal with a typing error. */
-    if ((!dash && padding == 0) || size != digest_size(digest->kind) ||
+    /* With no padding, dash or algorithm, this could as well be hexadecimal with a typing error. */
+    if ((!dash && padding == 0 && (kind == DIGEST_NONE || hex_span(text) >= length)) ||
+        size != digest_size(digest->kind) ||
         EVP_DecodeBlock(bytes, (const unsigned char *)text, (int)length) < (int)size)
         return false;
     memcpy(digest->bytes, bytes, size);
@@ -152,7 +158,7 @@ static const EVP_MD *algorithm(enum digest_kind kind)
 
     pthread_mutex_lock(&lock);
     if (!fetched[kind])
-        fetched[kind] = EVP_MD_fetch(NULL, kinds[kind].openssl, NULL);
+        fetched[kind] = EVP_MD_fetch(NULL, kinds[kind].openssl, kinds[kind].properties);
     const EVP_MD *found = fetched[kind];
     pthread_mutex_unlock(&lock);
     return found;
@@ -164,6 +170,17 @@ static const EVP_MD *algorithm(enum digest_kind kind)
 void digest_preload(void)
 {
     algorithm(DIGEST_SHA256);
+}
+
+int hasher_failure(enum digest_kind kind, struct error *error)
+{
+    errno = 0;
+    if (algorithm(kind) || errno == ENOMEM)
+        return fail_memory(error);
+    return fail_code(error, ENOTSUP,
+                     "its %s cannot be computed: OpenSSL does not offer it here, as in FIPS mode; "
+                     "activate OpenSSL's default provider",
+                     digest_name(kind));
 }
 
 struct hasher *hasher_new(enum digest_kind kind, uint64_t size)

@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "util/error.h"
+
 enum digest_kind {
     DIGEST_NONE,
     DIGEST_MD5,
@@ -60,6 +62,8 @@ struct hasher;
 
 /* size is the length of all that will be added. NULL if OpenSSL fails. */
 struct hasher *hasher_new(enum digest_kind kind, uint64_t size);
+/* Fails, with the reason why hasher_new or hasher_finish did. */
+int hasher_failure(enum digest_kind kind, struct error *error);
 void hasher_add(struct hasher *hasher, const void *bytes, size_t length);
 /* Frees the hasher, which may be NULL. False if any step failed. */
 bool hasher_finish(struct hasher *hasher, struct digest *digest);
