@@ -39,12 +39,11 @@ static void put_hex(struct buf *out, const uint8_t digest[SHA256_BYTES])
     buf_puts(out, digits);
 }
 
-static void put_file_line(struct buf *out, const struct measure *file)
+static void put_file_line(struct buf *out, const struct measure *file,
+                          const uint8_t table[SHA256_BYTES])
 {
-    uint8_t table[SHA256_BYTES] = {0};
     char separator = ' ';
 
-    out->failed |= !sha256(file->table, (size_t)table_bytes(file->size), table);
     buf_puts(out, "file ");
     buf_put_u64(out, file->size);
     buf_putc(out, ' ');
@@ -67,6 +66,33 @@ static void put_file_line(struct buf *out, const struct measure *file)
     buf_putc(out, '\n');
 }
 
+static int too_large(struct error *error)
+{
+    return fail(error,
+                "would list more files than a seal can, in its limit of %s bytes; use exclude=",
+                grouped(MANIFEST_BYTES_MAX).text);
+}
+
+int seal_check_size(const struct measure *files, size_t count, struct error *error)
+{
+    struct measure blank = {.digests[DIGEST_SHA256].kind = DIGEST_SHA256};
+    uint64_t bytes = strlen(OPENING) + CLOSING_LINE_BYTES;
+    struct buf line = {0};
+
+    for (size_t i = 0; i < count && bytes <= MANIFEST_BYTES_MAX; i++) {
+        blank.source = files[i].source;
+        blank.size = source_found_size(blank.source);
+        buf_truncate(&line, 0);
+        put_file_line(&line, &blank, blank.digests[DIGEST_SHA256].bytes);
+        bytes += line.length;
+    }
+    int result = line.failed                  ? fail_memory(error)
+                 : bytes > MANIFEST_BYTES_MAX ? too_large(error)
+                                              : 0;
+    buf_free(&line);
+    return result;
+}
+
 static int put_bytes(int fd, struct hasher *hasher, const void *bytes, size_t length,
                      struct error *error)
 {
@@ -83,8 +109,10 @@ int seal_write(int fd, const struct measure *files, size_t count, struct digest 
     int result;
 
     buf_puts(&header, OPENING);
-    for (size_t i = 0; i < count; i++)
-        put_file_line(&header, &files[i]);
+    for (size_t i = 0; i < count; i++) {
+        header.failed |= !sha256(files[i].table, (size_t)table_bytes(files[i].size), digest);
+        put_file_line(&header, &files[i], digest);
+    }
     header.failed |= !sha256(header.data, header.length, digest);
     buf_puts(&header, "end ");
     put_hex(&header, digest);
@@ -92,7 +120,7 @@ int seal_write(int fd, const struct measure *files, size_t count, struct digest 
     if (header.failed)
         result = fail_memory(error);
     else if (header.length > MANIFEST_BYTES_MAX)
-        result = fail(error, "would list more files than a seal can; use exclude=");
+        result = too_large(error);
     else
         result = put_bytes(fd, hasher, header.data, header.length, error);
     for (size_t i = 0; i < count && result == 0; i++)
