@@ -1,4 +1,7 @@
 /* An averaging record: which checkpoints were averaged, and how. */
+#include <ctype.h>
+#include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "manifest/entry.h"
@@ -6,15 +9,110 @@
 #include "util/checked.h"
 #include "util/text.h"
 
+#define RECORD_KEYS "method decay checkpoints num_checkpoints step_range"
+#define MEMBER_KEYS "step weight"
+/* A key with one of these words says how to average, whatever its value. */
+#define STEERING_WORDS                                                                             \
+    "weight weights weighted weighting coef coeff coefs coeffs coefficient coefficients alpha "    \
+    "beta gamma lambda scale scaling factor ratio decay momentum ema warmup power density mask "   \
+    "exclude excluded include included skip ignore only filter select key keys prefix frozen "     \
+    "normalize normalise normalization dtype precision mode method strategy scheme schedule"
+/* Failing that, one with one of these says what was averaged, or how well it did. */
+#define DESCRIPTIVE_WORDS                                                                          \
+    "step steps epoch epochs iter iteration iterations time timestamp date created modified "      \
+    "mtime elapsed duration seconds version id index rank seed loss score metric metrics "         \
+    "accuracy acc wer cer bleu ppl perplexity val valid eval lr size bytes count total params "    \
+    "parameters tensors tokens note notes comment comments description tags authors files command"
+
 enum {
     MEMBERS_MAX = 1000
 };
 
-static int read_members(struct manifest *manifest, const cJSON *list, struct average_record *record,
-                        struct error *error)
+/* Refuses the average, and says why. */
+#define refuse(manifest, record, ...)                                                              \
+    ((record)->refused = true, manifest_note(manifest, __VA_ARGS__))
+
+/* Whether a key such as "val_loss" or "valLoss" has one of the words. */
+static bool key_has_word(const char *key, const char *words)
 {
-    const cJSON *item;
+    char word[KEY_BYTES];
+
+    while (*key) {
+        size_t length = 0;
+
+        while (isalpha((unsigned char)key[length]) && length + 1 < sizeof word &&
+               !(length > 0 && isupper((unsigned char)key[length]) &&
+                 islower((unsigned char)key[length - 1])))
+            length++;
+        memcpy(word, key, length);
+        word[length] = '\0';
+        if (is_one_of(word, words))
+            return true;
+        key += length > 0 ? length : 1;
+    }
+    return false;
+}
+
+/* Where its key does not tell, a lone text is a label, and a number, a switch or a list is not. */
+static bool might_steer(const cJSON *item)
+{
+    struct key key = plain_key(item);
+    const char *name = item->string ? item->string : "";
+
+    if (cJSON_IsNull(item) || key_holds_digests(&key) || ends_with(key.text, "sha256"))
+        return false;
+    if (key_has_word(name, DESCRIPTIVE_WORDS) && !key_has_word(name, STEERING_WORDS))
+        return false;
+    if (!cJSON_IsArray(item) && !cJSON_IsObject(item))
+        return !cJSON_IsString(item) || !item->string || key_has_word(name, STEERING_WORDS);
+    for (const cJSON *inner = item->child; inner; inner = inner->next) {
+        if (key_has_word(name, STEERING_WORDS) || might_steer(inner))
+            return true;
+    }
+    return false;
+}
+
+static void check_keys(struct manifest *manifest, struct average_record *record,
+                       const cJSON *object, const char *understood)
+{
+    for (const cJSON *item = cJSON_IsObject(object) ? object->child : NULL; item;
+         item = item->next) {
+        /* "Weight" is not "weight", and must not pass for it. */
+        bool known = is_one_of(item->string, understood) &&
+                     !item->string[strspn(item->string, "abcdefghijklmnopqrstuvwxyz_")];
+
+        if (!known && item != entry_size_member(object) && might_steer(item))
+            refuse(manifest, record,
+                   "the key \"%.100s\" is not understood and might change the average, which is "
+                   "not shown; remove the key if it does not",
+                   item->string);
+    }
+}
+
+/* Whether an object has a member other than null. The text tells null from NaN; a tree does not. */
+static bool has_value(struct json_span object, const char *key)
+{
+    struct json_span value;
+
+    return json_member(object, key, &value) && value.text[0] != 'n';
+}
+
+/* A finite number, which may be in quotes. */
+static bool read_real(const cJSON *item, double *value)
+{
+    const char *text = cJSON_GetStringValue(item);
+    char *end = NULL;
+
+    *value = text ? strtod(text, &end) : cJSON_IsNumber(item) ? item->valuedouble : NAN;
+    return isfinite(*value) && (!text || (*text && !*end));
+}
+
+static int read_members(struct manifest *manifest, struct json_manifest json,
+                        struct average_record *record, struct error *error)
+{
+    const cJSON *list = json_get(json.root, "checkpoints"), *item;
     int count = cJSON_GetArraySize(list);
+    struct json_span text = {0};
 
     if (count == 0)
         return fail(error, "is an averaging record that lists no checkpoint");
@@ -23,6 +121,8 @@ static int read_members(struct manifest *manifest, const cJSON *list, struct ave
     record->members = arena_array(manifest->arena, (size_t)count, sizeof *record->members);
     if (!record->members)
         return fail_memory(error);
+    json_member(json.text, "checkpoints", &text);
+    struct json_iter texts = json_iterate(text);
     cJSON_ArrayForEach (item, list) {
         struct average_member *member = &record->members[record->count++];
         const char *path = cJSON_IsString(item) ? item->valuestring : entry_path(item);
@@ -30,11 +130,43 @@ static int read_members(struct manifest *manifest, const cJSON *list, struct ave
         if (!path || !*path)
             return fail(error, "checkpoint %zu of the averaging record has no path", record->count);
         member->has_step = json_get_u64(item, "step", &member->step);
+        member->weight = 1;
+        if (json_next(&texts, NULL, &text) && has_value(text, "weight") &&
+            !read_real(json_get(item, "weight"), &member->weight))
+            refuse(manifest, record, "the weight of %.300s is not a finite number", path);
+        check_keys(manifest, record, item, MEMBER_KEYS);
         member->path = arena_string(manifest->arena, path);
         if (!member->path)
             return fail_memory(error);
     }
     return 0;
+}
+
+static void read_method(struct manifest *manifest, struct json_manifest json, const char *method,
+                        struct average_record *record)
+{
+    bool weighted = false;
+    double sum = 0;
+
+    for (size_t i = 0; i < record->count; i++) {
+        weighted |= record->members[i].weight != 1;
+        sum += record->members[i].weight;
+    }
+    record->has_decay = is_one_of(method, "ema");
+    if (!is_one_of(method, "simple weighted ema"))
+        refuse(manifest, record,
+               "the averaging method \"%.60s\" is not supported, only \"simple\", \"weighted\" and "
+               "\"ema\"",
+               method);
+    else if (!record->has_decay && has_value(json.text, "decay"))
+        refuse(manifest, record, "has a decay, but its method is \"%s\" and not \"ema\"", method);
+    else if (record->has_decay && (!read_real(json_get(json.root, "decay"), &record->decay) ||
+                                   record->decay < 0 || record->decay > 1))
+        refuse(manifest, record, "the method \"ema\" needs a decay from 0 to 1");
+    else if (record->has_decay && weighted)
+        refuse(manifest, record, "the method \"ema\" takes no weight");
+    else if (!record->refused && (sum == 0 || !isfinite(sum)))
+        refuse(manifest, record, "the weights add up to %g, which no mean can be divided by", sum);
 }
 
 static void check_counts(struct manifest *manifest, const cJSON *root,
@@ -71,7 +203,8 @@ int average_read(struct manifest *manifest, struct json_manifest json, struct er
 
     /* A release can have a "method" too, but its checkpoints have sizes. */
     if (!cJSON_IsArray(list) || json_get(list->child, "checkpoint") ||
-        (method ? !counted && entry_size_member(list->child) && strcmp(method, "simple") != 0
+        (method ? !counted && entry_size_member(list->child) &&
+                      !is_one_of(method, "simple weighted ema")
                 : !json_get(json.root, "step_range")))
         return 0;
     if (!manifest->shows)
@@ -81,13 +214,11 @@ int average_read(struct manifest *manifest, struct json_manifest json, struct er
                       source_path(earlier));
         return 1;
     }
-    if (read_members(manifest, list, &record, error) < 0)
+    if (read_members(manifest, json, &record, error) < 0)
         return -1;
     check_counts(manifest, json.root, &record);
-    record.refused = !method || strcmp(method, "simple") != 0;
-    if (record.refused)
-        manifest_note(manifest, "the averaging method \"%.60s\" is not supported, only \"simple\"",
-                      method ? method : "");
+    check_keys(manifest, &record, json.root, RECORD_KEYS);
+    read_method(manifest, json, method ? method : "", &record);
     record.json = manifest_keep(manifest, json.text);
     if (!record.json)
         return fail_memory(error);

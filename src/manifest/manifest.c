@@ -24,13 +24,6 @@ static const struct {
     {"dsseEnvelope", sigstore_read}, {"schemaVersion", oci_read},  {NULL, files_read},
 };
 
-void findings_free(struct findings *findings)
-{
-    free(findings->checkpoints.items);
-    free(findings->aliases.items);
-    free(findings->dataset.shards.items);
-}
-
 static bool name_suggests_manifest(const char *name)
 {
     static const char *const words[] = {"manifest", "integrity", "checksum", "sha256", "hashes",

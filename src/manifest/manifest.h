@@ -2,65 +2,12 @@
 #ifndef MANIFEST_MANIFEST_H
 #define MANIFEST_MANIFEST_H
 
+#include "manifest/findings.h"
 #include "util/json.h"
 #include "verify/store.h"
 
 /* The most bytes of a manifest or a checksum list, and of a seal's header. */
 #define MANIFEST_BYTES_MAX ((uint64_t)256 << 20)
-
-struct listed_checkpoint {
-    struct source *file;
-    struct source *manifest;
-    bool has_count;
-    uint64_t tensor_count;
-};
-
-/* A blob, under the name that its manifest gives it. */
-struct alias {
-    const char *path;
-    struct source *file;
-    struct source *manifest;
-};
-
-struct average_member {
-    const char *path; /* as written */
-    bool has_step;
-    uint64_t step;
-};
-
-struct average_record {
-    struct source *source;
-    const char *folder;
-    const char *json;
-    bool refused; /* its members are shown, but not their mean */
-    struct average_member *members;
-    size_t count;
-};
-
-struct dataset_shard {
-    const char *path; /* as listed */
-    uint64_t rank;
-};
-
-struct dataset_record {
-    struct source *source;
-    const char *folder;
-    const char *source_root; /* where the shards were, or NULL */
-    const char *facts;       /* members of summary.json, each followed by a comma */
-    VEC(struct dataset_shard) shards;
-};
-
-/* What the manifests of one SOURCE have said, besides the claims that went to the store. */
-struct findings {
-    size_t claims;
-    bool release;
-    VEC(struct listed_checkpoint) checkpoints;
-    VEC(struct alias) aliases;
-    struct average_record average; /* absent if its source is NULL */
-    struct dataset_record dataset;
-};
-
-void findings_free(struct findings *findings);
 
 /* The reading of one file. */
 struct manifest {

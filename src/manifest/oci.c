@@ -10,7 +10,8 @@
 
 enum {
     MANIFESTS_MAX = 1000, /* in one layout */
-    NESTING_MAX = 4
+    NESTING_MAX = 4,
+    BLOB_PATH_BYTES = 200
 };
 
 struct image {
@@ -60,22 +61,30 @@ bool oci_wants(struct store *store, const char *path)
     return root >= 0 ? has_entry(store, path, (size_t)root, "blobs") : is_layout_index(store, path);
 }
 
+static void name_blob(char path[BLOB_PATH_BYTES], const struct digest *digest, char separator)
+{
+    snprintf(path, BLOB_PATH_BYTES, "blobs/%s%c%s", digest_name(digest->kind), separator,
+             digest_hex(digest).text);
+}
+
 static struct source *claim_blob(const struct image *image, const cJSON *descriptor,
                                  struct error *error)
 {
     const char *text = json_get_string(descriptor, "digest");
     struct manifest manifest = *image->manifest;
     struct claim claim = {0};
-    char path[200];
+    char path[BLOB_PATH_BYTES];
 
     if (!text || !digest_parse(text, strlen(text), DIGEST_NONE, &claim.digest)) {
         error_set(error, EINVAL, "lists a blob whose digest is malformed or not supported");
         return NULL;
     }
     claim.has_size = json_get_u64(descriptor, "size", &claim.size);
-    snprintf(path, sizeof path, "blobs/%s%c%s", digest_name(claim.digest.kind), image->separator,
-             digest_hex(&claim.digest).text);
     manifest.folder = image->root;
+    name_blob(path, &claim.digest, ':');
+    /* Ollama's first stores have a colon there. */
+    if (image->separator != '-' || !manifest_finds(&manifest, path))
+        name_blob(path, &claim.digest, image->separator);
     struct source *blob = manifest_file(&manifest, path);
     return manifest_claim(&manifest, blob, claim, error) == 0 ? blob : NULL;
 }
@@ -105,7 +114,7 @@ static void name_layer(const cJSON *layer, const char *type, int tensor, int ten
 }
 
 static int add_alias(const struct image *image, struct source *blob, const struct buf *name,
-                     struct error *error)
+                     const char *tensor, struct error *error)
 {
     struct manifest *manifest = image->manifest;
     struct buf path = {0};
@@ -116,9 +125,11 @@ static int add_alias(const struct image *image, struct source *blob, const struc
         manifest_note(manifest, "the layer %.300s climbs out of its model", buf_text(name));
     } else if (name->length > 0 && manifest->shows) {
         struct alias alias = {arena_string(manifest->arena, buf_text(&path)), blob,
-                              manifest->source};
+                              manifest->source,
+                              tensor ? arena_string(manifest->arena, tensor) : NULL};
 
-        if (path.failed || !alias.path || !VEC_PUSH(&manifest->findings->aliases, alias))
+        if (path.failed || !alias.path || (tensor && !alias.tensor) ||
+            !VEC_PUSH(&manifest->findings->aliases, alias))
             result = fail_memory(error);
     }
     buf_free(&path);
@@ -155,9 +166,11 @@ static int read_layers(const struct image *image, const cJSON *root, struct erro
                           type);
             continue;
         }
-        tensor += strcmp(type, OLLAMA_TYPE "tensor") == 0;
+        bool is_tensor = strcmp(type, OLLAMA_TYPE "tensor") == 0;
+        tensor += is_tensor;
         name_layer(layer, type, tensor, tensors, &name);
-        int result = add_alias(image, blob, &name, error);
+        int result =
+            add_alias(image, blob, &name, is_tensor ? json_get_string(layer, "name") : NULL, error);
         buf_free(&name);
         if (result < 0)
             return -1;
