@@ -64,7 +64,7 @@ END
     assert_contains "$commands" mount diff
     assert_contains "$words" -json verify follow_symlinks
     for word in $commands $words; do
-        [[ $word = weightfs ]] || grep -qE "^\.It .*(Cm|Fl|\|) $word( |$)" "$TOP_DIR/man/weightfs.1" ||
+        [[ $word = weightfs ]] || grep -qE "^\.(It|Op) .*(Cm|Fl|\|) $word( |$)" "$TOP_DIR/man/weightfs.1" ||
             fail "the manual has no entry for $word"
     done
 }
