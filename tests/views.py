@@ -4,6 +4,7 @@
 views.py list FOLDER VIEW       what a view holds, as in fixtures/views-expected
 views.py ranges FOLDER          compare reads of random ranges with whole reads, for every file
 views.py large FOLDER           write checkpoints that take many reads and every kind of reader
+views.py pixels FILE            a PNG's width and height, and the RGB of each pixel, as JSON
 views.py write FILE SPEC...     write safetensors from specs such as "bias f32 [2] 1 nan"
 """
 
@@ -14,6 +15,7 @@ import os
 import random
 import struct
 import sys
+import zlib
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent / "stress"))
@@ -50,6 +52,24 @@ def read_safetensors(path):
         yield name, dtype, entry["shape"], data[begin:end]
         position = end
     assert position == len(data)
+
+
+def print_pixels(path):
+    data, at, chunks = Path(path).read_bytes(), 8, {}
+    assert data[:8] == b"\x89PNG\r\n\x1a\n"
+    while b"IEND" not in chunks:
+        length, kind = struct.unpack_from(">I4s", data, at)
+        end = at + 8 + length
+        assert data[end : end + 4] == struct.pack(">I", zlib.crc32(data[at + 4 : end])), kind
+        chunks[kind] = chunks.get(kind, b"") + data[at + 8 : end]
+        at = end + 4
+    assert at == len(data), "bytes follow the end"
+    width, height = struct.unpack_from(">II", chunks[b"IHDR"])
+    lines, palette = zlib.decompress(chunks[b"IDAT"]), chunks[b"PLTE"]
+    assert len(lines) == height * (width + 1) and not any(lines[:: width + 1])
+    colours = [list(palette[i : i + 3]) for i in range(0, len(palette), 3)]
+    rows = [[colours[i] for i in lines[y + 1 : y + 1 + width]] for y in range(0, len(lines), width + 1)]
+    json.dump({"width": width, "height": height, "rows": rows}, sys.stdout)
 
 
 def list_view(folder, view):
@@ -139,6 +159,7 @@ if __name__ == "__main__":
         "list": list_view,
         "ranges": check_ranges,
         "large": write_large,
+        "pixels": print_pixels,
         "write": write_tensors,
     }
     tools[sys.argv[1]](*sys.argv[2:])

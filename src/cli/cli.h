@@ -60,6 +60,9 @@ void say_to_syslog(void);
 /* Builds the tree of a SOURCE. If that fails, says why and sets the exit status. */
 struct tree *open_tree(const struct invocation *invocation, const char *source, int *status);
 
+/* Turns on the views that are off by default, if the operands from "first" on are paths in them. */
+void choose_named_views(struct invocation *invocation, size_t first);
+
 /* The node at a path that the user gave. If there is none, says so and returns 0. */
 node_id find_path(const struct tree *tree, const char *path);
 

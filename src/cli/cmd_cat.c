@@ -29,8 +29,9 @@ static int check_paths(const struct invocation *invocation, const struct tree *t
 int cmd_cat(struct invocation *invocation)
 {
     int status = EXIT_DONE;
-    struct tree *tree = open_tree(invocation, invocation->operands[0], &status);
 
+    choose_named_views(invocation, 1);
+    struct tree *tree = open_tree(invocation, invocation->operands[0], &status);
     if (!tree)
         return status;
     struct opening how = {.ctx = tree_read_ctx(tree), .may_wait = true};

@@ -234,6 +234,7 @@ int cmd_extract(struct invocation *invocation)
         .invocation = invocation, .dest = invocation->operands[1], .dest_fd = -1};
     int status = EXIT_DONE;
 
+    choose_named_views(invocation, 2);
     job.tree = open_tree(invocation, invocation->operands[0], &status);
     if (!job.tree)
         return status;

@@ -22,6 +22,18 @@ struct tree *open_tree(const struct invocation *invocation, const char *source, 
     return tree;
 }
 
+void choose_named_views(struct invocation *invocation, size_t first)
+{
+    for (size_t i = first; i < invocation->operand_count; i++) {
+        for (const char *at = invocation->operands[i]; *at; at += strspn(at, "/")) {
+            size_t length = strcspn(at, "/");
+
+            invocation->tree.views |= view_named(at, length) & ~views_by_default();
+            at += length;
+        }
+    }
+}
+
 static bool under_folder(const char *path, const char *folder)
 {
     while (!starts_with(path, folder) && (path = strchr(path, '/')))

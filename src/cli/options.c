@@ -252,9 +252,9 @@ static int check_trust(const struct tree_options *tree, struct error *error)
         return fail(error, "verify=%s contradicts %s",
                     tree->store.verify == VERIFY_OFF ? "off" : "stream",
                     pinned ? "manifest= and pin=" : "key= and ca=");
-    if (pinned && signs)
+    if (tree->manifest && signs)
         return fail(error, "with key= or ca= the signature is the one trusted manifest; leave out "
-                           "manifest= and pin=");
+                           "manifest=");
     if (tree->key && tree->ca)
         return fail(error, "give key= or ca=, not both");
     if (tree->signature && !signs)

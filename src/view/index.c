@@ -79,10 +79,12 @@ static const struct reader *lay_out(struct document *document)
     return reader_concat(arena, parts, 3);
 }
 
-int index_files(const struct view_job *job, view_file_list *files, struct error *error)
+static int index_files(const struct view_job *job, view_file_list *files, struct error *error)
 {
     struct view_file file = {.path = "index.json",
                              .document = document_new(job->arena, job->checkpoint, lay_out)};
 
     return file.document && VEC_PUSH(files, file) ? 0 : fail_memory(error);
 }
+
+const struct view index_view = {.name = "index.json", .always = true, .files = index_files};

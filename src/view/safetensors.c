@@ -235,7 +235,7 @@ static int add_companion(const struct view_job *job, const struct companion *com
     return failed || !VEC_PUSH(files, file) ? fail_memory(error) : 0;
 }
 
-int safetensors_files(const struct view_job *job, view_file_list *files, struct error *error)
+static int safetensors_files(const struct view_job *job, view_file_list *files, struct error *error)
 {
     const struct checkpoint *checkpoint = job->checkpoint;
     const char *weights = checkpoint->adapter ? "adapter_model.safetensors" : "model.safetensors";
@@ -257,3 +257,5 @@ int safetensors_files(const struct view_job *job, view_file_list *files, struct 
     }
     return 0;
 }
+
+const struct view safetensors_view = {.name = "safetensors", .files = safetensors_files};

@@ -1,4 +1,4 @@
-/* Views: a checkpoint in, files out. Each is a row of the table in views.c. */
+/* Views: a checkpoint in, files out. Each is a file here, and a row of the table in views.c. */
 #ifndef VIEW_VIEW_H
 #define VIEW_VIEW_H
 
@@ -22,16 +22,22 @@ struct view_job {
     const struct checkpoint *checkpoint;
 };
 
+/* A size that could not be found, for lack of memory. */
+#define VIEW_SIZE_UNKNOWN UINT64_MAX
+
 /* A view has either a file for each tensor, and so a type, or files. */
 struct view {
     const char *name;
-    bool always;  /* views= does not leave it out */
-    bool decoded; /* it is made from the checkpoint's decoded set */
+    bool always;     /* views= does not leave it out */
+    bool on_request; /* it is shown only if views= names it */
+    bool decoded;    /* it is made from the checkpoint's decoded set */
     /* The type of its elements; DTYPE_COUNT if the view leaves the tensor out. */
     enum dtype (*type)(const struct tensor *tensor);
     const char *suffix; /* NULL for the type's name */
-    /* Appends what comes before the elements. May be NULL. */
-    void (*header)(struct buf *out, const struct tensor *tensor, enum dtype type);
+    /* These are given that type. The size reads nothing. The reader is NULL without memory. */
+    uint64_t (*size)(const struct tensor *tensor, enum dtype type);
+    const struct reader *(*reader)(struct arena *arena, const struct tensor *tensor,
+                                   enum dtype type);
     /* Appends its files. The caller frees their documents. */
     int (*files)(const struct view_job *job, view_file_list *files, struct error *error);
 };
@@ -66,8 +72,5 @@ const struct reader *tensor_reader_as(struct arena *arena, const struct tensor *
  * from its file.
  */
 void tensor_put_json(struct buf *out, const struct tensor_set *set, const struct tensor *tensor);
-
-int index_files(const struct view_job *job, view_file_list *files, struct error *error);
-int safetensors_files(const struct view_job *job, view_file_list *files, struct error *error);
 
 #endif
