@@ -17,7 +17,7 @@ AC_PROG_AWK
 AC_REQUIRE_AUX_FILE([tap-driver.sh])
 AC_C_BIGENDIAN([AC_MSG_ERROR([weightfs needs a little-endian processor])])
 
-PKG_CHECK_MODULES([DEPS], [libcjson libcrypto >= 1.1.1 zlib libseccomp libzstd libpng])
+PKG_CHECK_MODULES([DEPS], [libcjson libcrypto >= 1.1.1 zlib libseccomp libzstd libpng libutf8proc])
 PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.10])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])

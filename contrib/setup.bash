@@ -4,7 +4,7 @@
 top=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 build_packages=(autoconf automake fuse3 gcc libc6-dev libcjson-dev libfuse3-dev libpng-dev
-    libseccomp-dev libssl-dev libzstd-dev make pkg-config zlib1g-dev)
+    libseccomp-dev libssl-dev libutf8proc-dev libzstd-dev make pkg-config zlib1g-dev)
 test_packages=(acl attr bash-completion bats jq libcmocka-dev openssl procps python3 strace zsh)
 
 say() {
