@@ -22,6 +22,7 @@ struct pool {
     size_t overhead; /* charged for each entry, which also keeps the list short enough to scan */
     size_t charged;
     uint64_t lookups;
+    bool thins; /* it holds marks along streams, and makes room by spacing them further apart */
 };
 
 struct read_cache {
@@ -31,11 +32,8 @@ struct read_cache {
 struct read_cache *read_cache_new(void)
 {
     static const size_t budgets[POOL_COUNT] = {
-        [POOL_TILES] = 65 * MIB,
-        [POOL_CHUNKS] = 16 * MIB,
-        [POOL_POINTS] = 12 * MIB,
-        [POOL_PAGES] = 65 * MIB,
-        [POOL_DECODERS] = 32 * MIB,
+        [POOL_TILES] = 65 * MIB, [POOL_CHUNKS] = 16 * MIB, [POOL_POINTS] = 12 * MIB,
+        [POOL_FAULTS] = 4 * MIB, [POOL_PAGES] = 65 * MIB,  [POOL_DECODERS] = 32 * MIB,
     };
     struct read_cache *cache = malloc(sizeof *cache);
 
@@ -43,7 +41,8 @@ struct read_cache *read_cache_new(void)
         cache->pools[i] = (struct pool){.lock = PTHREAD_MUTEX_INITIALIZER,
                                         .changed = PTHREAD_COND_INITIALIZER,
                                         .budget = budgets[i],
-                                        .overhead = STREAM_BYTES};
+                                        .overhead = STREAM_BYTES,
+                                        .thins = i == POOL_POINTS};
     return cache;
 }
 
@@ -103,7 +102,7 @@ static void unlink_entry(struct pool *pool, const struct cache_entry *entry)
 static void retire(struct pool *pool, struct cache_entry *entry)
 {
     unlink_entry(pool, entry);
-    pool->charged -= entry->size + entry->attached + pool->overhead;
+    pool->charged -= entry->charge + entry->attached;
     if (entry->clear)
         entry->clear(entry->data);
 }
@@ -161,6 +160,16 @@ static void pin_in_front(struct pool *pool, struct cache_entry *entry)
     entry->used_at = pool->lookups;
 }
 
+/* The marks of one stream age together. */
+static void touch_stream(struct pool *pool, const struct cache_key *key)
+{
+    pool->lookups++;
+    for (struct cache_entry *entry = pool->entries; entry; entry = entry->next) {
+        if (same_reader(&entry->key, key))
+            entry->used_at = pool->lookups;
+    }
+}
+
 typedef struct cache_entry *(*search_fn)(struct pool *pool, const struct cache_key *key);
 
 static struct cache_entry *pin_when_ready(struct pool *pool, search_fn search,
@@ -181,6 +190,8 @@ static struct cache_entry *look_up(struct pool *pool, search_fn search, const st
 {
     pthread_mutex_lock(&pool->lock);
     pool->lookups++;
+    if (pool->thins)
+        touch_stream(pool, key);
     struct cache_entry *entry = pin_when_ready(pool, search, key);
     pthread_mutex_unlock(&pool->lock);
     return entry;
@@ -200,28 +211,40 @@ struct cache_entry *cache_find_before(struct read_cache *cache, enum cache_pool 
     return look_up(&cache->pools[pool], search_before, key);
 }
 
-/* An entry that is stale or spent, or else, if the pool is full, the one longest unused. */
+/*
+ * A mark is worth the largest power of two that divides its place, so that those that stay are
+ * evenly spaced, and less the longer its stream has lain idle.
+ */
+static double worth(const struct pool *pool, const struct cache_entry *entry)
+{
+    uint64_t place = entry->key.start + entry->key.length;
+
+    return (double)(place & -place) / (double)(pool->lookups - entry->used_at + IDLE_LOOKUPS);
+}
+
+/* An entry that is stale or spent, or else, if the pool is full, the one least needed. */
 static struct cache_entry *choose_victim(const struct pool *pool, const struct cache_key *key,
                                          bool full)
 {
-    struct cache_entry *oldest = NULL;
+    struct cache_entry *least = NULL;
 
     for (struct cache_entry *entry = pool->entries; entry; entry = entry->next) {
         if (entry->pins)
             continue;
         if (is_spent(entry) || (entry->key.owner == key->owner && entry->key.epoch != key->epoch))
             return entry;
-        oldest = entry;
+        if (!pool->thins || !least || worth(pool, entry) <= worth(pool, least))
+            least = entry;
     }
-    return full ? oldest : NULL;
+    return full ? least : NULL;
 }
 
 /* False if entries in use leave no room. Sets *reusable to a retired entry of this size, if any. */
-static bool make_room(struct pool *pool, const struct cache_key *key, size_t size,
+static bool make_room(struct pool *pool, const struct cache_key *key, size_t size, size_t charge,
                       struct cache_entry **reusable)
 {
     for (;;) {
-        bool full = pool->entries && pool->charged + size + pool->overhead > pool->budget;
+        bool full = pool->entries && pool->charged + charge > pool->budget;
         struct cache_entry *victim = choose_victim(pool, key, full);
 
         if (!victim)
@@ -238,22 +261,33 @@ static bool make_room(struct pool *pool, const struct cache_key *key, size_t siz
 struct cache_entry *cache_claim(struct read_cache *cache, enum cache_pool which,
                                 const struct cache_key *key, size_t size, bool *fresh)
 {
+    return cache_claim_scaled(cache, which, key, size, 1, fresh);
+}
+
+struct cache_entry *cache_claim_scaled(struct read_cache *cache, enum cache_pool which,
+                                       const struct cache_key *key, size_t size, size_t scale,
+                                       bool *fresh)
+{
     struct pool *pool = &cache->pools[which];
+    size_t charge = size / scale + pool->overhead;
     struct cache_entry *entry;
 
     pthread_mutex_lock(&pool->lock);
+    if (pool->thins)
+        touch_stream(pool, key);
     for (;;) {
         entry = pin_when_ready(pool, search_holding, key);
         *fresh = !entry;
-        if (entry || make_room(pool, key, size, &entry))
+        if (entry || make_room(pool, key, size, charge, &entry))
             break;
         pthread_cond_wait(&pool->changed, &pool->lock);
     }
     if (!entry)
         entry = entry_new(size);
     if (entry && *fresh) {
-        *entry = (struct cache_entry){.key = *key, .data = entry->data, .pool = pool, .size = size};
-        pool->charged += size + pool->overhead;
+        *entry = (struct cache_entry){
+            .key = *key, .data = entry->data, .pool = pool, .size = size, .charge = charge};
+        pool->charged += charge;
         pin_in_front(pool, entry);
     }
     pthread_mutex_unlock(&pool->lock);
@@ -299,7 +333,13 @@ void cache_release(struct cache_entry *entry, size_t served)
     entry->served += served;
     if (--entry->pins == 0)
         pthread_cond_broadcast(&pool->changed);
+    /* An entry that the budget could not hold in full does not wait for a successor. */
+    bool dropped = entry->pins == 0 && is_spent(entry) && entry->size > pool->budget;
+    if (dropped)
+        retire(pool, entry);
     pthread_mutex_unlock(&pool->lock);
+    if (dropped)
+        entry_free(entry);
 }
 
 size_t cache_fair_size(struct read_cache *cache, enum cache_pool which)

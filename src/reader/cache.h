@@ -8,6 +8,7 @@ enum cache_pool {
     POOL_TILES,    /* row-major ranges of strided views */
     POOL_CHUNKS,   /* inflated ranges, each with the stream at its end */
     POOL_POINTS,   /* streams to restart from */
+    POOL_FAULTS,   /* why a survey failed */
     POOL_PAGES,    /* decoded ranges of zstd frames */
     POOL_DECODERS, /* zstd streams, each where it was last used */
     POOL_COUNT
@@ -31,6 +32,7 @@ struct cache_entry {
     struct cache_entry *next;
     struct pool *pool;
     size_t size;
+    size_t charge; /* what it costs the budget, apart from what is attached */
     size_t attached;
     size_t pins;
     uint64_t served;
@@ -59,6 +61,10 @@ struct cache_entry *cache_find_before(struct read_cache *cache, enum cache_pool 
  */
 struct cache_entry *cache_claim(struct read_cache *cache, enum cache_pool pool,
                                 const struct cache_key *key, size_t size, bool *fresh);
+/* The same for an entry of which only one part in "scale" counts against the budget. */
+struct cache_entry *cache_claim_scaled(struct read_cache *cache, enum cache_pool pool,
+                                       const struct cache_key *key, size_t size, size_t scale,
+                                       bool *fresh);
 
 /* Counts memory that the data points to against the budget, in place of the last such figure. */
 void cache_attach(struct cache_entry *entry, size_t bytes);

@@ -1,7 +1,8 @@
 /*
  * Random access to a deflate stream. The cache keeps recent chunks of output, each with the stream
  * as it stood at the chunk's end, so a sequential reader inflates every byte once. For other
- * readers it keeps restart points: copies of the stream at regular intervals.
+ * readers it keeps restart points: copies of the stream at regular intervals, which the cache
+ * widens when it is full.
  */
 #include <zlib.h>
 
@@ -15,7 +16,6 @@ enum {
     CHUNK_BYTES = 128 * 1024,
     INPUT_BYTES = 32 * 1024,
     POINT_CHUNKS_MIN = 4, /* between restart points */
-    POINTS_MAX = 256,     /* in one stream */
 };
 
 struct inflater {
@@ -104,11 +104,10 @@ static int inflate_into(const struct inflater *inflater, struct read_ctx *ctx,
 static void keep_point(const struct inflater *inflater, struct read_ctx *ctx, uint64_t epoch,
                        struct cursor *cursor)
 {
-    uint64_t chunks = divide_up(inflater->reader.size, CHUNK_BYTES);
-    uint64_t interval = max_u64(POINT_CHUNKS_MIN, divide_up(chunks, POINTS_MAX)) * CHUNK_BYTES;
     bool fresh;
 
-    if (cursor->produced % interval != 0 || cursor->produced == inflater->reader.size)
+    if (cursor->produced % (POINT_CHUNKS_MIN * CHUNK_BYTES) != 0 ||
+        cursor->produced == inflater->reader.size)
         return;
     /* Like a chunk, a point is filed under the last byte that it has produced. */
     struct cache_key key = {inflater->owner, epoch, cursor->produced - 1, 1};

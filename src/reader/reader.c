@@ -86,3 +86,8 @@ enum locate_result reader_locate(const struct reader *reader, enum locate_mode m
 {
     return reader->ops->locate ? reader->ops->locate(reader, mode, place) : LOCATE_COMPUTED;
 }
+
+const struct reader *reader_in_any_order(const struct reader *reader)
+{
+    return reader->ops->in_any_order ? reader->ops->in_any_order(reader) : reader;
+}

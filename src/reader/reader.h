@@ -68,6 +68,8 @@ struct reader_ops {
                    struct error *error);
     enum locate_result (*locate)(const struct reader *self, enum locate_mode mode,
                                  struct place *place);
+    /* As reader_in_any_order. */
+    const struct reader *(*in_any_order)(const struct reader *self);
     /* The bytes that a read costs however short it is, if that is more than its parts say. */
     size_t grain;
 };
@@ -86,6 +88,11 @@ int reader_prepare(const struct reader *reader, struct read_ctx *ctx, bool may_w
                    struct error *error);
 enum locate_result reader_locate(const struct reader *reader, enum locate_mode mode,
                                  struct place *place);
+/*
+ * The same elements in the order that is cheapest to read, for work that needs no order. A
+ * transposed tensor is then one pass over its storage. Often the reader itself.
+ */
+const struct reader *reader_in_any_order(const struct reader *reader);
 
 /*
  * Constructors return NULL when memory runs out or when a reader that they are given is NULL, so

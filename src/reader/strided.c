@@ -10,6 +10,9 @@
 
 enum {
     TILE_BYTES_ENOUGH = 4 * 1024 * 1024, /* unless a larger one is cheaper for each byte */
+    /* Each tile can cost a pass over the storage, so a view of more than this gets larger ones. */
+    VIEW_BYTES_PER_SCALE = 512 * 1024 * 1024,
+    SCALE_MAX = 8,
     /* A tile is made once reading without it has cost this fraction of making it. */
     TILE_PAYBACK = 4,
     /* Requests that a reader issues in order may arrive this far out of order. */
@@ -27,12 +30,23 @@ struct strided {
     struct reader reader;
     struct view view;
     uint64_t owner;
-    struct ledger *ledger; /* NULL if the view runs through its storage in order */
+    struct ledger *ledger;       /* NULL if the view runs through its storage in order */
+    const struct reader *sorted; /* the view with its axes in the storage's order, or NULL */
 };
+
+/* How many times its share of the pool a tile of this view may take. A power of two. */
+static size_t tile_scale(const struct strided *strided)
+{
+    size_t scale = 1;
+
+    while (scale < SCALE_MAX && strided->reader.size > (uint64_t)scale * VIEW_BYTES_PER_SCALE)
+        scale *= 2;
+    return scale;
+}
 
 static uint64_t tile_size(const struct strided *strided, struct read_ctx *ctx, size_t grain)
 {
-    uint64_t limit = cache_fair_size(ctx->cache, POOL_TILES);
+    uint64_t limit = (uint64_t)cache_fair_size(ctx->cache, POOL_TILES) * tile_scale(strided);
     uint64_t size = min_u64(limit, TILE_BYTES_ENOUGH);
 
     for (; size < limit && size < strided->reader.size; size *= 2) {
@@ -88,7 +102,8 @@ static int make_tile(const struct strided *strided, struct read_ctx *ctx, size_t
 {
     bool fresh;
 
-    *tile = cache_claim(ctx->cache, POOL_TILES, key, (size_t)key->length, &fresh);
+    *tile = cache_claim_scaled(ctx->cache, POOL_TILES, key, (size_t)key->length,
+                               tile_scale(strided), &fresh);
     if (!*tile || !fresh)
         return 0;
     ctx->filling_tile = true;
@@ -186,11 +201,40 @@ static bool goes_back(const struct view *view)
     return false;
 }
 
+static const struct reader *strided_in_any_order(const struct reader *self)
+{
+    const struct reader *sorted = ((const struct strided *)self)->sorted;
+
+    return sorted ? sorted : self;
+}
+
+/* Puts the largest stride first. False if that changes nothing. */
+static bool sort_axes(size_t rank, const uint64_t *shape, const uint64_t *strides,
+                      uint64_t *sorted_shape, uint64_t *sorted_strides)
+{
+    bool moved = false;
+
+    for (size_t i = 0; i < rank; i++) {
+        size_t at = i;
+
+        for (; at > 0 && sorted_strides[at - 1] < strides[i]; at--) {
+            sorted_shape[at] = sorted_shape[at - 1];
+            sorted_strides[at] = sorted_strides[at - 1];
+            moved = true;
+        }
+        sorted_shape[at] = shape[i];
+        sorted_strides[at] = strides[i];
+    }
+    return moved;
+}
+
 const struct reader *reader_strided(struct arena *arena, const struct reader *storage,
                                     size_t element_bytes, uint64_t offset, size_t rank,
                                     const uint64_t *shape, const uint64_t *strides)
 {
-    static const struct reader_ops ops = {.read = strided_read, .parts = strided_parts};
+    static const struct reader_ops ops = {
+        .read = strided_read, .parts = strided_parts, .in_any_order = strided_in_any_order};
+    uint64_t sorted_shape[TENSOR_RANK_MAX], sorted_strides[TENSOR_RANK_MAX];
     struct axis room[VIEW_RANK_MAX];
     uint64_t count;
 
@@ -209,10 +253,13 @@ const struct reader *reader_strided(struct arena *arena, const struct reader *st
     if (!view.axes)
         return NULL;
 
-    struct strided strided = {{&ops, count * element_bytes}, view, cache_owner(), NULL};
+    struct strided strided = {{&ops, count * element_bytes}, view, cache_owner(), NULL, NULL};
     if (goes_back(&view)) {
         strided.ledger = arena_alloc(arena, sizeof *strided.ledger);
-        if (!strided.ledger)
+        if (!strided.ledger ||
+            (sort_axes(rank, shape, strides, sorted_shape, sorted_strides) &&
+             !(strided.sorted = reader_strided(arena, storage, element_bytes, offset, rank,
+                                               sorted_shape, sorted_strides))))
             return NULL;
     }
     return arena_copy(arena, &strided, sizeof strided);

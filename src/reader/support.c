@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "reader/cache.h"
 #include "util/checked.h"
 
 enum {
@@ -119,7 +120,37 @@ struct survey *survey_new(struct arena *arena)
 {
     struct survey *survey = arena_alloc(arena, sizeof *survey);
 
-    return survey && pthread_mutex_init(&survey->lock, NULL) == 0 ? survey : NULL;
+    if (!survey || pthread_mutex_init(&survey->lock, NULL) != 0)
+        return NULL;
+    survey->owner = cache_owner();
+    return survey;
+}
+
+static bool recall_fault(struct read_cache *cache, const struct cache_key *key, struct error *error)
+{
+    struct cache_entry *fault = cache_find(cache, POOL_FAULTS, key);
+
+    if (fault) {
+        *error = *(const struct error *)fault->data;
+        cache_release(fault, 0);
+    }
+    return fault != NULL;
+}
+
+/* One that cannot be kept costs only time. */
+static void keep_fault(struct read_cache *cache, const struct cache_key *key,
+                       const struct error *error)
+{
+    bool fresh;
+    struct cache_entry *fault = cache_claim(cache, POOL_FAULTS, key, sizeof *error, &fresh);
+
+    if (!fault)
+        return;
+    if (fresh) {
+        *(struct error *)fault->data = *error;
+        cache_publish(fault);
+    }
+    cache_release(fault, 0);
 }
 
 int survey_run(struct survey *survey, survey_pass pass, const struct reader *self,
@@ -138,8 +169,12 @@ int survey_run(struct survey *survey, survey_pass pass, const struct reader *sel
     else if (max_u64(self->size, packed->size) > BLOCK_BYTES ||
              pthread_mutex_trylock(&survey->lock) != 0)
         return fail_code(error, EAGAIN, "has to be unpacked first");
-    if (survey->passed != traits.epoch + 1)
-        result = pass(self, ctx, traits.epoch, error);
+    struct cache_key key = {.owner = survey->owner, .epoch = traits.epoch, .length = 1};
+    if (survey->passed != traits.epoch + 1) {
+        result = recall_fault(ctx->cache, &key, error) ? -1 : pass(self, ctx, traits.epoch, error);
+        if (result < 0 && error->code == EINVAL)
+            keep_fault(ctx->cache, &key, error);
+    }
     if (result == 0)
         survey->passed = traits.epoch + 1;
     pthread_mutex_unlock(&survey->lock);

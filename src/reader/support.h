@@ -51,6 +51,7 @@ int unit_visit(const struct unit_reader *self, uint64_t offset, uint64_t length,
 /* A pass over all of a packed reader, made once for each epoch. */
 struct survey {
     pthread_mutex_t lock;
+    uint64_t owner;          /* of its fault, in the cache */
     _Atomic uint64_t passed; /* the epoch in which it last passed, plus 1 */
 };
 
@@ -59,7 +60,7 @@ typedef int (*survey_pass)(const struct reader *self, struct read_ctx *ctx, uint
 
 /* NULL when memory runs out. */
 struct survey *survey_new(struct arena *arena);
-/* The prepare operation of self, which unpacks packed. */
+/* The prepare operation of self, which unpacks packed. A verdict of damage is kept too. */
 int survey_run(struct survey *survey, survey_pass pass, const struct reader *self,
                const struct reader *packed, struct read_ctx *ctx, bool may_wait,
                struct error *error);

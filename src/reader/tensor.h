@@ -19,6 +19,7 @@ struct tensor {
     uint32_t name_length;
     uint8_t type; /* enum dtype */
     uint8_t rank;
+    bool incidental;           /* a small constant of a graph, which listings may leave out */
     const uint64_t *shape;     /* in NumPy's order */
     const struct reader *data; /* row-major and little-endian */
     struct source *source;     /* the file in which the bytes start */
