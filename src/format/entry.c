@@ -177,6 +177,19 @@ void parse_problem(struct parse *parse, const char *format, ...)
     report(parse, complaint.text);
 }
 
+void parse_unfinished(struct parse *parse, const char *format, ...)
+{
+    struct complaint complaint;
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(complaint.text, sizeof complaint.text, format, args);
+    va_end(args);
+    parse->incomplete = true;
+    if (++parse->bad_records <= BAD_RECORDS_NAMED)
+        parse->problem(parse->context, PROBLEM_UNFINISHED, complaint.text);
+}
+
 int parse_distrust(struct parse *parse, const char *reason, struct error *error)
 {
     report(parse, reason);

@@ -48,6 +48,8 @@ int entry_unreadable(struct parse *parse, const struct entry *entry, const char 
 
 /* Reports a problem that is not one tensor's. */
 void parse_problem(struct parse *parse, const char *format, ...) PRINTF_LIKE(2);
+/* The same for a file that it names and that ends too soon. */
+void parse_unfinished(struct parse *parse, const char *format, ...) PRINTF_LIKE(2);
 /* Reports a fault that puts every offset in doubt. The tensors stay listed, and fail to open. */
 int parse_distrust(struct parse *parse, const char *reason, struct error *error);
 /* Reports that the file ends before its data does, and has its tensors wait for the rest. */

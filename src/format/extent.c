@@ -54,6 +54,41 @@ static int break_overlaps(struct parse *parse, extent_list *extents, struct erro
     return 0;
 }
 
+/* Padding is all that may follow a tensor, where a format allows that much. */
+static int check_room(struct parse *parse, struct extent *extent, uint64_t room, uint64_t padding,
+                      struct error *error)
+{
+    const struct tensor *tensor = &parse->tensors->items[extent->tensor];
+    const struct dtype_info *type = dtype_info(tensor->type);
+    uint64_t size = extent->end - extent->begin, blocks = size / type->block_bytes;
+
+    if (room - size <= padding)
+        return 0;
+    /* gguf-py, for one, has given q8_1 blocks 40 bytes where ggml has 36. */
+    if (type->class == CLASS_BLOCK && blocks > 0 && room % blocks <= padding && room / 2 < size)
+        return break_extent(
+            parse, extent,
+            "has room for larger blocks than its type has, so its writer meant another layout",
+            error);
+    parse_problem(parse, "tensor \"%.200s\" is followed by %s bytes that belong to no tensor",
+                  tensor->name, grouped(room - size).text);
+    return 0;
+}
+
+static int name_holes(struct parse *parse, extent_list *extents, uint64_t present, uint64_t padding,
+                      struct error *error)
+{
+    for (size_t i = 0; i < extents->count; i++) {
+        struct extent *extent = &extents->items[i];
+        uint64_t next = i + 1 < extents->count ? extent[1].begin : present;
+
+        if (extent->tensor != EXTENT_NO_TENSOR && next > extent->end &&
+            check_room(parse, extent, next - extent->begin, padding, error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 int extents_check(struct parse *parse, extent_list *extents, struct data_layout layout,
                   struct error *error)
 {
@@ -79,8 +114,10 @@ int extents_check(struct parse *parse, extent_list *extents, struct data_layout 
     unused += present - min_u64(reached, present);
     if (needed > present)
         parse_cut_short(parse, layout.start + needed);
-    if (needed > present || !layout.exact || unused == 0 || parse->bad_records > 0)
+    if (needed > present || unused == 0 || parse->bad_records > 0)
         return 0;
+    if (!layout.exact)
+        return name_holes(parse, extents, present, layout.padding, error);
     /* A transfer in text mode adds bytes, and moves every tensor after the first of them. */
     struct error reason;
     error_set(

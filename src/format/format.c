@@ -3,13 +3,7 @@
 
 #include "format/entry.h"
 #include "format/unsupported.h"
-#include "source/lfs.h"
 #include "util/checked.h"
-#include "util/text.h"
-
-enum {
-    HEAD_BYTES = 512
-};
 
 int format_parse_as(const struct format *format, struct parse *parse, struct error *error)
 {
@@ -24,20 +18,15 @@ int format_parse_as(const struct format *format, struct parse *parse, struct err
 
 int format_parse_binary(struct parse *parse, struct error *error)
 {
-    const char *refusal = format_promised(parse->name) ? NULL : unsupported_by_name(parse->name);
     uint64_t size = parse->end - parse->start;
     uint8_t head[HEAD_BYTES];
     size_t length = (size_t)min_u64(size, sizeof head);
 
-    if (refusal)
-        return fail(error, "%s", refusal);
+    if (!format_promised(parse->name) && unsupported_name(parse->name))
+        return unsupported_by_name(parse, error);
     /* These bytes only pick the parser, and a file that is not ours must stay free to change. */
     if (source_read_unverified(parse->source, parse->start, length, head, error) < 0)
         return -1;
-    if (lfs_is_pointer(head, length, size))
-        return fail_unfinished(
-            parse, error, "is a Git LFS pointer (%s bytes), not the weights; run \"git lfs pull\"",
-            grouped(size).text);
     for (size_t i = 0; formats[i]; i++) {
         if (!formats[i]->sniff || !formats[i]->sniff(parse, head, length))
             continue;
@@ -68,6 +57,7 @@ struct parse parse_of_member(const struct parse *outer, const char *name, uint64
         .start = start,
         .end = start + min_u64(size, outer->end - start),
         .name = name,
+        .by_habit = format_role(name) == ROLE_HABIT && !format_promised(name),
         .tensors = outer->tensors,
         .neighbours = outer->neighbours,
         .context = outer->context,

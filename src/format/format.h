@@ -20,6 +20,7 @@ struct parse {
     uint64_t end;
     const char *name;      /* the file name that it goes by, which for a blob is not its path */
     struct json_span json; /* for format_parse_json: the whole file, validated */
+    bool by_habit;         /* that name is the only reason for looking at it, and a weak one */
     tensor_list *tensors;  /* appended to */
     const struct neighbours *neighbours;
     void *context;
@@ -35,6 +36,7 @@ struct parse {
     struct buf metadata; /* one JSON value, or empty; the caller frees it */
     bool incomplete;     /* a tensor that the file holds could not be listed */
     bool unfinished;     /* it was refused for being cut, empty or a stand-in for the weights */
+    const char *remark;  /* as in struct model; static */
     uint64_t tensors_in_all_parts; /* if the file says that it is one of several, or 0 */
 
     /* Budgets, private to this folder. */
@@ -45,6 +47,10 @@ struct parse {
     uint64_t strings;
     bool metadata_dropped;
     bool member_cut; /* its data would run on into what follows it in its container */
+};
+
+enum {
+    HEAD_BYTES = 512 /* how much of a file chooses its parser */
 };
 
 /* From this rank on, a format never takes a name or the main place from one before it. */

@@ -1,26 +1,17 @@
 #include "format/load.h"
 
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "format/format.h"
-#include "format/names.h"
-#include "format/weight_map.h"
+#include "format/loading.h"
 #include "util/path.h"
 #include "util/text.h"
 
 enum {
     MISSING_PARTS_MAX = 100 /* that are listed: a name can promise a million */
-};
-
-struct loading {
-    const struct load *load;
-    struct model *model;
-    struct error *error;
-    struct source *source;     /* the file that is being parsed, */
-    const char *path;          /* and its path from the checkpoint's folder */
-    uint64_t tensors_promised; /* by a part, for all of the parts */
-    const char *parts_named;
 };
 
 void model_free(struct model *model)
@@ -32,15 +23,31 @@ void model_free(struct model *model)
     *model = (struct model){0};
 }
 
-static enum load_result out_of_memory(struct loading *loading)
+enum load_result loading_out_of_memory(struct loading *loading)
 {
     error_set(loading->error, ENOMEM, "out of memory");
     return LOAD_FAILED;
 }
 
-static bool add_source(source_list *list, struct source *source)
+static bool ends_in(const source_list *list, const struct source *source)
 {
-    return (list->count > 0 && list->items[list->count - 1] == source) || VEC_PUSH(list, source);
+    return list->count > 0 && list->items[list->count - 1] == source;
+}
+
+/* aria2 gives a file its whole size at once, and keeps a control file beside it until it is filled.
+ */
+bool loading_add_file(struct loading *loading, struct source *source, const char *path)
+{
+    const struct neighbours *neighbours = loading->load->neighbours;
+    char control[PATH_MAX];
+
+    if (ends_in(&loading->model->files, source))
+        return true;
+    snprintf(control, sizeof control, "%s.aria2", path);
+    if (source_present(source) && neighbours->find(neighbours->context, control) &&
+        !map_add(&loading->downloading, source_path(source), source))
+        return false;
+    return VEC_PUSH(&loading->model->files, source);
 }
 
 /* A file that "by" names, which is then missing if it is not there. */
@@ -49,7 +56,7 @@ static struct source *require(struct loading *loading, const char *path, const s
     const struct neighbours *neighbours = loading->load->neighbours;
     struct source *source = neighbours->require(neighbours->context, path);
 
-    if (!source || !add_source(&loading->model->files, source) ||
+    if (!source || !loading_add_file(loading, source, path) ||
         source_claim(source, &(struct claim){.origin = source_path(by)}, loading->error) < 0)
         return NULL;
     return source;
@@ -75,6 +82,23 @@ static void note_problem(void *context, enum problem_kind kind, const char *text
     store_problem(loading->load->store, kind, source_path(loading->source), "%s", text);
 }
 
+/* Ollama has stored each tensor in a file of its own as "data". False when memory runs out. */
+static bool take_given_name(struct loading *loading, const struct parse *parse)
+{
+    const struct neighbours *neighbours = parse->neighbours;
+
+    if (!neighbours->tensor_name || parse->tensors->count != parse->first_tensor + 1)
+        return true;
+    struct tensor *tensor = &parse->tensors->items[parse->first_tensor];
+    const char *name = neighbours->tensor_name(neighbours->context, loading->path);
+
+    if (!name || strlen(name) > TENSOR_NAME_MAX || strcmp(tensor->name, "data") != 0)
+        return true;
+    tensor->name = arena_string(parse->arena, name);
+    tensor->name_length = (uint32_t)strlen(name);
+    return tensor->name != NULL;
+}
+
 static enum load_result keep_results(struct loading *loading, const struct parse *parse)
 {
     struct model *model = loading->model;
@@ -83,13 +107,15 @@ static enum load_result keep_results(struct loading *loading, const struct parse
         model->format = parse->format;
     if (!model->metadata && parse->metadata.length > 0 &&
         !(model->metadata = arena_string(parse->arena, parse->metadata.data)))
-        return out_of_memory(loading);
+        return loading_out_of_memory(loading);
     model->incomplete |= parse->incomplete;
     if (parse->tensors_in_all_parts) {
         loading->tensors_promised = parse->tensors_in_all_parts;
         loading->parts_named = parse->format->parts_named;
     }
-    return add_source(&model->headers, parse->source) ? LOAD_DONE : out_of_memory(loading);
+    if (!ends_in(&model->headers, parse->source) && !VEC_PUSH(&model->headers, parse->source))
+        return loading_out_of_memory(loading);
+    return take_given_name(loading, parse) ? LOAD_DONE : loading_out_of_memory(loading);
 }
 
 /* With neither a document nor a format, the file's first bytes choose the parser. */
@@ -103,6 +129,8 @@ static enum load_result parse_file(struct loading *loading, struct source *sourc
         .source = source,
         .end = source_found_size(source),
         .name = path_name(path),
+        .by_habit = source == load->source && !load->alone &&
+                    format_role(load->name) == ROLE_HABIT && !format_promised(load->name),
         .json = json ? *json : (struct json_span){0},
         .tensors = &loading->model->tensors,
         .neighbours = load->neighbours,
@@ -119,7 +147,7 @@ static enum load_result parse_file(struct loading *loading, struct source *sourc
                  : json ? format_parse_json(&parse, error)
                         : format_parse_binary(&parse, error);
     if (parsed < 0 ? error->code == ENOMEM : parse.metadata.failed) {
-        result = out_of_memory(loading);
+        result = loading_out_of_memory(loading);
         error_prefix(error, "%s", source_path(source));
     } else if (parsed < 0) {
         enum problem_kind kind = parse.unfinished ? PROBLEM_UNFINISHED : PROBLEM_NOTE;
@@ -130,19 +158,19 @@ static enum load_result parse_file(struct loading *loading, struct source *sourc
     } else if (parse.format) {
         result = keep_results(loading, &parse);
     }
+    loading->model->remark = parse.remark;
     if (result != LOAD_DONE && !json)
         source_forget_headers(source, mark);
     buf_free(&parse.metadata);
     return result;
 }
 
-/* One of several files. If it cannot be read, the model lacks its tensors. */
-static enum load_result parse_part(struct loading *loading, const char *path, struct source **part)
+enum load_result loading_parse_part(struct loading *loading, const char *path, struct source **part)
 {
     const struct load *load = loading->load;
 
     if (!(*part = require(loading, path, load->source)))
-        return out_of_memory(loading);
+        return loading_out_of_memory(loading);
     enum load_result result =
         source_present(*part) ? parse_file(loading, *part, path, NULL, NULL) : LOAD_REFUSED;
     if (result == LOAD_OTHER)
@@ -165,16 +193,63 @@ static enum load_result load_parts(struct loading *loading, const struct shard_n
         struct source *part;
 
         if (!path)
-            return out_of_memory(loading);
+            return loading_out_of_memory(loading);
         /* A few writers count from 0, and then end either at the total or one before it. */
         if (first == 0 && number == shard->total &&
             !load->neighbours->find(load->neighbours->context, path))
             break;
-        if (parse_part(loading, path, &part) == LOAD_FAILED)
+        if (loading_parse_part(loading, path, &part) == LOAD_FAILED)
             return LOAD_FAILED;
         missing += !source_present(part);
     }
     return LOAD_DONE;
+}
+
+#define DOWNLOADING                                                                                \
+    "is still being downloaded by aria2, whose .aria2 file is beside it; let it finish"
+
+/* Fails the tensors that need a file that is not yet filled. */
+static enum load_result withhold_downloading(struct loading *loading)
+{
+    tensor_list *tensors = &loading->model->tensors;
+    need_list needs = {0};
+    struct error reason;
+    bool enough_memory = true;
+
+    for (size_t i = 0; i < tensors->count && enough_memory; i++) {
+        struct tensor *tensor = &tensors->items[i];
+        const struct source *unfilled =
+            map_find(&loading->downloading, source_path(tensor->header));
+
+        needs.count = 0;
+        if (reader_needs(tensor->data, &needs, &reason) < 0)
+            enough_memory = reason.code != ENOMEM;
+        for (size_t k = 0; k < needs.count && !unfilled; k++)
+            unfilled = map_find(&loading->downloading, source_path(needs.items[k].source));
+        if (!unfilled)
+            continue;
+        error_set(&reason, EINVAL, "%s: " DOWNLOADING, source_path(unfilled));
+        tensor->data = reader_broken(loading->load->arena, tensor->data->size, reason.text);
+        enough_memory &= tensor->data != NULL;
+    }
+    free(needs.items);
+    return enough_memory ? LOAD_DONE : loading_out_of_memory(loading);
+}
+
+static enum load_result report_downloading(struct loading *loading, enum load_result result)
+{
+    const struct load *load = loading->load;
+
+    if (result == LOAD_FAILED || (result == LOAD_OTHER && format_role(load->name) != ROLE_WEIGHTS))
+        return result;
+    for (size_t i = 0; i < loading->model->files.count; i++) {
+        const struct source *source = loading->model->files.items[i];
+
+        if (map_find(&loading->downloading, source_path(source)))
+            store_problem(load->store, PROBLEM_UNFINISHED, source_path(source), DOWNLOADING);
+    }
+    loading->model->incomplete = true;
+    return result == LOAD_DONE ? withhold_downloading(loading) : LOAD_REFUSED;
 }
 
 static enum load_result finish(struct loading *loading, enum load_result result)
@@ -182,6 +257,11 @@ static enum load_result finish(struct loading *loading, enum load_result result)
     const struct load *load = loading->load;
     struct model *model = loading->model;
 
+    if (loading->downloading.count > 0)
+        result = report_downloading(loading, result);
+    map_free(&loading->downloading);
+    if (result == LOAD_DONE && model->format && model->tensors.count == 0 && !model->incomplete)
+        model->remark = "holds no tensor";
     if (result == LOAD_DONE && model->tensors.count > TENSOR_COUNT_MAX) {
         store_problem(load->store, PROBLEM_NOTE, source_path(load->source),
                       "has more than the limit of %s tensors", grouped(TENSOR_COUNT_MAX).text);
@@ -204,8 +284,8 @@ enum load_result load_folder(const struct load *load, const struct format *forma
 {
     struct loading loading = {.load = load, .model = model, .error = error};
 
-    if (!add_source(&model->files, load->source))
-        return out_of_memory(&loading);
+    if (!loading_add_file(&loading, load->source, load->name))
+        return finish(&loading, loading_out_of_memory(&loading));
     return finish(&loading, parse_file(&loading, load->source, load->name, NULL, format));
 }
 
@@ -218,74 +298,9 @@ enum load_result load_weights(const struct load *load, struct model *model, stru
     if (find_shard_number(load->name, &shard) &&
         (!load->alone || (promised && promised->parts_named)))
         return finish(&loading, load_parts(&loading, &shard));
-    if (!add_source(&model->files, load->source))
-        return out_of_memory(&loading);
+    if (!loading_add_file(&loading, load->source, load->name))
+        return finish(&loading, loading_out_of_memory(&loading));
     return finish(&loading, parse_file(&loading, load->source, load->name, NULL, NULL));
-}
-
-/* Drops the shard's copies of tensors that the index puts elsewhere, and counts the rest. */
-static void match_shard(struct loading *loading, const struct weight_map *map,
-                        const struct mapped_shard *shard, const struct source *part, size_t first)
-{
-    tensor_list *list = &loading->model->tensors;
-    const char *index = source_path(loading->load->source);
-    struct store *store = loading->load->store;
-    size_t kept = first, mapped = 0;
-
-    for (size_t i = first; i < list->count; i++) {
-        const struct tensor *tensor = &list->items[i];
-        const struct mapped_shard *home =
-            map_get(&map->by_tensor, tensor->name, tensor->name_length);
-
-        mapped += home == shard;
-        if (!home || home == shard)
-            list->items[kept++] = *tensor;
-        else
-            store_problem(store, PROBLEM_NOTE, source_path(part),
-                          "its %.200s is left out, since %.200s has that tensor in %.200s",
-                          tensor->name, index, home->path);
-    }
-    list->count = kept;
-    if (mapped >= shard->tensors)
-        return;
-    loading->model->incomplete = true;
-    store_problem(store, PROBLEM_NOTE, source_path(part),
-                  "lacks %zu of the %zu tensors that %.300s lists in it; download both again",
-                  shard->tensors - mapped, shard->tensors, index);
-}
-
-static enum load_result load_shards(struct loading *loading, const struct weight_map *map)
-{
-    struct model *model = loading->model;
-
-    if (!add_source(&model->indexes, loading->load->source))
-        return out_of_memory(loading);
-    for (size_t i = 0; i < map->shards.count && model->tensors.count <= TENSOR_COUNT_MAX; i++) {
-        size_t first = model->tensors.count;
-        struct source *part;
-        enum load_result result = parse_part(loading, map->shards.items[i]->path, &part);
-
-        if (result == LOAD_FAILED)
-            return result;
-        if (result == LOAD_DONE)
-            match_shard(loading, map, map->shards.items[i], part, first);
-    }
-    return LOAD_DONE;
-}
-
-static enum load_result load_weight_map(struct loading *loading, struct json_span document)
-{
-    struct weight_map map = {0};
-    int found = weight_map_read(document, &map, loading->error);
-    enum load_result result = found > 0 ? load_shards(loading, &map) : LOAD_OTHER;
-
-    weight_map_free(&map);
-    if (found < 0 && loading->error->code == ENOMEM)
-        return LOAD_FAILED;
-    if (found < 0)
-        store_problem(loading->load->store, PROBLEM_LOST_CLAIMS, source_path(loading->load->source),
-                      "%s", loading->error->text);
-    return found < 0 ? LOAD_REFUSED : result;
 }
 
 enum load_result load_index(const struct load *load, struct json_span document, struct model *model,
@@ -293,8 +308,8 @@ enum load_result load_index(const struct load *load, struct json_span document, 
 {
     struct loading loading = {.load = load, .model = model, .error = error};
 
-    if (!add_source(&model->files, load->source))
-        return out_of_memory(&loading);
+    if (!loading_add_file(&loading, load->source, load->name))
+        return finish(&loading, loading_out_of_memory(&loading));
     enum load_result result = parse_file(&loading, load->source, load->name, &document, NULL);
-    return finish(&loading, result == LOAD_OTHER ? load_weight_map(&loading, document) : result);
+    return finish(&loading, result == LOAD_OTHER ? shard_index_load(&loading, document) : result);
 }

@@ -22,6 +22,8 @@ struct neighbours {
     /* Visits a folder, "" for its own, in order of name. One that is absent is empty. */
     int (*list)(void *context, const char *folder, neighbour_visit visit, void *visit_context,
                 struct error *error);
+    /* May be NULL. The name that a store's manifest gives to this file's one tensor, or NULL. */
+    const char *(*tensor_name)(void *context, const char *path);
 };
 
 struct format;
@@ -29,6 +31,8 @@ struct format;
 struct model {
     const struct format *format;
     const char *metadata; /* one JSON value, or NULL */
+    /* Why a sound file gave no tensor. Worth saying only if SOURCE has nothing else to show. */
+    const char *remark;
     tensor_list tensors;
     bool incomplete;     /* it holds tensors that could not be listed */
     source_list indexes; /* every tensor rests on these */

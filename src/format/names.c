@@ -1,5 +1,6 @@
 /* A checkpoint's file name, taken apart. */
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,6 +18,9 @@ enum {
     STEMS_MAX = 16, /* in one list */
     PLACES_PER_RANK = 2 * STEMS_MAX + 1,
 };
+
+#define HABIT_EXTENSIONS                                                                           \
+    "tar th t7 model params weights pkl pickle jit zip torch torchscript pyt mdl checkpoint chkpt"
 
 /* What Hugging Face's libraries call a folder's weights, in whichever format, best first. */
 #define USUAL_STEMS "model pytorch_model diffusion_pytorch_model adapter_model"
@@ -134,7 +138,7 @@ static enum file_role role_in(const struct format *format, const char *name, con
     return format->role ? format->role(name) : ROLE_NONE;
 }
 
-const struct format *format_promised(const char *name)
+static const struct format *promised_by(const char *name)
 {
     const char *extension = path_extension(name);
 
@@ -143,6 +147,45 @@ const struct format *format_promised(const char *name)
             return formats[i];
     }
     return NULL;
+}
+
+/* The length of a name without the query of the address that it was downloaded from. */
+static size_t length_before_query(const char *name)
+{
+    /* Where a file name cannot hold a question mark, it is escaped or replaced. */
+    static const char *const starts[] = {"?", "%3F", "@download=", "_download="};
+    size_t length = strlen(name);
+
+    for (size_t i = 0; strchr(name, '=') && i < COUNT_OF(starts); i++) {
+        const char *query = strstr(name, starts[i]);
+
+        if (query)
+            length = (size_t)min_u64(length, (size_t)(query - name));
+    }
+    return length;
+}
+
+const struct format *format_promised(const char *name)
+{
+    const struct format *format = promised_by(name);
+    size_t length = length_before_query(name);
+    char bare[NAME_MAX + 1];
+
+    if (format || !name[length])
+        return format;
+    snprintf(bare, sizeof bare, "%.*s", (int)length, name);
+    return promised_by(bare);
+}
+
+/* A number is what wget adds to a second download, and often just the end of a version or a loss.
+ */
+static bool is_habit(const char *name, const char *extension)
+{
+    if (name[0] == '.')
+        return false;
+    return strspn(extension, DIGITS) == strlen(extension) ||
+           is_one_of(extension, HABIT_EXTENSIONS) || name[length_before_query(name)] ||
+           starts_with(extension, "ckpt-");
 }
 
 enum file_role format_role(const char *name)
@@ -160,7 +203,9 @@ enum file_role format_role(const char *name)
     }
     if (is_index_name(name))
         return ROLE_INDEX;
-    return is_one_of(extension, "bin ggml") || unsupported_by_name(name) ? ROLE_WEIGHTS : ROLE_NONE;
+    if (is_one_of(extension, "bin ggml") || unsupported_name(name))
+        return ROLE_WEIGHTS;
+    return is_habit(name, extension) ? ROLE_HABIT : ROLE_NONE;
 }
 
 const struct format *format_folder_marked_by(const char *name)

@@ -1,5 +1,7 @@
 #include "format/readers.h"
 
+#include <limits.h>
+
 #include "reader/layout.h"
 #include "util/checked.h"
 
@@ -10,6 +12,7 @@ struct wrapper {
     union {
         struct source *const *sources;
         struct source *source;
+        size_t bits;
     };
     uint64_t count;
     uint64_t count_offset;
@@ -48,46 +51,75 @@ static enum locate_result same_locate(const struct reader *self, enum locate_mod
     return reader_locate(wrapper_of(self)->inner, mode, place);
 }
 
-static int nibbles_read(const struct reader *self, struct read_ctx *ctx, uint64_t offset,
-                        size_t length, uint8_t *out, struct error *error)
+/* The inner bytes that a range of the packed ones holds, widened to groups of eight. */
+struct groups {
+    uint64_t start;
+    uint64_t length;
+};
+
+static struct groups groups_of(const struct wrapper *wrapper, uint64_t offset, uint64_t length)
 {
-    const struct reader *inner = wrapper_of(self)->inner;
-    uint8_t *wide = read_ctx_push(ctx, BLOCK_BYTES);
+    uint64_t start = min_u64(offset / wrapper->bits * CHAR_BIT, wrapper->inner->size);
+    uint64_t end =
+        min_u64(divide_up(offset + length, wrapper->bits) * CHAR_BIT, wrapper->inner->size);
+
+    return (struct groups){start, end - start};
+}
+
+/* Eight values of n bits fill n bytes. This works in place, and needs room for whole groups. */
+static void pack(uint8_t *bytes, size_t length, size_t bits)
+{
+    for (size_t group = 0; group < divide_up(length, CHAR_BIT); group++) {
+        uint64_t word = 0;
+
+        for (size_t i = 0; i < CHAR_BIT && group * CHAR_BIT + i < length; i++)
+            word |= (uint64_t)(bytes[group * CHAR_BIT + i] & ((1U << bits) - 1)) << (i * bits);
+        memcpy(bytes + group * bits, &word, bits);
+    }
+}
+
+static int packed_read(const struct reader *self, struct read_ctx *ctx, uint64_t offset,
+                       size_t length, uint8_t *out, struct error *error)
+{
+    const struct wrapper *wrapper = wrapper_of(self);
+    uint8_t *wide = read_ctx_push(ctx, 2 * BLOCK_BYTES);
     int result = 0;
 
     if (!wide)
         return fail_memory(error);
     for (size_t done = 0; done < length && result == 0; done += BLOCK_BYTES / 2) {
-        uint64_t start = 2 * (offset + done);
         size_t step = (size_t)min_u64(length - done, BLOCK_BYTES / 2);
+        struct groups groups = groups_of(wrapper, offset + done, step);
 
-        wide[2 * step - 1] = 0;
-        result = reader_read(inner, ctx, start, (size_t)min_u64(2 * step, inner->size - start),
-                             wide, error);
-        for (size_t i = 0; i < step && result == 0; i++)
-            out[done + i] = (uint8_t)((wide[2 * i] & 15) | wide[2 * i + 1] << 4);
+        result = reader_read(wrapper->inner, ctx, groups.start, (size_t)groups.length, wide, error);
+        if (result == 0) {
+            pack(wide, (size_t)groups.length, wrapper->bits);
+            memcpy(out + done, wide + (offset + done) % wrapper->bits, step);
+        }
     }
     read_ctx_pop(ctx);
     return result;
 }
 
-static int nibbles_parts(const struct reader *self, uint64_t offset, uint64_t length,
-                         reader_visit visit, void *context, struct error *error)
+static int packed_parts(const struct reader *self, uint64_t offset, uint64_t length,
+                        reader_visit visit, void *context, struct error *error)
 {
-    const struct reader *inner = wrapper_of(self)->inner;
-    uint64_t start = min_u64(2 * offset, inner->size);
+    struct groups groups = groups_of(wrapper_of(self), offset, length);
 
-    return visit(context, inner, start, min_u64(2 * length, inner->size - start), error);
+    return visit(context, wrapper_of(self)->inner, groups.start, groups.length, error);
 }
 
-const struct reader *reader_low_nibbles(struct arena *arena, const struct reader *inner)
+const struct reader *reader_low_bits(struct arena *arena, const struct reader *inner,
+                                     enum dtype type)
 {
-    static const struct reader_ops ops = {.read = nibbles_read, .parts = nibbles_parts};
+    static const struct reader_ops ops = {.read = packed_read, .parts = packed_parts};
+    const struct dtype_info *info = dtype_info(type);
     struct wrapper *wrapper = wrap(arena, &ops, inner);
 
     if (!wrapper)
         return NULL;
-    wrapper->reader.size = divide_up(inner->size, 2);
+    wrapper->bits = (size_t)CHAR_BIT * info->block_bytes / info->block_elements;
+    dtype_bytes(type, inner->size, &wrapper->reader.size);
     return &wrapper->reader;
 }
 

@@ -1,12 +1,13 @@
-/* Small readers that only parsers need. Constructors are as in tensor/reader.h. */
+/* Small readers that only parsers need. Constructors are as in reader/reader.h. */
 #ifndef FORMAT_READERS_H
 #define FORMAT_READERS_H
 
 #include "dtype/dtype.h"
 #include "reader/reader.h"
 
-/* The low nibbles of the bytes, two to a byte. */
-const struct reader *reader_low_nibbles(struct arena *arena, const struct reader *inner);
+/* Values of four or six bits that have a byte each, packed from the low bits up. */
+const struct reader *reader_low_bits(struct arena *arena, const struct reader *inner,
+                                     enum dtype type);
 
 /* The same bytes, found by way of other files. The array is not copied. */
 const struct reader *reader_placed_by(struct arena *arena, const struct reader *inner,

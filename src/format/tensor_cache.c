@@ -145,16 +145,20 @@ static bool is_four_bit(enum dtype type)
     return type == DTYPE_I4 || type == DTYPE_U4 || type == DTYPE_F4;
 }
 
+static bool is_sub_byte(enum dtype type)
+{
+    return dtype_info(type)->block_elements > 1;
+}
+
 /* TVM packs 4-bit values high nibble first, unless NumPy has given each a byte on the way out. */
 static const struct reader *decode(struct arena *arena, const struct entry *entry,
                                    const struct reader *stored, bool narrowed)
 {
     if (narrowed)
         return reader_f32(arena, stored, DTYPE_BF16, entry->count);
-    if (!stored || !is_four_bit(entry->type))
-        return stored;
-    return stored->size == entry->count ? reader_low_nibbles(arena, stored)
-                                        : reader_nibbles_swapped(arena, stored);
+    if (stored && is_sub_byte(entry->type) && stored->size == entry->count)
+        return reader_low_bits(arena, stored, entry->type);
+    return is_four_bit(entry->type) ? reader_nibbles_swapped(arena, stored) : stored;
 }
 
 static int claim_size(struct shard *shard, uint64_t size, struct error *error)
@@ -182,7 +186,7 @@ static int place_record(struct shard *shard, const struct json_span *fields,
         return entry_broken(parse, entry, error, "has no valid nbytes");
     if ((!shard->flat || fields[OFFSET].length) && !record_u64(fields[OFFSET], &offset))
         return entry_broken(parse, entry, error, "has no valid byteOffset");
-    if (stored != needed && !(is_four_bit(entry->type) && stored == entry->count))
+    if (stored != needed && !(is_sub_byte(entry->type) && stored == entry->count))
         return entry_broken(parse, entry, error,
                             "has nbytes %s, but its shape needs %s; convert the model again",
                             grouped(stored).text, grouped(needed).text);

@@ -1,5 +1,10 @@
 #include "format/unsupported.h"
 
+#include <ctype.h>
+#include <limits.h>
+#include <stdio.h>
+
+#include "source/lfs.h"
 #include "util/checked.h"
 #include "util/path.h"
 #include "util/text.h"
@@ -10,6 +15,12 @@ struct named_kind {
 };
 
 #define EXPORT "which is not supported; export it as safetensors"
+
+/* What downloaders add to a name until the file is whole, and what compressors add. */
+#define PARTIAL_EXTENSIONS "incomplete part partial crdownload download opdownload"
+#define PACKED_EXTENSIONS "gz bz2 xz zst lz4 7z rar"
+
+#define PLAIN_PICKLE "is a plain pickle, which is not supported; save it with torch.save"
 
 /* These are refused without being opened. */
 static const struct named_kind refusals[] = {
@@ -52,7 +63,7 @@ static bool fits_pattern(const char *text, const char *pattern)
     return *text == '\0';
 }
 
-const char *unsupported_by_name(const char *name)
+static const char *refusal_for(const char *name)
 {
     const char *extension = path_extension(name);
 
@@ -64,48 +75,206 @@ const char *unsupported_by_name(const char *name)
     return text_for(refusals, COUNT_OF(refusals), name);
 }
 
+struct file_name {
+    char text[NAME_MAX + 1];
+};
+
+static struct file_name without_extension(const char *name)
+{
+    struct file_name inner;
+
+    snprintf(inner.text, sizeof inner.text, "%.*s", (int)(path_extension(name) - 1 - name), name);
+    return inner;
+}
+
+/* Whether it is a weight file's name with one of these extensions added. */
+static bool wraps_weights(const char *name, const char *extensions)
+{
+    const char *extension = path_extension(name);
+
+    if (!*extension || !is_one_of(extension, extensions))
+        return false;
+    struct file_name inner = without_extension(name);
+    return format_promised(inner.text) ||
+           (is_one_of(extension, PARTIAL_EXTENSIONS) && ends_with(inner.text, ".bin"));
+}
+
+bool unsupported_name(const char *name)
+{
+    return refusal_for(name) || wraps_weights(name, PARTIAL_EXTENSIONS " " PACKED_EXTENSIONS);
+}
+
+static bool lies_beside(const struct parse *parse, const char *name)
+{
+    return parse->neighbours->find(parse->neighbours->context, name) != NULL;
+}
+
+int unsupported_by_name(struct parse *parse, struct error *error)
+{
+    const char *name = parse->name, *refusal = refusal_for(name);
+
+    if (refusal)
+        return fail(error, "%s", refusal);
+    /* What is left over from getting a file that is now there does no harm. */
+    if (lies_beside(parse, without_extension(name).text))
+        return 0;
+    if (wraps_weights(name, PACKED_EXTENSIONS))
+        return fail(error, "is compressed (%s); unpack it",
+                    ends_with(name, ".gz") ? "gzip" : path_extension(name));
+    return fail_unfinished(parse, error,
+                           "is an incomplete download; let it finish, or start it again");
+}
+
 static bool has_at(const uint8_t *head, size_t length, size_t offset, const char *magic)
 {
     return range_fits(offset, strlen(magic), length) &&
            memcmp(head + offset, magic, strlen(magic)) == 0;
 }
 
+static bool mentions(const uint8_t *head, size_t length, const char *text)
+{
+    return memmem(head, length, text, strlen(text)) != NULL;
+}
+
+/* In any encoding that extends ASCII. */
 static bool is_text(const uint8_t *head, size_t length)
 {
     for (size_t i = 0; i < length; i++) {
-        if (head[i] >= 0x7f || (head[i] < ' ' && (head[i] < '\t' || head[i] > '\r')))
+        if (head[i] < ' ' && !isspace(head[i]))
             return false;
     }
     return true;
 }
 
+static bool is_web_page(const uint8_t *head, size_t length)
+{
+    size_t at = has_at(head, length, 0, "\xef\xbb\xbf") ? 3 : 0;
+
+    while (at < length && isspace(head[at]))
+        at++;
+    return at + 3 < length && head[at] == '<' &&
+           (isalpha(head[at + 1]) || strchr("!?", head[at + 1])) && mentions(head, length, ">") &&
+           is_text(head, length);
+}
+
+/* Git without symbolic links, zip tools and SMB leave a link's target in place of the link. */
+static bool is_link_as_text(const uint8_t *head, size_t length)
+{
+    if (has_at(head, length, 0, "XSym\n") || has_at(head, length, 0, "IntxLNK"))
+        return true;
+    if (length == HEAD_BYTES || !is_text(head, length))
+        return false;
+    return mentions(head, length, "../blobs/") || mentions(head, length, "..\\blobs\\") ||
+           mentions(head, length, "annex/objects/");
+}
+
+static bool is_zeros(const uint8_t *head, size_t length)
+{
+    return head[0] == 0 && memcmp(head, head + 1, length - 1) == 0;
+}
+
+static bool is_pickle(const uint8_t *head, size_t length)
+{
+    return length > 1 && head[0] == 0x80 && head[1] >= 2 && head[1] <= 5;
+}
+
+static const struct signature {
+    size_t offset;
+    const char *magic;
+    const char *text;
+    bool weights; /* nothing else starts so */
+} signatures[] = {
+#define OLD_GGML "is in a GGML format from before GGUF, which is not supported; convert it to GGUF"
+    {0, "lmgg", OLD_GGML, true},
+    {0, "fmgg", OLD_GGML, true},
+    {0, "tjgg", OLD_GGML, true},
+    {0, "\x1f\x8b\x08", "is compressed with gzip; unpack it", false},
+    {0, "BZh", "is compressed with bzip2; unpack it", false},
+    {0,
+     "\xfd"
+     "7zXZ",
+     "is compressed with xz; unpack it", false},
+    {0, "\x28\xb5\x2f\xfd", "is compressed with zstd; unpack it", false},
+    {0, "\x04\x22\x4d\x18", "is compressed with lz4; unpack it", false},
+    {0, "7z\xbc\xaf\x27\x1c", "is a 7-Zip archive; unpack it", false},
+    {0, "Rar!\x1a\x07", "is a RAR archive; unpack it", false},
+    {0, "PK\3\4", "is a zip, but not one that torch.save or NumPy wrote; unpack it", false},
+    {0, "\x89HDF", "is an HDF5 file, " EXPORT, false},
+    {257, "ustar",
+     "is a tar archive, as the earliest PyTorch wrote, which is not supported; load it and save it "
+     "again",
+     false},
+};
+
+static const struct signature *find_signature(const uint8_t *head, size_t length)
+{
+    for (size_t i = 0; i < COUNT_OF(signatures); i++) {
+        if (has_at(head, length, signatures[i].offset, signatures[i].magic))
+            return &signatures[i];
+    }
+    return NULL;
+}
+
+/* What lies where the weights should be, when they never arrived. */
+static int refuse_stand_in(struct parse *parse, const uint8_t *head, size_t length,
+                           struct error *error)
+{
+    const struct format *promised = format_promised(parse->name);
+    uint64_t size = parse->end - parse->start;
+
+    if (lfs_is_pointer(head, length, size))
+        return fail_unfinished(
+            parse, error, "is a Git LFS pointer (%s bytes), not the weights; run \"git lfs pull\"",
+            grouped(size).text);
+    if (is_link_as_text(head, length))
+        return fail_unfinished(parse, error,
+                               "is a symbolic link that was copied as text, not the weights; "
+                               "copy the model again, following its links");
+    if (is_web_page(head, length))
+        return fail_unfinished(parse, error, "is a web page, not %s; " DOWNLOAD_AGAIN,
+                               promised ? promised->promise : "the weights");
+    if (length == 0 && (promised || strstr(parse->name, "model")))
+        return fail_unfinished(parse, error, "is empty; " DOWNLOAD_AGAIN);
+    return 0;
+}
+
+static int refuse_pickle(struct parse *parse, const uint8_t *head, size_t length,
+                         struct error *error)
+{
+    const struct format *promised = format_promised(parse->name);
+
+    if (promised)
+        return fail(error, "is a plain pickle, not %s; save it with torch.save", promised->promise);
+    if (strcmp(parse->name, "data.pkl") == 0 &&
+        (lies_beside(parse, "version") || lies_beside(parse, ".data/version")))
+        return fail(error,
+                    "is part of a PyTorch checkpoint that was unpacked; use the file that it "
+                    "came from, or zip this folder again");
+    if (mentions(head, length, "_rebuild_tensor") || mentions(head, length, "_rebuild_parameter"))
+        return fail(error, PLAIN_PICKLE);
+    parse->remark = PLAIN_PICKLE;
+    return 0;
+}
+
 int unsupported_by_content(struct parse *parse, const uint8_t *head, size_t length,
                            struct error *error)
 {
-    const char *name = parse->name;
-    const struct format *promised = format_promised(name);
-    const char *promise = promised ? promised->promise : NULL;
+    const struct format *promised = format_promised(parse->name);
+    const struct signature *signature = find_signature(head, length);
 
-    if (has_at(head, length, 0, "lmgg") || has_at(head, length, 0, "fmgg") ||
-        has_at(head, length, 0, "tjgg"))
-        return fail(error, "is in a GGML format from before GGUF, which is not supported; "
-                           "convert it to GGUF");
-    if (!promise)
-        return 0;
-    if (length == 0)
-        return fail_unfinished(parse, error, "is empty; " DOWNLOAD_AGAIN);
-    if (has_at(head, length, 257, "ustar"))
-        return fail(error, "is a tar archive, as the earliest PyTorch wrote, which is not "
-                           "supported; load it and save it again");
-    if (has_at(head, length, 0, "\x89HDF"))
-        return fail(error, "is an HDF5 file, " EXPORT);
-    if (length > 1 && head[0] == 0x80 && head[1] >= 2 && head[1] <= 5)
-        return fail(error, "is a plain pickle, not %s; save it with torch.save", promise);
-    if (is_text(head, length) && head[0] == '<')
-        return fail_unfinished(parse, error, "is a web page, not %s; " DOWNLOAD_AGAIN, promise);
+    if (signature && (signature->weights || promised))
+        return fail(error, "%s", signature->text);
+    if (is_pickle(head, length))
+        return refuse_pickle(parse, head, length, error);
+    if (!parse->by_habit && refuse_stand_in(parse, head, length, error) < 0)
+        return -1;
     /* Python keeps lists of folders in .pth files. */
-    if (is_text(head, length) && ends_with(name, ".pth"))
+    if (!promised || (is_text(head, length) && ends_with(parse->name, ".pth"))) {
+        parse->remark = signature ? signature->text : NULL;
         return 0;
-    return fail_unfinished(
-        parse, error, "is not %s, or its start is damaged or cut short; " DOWNLOAD_AGAIN, promise);
+    }
+    /* A server's short excuse, a start too short to tell, or room that was never filled. */
+    parse->unfinished = length < HEAD_BYTES || is_zeros(head, length);
+    return fail(error, "is not %s, or its start is damaged or cut short; " DOWNLOAD_AGAIN,
+                promised->promise);
 }

@@ -4,9 +4,11 @@
 
 #include "format/format.h"
 
-/* Why a file of this name is refused without being opened, or NULL. */
-const char *unsupported_by_name(const char *name);
-/* Fails with what the file is, by its first bytes. 0 if nobody would take it for weights. */
+/* Whether the name alone shows a file to be weights that cannot be read. */
+bool unsupported_name(const char *name);
+
+/* These fail with the cause. They return 0, perhaps with a remark, if it is not worth a problem. */
+int unsupported_by_name(struct parse *parse, struct error *error);
 int unsupported_by_content(struct parse *parse, const uint8_t *head, size_t length,
                            struct error *error);
 

@@ -13,7 +13,8 @@ struct mapped_shard {
 
 struct weight_map {
     VEC(struct mapped_shard *) shards; /* in order of path */
-    struct map by_tensor;              /* to its struct mapped_shard */
+    struct map by_path;
+    struct map by_tensor; /* to its struct mapped_shard */
     struct arena arena;
 };
 

@@ -123,6 +123,7 @@ int npy_read_header(struct cursor *cursor, struct npy *array, struct entry *entr
 
     if (!magic || memcmp(magic, "\x93NUMPY", 6) != 0)
         return cursor_fail(cursor, "is not a .npy array");
+    array->has_magic = true;
     if (magic[6] < 1 || magic[6] > 3)
         return cursor_fail(cursor, "is a .npy of version %d, which is not supported", magic[6]);
     uint64_t length = cursor_number(cursor, magic[6] == 1 ? 2 : 4);
@@ -138,6 +139,7 @@ int npy_read_header(struct cursor *cursor, struct npy *array, struct entry *entr
 const struct reader *npy_reader(struct arena *arena, const struct npy *array,
                                 const struct entry *entry, const struct reader *stored)
 {
+    stored = reader_little_endian(arena, stored, entry->type, array->big_endian);
     if (array->fortran_order && entry->count > 0) {
         uint64_t strides[TENSOR_RANK_MAX];
 
@@ -146,5 +148,5 @@ const struct reader *npy_reader(struct arena *arena, const struct npy *array,
         stored = reader_strided(arena, stored, dtype_info(entry->type)->block_bytes, 0, entry->rank,
                                 entry->shape, strides);
     }
-    return reader_little_endian(arena, stored, entry->type, array->big_endian);
+    return stored;
 }

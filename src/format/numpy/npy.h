@@ -14,6 +14,7 @@ enum npy_content {
 struct npy {
     enum npy_content content;
     char descr[24]; /* for messages */
+    bool has_magic; /* it starts as a .npy does */
     bool big_endian;
     bool fortran_order;
 };

@@ -10,6 +10,8 @@ enum {
     SUFFIX_LENGTH = sizeof SUFFIX - 1
 };
 
+extern const struct format format_npz;
+
 static bool is_array_name(const char *name, size_t length)
 {
     return length >= SUFFIX_LENGTH &&
@@ -20,16 +22,15 @@ static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
 {
     if (!zip_sniff(head, length))
         return false;
-    size_t name_length = length >= ZIP_LOCAL_BYTES ? load_le16(head + 26) : 0;
-    if (name_length > 0 && ZIP_LOCAL_BYTES + name_length <= length) {
-        const char *first = (const char *)head + ZIP_LOCAL_BYTES;
+    size_t name_length;
+    const char *first = zip_first_name(head, length, &name_length);
 
-        if (is_array_name(first, name_length))
-            return true;
-        if (memmem(first, name_length, "/data.pkl", strlen("/data.pkl")))
-            return false;
-    }
-    return ends_with_any_case(parse->name, ".npz");
+    /* A folder of arrays in a .zip is a data set more often than weights. */
+    if (is_array_name(first, name_length))
+        return !parse->by_habit || !ends_with_any_case(parse->name, ".zip") ||
+               !memchr(first, '/', name_length);
+    return format_promised(parse->name) == &format_npz &&
+           !memmem(first, name_length, "/data.pkl", strlen("/data.pkl"));
 }
 
 /* Returns the header's length, or 0 with the cause. */
@@ -51,15 +52,20 @@ static uint64_t read_header(const struct zip *zip, struct zip_entry *member, str
 static int add_array(struct parse *parse, const struct zip *zip, struct zip_entry *member,
                      uint64_t *fetched, struct error *error)
 {
-    struct entry entry = {.name = member->name, .name_length = member->name_length - SUFFIX_LENGTH};
+    bool suffixed = is_array_name(member->name, member->name_length);
+    struct entry entry = {.name = member->name,
+                          .name_length = member->name_length - (suffixed ? SUFFIX_LENGTH : 0U)};
     struct npy array = {0};
     struct error cause;
 
     if (zip_fault(member))
-        return entry_drop(parse, &entry, error, "%s", zip_fault(member));
+        return suffixed ? entry_drop(parse, &entry, error, "%s", zip_fault(member)) : 0;
     uint64_t header = read_header(zip, member, &array, &entry, fetched, &cause);
     if (header == 0 && cause.code != EINVAL)
         return fail_code(error, cause.code, "%s", cause.text);
+    /* As in numpy.load, the magic number makes a member an array, whatever its name. */
+    if (!suffixed && !array.has_magic)
+        return 0;
     if (header == 0)
         return entry_drop(parse, &entry, error, "%s", cause.text);
     if (array.content == NPY_NOT_NUMBERS)
@@ -86,8 +92,7 @@ static int parse_npz(struct parse *parse, struct error *error)
     for (size_t i = 0; i < zip.entries.count && result == 0; i++) {
         struct zip_entry *member = &zip.entries.items[i];
 
-        if (is_array_name(member->name, member->name_length) &&
-            !starts_with(member->name, "__MACOSX/"))
+        if (!starts_with(member->name, "__MACOSX/"))
             result = add_array(parse, &zip, member, &fetched, error);
         if (fetched > HEADER_BYTES_MAX)
             result = fail(error, "has more than the limit of %s of .npy headers",

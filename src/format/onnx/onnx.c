@@ -14,7 +14,10 @@ enum {
     MODEL_VERSION = 5,
     MODEL_GRAPH = 7,
     MODEL_METADATA = 14,
+    MODEL_TRAINING = 20,
     MODEL_FUNCTION = 25,
+    TRAINING_START = 1,
+    TRAINING_STEP = 2,
     GRAPH_NODE = 1,
     GRAPH_INITIALIZER = 5,
     GRAPH_SPARSE = 15,
@@ -29,10 +32,18 @@ enum {
     ATTRIBUTE_GRAPH = 6,
     ATTRIBUTE_FLOATS = 7,
     ATTRIBUTE_INTS = 8,
+    ATTRIBUTE_TENSORS = 10,
     ATTRIBUTE_GRAPHS = 11,
+    ATTRIBUTE_REFERENCE = 21,
     ATTRIBUTE_SPARSE = 22,
     PAIR_KEY = 1,
     PAIR_VALUE = 2,
+};
+
+enum {
+    INCIDENTAL_ELEMENTS_MAX = 64, /* some exporters keep weights in larger constants */
+    SETTING_BYTES_MAX =
+        64, /* a tensor in an attribute that is no longer is an operator's setting */
 };
 
 static const char *const model_strings[] = {
@@ -47,9 +58,9 @@ static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
         return false;
     if (ends_with_any_case(parse->name, ".onnx"))
         return true;
-    /* Under another weight file's name it must also name a producer or hold its graph next. */
-    return format_promised(parse->name) && head[0] == 0x08 && head[1] < 0x20 &&
-           (head[2] == 0x12 || head[2] == 0x3a);
+    /* Under another name it must also name a producer or hold its graph next. */
+    return (format_promised(parse->name) || format_role(parse->name) != ROLE_WEIGHTS) &&
+           head[0] == 0x08 && head[1] < 0x20 && (head[2] == 0x12 || head[2] == 0x3a);
 }
 
 static int read_graph(struct onnx *onnx, struct message graph, int depth);
@@ -65,6 +76,16 @@ static uint64_t count_varints(struct onnx *onnx, struct values *values)
     return count;
 }
 
+static int add_zero(struct parse *parse, struct entry *entry, struct error *error)
+{
+    static const uint64_t zero;
+    int result = entry_measure(parse, entry, error);
+
+    if (result <= 0)
+        return result;
+    return entry_add(parse, entry, reader_memory(parse->arena, &zero, (size_t)entry->bytes), error);
+}
+
 /* A Constant may give value_float, value_floats, value_int or value_ints in place of a tensor. */
 static int add_numbers(struct onnx *onnx, struct values *values, struct message name)
 {
@@ -72,6 +93,13 @@ static int add_numbers(struct onnx *onnx, struct values *values, struct message 
     struct cursor *cursor = &onnx->protobuf.cursor;
     bool real = values->field == ATTRIBUTE_FLOAT || values->field == ATTRIBUTE_FLOATS;
     struct entry entry = {.type = real ? DTYPE_F32 : DTYPE_I64};
+    bool scalar = values->field == ATTRIBUTE_FLOAT || values->field == ATTRIBUTE_INT;
+
+    /* Writers of proto3 leave a zero out. */
+    if (scalar && values->pieces == 0) {
+        onnx_name(onnx, name, &entry);
+        return cursor->failed ? -1 : add_zero(parse, &entry, cursor->error);
+    }
     uint64_t count = real ? 0 : count_varints(onnx, values);
 
     onnx_name(onnx, name, &entry);
@@ -80,7 +108,7 @@ static int add_numbers(struct onnx *onnx, struct values *values, struct message 
     const struct reader *data = onnx_values_reader(onnx, values);
     if (data && real)
         count = data->size / sizeof(float);
-    if (values->field == ATTRIBUTE_FLOATS || values->field == ATTRIBUTE_INTS)
+    if (!scalar)
         entry_add_dimension(&entry, count);
     int result = entry_measure(parse, &entry, cursor->error);
     if (result <= 0)
@@ -122,7 +150,11 @@ static int read_constant(struct onnx *onnx, struct message attribute, struct mes
     struct field field;
 
     while (values.field && protobuf_next(&onnx->protobuf, &attribute, &field)) {
-        if (numbers && field.number == values.field)
+        /* In a function it can stand for an attribute of the caller. */
+        if (field_is(&field, ATTRIBUTE_REFERENCE, WIRE_BYTES) &&
+            field.value.end > field.value.start)
+            values.field = 0;
+        else if (numbers && field.number == values.field)
             onnx_gather(onnx, &values, &field);
         else if (field_is(&field, values.field, WIRE_BYTES))
             return values.field == ATTRIBUTE_TENSOR ? onnx_add_tensor(onnx, field.value, &name)
@@ -133,11 +165,28 @@ static int read_constant(struct onnx *onnx, struct message attribute, struct mes
     return result;
 }
 
+static int read_constant_node(struct onnx *onnx, struct message attribute, struct message name)
+{
+    tensor_list *tensors = onnx->parse->tensors;
+    size_t index = tensors->count;
+    int result = read_constant(onnx, attribute, name);
+
+    if (index < tensors->count)
+        tensors->items[index].incidental =
+            tensor_elements(&tensors->items[index]) <= INCIDENTAL_ELEMENTS_MAX;
+    return result;
+}
+
 static int read_subgraphs(struct onnx *onnx, struct message attribute, int depth)
 {
     struct field field;
 
     while (protobuf_next(&onnx->protobuf, &attribute, &field)) {
+        uint64_t bytes = field.value.end - field.value.start;
+
+        if ((field.number == ATTRIBUTE_TENSOR || field.number == ATTRIBUTE_TENSORS) &&
+            bytes > SETTING_BYTES_MAX)
+            onnx->in_attributes += bytes;
         if ((field_is(&field, ATTRIBUTE_GRAPH, WIRE_BYTES) ||
              field_is(&field, ATTRIBUTE_GRAPHS, WIRE_BYTES)) &&
             read_graph(onnx, field.value, depth + 1) < 0)
@@ -165,7 +214,7 @@ static int read_node(struct onnx *onnx, struct message node, int depth)
     }
     while (protobuf_next(&onnx->protobuf, &attributes, &field)) {
         if (field_is(&field, NODE_ATTRIBUTE, WIRE_BYTES) &&
-            (constant ? read_constant(onnx, field.value, output)
+            (constant ? read_constant_node(onnx, field.value, output)
                       : read_subgraphs(onnx, field.value, depth)) < 0)
             return -1;
     }
@@ -197,6 +246,19 @@ static int read_function(struct onnx *onnx, struct message function)
 
     while (protobuf_next(&onnx->protobuf, &function, &field)) {
         if (field_is(&field, FUNCTION_NODE, WIRE_BYTES) && read_node(onnx, field.value, 1) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int read_training(struct onnx *onnx, struct message training)
+{
+    struct field field;
+
+    while (protobuf_next(&onnx->protobuf, &training, &field)) {
+        if ((field_is(&field, TRAINING_START, WIRE_BYTES) ||
+             field_is(&field, TRAINING_STEP, WIRE_BYTES)) &&
+            read_graph(onnx, field.value, 1) < 0)
             return -1;
     }
     return 0;
@@ -257,6 +319,8 @@ static int read_model(struct onnx *onnx)
             result = read_graph(onnx, field.value, 0);
         } else if (field_is(&field, MODEL_FUNCTION, WIRE_BYTES)) {
             result = read_function(onnx, field.value);
+        } else if (field_is(&field, MODEL_TRAINING, WIRE_BYTES)) {
+            result = read_training(onnx, field.value);
         } else {
             read_metadata(onnx, &field);
         }
@@ -277,6 +341,16 @@ static int parse_onnx(struct parse *parse, struct error *error)
     };
     int result = read_model(&onnx);
 
+    if (result == 0 && onnx.in_attributes > 0)
+        parse_problem(parse,
+                      "holds %s of tensors as attributes of its operators, which are not shown",
+                      human_size(onnx.in_attributes).text);
+    /* Many a protobuf starts as a model does. */
+    if (result < 0 && error->code == EINVAL && !format_promised(parse->name)) {
+        parse->tensors->count = parse->first_tensor;
+        parse->format = NULL;
+        result = 0;
+    }
     cursor_close(&onnx.protobuf.cursor);
     buf_free(&onnx.name);
     buf_free(&onnx.key);

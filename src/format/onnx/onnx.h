@@ -11,8 +11,9 @@ struct onnx {
     struct buf name; /* these three are scratch */
     struct buf key;
     struct buf text;
-    uint64_t gathered;     /* bytes of values that had to be copied */
-    struct source *summed; /* the last external file that was given a checksum */
+    uint64_t gathered;      /* bytes of values that had to be copied */
+    uint64_t in_attributes; /* bytes of tensors that other nodes than Constant hold */
+    struct source *summed;  /* the last external file that was given a checksum */
     struct digest last_sum;
 };
 

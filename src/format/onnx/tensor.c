@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "format/onnx/onnx.h"
+#include "format/readers.h"
 #include "reader/layout.h"
 #include "util/checked.h"
 #include "util/text.h"
@@ -47,7 +48,8 @@ static const struct onnx_type {
     {18, DTYPE_F8_E4M3FNUZ, INT32_DATA}, {19, DTYPE_F8_E5M2, INT32_DATA},
     {20, DTYPE_F8_E5M2FNUZ, INT32_DATA}, {21, DTYPE_U4, INT32_DATA},
     {22, DTYPE_I4, INT32_DATA},          {23, DTYPE_F4, INT32_DATA},
-    {24, DTYPE_F8_E8M0, INT32_DATA},
+    {24, DTYPE_F8_E8M0, INT32_DATA},     {27, DTYPE_F6_E2M3, INT32_DATA},
+    {28, DTYPE_F6_E3M2, INT32_DATA},
 };
 
 enum setting {
@@ -229,8 +231,8 @@ static int add_external(struct onnx *onnx, struct proto *proto, struct error *er
     if (claimed <= 0)
         return claimed < 0 ? -1 : entry_broken(parse, entry, error, "has a malformed checksum");
     if (source_present(entry->source) && offset + length > source_found_size(entry->source))
-        parse_problem(parse, "tensor \"%.200s\" ends past the end of %s; " DOWNLOAD_AGAIN,
-                      entry->name, source_path(entry->source));
+        parse_unfinished(parse, "tensor \"%.200s\" ends past the end of %s; " DOWNLOAD_AGAIN,
+                         entry->name, source_path(entry->source));
     return entry_add(parse, entry, reader_slice(parse->arena, entry->source, offset, length),
                      error);
 }
@@ -256,15 +258,17 @@ static int add_inline(struct onnx *onnx, const struct proto *proto, enum tensor_
         return entry_add(parse, entry, stored, error);
 
     /* One varint holds one element, or two of four bits, in 1 to 10 bytes. */
-    size_t element = dtype_info(entry->type)->block_bytes;
-    uint64_t count = entry->bytes / element;
+    bool six_bit = entry->type == DTYPE_F6_E2M3 || entry->type == DTYPE_F6_E3M2;
+    size_t element = six_bit ? 1 : dtype_info(entry->type)->block_bytes;
+    uint64_t count = six_bit ? entry->count : entry->bytes / element;
     struct error name;
     if (stored->size < count || stored->size > 10 * count)
         return entry_broken(parse, entry, error, "does not have the %s values that its shape needs",
                             grouped(count).text);
     error_set(&name, 0, "%s: tensor \"%.200s\"", source_path(parse->source), entry->name);
-    return entry_add(parse, entry, reader_varints(parse->arena, stored, count, element, name.text),
-                     error);
+    const struct reader *values = reader_varints(parse->arena, stored, count, element, name.text);
+    return entry_add(parse, entry,
+                     six_bit ? reader_low_bits(parse->arena, values, entry->type) : values, error);
 }
 
 static int add_proto(struct onnx *onnx, struct proto *proto, struct error *error)

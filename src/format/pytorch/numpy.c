@@ -3,6 +3,7 @@
 
 #include "format/numpy/npy.h"
 #include "format/pytorch/pytorch.h"
+#include "reader/layout.h"
 #include "util/checked.h"
 #include "util/text.h"
 
@@ -11,7 +12,8 @@ struct parts {
     const struct value *type;
     const struct value *data;
     bool fortran_order;
-    bool permuted;
+    bool unknown_order;
+    const struct value *axes; /* NULL, or what to transpose the shape by */
 };
 
 static bool take_apart(const struct object *object, struct parts *parts)
@@ -20,14 +22,22 @@ static bool take_apart(const struct object *object, struct parts *parts)
     const struct value *state = object->state, *arguments = object->arguments;
 
     if (strcmp(name, "_reconstruct") == 0) {
-        *parts = (struct parts){value_item(state, 1), value_item(state, 2), value_item(state, 4),
-                                value_is_true(value_item(state, 3)), false};
+        *parts = (struct parts){value_item(state, 1),
+                                value_item(state, 2),
+                                value_item(state, 4),
+                                value_is_true(value_item(state, 3)),
+                                false,
+                                NULL};
         return true;
     }
     const struct value *order = value_item(arguments, 3);
-    *parts = (struct parts){value_item(arguments, 2), value_item(arguments, 1),
-                            value_item(arguments, 0), value_is_text(order, "F"),
-                            !value_is_text(order, "F") && !value_is_text(order, "C")};
+    const struct value *axes = value_is_text(order, "K") ? value_item(arguments, 4) : NULL;
+    *parts = (struct parts){value_item(arguments, 2),
+                            value_item(arguments, 1),
+                            value_item(arguments, 0),
+                            value_is_text(order, "F"),
+                            !value_is_text(order, "F") && !value_is_text(order, "C") && !axes,
+                            axes};
     return strcmp(name, "_frombuffer") == 0;
 }
 
@@ -110,6 +120,24 @@ bool torch_is_array(const struct object *object)
     return array.content != NPY_NOT_NUMBERS;
 }
 
+/* Protocol 5 stores an array as it lies in memory. Gives the entry its own shape, with strides. */
+static bool transpose(const struct value *axes, struct entry *entry, uint64_t *strides)
+{
+    uint64_t shape[TENSOR_RANK_MAX], stored[TENSOR_RANK_MAX], seen = 0, axis;
+
+    memcpy(shape, entry->shape, sizeof shape);
+    for (size_t i = entry->rank; i-- > 0;)
+        stored[i] = i + 1 < entry->rank ? stored[i + 1] * shape[i + 1] : 1;
+    for (size_t i = 0; i < entry->rank; i++) {
+        if (!value_u64(value_item(axes, i), &axis) || axis >= entry->rank || seen >> axis & 1)
+            return false;
+        seen |= (uint64_t)1 << axis;
+        entry->shape[i] = shape[axis];
+        strides[i] = stored[axis];
+    }
+    return value_length(axes) == entry->rank;
+}
+
 int torch_add_array(struct torch *torch, const struct object *object, struct entry *entry)
 {
     struct parse *parse = torch->parse;
@@ -123,15 +151,22 @@ int torch_add_array(struct torch *torch, const struct object *object, struct ent
         return entry_drop(parse, entry, torch->error,
                           "is a NumPy array of an unsupported type (%s)", array.descr);
     const struct value *bytes = find_bytes(parts.data, &encoded);
-    if (!bytes || parts.permuted || !torch_read_shape(parts.shape, entry))
+    if (!bytes || parts.unknown_order || !torch_read_shape(parts.shape, entry))
         return entry_drop(parse, entry, torch->error, "is a NumPy array in an unsupported form");
     int result = entry_measure(parse, entry, torch->error);
     if (result <= 0)
         return result;
+    uint64_t strides[TENSOR_RANK_MAX];
+    if (parts.axes && !transpose(parts.axes, entry, strides))
+        return entry_drop(parse, entry, torch->error,
+                          "is a NumPy array with a malformed order of axes");
     const struct reader *stored = keep_bytes(torch, bytes, encoded);
     if (stored && stored->size != entry->bytes)
         return entry_broken(parse, entry, torch->error, "has %s bytes, but its shape needs %s",
                             grouped(stored->size).text, grouped(entry->bytes).text);
+    if (parts.axes)
+        stored = reader_strided(parse->arena, stored, dtype_info(entry->type)->block_bytes, 0,
+                                entry->rank, entry->shape, strides);
     return entry_add(parse, entry, npy_reader(parse->arena, &array, entry, stored), torch->error);
 }
 

@@ -14,21 +14,43 @@ enum {
 
 static enum file_role role(const char *name)
 {
+    /* Much else is called .bin. */
+    if (ends_with(name, ".bin"))
+        return strstr(name, "pytorch_model") || starts_with(name, "adapter_model") ? ROLE_WEIGHTS
+                                                                                   : ROLE_NONE;
     return ends_with_any_case(name, ".pth.tar") || ends_with_any_case(name, ".pt.tar")
                ? ROLE_WEIGHTS
                : ROLE_NONE;
+}
+
+/* Whether PyTorch would start a zip with this member. An archive of data can be slow to list. */
+static bool starts_as_checkpoint(const uint8_t *head, size_t length)
+{
+    static const char *const firsts[] = {"/data.pkl", "/version",   "/data/0", "/code/__torch__",
+                                         "/extra/",   "/byteorder", "/.data/", "/.format_version"};
+    size_t name_length;
+    const char *name = zip_first_name(head, length, &name_length);
+    const char *inner = memchr(name, '/', name_length);
+
+    for (size_t i = 0; inner && i < COUNT_OF(firsts); i++) {
+        if (strlen(firsts[i]) <= name_length - (size_t)(inner - name) &&
+            memcmp(inner, firsts[i], strlen(firsts[i])) == 0)
+            return true;
+    }
+    return false;
 }
 
 static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
 {
     const size_t text_length = strlen(LEGACY_MAGIC_AS_TEXT);
 
-    (void)parse;
+    if (zip_sniff(head, length))
+        return !parse->by_habit || starts_as_checkpoint(head, length);
     if (length >= text_length && memcmp(head, LEGACY_MAGIC_AS_TEXT, text_length) == 0)
         return true;
-    return zip_sniff(head, length) || (length > 0 && head[0] == 0x80 &&
-                                       memmem(head, (size_t)min_u64(length, LEGACY_MAGIC_WITHIN),
-                                              LEGACY_MAGIC, strlen(LEGACY_MAGIC)));
+    return length > 0 && head[0] == 0x80 &&
+           memmem(head, (size_t)min_u64(length, LEGACY_MAGIC_WITHIN), LEGACY_MAGIC,
+                  strlen(LEGACY_MAGIC));
 }
 
 /* The top folder has the name that the file was saved under, which it may have lost since. */
@@ -99,7 +121,7 @@ static struct value *read_zipped_pickle(struct torch *torch)
 static int add_contents(struct torch *torch, struct value *root)
 {
     torch_metadata(torch->parse, root);
-    return torch_walk(torch, root);
+    return torch_walk(torch, root) < 0 ? -1 : torch_name_leftovers(torch, root);
 }
 
 static int parse_zip(struct torch *torch)
@@ -171,6 +193,7 @@ static int parse_pytorch(struct parse *parse, struct error *error)
     zip_close(&torch.zip);
     map_free(&torch.members);
     map_free(&torch.placed);
+    map_free(&torch.used);
     map_free(&torch.arrays);
     map_free(&torch.script);
     buf_free(&torch.key);

@@ -18,13 +18,14 @@ struct torch {
     struct zip zip;     /* it has no source in the legacy layout */
     struct map members; /* zip entries, by their names within the top folder */
     struct map placed;  /* readers of the legacy layout's storages, by key */
+    struct map used;    /* the keys of the storages that a listed tensor lies in */
     struct map arrays;  /* readers of NumPy data, by its address in the pickle */
     struct map script;  /* what TorchScript's sources declare */
     uint64_t script_bytes;
     struct buf key; /* scratch, for looking in these */
 };
 
-/* ---- pytorch_storage.c ---- */
+/* ---- storage.c ---- */
 
 /* A persistent id, taken apart. */
 struct storage {
@@ -42,10 +43,14 @@ const struct reader *torch_storage_reader(struct torch *torch, const struct stor
                                           const char **fault);
 /* The legacy layout: finds the storages, which lie from this offset on in the order of the keys. */
 int torch_place_storages(struct torch *torch, const struct value *keys, uint64_t offset);
+/* Whether a storage has bytes that no tensor so far accounts for. */
+bool torch_storage_unused(const struct torch *torch, const struct storage *storage);
+/* False when memory runs out. */
+bool torch_storage_use(struct torch *torch, const struct storage *storage);
 /* A member of the zip, by its name within the top folder, or NULL. */
 struct zip_entry *torch_member(const struct torch *torch, const char *name);
 
-/* ---- pytorch_tensor.c and pytorch_numpy.c ---- */
+/* ---- tensor.c and numpy.c ---- */
 
 /*
  * Whether a call of this with these arguments and state makes a tensor, or an array of numbers.
@@ -56,12 +61,16 @@ bool torch_is_array(const struct object *object);
 /* These list it or report why not. The entry has just its name. */
 int torch_add_tensor(struct torch *torch, const struct object *object, struct entry *entry);
 int torch_add_array(struct torch *torch, const struct object *object, struct entry *entry);
+/* False if the tensor has no storage of its own that can be read. */
+bool torch_tensor_storage(const struct object *object, struct storage *storage);
+/* Gives the tensor that was listed last the type that a torch.dtype names. */
+int torch_retype_last(struct torch *torch, const struct value *dtype);
 /* Appends a tuple or list of sizes to the entry's shape. */
 bool torch_read_shape(const struct value *sizes, struct entry *entry);
 /* A NumPy scalar as an ordinary value. */
 bool torch_numpy_scalar(const struct value *value, struct value *scalar);
 
-/* ---- pytorch_script.c ---- */
+/* ---- script.c ---- */
 
 enum script_role {
     ROLE_PARAMETER = 'p',
@@ -74,12 +83,28 @@ int torch_script_is_module(struct torch *torch, const struct value *class);
 int torch_script_declares(struct torch *torch, const struct value *class, enum script_role role,
                           const struct value *attribute);
 
-/* ---- pytorch_walk.c ---- */
+/* ---- walk.c ---- */
 
+/* The values of value->mark. */
+enum mark {
+    MARK_FRESH,
+    MARK_ON_PATH,
+    MARK_BARREN,
+    MARK_BLOCKED,  /* barren, except by way of a value that is on the path */
+    MARK_SEARCHED, /* for leftovers */
+};
+
+/* The call that makes a tensor of a subclass, or with attributes, put in room; else the object. */
+const struct object *torch_unwrap_type(const struct object *object, struct object *room);
 /* Adds every tensor that can be reached from the root, under the name of each path to it. */
 int torch_walk(struct torch *torch, struct value *root);
 
-/* ---- pytorch_names.c ---- */
+/* ---- leftovers.c ---- */
+
+/* After the walk: names what the file stores and no listed tensor accounts for. */
+int torch_name_leftovers(struct torch *torch, struct value *root);
+
+/* ---- names.c ---- */
 
 /* One key or index of a path. The steps of the path at hand live on the walker's stack. */
 struct step {

@@ -51,6 +51,16 @@ bool torch_storage(const struct value *persistent, struct storage *storage)
     return false;
 }
 
+bool torch_storage_unused(const struct torch *torch, const struct storage *storage)
+{
+    return storage->bytes > 0 && !map_get(&torch->used, storage->key->text, storage->key->count);
+}
+
+bool torch_storage_use(struct torch *torch, const struct storage *storage)
+{
+    return map_put(&torch->used, storage->key->text, storage->key->count, torch);
+}
+
 struct zip_entry *torch_member(const struct torch *torch, const char *name)
 {
     return map_find(&torch->members, name);

@@ -31,6 +31,7 @@ static const struct rebuilder {
     {"_rebuild_sparse_csr_tensor",
      "is a sparse tensor, which is not supported; save its to_dense()"},
     {"_rebuild_nested_tensor", "is a nested tensor, which is not supported; save its unbind()"},
+    {"_rebuild_njt", "is a nested tensor, which is not supported; save its unbind()"},
     {"_rebuild_meta_tensor_no_storage", "is a meta tensor, which has no data"},
     {"_rebuild_wrapper_subclass",
      "is a tensor subclass with no data of its own; the tensors inside it are shown"},
@@ -95,6 +96,16 @@ static bool is_early_tensor(const struct object *object)
 bool torch_is_tensor(const struct object *object)
 {
     return find_rebuilder(object) || is_early_tensor(object);
+}
+
+static const struct value *view_arguments(const struct object *object)
+{
+    return find_rebuilder(object) ? object->arguments : object->state;
+}
+
+bool torch_tensor_storage(const struct object *object, struct storage *storage)
+{
+    return torch_storage(value_item(view_arguments(object), STORAGE), storage);
 }
 
 bool torch_read_shape(const struct value *sizes, struct entry *entry)
@@ -224,7 +235,7 @@ int torch_add_tensor(struct torch *torch, const struct object *object, struct en
 {
     struct parse *parse = torch->parse;
     const struct rebuilder *rebuilder = find_rebuilder(object);
-    const struct value *arguments = rebuilder ? object->arguments : object->state;
+    const struct value *arguments = view_arguments(object);
     bool typed = rebuilder && ends_with(rebuilder->name, "_v3");
     struct view view = {0};
 
@@ -232,6 +243,8 @@ int torch_add_tensor(struct torch *torch, const struct object *object, struct en
         return entry_drop(parse, entry, torch->error, "%s", rebuilder->refusal);
     if (!torch_storage(value_item(arguments, STORAGE), &view.storage))
         return entry_drop(parse, entry, torch->error, "has a malformed or unsupported storage");
+    if (!torch_storage_use(torch, &view.storage))
+        return fail_memory(torch->error);
     entry->type = view.storage.type;
     const char *type = value_global(value_item(arguments, TYPE), "torch");
     if (typed && !find_type(type, &entry->type))
@@ -244,4 +257,26 @@ int torch_add_tensor(struct torch *torch, const struct object *object, struct en
     set_shape(entry, &view);
     int result = entry_measure(parse, entry, torch->error);
     return result > 0 ? add_view(torch, &view, entry) : result;
+}
+
+/* NumPy has no bfloat16, so such a tensor leaves its device as float32, with zeros in the low half.
+ */
+int torch_retype_last(struct torch *torch, const struct value *dtype)
+{
+    struct parse *parse = torch->parse;
+    struct tensor *tensor = &parse->tensors->items[parse->tensors->count - 1];
+    const char *name = value_global(dtype, "torch");
+    uint64_t count = tensor_elements(tensor), stride = 2;
+    enum dtype type;
+
+    if (find_type(name, &type) && type == tensor->type)
+        return 0;
+    if (strcmp(name, "bfloat16") != 0 || tensor->type != DTYPE_F32)
+        return tensor_break(parse, tensor, torch->error,
+                            "is stored as %s and loaded as torch.%.40s, which is not supported",
+                            dtype_info(tensor->type)->name, name);
+    tensor->type = DTYPE_BF16;
+    tensor->data =
+        reader_strided(parse->arena, tensor->data, sizeof(uint16_t), 1, 1, &count, &stride);
+    return tensor->data ? 0 : fail_memory(torch->error);
 }

@@ -12,13 +12,6 @@
 #include "util/checked.h"
 #include "util/text.h"
 
-enum mark {
-    MARK_FRESH,
-    MARK_ON_PATH,
-    MARK_BARREN,
-    MARK_BLOCKED, /* barren, except by way of a value that is on the path */
-};
-
 /* A visit returns a mixture of these, or -1, which has every bit set and so survives an "or". */
 enum {
     FOUND = 1,
@@ -31,6 +24,7 @@ struct walk {
     uint64_t visits;
     uint64_t visits_max;
     size_t depth;
+    size_t modules; /* on the path: state_dict() leaves a tensor's attributes out */
     VEC(struct value *) blocked;
 };
 
@@ -97,6 +91,11 @@ static int spend_on_name(struct walk *walk, const struct value *name)
     return spend(walk, 1 + (value_is(name, VALUE_TEXT) ? name->count / 32 : 0));
 }
 
+static bool text_in(const struct map *texts, const struct value *value)
+{
+    return value->kind == VALUE_TEXT && map_get(texts, value->text, value->count);
+}
+
 static int collect_names(struct walk *walk, const struct value *set, struct map *names)
 {
     /* Before protocol 4 a set is a call with a list. */
@@ -124,29 +123,67 @@ static int visit_buffers(struct walk *walk, struct value *attributes, struct ste
         const struct value *name = buffers->items[i];
 
         result |= spend_on_name(walk, name);
-        if (result >= 0 &&
-            !(name->kind == VALUE_TEXT && map_get(&unsaved, name->text, name->count)))
+        if (result >= 0 && !text_in(&unsaved, name))
             result |= visit_entry(walk, buffers, i, path);
     }
     map_free(&unsaved);
     return result;
 }
 
+/* A quantised layer keeps its weights in an object of C++, scripted or not. */
+static bool is_packed_weight(const struct object *object)
+{
+    static const char package[] = "__torch__.torch.classes.quantized";
+    const struct value *class = value_item(object->state, 1);
+
+    if (strcmp(value_global(object->callable, "torch"), "ScriptObject") == 0)
+        return value_is(class, VALUE_TEXT) && starts_with(class->text, package);
+    return *value_global(object->callable, package) != '\0';
+}
+
+static int visit_packed_weights(struct walk *walk, const struct value *attributes,
+                                struct step *path)
+{
+    int result = 0;
+
+    for (size_t i = 0; i < attributes->count && result >= 0; i += 2) {
+        const struct value *value = attributes->items[i + 1];
+
+        if (value->kind == VALUE_OBJECT && is_packed_weight(value->object))
+            result |= visit_entry(walk, attributes, i, path);
+    }
+    return result;
+}
+
+static int visit_children(struct walk *walk, const struct value *modules, struct step *path)
+{
+    int result = 0;
+
+    for (size_t i = 0; modules && i < modules->count && result >= 0; i += 2) {
+        /* These wrappers have hooks that take them out of the names. */
+        bool wrapped = value_is_text(modules->items[i], "_checkpoint_wrapped_module") ||
+                       value_is_text(modules->items[i], "_fsdp_wrapped_module");
+
+        result |= wrapped ? visit(walk, modules->items[i + 1], path)
+                          : visit_entry(walk, modules, i, path);
+    }
+    return result;
+}
+
 /* What torch.nn.Module.state_dict() gives, in its order. */
 static int visit_module(struct walk *walk, struct value *attributes, struct step *path)
 {
+    walk->modules++;
     int result = visit_dict(walk, value_dict(value_lookup(attributes, "_parameters")), path);
 
     if (result >= 0)
         result |= visit_buffers(walk, attributes, path);
     if (result >= 0)
-        result |= visit_dict(walk, value_dict(value_lookup(attributes, "_modules")), path);
+        result |= visit_packed_weights(walk, attributes, path);
+    if (result >= 0)
+        result |= visit_children(walk, value_dict(value_lookup(attributes, "_modules")), path);
+    walk->modules--;
     return result;
-}
-
-static bool is_packed_weight(const struct value *class)
-{
-    return *value_global(class, "__torch__.torch.classes.quantized") != '\0';
 }
 
 enum script_pass {
@@ -172,7 +209,7 @@ static int script_gives(struct walk *walk, const struct object *module, size_t a
                                            name);
     if (pass != PASS_MODULES)
         return 0;
-    return is_packed_weight(value->object->callable)
+    return is_packed_weight(value->object)
                ? 1
                : torch_script_is_module(walk->torch, value->object->callable);
 }
@@ -203,16 +240,50 @@ static int visit_state(struct walk *walk, struct value *state, struct step *path
     return result < 0 ? -1 : result | visit(walk, state->items[1], path);
 }
 
-/* The argument that a call stands for, as a Parameter does for its tensor; else NULL. */
+/* Notes each item's key, and the address of its value. */
+static int collect_items(struct walk *walk, const struct value *dict, struct map *keys,
+                         struct map *values)
+{
+    for (size_t i = 0; i < dict->count; i += 2) {
+        const struct value *key = dict->items[i];
+
+        if (spend_on_name(walk, key) < 0)
+            return -1;
+        if ((key->kind == VALUE_TEXT && !map_put(keys, key->text, key->count, walk)) ||
+            !map_put(values, &dict->items[i + 1], sizeof(struct value *), walk))
+            return fail_memory(walk->torch->error);
+    }
+    return 0;
+}
+
+/* Classes such as EasyDict hold each item as an attribute too. */
+static int visit_dict_attributes(struct walk *walk, const struct object *object, struct step *path)
+{
+    const struct value *attributes = object->state;
+    struct map keys = {0}, values = {0};
+
+    /* Every state_dict() has _metadata, which holds only versions. */
+    if (!value_is(attributes, VALUE_DICT) ||
+        (attributes->count == 2 && value_is_text(attributes->items[0], "_metadata")))
+        return 0;
+    int result = collect_items(walk, object->dict, &keys, &values);
+    for (size_t i = 0; i < attributes->count && result >= 0; i += 2) {
+        result |= spend_on_name(walk, attributes->items[i]);
+        if (result >= 0 && !text_in(&keys, attributes->items[i]) &&
+            !map_get(&values, &attributes->items[i + 1], sizeof(struct value *)))
+            result |= visit_entry(walk, attributes, i, path);
+    }
+    map_free(&keys);
+    map_free(&values);
+    return result;
+}
+
+/* The argument that a call stands for, as in set(list), deque(list) and Counter(dict); else NULL.
+ */
 static struct value *wrapped_value(const struct object *object)
 {
-    static const char wrappers[] =
-        "_rebuild_parameter _rebuild_parameter_with_state _rebuild_device_tensor_from_cpu_tensor "
-        "_rebuild_device_tensor_from_numpy _rebuild_xla_tensor restore_type_tag Parameter";
-
-    if (is_one_of(value_global(object->callable, "torch"), wrappers))
+    if (is_one_of(value_global(object->callable, "torch"), "restore_type_tag Parameter"))
         return value_item(object->arguments, 0);
-    /* Such as set(list), deque(list) and Counter(dict). */
     return object->called && object->arguments->count == 1 ? object->arguments->items[0] : NULL;
 }
 
@@ -225,10 +296,44 @@ static int visit_instance(struct walk *walk, const struct object *object, struct
         result |= visit_dict(walk, object->dict, path);
     if (result >= 0)
         result |= visit_items(walk, object->list, path);
-    /* Classes such as EasyDict hold each item as an attribute too. */
-    if (result >= 0 && !(object->dict && (result & FOUND)))
-        result |= visit_state(walk, object->state, path);
+    if (result >= 0)
+        result |= object->dict && (result & FOUND) ? visit_dict_attributes(walk, object, path)
+                                                   : visit_state(walk, object->state, path);
     return result;
+}
+
+/* Goes on from the visit of a tensor, which gave this result, to its attributes. */
+static int visit_attributes(struct walk *walk, int result, struct value *state, struct step *path)
+{
+    return result < 0 || walk->modules > 0 ? result : result | visit_state(walk, state, path);
+}
+
+/* (data, dtype, device, requires_grad), from a device whose memory cannot be saved as it is. */
+static int visit_device_tensor(struct walk *walk, const struct value *arguments, struct step *path)
+{
+    const tensor_list *tensors = walk->torch->parse->tensors;
+    size_t before = tensors->count;
+    int result = visit(walk, value_item(arguments, 0), path);
+
+    if (result >= 0 && tensors->count == before + 1)
+        result |= torch_retype_last(walk->torch, value_item(arguments, 1));
+    return result;
+}
+
+/* A call of one of PyTorch's _rebuild functions that has no storage among its own arguments. */
+static int visit_rebuilt(struct walk *walk, const struct object *object, const char *function,
+                         struct step *path)
+{
+    const struct value *arguments = object->arguments;
+
+    if (starts_with(function, "_rebuild_parameter"))
+        return visit_attributes(walk, visit(walk, value_item(arguments, 0), path),
+                                value_item(arguments, 3), path);
+    if (starts_with(function, "_rebuild_device_tensor") ||
+        strcmp(function, "_rebuild_xla_tensor") == 0)
+        return visit_attributes(walk, visit_device_tensor(walk, arguments, path), object->state,
+                                path);
+    return add(walk, NULL, "is rebuilt in a way that is not supported", path);
 }
 
 /* What torch.compile returns is saved as a call with the module that it wraps. */
@@ -249,25 +354,40 @@ static struct value *attributes_of(const struct object *object)
                : object->state;
 }
 
-static int visit_object(struct walk *walk, const struct object *object, struct step *path)
+/* Its arguments are (function, class, arguments, state). */
+const struct object *torch_unwrap_type(const struct object *object, struct object *room)
 {
     const struct value *arguments = object->arguments;
-    struct object inner;
 
-    /* A tensor of a subclass, or with attributes: (function, class, arguments, state). */
-    if (starts_with(value_global(object->callable, "torch"), "_rebuild_from_type") &&
-        value_is(value_item(arguments, 2), VALUE_TUPLE)) {
-        inner = (struct object){.callable = arguments->items[0],
-                                .arguments = arguments->items[2],
-                                .state = value_item(arguments, 3)};
-        object = &inner;
-    }
-    if (strcmp(value_global(object->callable, "torch"), "_rebuild_wrapper_subclass") == 0)
+    if (!starts_with(value_global(object->callable, "torch"), "_rebuild_from_type") ||
+        !value_is(value_item(arguments, 2), VALUE_TUPLE))
+        return object;
+    *room = (struct object){.callable = arguments->items[0],
+                            .arguments = arguments->items[2],
+                            .state = value_item(arguments, 3)};
+    return room;
+}
+
+static int visit_object(struct walk *walk, const struct object *outer, struct step *path)
+{
+    struct object room;
+    const struct object *object = torch_unwrap_type(outer, &room);
+    const char *function = value_global(object->callable, "torch");
+    struct storage storage;
+
+    if (strcmp(function, "_rebuild_wrapper_subclass") == 0)
         return add(walk, object, NULL, path) < 0 ? -1
                                                  : FOUND | visit_state(walk, object->state, path);
+    if (object != outer && torch_is_tensor(object) && torch_tensor_storage(object, &storage))
+        return visit_attributes(walk, add(walk, object, NULL, path), object->state, path);
     if (torch_is_tensor(object) || torch_is_array(object))
         return add(walk, object, NULL, path);
-    if (is_packed_weight(object->callable))
+    if (starts_with(function, "_rebuild_"))
+        return visit_rebuilt(walk, object, function, path);
+    if (strcmp(value_global(object->callable, "numpy"), "_mareconstruct") == 0)
+        return add(walk, NULL, "is a masked array, which is not supported; save its filled()",
+                   path);
+    if (is_packed_weight(object))
         return add(walk, NULL, "is a packed quantised weight, which is not supported", path);
     /* An array of objects: its items are the last of its state. */
     if (strcmp(value_global(object->callable, "numpy"), "_reconstruct") == 0)

@@ -33,6 +33,15 @@ bool zip_sniff(const uint8_t *head, size_t length)
     return length >= 4 && (memcmp(head, "PK\3\4", 4) == 0 || memcmp(head, "PK\5\6", 4) == 0);
 }
 
+const char *zip_first_name(const uint8_t *head, size_t length, size_t *name_length)
+{
+    *name_length = length >= ZIP_LOCAL_BYTES ? load_le16(head + 26) : 0;
+    if (range_fits(ZIP_LOCAL_BYTES, *name_length, length))
+        return (const char *)head + ZIP_LOCAL_BYTES;
+    *name_length = 0;
+    return "";
+}
+
 /* Looks in the last "span" bytes for the last end record whose comment fits in the file. */
 static bool search_end(struct cursor *cursor, uint64_t span, struct directory *directory)
 {

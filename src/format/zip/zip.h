@@ -35,6 +35,8 @@ struct zip {
 };
 
 bool zip_sniff(const uint8_t *head, size_t length);
+/* The name of the first member, which is empty if it does not lie within these bytes. */
+const char *zip_first_name(const uint8_t *head, size_t length, size_t *name_length);
 /*
  * Reads the directory alone, of a zip that is [start, end) of a file. The entries' places count
  * from the start of the file. Close the zip whatever happens.
