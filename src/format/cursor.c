@@ -46,6 +46,18 @@ struct cursor cursor_open_header(struct source *source, uint64_t start, uint64_t
     return cursor;
 }
 
+static int copy_out(void *bytes, uint64_t offset, size_t length, void *out, struct error *error)
+{
+    (void)error;
+    memcpy(out, (const uint8_t *)bytes + offset, length);
+    return 0;
+}
+
+struct cursor cursor_over_memory(const void *bytes, size_t length, struct error *error)
+{
+    return cursor_over(copy_out, (void *)bytes, 0, length, error);
+}
+
 void cursor_close(struct cursor *cursor)
 {
     free(cursor->window);
@@ -208,6 +220,21 @@ int64_t cursor_signed(struct cursor *cursor, size_t bytes)
     uint64_t sign = bytes ? (uint64_t)1 << (8 * bytes - 1) : 0;
 
     return (int64_t)((cursor_number(cursor, bytes) ^ sign) - sign);
+}
+
+uint64_t cursor_varint(struct cursor *cursor)
+{
+    uint64_t value = 0;
+
+    for (unsigned shift = 0; shift < 64; shift += 7) {
+        uint64_t byte = cursor_number(cursor, 1);
+
+        value |= (byte & 0x7f) << shift;
+        if (byte < 0x80)
+            return value;
+    }
+    cursor_refuse(cursor, "is damaged: it has a number of more than 64 bits; " DOWNLOAD_AGAIN);
+    return 0;
 }
 
 double cursor_real(struct cursor *cursor, size_t bytes)

@@ -41,6 +41,8 @@ struct cursor cursor_open_header(struct source *source, uint64_t start, uint64_t
 /* Over other bytes. Without cursor_seek and cursor_skip, each is fetched once and in order. */
 struct cursor cursor_over(cursor_fetch fetch, void *context, uint64_t start, uint64_t end,
                           struct error *error);
+/* Over bytes in memory, which must outlive it. */
+struct cursor cursor_over_memory(const void *bytes, size_t length, struct error *error);
 void cursor_close(struct cursor *cursor);
 
 /* 0, or -1 if the cursor has failed. */
@@ -71,6 +73,8 @@ bool cursor_append(struct cursor *cursor, struct buf *out, uint64_t length);
 uint64_t cursor_number(struct cursor *cursor, size_t bytes);
 /* The same in two's complement. */
 int64_t cursor_signed(struct cursor *cursor, size_t bytes);
+/* An unsigned number in groups of 7 bits, the lowest first. */
+uint64_t cursor_varint(struct cursor *cursor);
 /* An IEEE number of 4 or 8 bytes. */
 double cursor_real(struct cursor *cursor, size_t bytes);
 
