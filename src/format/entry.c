@@ -18,7 +18,7 @@ struct complaint {
 static void report(struct parse *parse, const char *text)
 {
     if (++parse->bad_records <= BAD_RECORDS_NAMED)
-        parse->problem(parse->context, PROBLEM_NOTE, text);
+        parse->problem(parse->context, parse->source, PROBLEM_NOTE, text);
 }
 
 static int check_bad_records(const struct parse *parse, struct error *error)
@@ -187,7 +187,7 @@ void parse_unfinished(struct parse *parse, const char *format, ...)
     va_end(args);
     parse->incomplete = true;
     if (++parse->bad_records <= BAD_RECORDS_NAMED)
-        parse->problem(parse->context, PROBLEM_UNFINISHED, complaint.text);
+        parse->problem(parse->context, parse->source, PROBLEM_UNFINISHED, complaint.text);
 }
 
 int parse_distrust(struct parse *parse, const char *reason, struct error *error)
@@ -214,7 +214,7 @@ void parse_cut_short(struct parse *parse, uint64_t whole_size)
     snprintf(complaint.text, sizeof complaint.text,
              "is cut short: it has %s of %s bytes; let the download finish, or start it again",
              grouped(parse->end).text, grouped(whole_size).text);
-    parse->problem(parse->context, PROBLEM_UNFINISHED, complaint.text);
+    parse->problem(parse->context, parse->source, PROBLEM_UNFINISHED, complaint.text);
     source_expect_extent(parse->source, whole_size);
 }
 
@@ -269,7 +269,7 @@ int parse_finish(struct parse *parse, struct error *error)
     if (parse->bad_records > BAD_RECORDS_NAMED) {
         snprintf(complaint.text, sizeof complaint.text, "has %s more problems like these",
                  grouped(parse->bad_records - BAD_RECORDS_NAMED).text);
-        parse->problem(parse->context, PROBLEM_NOTE, complaint.text);
+        parse->problem(parse->context, parse->source, PROBLEM_NOTE, complaint.text);
     }
     return check_bad_records(parse, error);
 }

@@ -30,7 +30,8 @@ struct parse {
      */
     struct source *(*sibling)(void *context, const char *path);
     /* Reports what is wrong with a part of the file. The callee puts the file's path in front. */
-    void (*problem)(void *context, enum problem_kind kind, const char *text);
+    void (*problem)(void *context, const struct source *file, enum problem_kind kind,
+                    const char *text);
 
     const struct format *format;
     struct buf metadata; /* one JSON value, or empty; the caller frees it */
@@ -70,6 +71,8 @@ struct format {
     enum file_role (*role)(const char *name);
     /* One that makes a checkpoint of a whole folder says which file names give that away. */
     bool (*marks_folder)(const char *name);
+    /* A file above such folders, whose text is the name of the one to prefer. */
+    const char *main_named_in;
     /* What a weight file with such a name must be, as in "is not a GGUF file". */
     const char *promise;
     const char *long_extension;  /* one with a dot in it, which a stem loses whole */

@@ -34,6 +34,11 @@ static bool ends_in(const source_list *list, const struct source *source)
     return list->count > 0 && list->items[list->count - 1] == source;
 }
 
+static bool add_header(struct model *model, struct source *source)
+{
+    return ends_in(&model->headers, source) || VEC_PUSH(&model->headers, source);
+}
+
 /* aria2 gives a file its whole size at once, and keeps a control file beside it until it is filled.
  */
 bool loading_add_file(struct loading *loading, struct source *source, const char *path)
@@ -75,11 +80,12 @@ static struct source *find_sibling(void *context, const char *path)
     return source;
 }
 
-static void note_problem(void *context, enum problem_kind kind, const char *text)
+static void note_problem(void *context, const struct source *file, enum problem_kind kind,
+                         const char *text)
 {
     const struct loading *loading = context;
 
-    store_problem(loading->load->store, kind, source_path(loading->source), "%s", text);
+    store_problem(loading->load->store, kind, source_path(file), "%s", text);
 }
 
 /* Ollama has stored each tensor in a file of its own as "data". False when memory runs out. */
@@ -113,7 +119,7 @@ static enum load_result keep_results(struct loading *loading, const struct parse
         loading->tensors_promised = parse->tensors_in_all_parts;
         loading->parts_named = parse->format->parts_named;
     }
-    if (!ends_in(&model->headers, parse->source) && !VEC_PUSH(&model->headers, parse->source))
+    if (!add_header(model, parse->source))
         return loading_out_of_memory(loading);
     return take_given_name(loading, parse) ? LOAD_DONE : loading_out_of_memory(loading);
 }
@@ -286,7 +292,14 @@ enum load_result load_folder(const struct load *load, const struct format *forma
 
     if (!loading_add_file(&loading, load->source, load->name))
         return finish(&loading, loading_out_of_memory(&loading));
-    return finish(&loading, parse_file(&loading, load->source, load->name, NULL, format));
+    enum load_result result = parse_file(&loading, load->source, load->name, NULL, format);
+
+    /* The file that marks a folder need not be the one that names its tensors. */
+    for (size_t i = 0; i < model->tensors.count && result == LOAD_DONE; i++) {
+        if (!add_header(model, model->tensors.items[i].header))
+            result = loading_out_of_memory(&loading);
+    }
+    return finish(&loading, result);
 }
 
 enum load_result load_weights(const struct load *load, struct model *model, struct error *error)

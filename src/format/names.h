@@ -15,6 +15,8 @@ enum file_role {
 enum file_role format_role(const char *name);
 /* The format of a folder that holds a file of this name and is one checkpoint, or NULL. */
 const struct format *format_folder_marked_by(const char *name);
+/* The format whose folders a file of this name chooses among, or NULL. */
+const struct format *format_main_named_in(const char *name);
 
 /* Files that share a folder and a stem are parts of one checkpoint, or rivals for one name. */
 struct name_parts {

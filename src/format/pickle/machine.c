@@ -24,7 +24,9 @@ void *machine_alloc(struct machine *machine, uint64_t size)
                       human_size(PICKLE_MEMORY_MAX).text);
     if (machine->cursor->failed)
         return NULL;
-    void *memory = arena_alloc(arena, (size_t)size);
+    void *memory = machine->folding ? folding_reuse(machine->folding, size) : NULL;
+    if (!memory)
+        memory = arena_alloc(arena, (size_t)divide_up(size, sizeof(void *)) * sizeof(void *));
     if (!memory)
         cursor_out_of_memory(machine->cursor);
     return memory;
@@ -51,6 +53,13 @@ void machine_push(struct machine *machine, struct value *value)
 {
     if (value && stack_has_room(machine) && !VEC_PUSH(&machine->stack, value))
         cursor_out_of_memory(machine->cursor);
+}
+
+void machine_push_again(struct machine *machine, struct value *value)
+{
+    if (value)
+        value->shared = true;
+    machine_push(machine, value);
 }
 
 void machine_mark(struct machine *machine)
@@ -95,11 +104,24 @@ struct value *machine_pop(struct machine *machine)
     return has_values(machine, 1) ? machine->stack.items[--machine->stack.count] : NULL;
 }
 
+static bool skimmed(const struct machine *machine)
+{
+    return machine->folding && machine->folding->skimmed;
+}
+
 /* Writers number their memo in order, so a table by index stays in proportion to the pickle. */
 void machine_remember(struct machine *machine, uint64_t index)
 {
     struct value *value = machine_top(machine);
 
+    if (skimmed(machine)) {
+        if (index != machine->memo_used)
+            machine_damaged(machine, "its memo is out of order");
+        if (!folding_slot(machine->folding, &index)) {
+            machine->memo_used++;
+            return;
+        }
+    }
     if (index >= min_u64(PICKLE_MEMO_MAX, machine->pickle->opcodes + MEMO_SLACK))
         cursor_refuse(machine->cursor, "has a pickle whose memo index %s is past the limit",
                       grouped(index).text);
@@ -107,22 +129,24 @@ void machine_remember(struct machine *machine, uint64_t index)
         if (!VEC_PUSH(&machine->memo, NULL))
             cursor_out_of_memory(machine->cursor);
     }
-    if (machine->cursor->failed)
+    if (!value || machine->cursor->failed)
         return;
     machine->memo_used += machine->memo.items[index] == NULL;
     machine->memo.items[index] = value;
+    value->shared = true;
 }
 
 void machine_recall(struct machine *machine, uint64_t index)
 {
-    if (index < machine->memo.count && machine->memo.items[index])
+    if ((!skimmed(machine) || folding_slot(machine->folding, &index)) &&
+        index < machine->memo.count && machine->memo.items[index])
         machine_push(machine, machine->memo.items[index]);
     else
         machine_damaged(machine, "it refers to a value that it has not stored");
 }
 
 /* A list or dict has room for the next power of two, and so need not record its capacity. */
-static uint64_t capacity_for(const struct value *container, uint64_t count)
+uint64_t machine_capacity(const struct value *container, uint64_t count)
 {
     if (container->kind == VALUE_TUPLE || count <= 2)
         return count;
@@ -141,8 +165,9 @@ static void add_items(struct machine *machine, struct value *container, struct v
         return;
     }
     uint64_t total = (uint64_t)container->count + count;
-    if (total > capacity_for(container, container->count)) {
-        struct value **room = machine_alloc(machine, capacity_for(container, total) * item_bytes);
+    if (total > machine_capacity(container, container->count)) {
+        struct value **room =
+            machine_alloc(machine, machine_capacity(container, total) * item_bytes);
 
         if (!room)
             return;

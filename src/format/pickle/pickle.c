@@ -6,72 +6,12 @@
 
 #include "format/bounds.h"
 #include "format/pickle/machine.h"
+#include "format/pickle/opcodes.h"
 #include "util/text.h"
 
 enum {
     PROTOCOL_MAX = 5,
     LINE_BYTES_MAX = 1024, /* a module, a name or a number written as text */
-};
-
-/* As CPython's pickletools names them. */
-enum opcode {
-    MARK = '(',
-    STOP = '.',
-    POP = '0',
-    POP_MARK = '1',
-    DUP = '2',
-    INT = 'I',
-    BININT = 'J',
-    BININT1 = 'K',
-    LONG = 'L',
-    BININT2 = 'M',
-    NONE = 'N',
-    BINPERSID = 'Q',
-    REDUCE = 'R',
-    BINSTRING = 'T',
-    SHORT_BINSTRING = 'U',
-    BINUNICODE = 'X',
-    APPEND = 'a',
-    BUILD = 'b',
-    GLOBAL = 'c',
-    DICT = 'd',
-    EMPTY_DICT = '}',
-    APPENDS = 'e',
-    BINGET = 'h',
-    LONG_BINGET = 'j',
-    LIST = 'l',
-    EMPTY_LIST = ']',
-    OBJ = 'o',
-    BINPUT = 'q',
-    LONG_BINPUT = 'r',
-    SETITEM = 's',
-    TUPLE = 't',
-    EMPTY_TUPLE = ')',
-    SETITEMS = 'u',
-    BINFLOAT = 'G',
-    BINBYTES = 'B',
-    SHORT_BINBYTES = 'C',
-    PROTO = 0x80,
-    NEWOBJ = 0x81,
-    TUPLE1 = 0x85,
-    TUPLE2 = 0x86,
-    TUPLE3 = 0x87,
-    NEWTRUE = 0x88,
-    NEWFALSE = 0x89,
-    LONG1 = 0x8a,
-    LONG4 = 0x8b,
-    SHORT_BINUNICODE = 0x8c,
-    BINUNICODE8 = 0x8d,
-    BINBYTES8 = 0x8e,
-    EMPTY_SET = 0x8f,
-    ADDITEMS = 0x90,
-    FROZENSET = 0x91,
-    NEWOBJ_EX = 0x92,
-    STACK_GLOBAL = 0x93,
-    MEMOIZE = 0x94,
-    FRAME = 0x95,
-    BYTEARRAY8 = 0x96,
-    READONLY_BUFFER = 0x98,
 };
 
 enum constant {
@@ -85,16 +25,20 @@ static void push_shared(struct machine *machine, struct value **slot, enum value
                         int64_t integer)
 {
     if (!*slot && (*slot = machine_value(machine, kind)))
-        (*slot)->integer = integer;
+        **slot = (struct value){.kind = (uint8_t)kind, .shared = true, .integer = integer};
     machine_push(machine, *slot);
 }
 
 static void push_integer(struct machine *machine, int64_t integer)
 {
-    struct value *unshared = NULL;
-    bool small = integer >= 0 && integer <= UINT8_MAX;
-
-    push_shared(machine, small ? &machine->small[integer] : &unshared, VALUE_INTEGER, integer);
+    if (integer >= 0 && integer <= UINT8_MAX) {
+        push_shared(machine, &machine->small[integer], VALUE_INTEGER, integer);
+        return;
+    }
+    struct value *value = machine_value(machine, VALUE_INTEGER);
+    if (value)
+        value->integer = integer;
+    machine_push(machine, value);
 }
 
 static void push_bool(struct machine *machine, bool truth)
@@ -223,10 +167,13 @@ static void build(struct machine *machine)
 {
     struct value *state = machine_pop(machine), *target = machine_top(machine);
 
-    if (value_is(target, VALUE_OBJECT))
-        target->object->state = state;
-    else
+    if (!value_is(target, VALUE_OBJECT)) {
         machine_damaged(machine, "it sets the state of something that is not an object");
+        return;
+    }
+    target->object->state = state;
+    if (machine->folding)
+        machine_fold(machine, target);
 }
 
 static void persistent(struct machine *machine)
@@ -238,10 +185,11 @@ static void persistent(struct machine *machine)
     /* The old layout records each module class's source this way. It stands for the class. */
     if (value_is_text(value_item(value->items[0], 0), "module") && value_item(value->items[0], 1)) {
         machine_pop(machine);
-        machine_push(machine, value_item(value->items[0], 1));
+        machine_push_again(machine, value_item(value->items[0], 1));
         return;
     }
     value->kind = VALUE_PERSISTENT;
+    value->shared = true;
     if (!VEC_PUSH(&machine->pickle->persistent, value))
         cursor_out_of_memory(machine->cursor);
 }
@@ -353,7 +301,7 @@ static bool step_control(struct machine *machine, enum opcode opcode)
     } else if (opcode == POP) {
         machine_pop(machine);
     } else if (opcode == DUP) {
-        machine_push(machine, machine_top(machine));
+        machine_push_again(machine, machine_top(machine));
     } else if (opcode == FRAME) {
         cursor_number(cursor, 8);
     } else if (opcode == PROTO) {
@@ -365,29 +313,34 @@ static bool step_control(struct machine *machine, enum opcode opcode)
     return true;
 }
 
-struct value *pickle_read(struct pickle *pickle, struct cursor *cursor)
+struct value *machine_run(struct machine *machine)
 {
-    struct machine machine = {.pickle = pickle, .cursor = cursor};
+    struct cursor *cursor = machine->cursor;
 
     while (!cursor->failed) {
         enum opcode opcode = (enum opcode)cursor_number(cursor, 1);
 
         if (opcode == STOP)
             break;
-        if (++pickle->opcodes > PICKLE_OPCODES_MAX)
+        if (++machine->pickle->opcodes > PICKLE_OPCODES_MAX && !machine->folding)
             cursor_refuse(cursor, "has a pickle of more than the limit of %s opcodes",
                           grouped(PICKLE_OPCODES_MAX).text);
-        else if (!step_control(&machine, opcode) && !step_scalar(&machine, opcode) &&
-                 !step_container(&machine, opcode) && !step_object(&machine, opcode))
+        else if (!step_control(machine, opcode) && !step_scalar(machine, opcode) &&
+                 !step_container(machine, opcode) && !step_object(machine, opcode))
             cursor_refuse(cursor, "has a damaged or unsupported pickle: opcode 0x%02x", opcode);
     }
-    struct value *root = machine_top(&machine);
+    struct value *root = machine_top(machine);
 
-    free(machine.stack.items);
-    free(machine.marks.items);
-    free(machine.memo.items);
-    buf_free(&machine.line);
+    free(machine->stack.items);
+    free(machine->marks.items);
+    free(machine->memo.items);
+    buf_free(&machine->line);
     return root;
+}
+
+struct value *pickle_read(struct pickle *pickle, struct cursor *cursor)
+{
+    return machine_run(&(struct machine){.pickle = pickle, .cursor = cursor});
 }
 
 void pickle_free(struct pickle *pickle)

@@ -15,6 +15,7 @@ enum value_kind {
     VALUE_TEXT, /* UTF-8, or from Python 2 any bytes */
     VALUE_BYTES,
     VALUE_GLOBAL, /* text is a module, a NUL and a name; count is the module's length */
+    VALUE_FOLDED, /* an object for which a pickle_fold has put a record; count is the fold's */
     VALUE_TUPLE,
     VALUE_LIST, /* sets too */
     VALUE_DICT, /* items are keys and values in turn */
@@ -25,6 +26,7 @@ enum value_kind {
 struct value {
     uint8_t kind;
     uint8_t mark;   /* 0; for the caller's use */
+    bool shared;    /* the machine's: more than one value may hold it */
     uint32_t count; /* of bytes or items */
     union {
         int64_t integer;
@@ -32,6 +34,7 @@ struct value {
         const char *text; /* followed by a NUL */
         struct value **items;
         struct object *object;
+        const void *record;
     };
 };
 
@@ -54,6 +57,19 @@ struct pickle {
 
 /* The next pickle's value, or NULL with the cursor failed. */
 struct value *pickle_read(struct pickle *pickle, struct cursor *cursor);
+
+/*
+ * Is shown each object that has just got its state. It may set kind to VALUE_FOLDED, and count and
+ * record to what it likes. The record must not point to what the object held.
+ */
+typedef int (*pickle_fold)(void *context, struct value *object, struct error *error);
+
+/*
+ * As pickle_read, with no limit on opcodes. Given ahead, a second cursor over the same bytes with
+ * the same error, the memory of folded objects is used again. No value rests on what ahead reads.
+ */
+struct value *pickle_read_folded(struct pickle *pickle, struct cursor *cursor, struct cursor *ahead,
+                                 pickle_fold fold, void *context);
 void pickle_free(struct pickle *pickle);
 
 /* These take NULL or a value of the wrong kind, and then give NULL, false or 0. */

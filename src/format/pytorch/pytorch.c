@@ -118,6 +118,20 @@ static struct value *read_zipped_pickle(struct torch *torch)
     return root;
 }
 
+struct value *torch_read_zip(struct torch *torch)
+{
+    const struct zip_entry *pickle = find_pickle(&torch->zip);
+
+    if (!pickle)
+        error_set(torch->error, EINVAL,
+                  "is a zip with no data.pkl in its top folder, so not a checkpoint "
+                  "that torch.save wrote");
+    if (!pickle || index_members(torch, pickle) < 0 || read_byte_order(torch) < 0)
+        return NULL;
+    torch->scripted = torch_member(torch, "constants.pkl") != NULL;
+    return read_zipped_pickle(torch);
+}
+
 static int add_contents(struct torch *torch, struct value *root)
 {
     torch_metadata(torch->parse, root);
@@ -130,19 +144,11 @@ static int parse_zip(struct torch *torch)
 
     if (zip_open(&torch->zip, parse->source, parse->start, parse->end, torch->error) < 0)
         return -1;
-    const struct zip_entry *pickle = find_pickle(&torch->zip);
-    if (!pickle && format_promised(parse->name))
-        return fail(torch->error,
-                    "is a zip with no data.pkl in its top folder, so not a checkpoint "
-                    "that torch.save wrote");
-    if (!pickle) {
+    if (!format_promised(parse->name) && !find_pickle(&torch->zip)) {
         parse->format = NULL;
         return 0;
     }
-    if (index_members(torch, pickle) < 0 || read_byte_order(torch) < 0)
-        return -1;
-    torch->scripted = torch_member(torch, "constants.pkl") != NULL;
-    struct value *root = read_zipped_pickle(torch);
+    struct value *root = torch_read_zip(torch);
     if (!root || add_contents(torch, root) < 0)
         return -1;
     if (parse->tensors->count == parse->first_tensor && torch_member(torch, "constants/0"))
@@ -175,6 +181,18 @@ static int parse_legacy(struct torch *torch, struct cursor *cursor)
     return add_contents(torch, root);
 }
 
+void torch_close(struct torch *torch)
+{
+    pickle_free(&torch->pickle);
+    zip_close(&torch->zip);
+    map_free(&torch->members);
+    map_free(&torch->placed);
+    map_free(&torch->used);
+    map_free(&torch->arrays);
+    map_free(&torch->script);
+    buf_free(&torch->key);
+}
+
 static int parse_pytorch(struct parse *parse, struct error *error)
 {
     struct torch torch = {.parse = parse, .error = error};
@@ -189,14 +207,7 @@ static int parse_pytorch(struct parse *parse, struct error *error)
     }
     parse->unfinished = torch.zip.cut || (cursor.overran && cursor.end == parse->end);
     cursor_close(&cursor);
-    pickle_free(&torch.pickle);
-    zip_close(&torch.zip);
-    map_free(&torch.members);
-    map_free(&torch.placed);
-    map_free(&torch.used);
-    map_free(&torch.arrays);
-    map_free(&torch.script);
-    buf_free(&torch.key);
+    torch_close(&torch);
     return result;
 }
 

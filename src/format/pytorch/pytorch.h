@@ -14,6 +14,11 @@ struct torch {
     bool big_endian;
     bool scripted;
     bool pickle_damaged;
+    /*
+     * May be NULL. Gets each tensor that torch_walk finds, in place of torch_add_tensor. A subclass
+     * with no data of its own comes too, and what is inside it then does not.
+     */
+    int (*take)(struct torch *torch, const struct object *object, struct entry *entry);
 
     struct zip zip;     /* it has no source in the legacy layout */
     struct map members; /* zip entries, by their names within the top folder */
@@ -24,6 +29,12 @@ struct torch {
     uint64_t script_bytes;
     struct buf key; /* scratch, for looking in these */
 };
+
+/* ---- pytorch.c ---- */
+
+/* Reads the pickle of torch->zip, which has been opened. NULL on failure. */
+struct value *torch_read_zip(struct torch *torch);
+void torch_close(struct torch *torch);
 
 /* ---- storage.c ---- */
 
@@ -65,6 +76,8 @@ int torch_add_array(struct torch *torch, const struct object *object, struct ent
 bool torch_tensor_storage(const struct object *object, struct storage *storage);
 /* Gives the tensor that was listed last the type that a torch.dtype names. */
 int torch_retype_last(struct torch *torch, const struct value *dtype);
+/* The type that a name such as "bfloat16" stands for. */
+bool torch_find_type(const char *name, enum dtype *type);
 /* Appends a tuple or list of sizes to the entry's shape. */
 bool torch_read_shape(const struct value *sizes, struct entry *entry);
 /* A NumPy scalar as an ordinary value. */

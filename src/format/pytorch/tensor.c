@@ -122,7 +122,7 @@ bool torch_read_shape(const struct value *sizes, struct entry *entry)
     return value_is(sizes, VALUE_TUPLE) || value_is(sizes, VALUE_LIST);
 }
 
-static bool find_type(const char *name, enum dtype *type)
+bool torch_find_type(const char *name, enum dtype *type)
 {
     for (size_t i = 0; i < COUNT_OF(types); i++) {
         if (strcmp(name, types[i].name) == 0) {
@@ -247,7 +247,7 @@ int torch_add_tensor(struct torch *torch, const struct object *object, struct en
         return fail_memory(torch->error);
     entry->type = view.storage.type;
     const char *type = value_global(value_item(arguments, TYPE), "torch");
-    if (typed && !find_type(type, &entry->type))
+    if (typed && !torch_find_type(type, &entry->type))
         return entry_drop(parse, entry, torch->error, "has the unsupported type torch.%s", type);
     if (!read_view(arguments, &view))
         return entry_drop(parse, entry, torch->error, "has a malformed offset, shape or stride");
@@ -269,7 +269,7 @@ int torch_retype_last(struct torch *torch, const struct value *dtype)
     uint64_t count = tensor_elements(tensor), stride = 2;
     enum dtype type;
 
-    if (find_type(name, &type) && type == tensor->type)
+    if (torch_find_type(name, &type) && type == tensor->type)
         return 0;
     if (strcmp(name, "bfloat16") != 0 || tensor->type != DTYPE_F32)
         return tensor_break(parse, tensor, torch->error,

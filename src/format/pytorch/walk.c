@@ -54,7 +54,7 @@ __attribute__((noinline)) static int add(struct walk *walk, const struct object 
     if (!object)
         result = entry_drop(torch->parse, &entry, torch->error, "%s", refusal);
     else if (torch_is_tensor(object))
-        result = torch_add_tensor(torch, object, &entry);
+        result = (torch->take ? torch->take : torch_add_tensor)(torch, object, &entry);
     else
         result = torch_add_array(torch, object, &entry);
     return result < 0 ? -1 : FOUND;
@@ -375,7 +375,7 @@ static int visit_object(struct walk *walk, const struct object *outer, struct st
     const char *function = value_global(object->callable, "torch");
     struct storage storage;
 
-    if (strcmp(function, "_rebuild_wrapper_subclass") == 0)
+    if (!walk->torch->take && strcmp(function, "_rebuild_wrapper_subclass") == 0)
         return add(walk, object, NULL, path) < 0 ? -1
                                                  : FOUND | visit_state(walk, object->state, path);
     if (object != outer && torch_is_tensor(object) && torch_tensor_storage(object, &storage))

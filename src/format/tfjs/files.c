@@ -144,7 +144,10 @@ static void doubt(struct tfjs_files *files, const uint64_t *total)
     } else {
         error_set(&files->doubt, EINVAL, "a weight of unknown size hides the others in %s", first);
     }
-    parse_problem(files->parse, "%s", files->doubt.text);
+    if (files->usable < files->count || (total && files->starts[files->count] < *total))
+        parse_unfinished(files->parse, "%s", files->doubt.text);
+    else
+        parse_problem(files->parse, "%s", files->doubt.text);
     files->trusted = size_of(files, 0);
 }
 

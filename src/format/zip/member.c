@@ -170,8 +170,9 @@ static int stream_fetch(void *context, uint64_t offset, size_t length, void *out
 {
     struct zip_stream *stream = context;
 
-    if ((stream->inflating ? inflate_some(stream, length, out, error)
-                           : source_read_header(stream->source, offset, length, out, error)) < 0)
+    if ((stream->inflating
+             ? inflate_some(stream, length, out, error)
+             : stream->zip->fetch(stream->zip->context, offset, length, out, error)) < 0)
         return -1;
     stream->crc = (uint32_t)crc32(stream->crc, out, (uInt)length);
     stream->fetched += length;
@@ -200,10 +201,11 @@ void zip_stream_open(struct zip_stream *stream, const struct zip *zip, struct zi
     struct cursor *packed = &stream->packed;
 
     *stream = (struct zip_stream){
-        .packed = cursor_open(zip->source, entry->header, entry->header + ZIP_LOCAL_BYTES, error),
+        .packed = cursor_over(zip->fetch, zip->context, entry->header,
+                              entry->header + ZIP_LOCAL_BYTES, error),
         .cursor = {.failed = true, .error = error},
         .entry = entry,
-        .source = zip->source,
+        .zip = zip,
     };
     find_start(stream, zip, entry);
     if (!packed->failed && entry->method == ZIP_DEFLATED) {

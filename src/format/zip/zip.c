@@ -172,23 +172,26 @@ static void set_limits(struct zip *zip, uint64_t start, uint64_t limit)
     }
 }
 
+struct within {
+    const struct zip *zip;
+    uint64_t start;
+};
+
 /* A zip's own offsets count from its start. */
 static int fetch_within(void *context, uint64_t offset, size_t length, void *out,
                         struct error *error)
 {
-    const struct place *zip = context;
+    const struct within *within = context;
 
-    return source_read_header(zip->source, zip->offset + offset, length, out, error);
+    return within->zip->fetch(within->zip->context, within->start + offset, length, out, error);
 }
 
-int zip_open(struct zip *zip, struct source *source, uint64_t start, uint64_t end,
-             struct error *error)
+static int read_directory(struct zip *zip, uint64_t start, uint64_t end, struct error *error)
 {
-    struct place place = {source, start};
-    struct cursor cursor = cursor_over(fetch_within, &place, 0, end - start, error);
+    struct within within = {zip, start};
+    struct cursor cursor = cursor_over(fetch_within, &within, 0, end - start, error);
     struct directory directory = {0};
 
-    *zip = (struct zip){.source = source};
     cursor.overrun = DAMAGED;
     if (find_directory(zip, &cursor, &directory) == 0) {
         cursor.position = directory.start;
@@ -204,6 +207,26 @@ int zip_open(struct zip *zip, struct source *source, uint64_t start, uint64_t en
     }
     cursor_close(&cursor);
     return cursor_status(&cursor);
+}
+
+static int fetch_header(void *source, uint64_t offset, size_t length, void *out,
+                        struct error *error)
+{
+    return source_read_header(source, offset, length, out, error);
+}
+
+int zip_open(struct zip *zip, struct source *source, uint64_t start, uint64_t end,
+             struct error *error)
+{
+    *zip = (struct zip){.source = source, .fetch = fetch_header, .context = source};
+    return read_directory(zip, start, end, error);
+}
+
+int zip_open_over(struct zip *zip, struct source *source, cursor_fetch fetch, void *context,
+                  uint64_t size, struct error *error)
+{
+    *zip = (struct zip){.source = source, .fetch = fetch, .context = context};
+    return read_directory(zip, 0, size, error);
 }
 
 void zip_close(struct zip *zip)

@@ -29,6 +29,8 @@ struct zip_entry {
 
 struct zip {
     struct source *source;
+    cursor_fetch fetch; /* reads its headers */
+    void *context;
     bool cut; /* it could not be opened, for lack of its end */
     struct arena names;
     VEC(struct zip_entry) entries; /* in the order of their data */
@@ -43,6 +45,12 @@ const char *zip_first_name(const uint8_t *head, size_t length, size_t *name_leng
  */
 int zip_open(struct zip *zip, struct source *source, uint64_t start, uint64_t end,
              struct error *error);
+/*
+ * The same for a zip of "size" bytes that fetch gives, which lies in the source in some other way.
+ * Before zip_reader, the caller opens a stream on the entry, and sets its data from its start.
+ */
+int zip_open_over(struct zip *zip, struct source *source, cursor_fetch fetch, void *context,
+                  uint64_t size, struct error *error);
 void zip_close(struct zip *zip);
 
 /* Why a member cannot be read, as in "is encrypted", or NULL. */
@@ -58,7 +66,7 @@ struct zip_stream {
 
     struct cursor packed;
     const struct zip_entry *entry;
-    struct source *source;
+    const struct zip *zip;
     z_stream inflater;
     bool inflating;
     uint32_t crc;
