@@ -18,7 +18,7 @@ const struct reader *data_file_slice(struct parse *parse, struct data_file *file
         else
             error_set(&complaint, EINVAL, "needs %.400s, which is missing",
                       source_path(file->source));
-        parse->problem(parse->context, PROBLEM_UNFINISHED, complaint.text);
+        parse->problem(parse->context, parse->source, PROBLEM_UNFINISHED, complaint.text);
         parse->incomplete = file->reported = true;
     }
     /* No file is that long, and the slice's offsets must not wrap. */

@@ -97,7 +97,12 @@ check() {
 }
 
 @test "PyTorch: every container, protocol, type and view" {
-    check torch-kinds pytorch
+    copy_fixture torch-kinds
+    mount_fs src mnt -o views=params
+    assert_serves torch-kinds
+    assert_problem mnt module.pt: "outside any state_dict(): 0.unsaved, 0.plain_attribute"
+    assert_problem mnt script.pt: "outside any state_dict(): 0.plain_attribute"
+    assert_equal "$(status_query mnt '.problems | length')" 2
 }
 
 @test "PyTorch: compiled and traced modules, and the legacy layout in protocol 1" {

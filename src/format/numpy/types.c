@@ -50,5 +50,5 @@ uint64_t numpy_held_bytes(const struct entry *entry)
 
 const struct reader *numpy_packed(struct arena *arena, const struct reader *held, enum dtype type)
 {
-    return dtype_info(type)->block_elements == 2 ? reader_low_nibbles(arena, held) : held;
+    return dtype_info(type)->block_elements > 1 ? reader_low_bits(arena, held, type) : held;
 }
