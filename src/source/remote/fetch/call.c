@@ -1,0 +1,62 @@
+#include "source/remote/fetch/call.h"
+
+#include <poll.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+static void send_frame(struct call *call, enum frame_kind kind, int code, const void *bytes,
+                       size_t length)
+{
+    struct frame frame = {kind, code, length, call->fetched, call->cached};
+
+    call->fetched = call->cached = 0;
+    if (!send_all(call->channel, &frame, sizeof frame) || !send_all(call->channel, bytes, length))
+        _exit(EXIT_SUCCESS);
+}
+
+void call_send(struct call *call, const void *bytes, size_t length)
+{
+    send_frame(call, FRAME_DATA, 0, bytes, length);
+}
+
+void call_note(struct call *call, const char *format, ...)
+{
+    char text[ERROR_TEXT_MAX];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    send_frame(call, FRAME_NOTE, 0, text, strlen(text));
+}
+
+void call_finish(struct call *call, const struct error *error)
+{
+    if (error)
+        send_frame(call, FRAME_FAILED, error->code, error->text, strlen(error->text));
+    else
+        send_frame(call, FRAME_DONE, 0, NULL, 0);
+}
+
+/* Only a cancel can arrive during a call. It stays unread until the call is over. */
+int call_sleep(struct call *call, double seconds, struct error *error)
+{
+    struct pollfd channel = {.fd = call->channel, .events = POLLIN};
+
+    if (poll(&channel, 1, (int)(seconds * 1000)) > 0)
+        return fail_code(error, ECANCELED, "was interrupted");
+    return 0;
+}
+
+int call_wait(struct call *call, pthread_cond_t *condition, pthread_mutex_t *lock,
+              struct error *error)
+{
+    struct timespec until = {.tv_sec = time(NULL) + 1, .tv_nsec = 100000000};
+
+    pthread_cond_timedwait(condition, lock, &until);
+    return call_sleep(call, 0, error);
+}

@@ -1,0 +1,28 @@
+/* The two answers of the Hub's API that are used. */
+#ifndef SOURCE_REMOTE_FETCH_HUB_JSON_H
+#define SOURCE_REMOTE_FETCH_HUB_JSON_H
+
+#include "source/remote/fetch/listing.h"
+
+enum {
+    SHA1_DIGITS = 40,
+    SHA256_DIGITS = 64,
+};
+
+struct commit {
+    char id[SHA1_DIGITS + 1];
+    uint64_t time; /* in seconds since 1970, or 0 */
+};
+
+/* Sets the id, in lower case. False unless text, which may be NULL, is one. */
+bool commit_set_id(struct commit *commit, const char *text);
+
+/* The digest that the Hub means by 64 or by 40 hex digits. Empty for anything else. */
+void hub_digest(char out[DIGEST_TEXT_SIZE], const char *hex);
+
+int hub_read_revision(const struct buf *body, struct commit *commit, struct error *error);
+/* Adds the files of one page that lie in folder. */
+int hub_read_tree(const struct buf *body, const char *folder, const struct commit *commit,
+                  struct listing *listing, struct error *error);
+
+#endif

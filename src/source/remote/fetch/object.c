@@ -1,0 +1,341 @@
+#include "source/remote/fetch/object.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "source/remote/fetch/download.h"
+#include "util/checked.h"
+#include "util/file.h"
+
+enum {
+    /* Bytes move in pieces, so memory does not grow with a read. No piece crosses a multiple. */
+    PIECE_BYTES = 256 << 10,
+    /* A parser that reads on and on gets more each time; one that jumps gets only its blocks. */
+    AHEAD_MIN = 16 << 10,
+    AHEAD_MAX = 1 << 20,
+    /* To fetch a few cached blocks again is cheaper than a request for each gap between them. */
+    GAP_MIN = 64 << 10,
+};
+
+/* A range that one thread is fetching, and that others may wait for. */
+struct fetch {
+    uint64_t first;
+    uint64_t end;
+    struct fetch *next;
+};
+
+struct reading {
+    struct object *object;
+    struct call *call;
+    uint64_t position; /* of the next byte to send */
+    uint64_t end;
+    uint64_t prefetch;
+    uint64_t piece_at; /* what call->piece holds of a download */
+    size_t piece_length;
+};
+
+static uint64_t block_start(uint64_t offset)
+{
+    return offset - offset % CACHE_BLOCK_BYTES;
+}
+
+static uint64_t block_end(const struct object *object, uint64_t end)
+{
+    return min_u64(block_start(end + CACHE_BLOCK_BYTES - 1), object->row->size);
+}
+
+static size_t piece_room(uint64_t offset, uint64_t end)
+{
+    return (size_t)min_u64(PIECE_BYTES - offset % PIECE_BYTES, end - offset);
+}
+
+static void make_object(struct origin *origin, struct entry *entry, struct error *error)
+{
+    struct object object = {.origin = origin, .row = &entry->row};
+
+    if (entry_key(entry, buf_text(&origin->scope), object.key.name, error) == 0 &&
+        !(entry->object = arena_copy(&origin->listing.arena, &object, sizeof object)))
+        (void)fail_memory(error);
+}
+
+struct object *object_of(struct origin *origin, struct entry *entry, struct error *error)
+{
+    struct object *object = NULL;
+
+    pthread_mutex_lock(&origin->lock);
+    if (!entry || entry->is_folder) {
+        error_set(error, ENOENT, "is no file");
+    } else {
+        if (!entry->object)
+            make_object(origin, entry, error);
+        object = entry->object;
+    }
+    pthread_mutex_unlock(&origin->lock);
+    return object;
+}
+
+/* Sends the part of call->piece, which holds the file from offset on, that is wanted next. */
+static size_t send_wanted(struct reading *reading, uint64_t offset, size_t length)
+{
+    uint64_t position = reading->position, end = min_u64(offset + length, reading->end);
+
+    if (position < offset || position >= end)
+        return 0;
+    call_send(reading->call, reading->call->piece + (position - offset), (size_t)(end - position));
+    reading->position = end;
+    return (size_t)(end - position);
+}
+
+/* -1 if there is no copy of the right size. */
+static int open_copy(struct object *object)
+{
+    struct origin *origin = object->origin;
+    struct buf path = {0};
+    struct stat status;
+
+    pthread_mutex_lock(&origin->lock);
+    if (origin->ops->locate_copy && !object->copy_failed)
+        origin->ops->locate_copy(origin, object->row, &path);
+    pthread_mutex_unlock(&origin->lock);
+    int fd = path.length > 0 && !path.failed ? open(path.data, O_RDONLY | O_NONBLOCK) : -1;
+    buf_free(&path);
+    if (fd >= 0 && (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) ||
+                    (uint64_t)status.st_size != object->row->size)) {
+        close(fd);
+        return -1;
+    }
+    return fd;
+}
+
+static void send_from_copy(struct reading *reading)
+{
+    int fd = open_copy(reading->object);
+
+    if (fd < 0)
+        return;
+    while (reading->position < reading->end) {
+        size_t length = piece_room(reading->position, reading->end);
+
+        if (read_at(fd, reading->call->piece, length, reading->position) != (ssize_t)length)
+            break;
+        reading->call->cached += send_wanted(reading, reading->position, length);
+    }
+    close(fd);
+}
+
+static void send_from_cache(struct reading *reading)
+{
+    struct object *object = reading->object;
+
+    for (size_t got = 1; object->origin->cache && got > 0 && reading->position < reading->end;) {
+        uint64_t offset = block_start(reading->position);
+
+        got = cache_read(object->origin->cache, &object->key, offset, reading->call->piece,
+                         piece_room(offset, block_end(object, reading->end)));
+        reading->call->cached += send_wanted(reading, offset, got);
+    }
+}
+
+/* Stores first, so that whoever has been sent a byte finds it in the cache. */
+static void flush_piece(struct reading *reading)
+{
+    struct object *object = reading->object;
+
+    if (object->origin->cache)
+        cache_write(object->origin->cache, reading->call, &object->key, reading->piece_at,
+                    reading->call->piece, reading->piece_length);
+    send_wanted(reading, reading->piece_at, reading->piece_length);
+    reading->piece_at += reading->piece_length;
+    reading->piece_length = 0;
+}
+
+static void take_bytes(void *context, const uint8_t *bytes, size_t length)
+{
+    struct reading *reading = context;
+
+    while (length > 0) {
+        uint64_t offset = reading->piece_at + reading->piece_length;
+        size_t step = piece_room(offset, offset + length);
+
+        memcpy(reading->call->piece + reading->piece_length, bytes, step);
+        reading->piece_length += step;
+        if ((offset + step) % PIECE_BYTES == 0)
+            flush_piece(reading);
+        bytes += step;
+        length -= step;
+    }
+}
+
+static bool fits_in_cache(const struct object *object)
+{
+    return object->origin->cache && cache_can_hold(object->origin->cache, object->row->size);
+}
+
+/* With the lock held: how much more than the missing blocks is worth taking in one request. */
+static void widen(const struct reading *reading, struct fetch *fetch)
+{
+    struct object *object = reading->object;
+    uint64_t ahead = fetch->first == 0 ? AHEAD_MIN : 0;
+
+    if (object->ignores_ranges && fits_in_cache(object)) {
+        /* Every answer starts at 0, so doubling is what keeps the total in proportion. */
+        fetch->end = block_end(object, max_u64(fetch->end, min_u64(2 * fetch->first, INT64_MAX)));
+        fetch->first = 0;
+        return;
+    }
+    if (fetch->first > 0 && fetch->first == object->run_end)
+        ahead = min_u64(max_u64(2 * object->run_ahead, AHEAD_MIN), AHEAD_MAX);
+    /* Large reads come from the read-ahead engine, which is already asking for what follows. */
+    if (object->origin->cache && fetch->end - fetch->first < PIECE_BYTES &&
+        fetch->end >= reading->end && fetch->first + ahead > fetch->end)
+        fetch->end =
+            block_end(object, fetch->end + block_start(min_u64(fetch->first + ahead - fetch->end,
+                                                               reading->prefetch)));
+    object->run_ahead = ahead;
+    object->run_end = fetch->end;
+}
+
+static bool is_being_fetched(const struct object *object, const struct fetch *wanted)
+{
+    for (const struct fetch *fetch = object->fetches; fetch; fetch = fetch->next) {
+        if (fetch->first <= wanted->first && wanted->end <= fetch->end)
+            return true;
+    }
+    return false;
+}
+
+static void end_fetch(struct object *object, const struct fetch *fetch)
+{
+    struct fetch **link = &object->fetches;
+
+    pthread_mutex_lock(&object->origin->lock);
+    while (*link != fetch)
+        link = &(*link)->next;
+    *link = fetch->next;
+    pthread_cond_broadcast(&object->origin->changed);
+    pthread_mutex_unlock(&object->origin->lock);
+}
+
+static int run_fetch(struct reading *reading, const struct fetch *fetch, struct error *error)
+{
+    reading->piece_at = fetch->first;
+    reading->piece_length = 0;
+    int result = download(reading->object, reading->call, fetch->first, fetch->end, take_bytes,
+                          reading, error);
+
+    /* What did arrive is kept, so that the next try resumes. */
+    if (result < 0)
+        reading->piece_length = (size_t)block_start(reading->piece_length);
+    if (reading->piece_length > 0)
+        flush_piece(reading);
+    return result;
+}
+
+/* Fetches the first run of missing blocks, or waits a while for the thread that is fetching it. */
+static int fetch_missing(struct reading *reading, bool may_wait, struct error *error)
+{
+    struct object *object = reading->object;
+    struct origin *origin = object->origin;
+    struct fetch fetch = {block_start(reading->position), block_end(object, reading->end), NULL};
+    int result = 0;
+
+    if (origin->cache)
+        fetch.end = cache_find(origin->cache, &object->key, fetch.first + GAP_MIN, fetch.end, true);
+    pthread_mutex_lock(&origin->lock);
+    if (may_wait && origin->cache && is_being_fetched(object, &fetch)) {
+        while (result == 0 && is_being_fetched(object, &fetch))
+            result = call_wait(reading->call, &origin->changed, &origin->lock, error);
+        pthread_mutex_unlock(&origin->lock);
+        return result;
+    }
+    widen(reading, &fetch);
+    fetch.next = object->fetches;
+    object->fetches = &fetch;
+    pthread_mutex_unlock(&origin->lock);
+
+    result = run_fetch(reading, &fetch, error);
+    end_fetch(object, &fetch);
+    /* That the server ignores ranges has only now been seen. The next fetch allows for it. */
+    if (result < 0 && error->code == ESPIPE && fits_in_cache(object))
+        return 0;
+    return reading->position == reading->end ? 0 : result;
+}
+
+static void note_first_read(struct object *object, bool found)
+{
+    pthread_mutex_lock(&object->origin->lock);
+    object->inherited |= found && !object->was_read;
+    object->was_read = true;
+    pthread_mutex_unlock(&object->origin->lock);
+}
+
+int object_read(struct object *object, struct call *call, uint64_t offset, uint64_t length,
+                uint64_t prefetch, struct error *error)
+{
+    struct reading reading = {object, call, offset, offset + length, prefetch, 0, 0};
+
+    if (!range_fits(offset, length, object->row->size))
+        return fail(error, "ends before the range that was asked for");
+    if (length == 0)
+        return 0;
+    if (!call->piece && !(call->piece = malloc(PIECE_BYTES)))
+        return fail_memory(error);
+    send_from_copy(&reading);
+    send_from_cache(&reading);
+    note_first_read(object, reading.position > offset);
+    /* A wait that brought nothing is not repeated, or readers would queue up behind an outage. */
+    for (bool may_wait = true; reading.position < reading.end;) {
+        uint64_t before = reading.position;
+
+        if (fetch_missing(&reading, may_wait, error) < 0)
+            return -1;
+        send_from_cache(&reading);
+        may_wait = reading.position > before;
+    }
+    return 0;
+}
+
+bool object_is_whole(struct object *object)
+{
+    struct origin *origin = object->origin;
+    uint64_t size = object->row->size;
+    int copy = open_copy(object);
+
+    if (copy >= 0)
+        close(copy);
+    if (copy >= 0 || size == 0 || !fits_in_cache(object))
+        return copy >= 0 || size == 0;
+    pthread_mutex_lock(&origin->lock);
+    uint64_t from = object->held_until;
+    pthread_mutex_unlock(&origin->lock);
+
+    uint64_t gap = cache_find(origin->cache, &object->key, from, size, false);
+
+    pthread_mutex_lock(&origin->lock);
+    object->held_until = gap;
+    pthread_mutex_unlock(&origin->lock);
+    return gap == size;
+}
+
+bool object_forget(struct object *object, uint64_t offset, uint64_t length)
+{
+    struct origin *origin = object->origin;
+    uint64_t size = object->row->size, first = min_u64(offset, size);
+    int copy = open_copy(object);
+
+    if (copy >= 0)
+        close(copy);
+    if (origin->cache)
+        cache_forget(origin->cache, &object->key, first, first + min_u64(length, size - first));
+    pthread_mutex_lock(&origin->lock);
+    /* Offline there is nothing better to be had, and the copy's fault is the one to report. */
+    bool may_mend = !origin->offline && (copy >= 0 || object->inherited);
+    object->copy_failed |= may_mend;
+    object->inherited &= length < size;
+    object->held_until = 0;
+    pthread_mutex_unlock(&origin->lock);
+    return may_mend;
+}

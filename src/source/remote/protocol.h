@@ -1,0 +1,66 @@
+/*
+ * What weightfs and weightfs-fetch say to each other.
+ *
+ * The helper's standard input is a socket. It brings REMOTE_CALLS_MAX more sockets, the channels,
+ * and after that anything on it, or its closing, ends the helper. A channel carries one call at a
+ * time: a request and its text, then frames, the last of which is FRAME_DONE or FRAME_FAILED.
+ */
+#ifndef SOURCE_REMOTE_PROTOCOL_H
+#define SOURCE_REMOTE_PROTOCOL_H
+
+#include "source/remote/remote.h"
+
+enum {
+    PROTOCOL_VERSION = 1,
+    REQUEST_TEXT_MAX = 64 << 10,
+    DIGEST_TEXT_SIZE = 76,
+};
+
+/* The text is a path, unless it says otherwise here. */
+enum verb {
+    /* Text: the URL, a NUL, the cache folder. Offset: cache_size. Length: prefetch. Data: the root,
+       a NUL, the name of the file. */
+    VERB_START,
+    VERB_LIST,     /* data: for each member, a record and its name with a NUL */
+    VERB_STAT,     /* data: a record */
+    VERB_READ,     /* data: the range */
+    VERB_IS_WHOLE, /* data: a byte, 0 or 1 */
+    VERB_FORGET,   /* data: a byte, 0 or 1 */
+    VERB_CANCEL,   /* ends the call under way, if there still is one, and has no answer */
+};
+
+struct request {
+    uint16_t version;
+    uint16_t verb;
+    uint32_t text_length;
+    uint64_t offset;
+    uint64_t length;
+};
+
+enum frame_kind {
+    FRAME_DATA,
+    FRAME_NOTE, /* a line for the log */
+    FRAME_DONE,
+    FRAME_FAILED, /* the error's text */
+};
+
+struct frame {
+    uint32_t kind;
+    int32_t code;     /* of the error */
+    uint64_t length;  /* of what follows */
+    uint64_t fetched; /* these two count bytes of files since the last frame */
+    uint64_t cached;
+};
+
+struct record {
+    struct identity identity;
+    uint32_t type; /* an enum file_type */
+    char digest[DIGEST_TEXT_SIZE];
+};
+
+/* All three return false if the other side has gone. */
+bool send_all(int socket, const void *bytes, size_t length);
+bool send_channels(int socket, const int channels[REMOTE_CALLS_MAX]);
+bool receive_channels(int socket, int channels[REMOTE_CALLS_MAX]);
+
+#endif
