@@ -16,8 +16,9 @@ static bool is_empty(const uint64_t *sizes, size_t rank)
     return false;
 }
 
-void boxes_add(struct boxes *boxes, const uint64_t *offsets, const uint64_t *sizes,
-               const struct reader *data)
+/* Of equal boxes, the one with the lowest precedence is kept. */
+static void add(struct boxes *boxes, const uint64_t *offsets, const uint64_t *sizes,
+                const struct reader *data, uint64_t precedence)
 {
     uint64_t bytes = boxes->element_bytes, first = 0;
 
@@ -41,8 +42,19 @@ void boxes_add(struct boxes *boxes, const uint64_t *offsets, const uint64_t *siz
         boxes->fault = "has a chunk whose size does not fit its shape";
     box->data = data;
     box->start = first * boxes->element_bytes;
-    /* Until the boxes are sorted, this keeps the order in which they came. */
-    box->reach = boxes->records.length;
+    box->reach = precedence; /* until the boxes are sorted */
+}
+
+void boxes_add(struct boxes *boxes, const uint64_t *offsets, const uint64_t *sizes,
+               const struct reader *data)
+{
+    add(boxes, offsets, sizes, data, boxes->records.length);
+}
+
+void boxes_add_lost(struct boxes *boxes, const uint64_t *offsets, const uint64_t *sizes,
+                    const struct reader *data)
+{
+    add(boxes, offsets, sizes, data, UINT64_MAX / 2 + boxes->records.length);
 }
 
 void boxes_free(struct boxes *boxes)

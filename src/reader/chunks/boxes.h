@@ -24,6 +24,9 @@ struct boxes {
  */
 void boxes_add(struct boxes *boxes, const uint64_t *offsets, const uint64_t *sizes,
                const struct reader *data);
+/* The same for a box that is known to fail, which gives way to any equal one. */
+void boxes_add_lost(struct boxes *boxes, const uint64_t *offsets, const uint64_t *sizes,
+                    const struct reader *data);
 
 /*
  * The whole tensor, in row-major order. A range of it needs only the boxes that it touches. NULL
