@@ -1,0 +1,262 @@
+/*
+ * What HuggingFaceStorageWriter leaves before it consolidates: safetensors files whose metadata
+ * gives each tensor's place in a larger one. Nothing records that one's shape, or the number of
+ * ranks.
+ */
+#include <stdlib.h>
+
+#include "format/ranks/assembly.h"
+#include "format/record.h"
+#include "util/checked.h"
+#include "util/text.h"
+
+#define PATTERN "shard-#-model-#-of-#.safetensors"
+
+/* The numbers in a name. Shards, which are ranks, and files both count from 1. */
+enum {
+    SHARD,
+    FILE_NUMBER,
+    FILES,
+    NUMBERS
+};
+
+extern const struct format format_safetensors;
+
+/* A tensor's shape, as far as the pieces so far show it. */
+struct outline {
+    size_t rank;
+    uint64_t shape[];
+};
+
+struct placed {
+    struct tensor tensor;
+    const uint64_t *offsets; /* NULL if they are not given */
+    struct outline *outline;
+};
+
+struct shards {
+    struct assembly assembly;
+    struct arena arena;
+    VEC(struct placed) pieces;
+    struct map outlines;
+    uint64_t gap; /* the first shard number that is left out, or 0 */
+    uint64_t last_shard;
+    uint64_t last_shard_lost;
+    bool stamped; /* some file has the metadata */
+    bool plain;   /* some file lacks it */
+};
+
+static bool marks_folder(const char *name)
+{
+    uint64_t numbers[NUMBERS];
+
+    return name_fits(name, PATTERN, numbers);
+}
+
+static int add_piece(struct shards *shards, const struct tensor *tensor, const struct entry *place)
+{
+    size_t bytes = tensor->rank * sizeof(uint64_t);
+    struct placed piece = {*tensor, NULL,
+                           map_get(&shards->outlines, tensor->name, tensor->name_length)};
+
+    if (!piece.outline) {
+        piece.outline = arena_alloc(&shards->arena, sizeof *piece.outline + bytes);
+        if (!piece.outline ||
+            !map_put(&shards->outlines, tensor->name, tensor->name_length, piece.outline))
+            return fail_memory(shards->assembly.error);
+        piece.outline->rank = tensor->rank;
+    }
+    if (place && place->rank == tensor->rank && piece.outline->rank == tensor->rank &&
+        !(piece.offsets = arena_copy(&shards->arena, place->shape, bytes)))
+        return fail_memory(shards->assembly.error);
+    for (size_t axis = 0; piece.offsets && axis < tensor->rank; axis++)
+        piece.outline->shape[axis] =
+            max_u64(piece.outline->shape[axis], piece.offsets[axis] + tensor->shape[axis]);
+    return VEC_PUSH(&shards->pieces, piece) ? 0 : fail_memory(shards->assembly.error);
+}
+
+/* Maps each name to its array of offsets. */
+static bool map_places(struct json_span document, struct arena *arena, struct map *places)
+{
+    struct json_span key, value, offsets;
+    struct buf name = {0};
+    bool fine = true;
+
+    for (struct json_iter iter = json_iterate(document); fine && json_next(&iter, &key, &value);) {
+        struct entry entry;
+
+        if (!json_member(value, "saved_offsets", &offsets))
+            continue;
+        fine = record_name(key, &name, &entry);
+        const char *text = fine ? arena_text(arena, entry.name, entry.name_length) : NULL;
+        struct json_span *kept = arena_copy(arena, &offsets, sizeof offsets);
+        fine = text && kept && map_put(places, text, entry.name_length, kept);
+    }
+    buf_free(&name);
+    return fine;
+}
+
+static int add_pieces(struct shards *shards, const tensor_list *tensors, struct json_span document)
+{
+    struct error *error = shards->assembly.error;
+    struct arena arena = {0};
+    struct map places = {0};
+    int result = map_places(document, &arena, &places) ? 0 : fail_memory(error);
+
+    for (size_t i = 0; i < tensors->count && result == 0; i++) {
+        const struct tensor *tensor = &tensors->items[i];
+        const struct json_span *offsets = map_get(&places, tensor->name, tensor->name_length);
+        struct entry place = {0};
+
+        result =
+            add_piece(shards, tensor, offsets && record_shape(*offsets, &place) ? &place : NULL);
+    }
+    map_free(&places);
+    arena_free(&arena);
+    return result;
+}
+
+/* The metadata holds a string, which holds JSON. */
+static int read_file(struct shards *shards, struct parse *own)
+{
+    struct error *error = shards->assembly.error;
+    struct json_span string;
+    struct buf text = {0};
+
+    if (format_parse_as(&format_safetensors, own, error) < 0)
+        return -1;
+    if (own->metadata.length == 0 ||
+        !json_member((struct json_span){own->metadata.data, own->metadata.length},
+                     "DCP_SHARDING_INFO", &string) ||
+        !json_is_string(string)) {
+        shards->plain = true;
+        return 0;
+    }
+    shards->stamped = true;
+    shards->assembly.parse->incomplete |= own->incomplete;
+    json_unquote(&text, string);
+    struct json_span document = {buf_text(&text), text.length};
+    int result = text.failed ? fail_memory(error) : json_validate(&document, error);
+
+    if (result == 0 && !json_is_object(document))
+        result = fail(error, "has a malformed DCP_SHARDING_INFO");
+    if (result == 0)
+        result = add_pieces(shards, own->tensors, document);
+    buf_free(&text);
+    return result;
+}
+
+static int visit_file(void *context, const char *name, struct error *error)
+{
+    struct shards *shards = context;
+    struct parse *parse = shards->assembly.parse;
+    uint64_t numbers[NUMBERS];
+    tensor_list tensors = {0};
+    struct rank_file file;
+    int result = 0;
+
+    if (!name_fits(name, PATTERN, numbers))
+        return 0;
+    if (rank_file_find(parse, name, &file, error) < 0)
+        return -1;
+    struct parse own = rank_file_parse(parse, &file, &tensors);
+    if (!file.lost && read_file(shards, &own) < 0)
+        result = rank_file_lose(parse, &file, error);
+    if (file.lost) {
+        shards->assembly.lost = file.lost;
+        shards->last_shard_lost = max_u64(shards->last_shard_lost, numbers[SHARD]);
+    }
+    if (numbers[SHARD] > shards->last_shard + 1 && !shards->gap)
+        shards->gap = shards->last_shard + 1;
+    shards->last_shard = max_u64(shards->last_shard, numbers[SHARD]);
+    buf_free(&own.metadata);
+    free(tensors.items);
+    if (result == 0 && shards->pieces.count > PIECES_MAX)
+        return folder_count_pieces(&(uint64_t){0}, shards->pieces.count, error);
+    return result;
+}
+
+static int place_piece(struct shards *shards, const struct placed *piece)
+{
+    struct assembly *assembly = &shards->assembly;
+    const struct tensor *tensor = &piece->tensor;
+    struct entry entry = {.name = tensor->name,
+                          .name_length = tensor->name_length,
+                          .type = tensor->type,
+                          .rank = piece->outline->rank};
+    bool packed = dtype_info(entry.type)->block_elements > 1;
+
+    memcpy(entry.shape, piece->outline->shape, entry.rank * sizeof *entry.shape);
+    struct whole *whole = assembly_find(
+        assembly, &entry, tensor->source,
+        packed ? "has a type of less than a byte, which is not supported here" : NULL);
+    if (!whole)
+        return -1;
+    if (!piece->offsets)
+        return assembly_break(assembly, whole, "has no offsets that fit it in %s",
+                              source_path(tensor->source));
+    /* No hole would show that the last rank held more of it. */
+    if (shards->last_shard_lost == shards->last_shard && assembly->lost && entry.rank > 0)
+        return assembly_break(assembly, whole, "has no known shape without %s", assembly->lost);
+    return assembly_add(
+        assembly, whole,
+        &(struct piece){piece->offsets, tensor->shape, tensor->data, tensor->source, false});
+}
+
+static int report_gap(struct shards *shards)
+{
+    struct assembly *assembly = &shards->assembly;
+    struct parse *parse = assembly->parse;
+    const char *text = arena_printf(
+        parse->arena,
+        "shard-%05llu-model-*.safetensors is missing, so tensors may lack rows or be absent",
+        (unsigned long long)shards->gap);
+
+    if (!text)
+        return fail_memory(assembly->error);
+    parse->problem(parse->context, parse->source, PROBLEM_UNFINISHED, text);
+    if (!assembly->lost)
+        assembly->lost = text;
+    return 0;
+}
+
+static int read_folder(struct shards *shards)
+{
+    struct assembly *assembly = &shards->assembly;
+
+    if (folder_visit(assembly->parse, visit_file, shards, assembly->error) < 0)
+        return -1;
+    if (!shards->stamped) {
+        assembly->parse->format = shards->plain ? NULL : assembly->parse->format;
+        return 0;
+    }
+    if (shards->plain)
+        return fail(assembly->error,
+                    "is one of several shards, of which some lack DCP_SHARDING_INFO");
+    if (shards->gap && report_gap(shards) < 0)
+        return -1;
+    assembly->parse->incomplete |= assembly->lost != NULL;
+    for (size_t i = 0; i < shards->pieces.count; i++)
+        if (place_piece(shards, &shards->pieces.items[i]) < 0)
+            return -1;
+    return assembly_list(assembly);
+}
+
+static int parse_shards(struct parse *parse, struct error *error)
+{
+    struct shards shards = {.assembly = {.parse = parse, .error = error}};
+    int result = read_folder(&shards);
+
+    assembly_free(&shards.assembly);
+    free(shards.pieces.items);
+    map_free(&shards.outlines);
+    arena_free(&shards.arena);
+    return result;
+}
+
+const struct format format_dcp_safetensors = {
+    .name = "dcp-safetensors",
+    .rank = RANK_LAST + 1,
+    .marks_folder = marks_folder,
+    .parse = parse_shards,
+};
