@@ -97,12 +97,12 @@ static int check_extent(const struct need *need, struct error *error)
         size != source->found.size)
         return fail(error, "%s: has gone from %s to %s bytes since the mount; mount it again",
                     source->path, grouped(source->found.size).text, grouped(size).text);
-    if (need->kind != NEED_DATA)
+    if (need->kind != NEED_DATA && need->kind != NEED_PIECE)
         return 0;
     if (record->pointer)
         return fail(error, "%s: is a Git LFS pointer (%s bytes); run \"git lfs pull\"",
                     source->path, grouped(size).text);
-    if (options->verify != VERIFY_OFF)
+    if (options->verify != VERIFY_OFF && need->kind == NEED_DATA)
         wanted = max_u64(wanted, record->extent);
     if (size < wanted)
         return fail(error,

@@ -146,7 +146,7 @@ int need_add(need_list *needs, struct source *source, enum need_kind kind, uint6
 {
     struct need *last = needs->count ? &needs->items[needs->count - 1] : NULL;
 
-    if (kind != NEED_DATA)
+    if (kind != NEED_DATA && kind != NEED_PIECE)
         offset = length = 0;
     if (!range_fits(offset, length, INT64_MAX))
         return fail(error, "%s: a tensor lies past the end of any file", source->path);

@@ -80,6 +80,7 @@ uint64_t source_epoch(const struct source *source);
 enum need_kind {
     NEED_INDEX, /* names, offsets or settings came from this file; the range is unused */
     NEED_DATA,  /* a tensor's bytes */
+    NEED_PIECE, /* the same, but served even if the file is cut short further on */
     NEED_FILE,  /* all of the file as itself; the range is unused */
 };
 

@@ -34,6 +34,7 @@ int json_tests(void);
 int system_tests(void);
 int text_tests(void);
 
+int chunk_tests(void);
 int convert_tests(void);
 int decode_tests(void);
 int mlc_tests(void);
