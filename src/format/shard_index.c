@@ -97,6 +97,12 @@ static struct source *find(const struct load *load, const char *path)
     return load->neighbours->find(load->neighbours->context, path);
 }
 
+/* Says that a file which is there belongs to this checkpoint. False when memory runs out. */
+static bool adopt(const struct load *load, const char *path)
+{
+    return load->neighbours->require(load->neighbours->context, path) != NULL;
+}
+
 /* How many shards a name says that there are, or 0. */
 static unsigned total_in(const char *name)
 {
@@ -119,7 +125,7 @@ static enum load_result name_omitted(struct loading *loading, const struct weigh
 
         if (!shard)
             continue;
-        if (!loading_add_file(loading, shard, name))
+        if (!adopt(load, name) || !loading_add_file(loading, shard, name))
             return loading_out_of_memory(loading);
         store_problem(load->store, PROBLEM_NOTE, source_path(shard),
                       "is a shard that %.300s does not list, so its tensors are not shown",
@@ -153,6 +159,8 @@ static enum load_result try_successor(struct loading *loading, const struct weig
         load.source ? load_weights(&load, &model, loading->error) : LOAD_OTHER;
     if (result != LOAD_FAILED && !holds_all(&model, map))
         result = LOAD_OTHER;
+    if (result == LOAD_DONE && !adopt(&load, name))
+        result = loading_out_of_memory(loading);
     for (size_t i = 0; result == LOAD_DONE && i < model.files.count; i++) {
         if (!VEC_PUSH(&loading->model->files, model.files.items[i]))
             result = loading_out_of_memory(loading);

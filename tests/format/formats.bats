@@ -109,6 +109,14 @@ check() {
     check torch-rare pytorch
 }
 
+@test "PyTorch: attributes, activation checkpointing, a device's bfloat16 and a permuted array" {
+    check torch-attributes pytorch
+}
+
+@test "ONNX: 6-bit floats, packed and one to a number" {
+    check onnx-float6 onnx
+}
+
 @test "PyTorch: shards" {
     check torch-sharded pytorch
 }
@@ -120,20 +128,35 @@ check() {
     assert_serves torch
 }
 
-@test "PyTorch: a pickle is never run, and cycles hide nothing" {
+@test "PyTorch: a pickle is never run" {
     mkdir src
     forge <<'PY'
-command = b"cos\nsystem\n" + text("touch " + str(Path("ran").absolute())) + b"\x85R"
+import pickle
+command = b"cos\nmkdir\n" + text(str(Path("ran").absolute())) + b"\x85R"
+pickle.loads(command + b".")
+Path("ran").rmdir()  # so Python does run it
+# Whoever made this call would have one tensor named "picked", and lose the other.
+picked = b"coperator\ngetitem\n(" + view(0, [2], [1]) + view(2, [2], [1]) + b"tK\1\x86R"
+checkpoint("src/model.pt", command=command, picked=picked)
+PY
+    mount_fs src mnt
+    assert_lists mnt/params picked.0.0.u8 picked.0.1.u8
+    assert_holds mnt/params/picked.0.0.u8 ab
+    [ ! -e ran ]
+}
+
+@test "PyTorch: cycles hide nothing" {
+    mkdir src
+    forge <<'PY'
 # a = {"b": b, "w": tensor} and b = {"a": a}: from b, the tensor is reached only through a.
 a = b"}q\1(" + text("b") + b"}q\2" + text("a") + b"h\1s" + text("w") + view(0, [2], [1]) + b"u"
 # 2^64 paths to no tensor.
 maze = b"]" + b"2\x86" * 64
-checkpoint("src/model.pt", command=command, a=a, b=b"h\2", maze=maze, last=view(6, [2], [1]))
+checkpoint("src/model.pt", a=a, b=b"h\2", maze=maze, last=view(6, [2], [1]))
 PY
     mount_fs src mnt
     assert_lists mnt/params a.w.u8 b.a.w.u8 last.u8
     assert_holds mnt/params/last.u8 gh
-    [ ! -e ran ]
 }
 
 @test "PyTorch: what Python 2 and the first versions wrote" {

@@ -85,6 +85,35 @@ UNIT_TEST(a_read_near_the_end_starts_from_a_restart_point)
     assert_in_range(packed->bytes_read, 1, packed->size / 4);
 }
 
+UNIT_TEST(streams_share_the_restart_points)
+{
+    const size_t size = 64 * MIB;
+    struct source *packed = deflated(zeroed(size), size, 1);
+    const struct reader *readers[6];
+    uint8_t out;
+
+    /* Between them they offer more than twice the points that the cache holds. */
+    for (size_t i = 0; i < COUNT_OF(readers); i++) {
+        readers[i] = inflated(packed, size, NULL);
+        assert_int_equal(reader_prepare(readers[i], rig.ctx, true, &rig.error), 0);
+    }
+    packed->calls = 0;
+    assert_int_equal(reader_read(readers[0], rig.ctx, size - 1, 1, &out, &rig.error), 0);
+    /* It reads at least once for each 128 KiB that it inflates. */
+    assert_in_range(packed->calls, 1, size / (128 * 1024) / 4);
+}
+
+UNIT_TEST(a_damaged_stream_is_inflated_once)
+{
+    struct source *packed = deflated(compressible(MIB), MIB, 1);
+    const struct reader *reader = inflated(packed, MIB, &(uint32_t){1});
+
+    assert_refused(reader, "CRC-32");
+    packed->calls = 0;
+    assert_refused(reader, "CRC-32");
+    assert_int_equal(packed->calls, 0);
+}
+
 UNIT_TEST(a_transposed_view_inflates_its_storage_about_once)
 {
     const uint64_t shape[] = {2048, 2048}, strides[] = {1, 2048};
@@ -169,6 +198,8 @@ int packed_tests(void)
         rig_test(any_range_of_a_stream_can_be_read),
         rig_test(a_sweep_inflates_the_stream_about_once),
         rig_test(a_read_near_the_end_starts_from_a_restart_point),
+        rig_test(streams_share_the_restart_points),
+        rig_test(a_damaged_stream_is_inflated_once),
         rig_test(a_transposed_view_inflates_its_storage_about_once),
         rig_test(a_stream_that_contradicts_its_entry_is_refused),
         rig_test(a_changed_stream_is_checked_and_inflated_again),

@@ -182,6 +182,19 @@ UNIT_TEST(views_that_are_read_in_step_do_not_evict_each_other)
     assert_in_range(storage->calls, 1, COUNT_OF(views) * transposed.shape[1] * requests / 8);
 }
 
+UNIT_TEST(in_any_order_a_view_is_read_as_it_is_stored)
+{
+    struct source *storage = storage_for(&transposed);
+    const uint64_t shape[] = {2, 3}, strides[] = {2, 6};
+    const struct reader *stepped =
+        reader_strided(&rig.arena, stored("abcdefghijklmnop", 16), 1, 1, 2, shape, strides);
+
+    assert_reads(reader_in_any_order(view_of(&transposed, storage)), storage->bytes,
+                 view_bytes(&transposed));
+    assert_reads(stepped, "bhndjp", 6);
+    assert_reads(reader_in_any_order(stepped), "bdhjnp", 6);
+}
+
 UNIT_TEST(tiles_end_with_their_epoch_and_failures_leave_none)
 {
     struct source *storage = storage_for(&transposed);
@@ -211,6 +224,7 @@ int strided_tests(void)
         rig_test(large_tiles_of_any_element_and_width_are_right),
         rig_test(a_small_read_makes_no_tile),
         rig_test(views_that_are_read_in_step_do_not_evict_each_other),
+        rig_test(in_any_order_a_view_is_read_as_it_is_stored),
         rig_test(tiles_end_with_their_epoch_and_failures_leave_none),
     };
 
