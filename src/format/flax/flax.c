@@ -1,0 +1,317 @@
+/* Flax's serialization: nested MessagePack maps, whose arrays are an extension type. */
+#include <stdlib.h>
+
+#include "format/flax/msgpack.h"
+#include "format/numpy/types.h"
+#include "util/checked.h"
+#include "util/text.h"
+
+#define CHUNKED_KEY "__msgpack_chunked_array__"
+#define MALFORMED "is damaged: it has a malformed array near byte %s; " DOWNLOAD_AGAIN
+
+enum {
+    FLAX_VALUES_MAX = 20000000,
+    FLAX_DEPTH_MAX = 100,
+    EXTENSION_ARRAY = 1,
+    EXTENSION_SCALAR = 3,
+    WORD_BYTES = 32,
+};
+
+struct flax {
+    struct parse *parse;
+    struct cursor cursor;
+    struct buf name;
+    uint64_t values;
+    uint64_t stand_ins; /* for arrays that are kept in other files */
+};
+
+struct word {
+    char text[WORD_BYTES];
+};
+
+/* An array as the file has it. */
+struct array {
+    struct entry entry;
+    struct word type;
+    uint64_t start;
+    uint64_t size;
+};
+
+extern const struct format format_flax;
+
+static bool has_extension(const struct parse *parse)
+{
+    return format_promised(parse->name) == &format_flax;
+}
+
+/* There is no magic, so a file of another name must start as a map with a string for a key. */
+static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
+{
+    enum msgpack_kind kind = length ? msgpack_kind_of(head[0]) : MSGPACK_OTHER;
+
+    if (has_extension(parse))
+        return kind == MSGPACK_MAP || kind == MSGPACK_ARRAY;
+    /* Damage under another format's name is for that format to explain. */
+    if (kind != MSGPACK_MAP || format_promised(parse->name))
+        return false;
+    size_t key = head[0] == 0xdf ? 5 : head[0] == 0xde ? 3 : 1;
+    return key < length && msgpack_kind_of(head[key]) == MSGPACK_STRING;
+}
+
+static struct msgpack_head next(struct flax *flax)
+{
+    if (++flax->values > FLAX_VALUES_MAX)
+        cursor_refuse(&flax->cursor, "has more than the limit of %s MessagePack values",
+                      grouped(FLAX_VALUES_MAX).text);
+    return msgpack_next(&flax->cursor);
+}
+
+static void require(struct flax *flax, bool condition)
+{
+    if (!condition)
+        cursor_refuse(&flax->cursor, MALFORMED, grouped(flax->cursor.position).text);
+}
+
+/* The number of a value that must be of this kind. */
+static uint64_t expect(struct flax *flax, enum msgpack_kind kind)
+{
+    struct msgpack_head head = next(flax);
+
+    require(flax, head.kind == kind);
+    return flax->cursor.failed ? 0 : head.number;
+}
+
+/* Steps over a string, and gives its start. */
+static struct word read_word(struct flax *flax, uint64_t length)
+{
+    struct word word = {""};
+    size_t kept = (size_t)min_u64(length, sizeof word.text - 1);
+
+    cursor_read(&flax->cursor, word.text, kept);
+    cursor_skip(&flax->cursor, length - kept);
+    return word;
+}
+
+static struct word expect_word(struct flax *flax)
+{
+    return read_word(flax, expect(flax, MSGPACK_STRING));
+}
+
+/* The payload is [shape, the name of a type, the bytes]. */
+static void read_array(struct flax *flax, uint64_t length, struct array *array)
+{
+    struct cursor *cursor = &flax->cursor;
+    uint64_t end = cursor->position + length;
+
+    *array = (struct array){.entry = {buf_text(&flax->name), flax->name.length}};
+    require(flax, expect(flax, MSGPACK_ARRAY) == 3);
+    for (uint64_t left = expect(flax, MSGPACK_ARRAY); left > 0 && !cursor->failed; left--)
+        entry_add_dimension(&array->entry, expect(flax, MSGPACK_UNSIGNED));
+    array->type = expect_word(flax);
+    array->size = expect(flax, MSGPACK_BINARY);
+    array->start = cursor->position;
+    require(flax, array->start + array->size == end);
+    cursor_skip(cursor, array->size);
+}
+
+static const struct reader *array_bytes(struct flax *flax, const struct array *array)
+{
+    return reader_slice(flax->parse->arena, flax->parse->source, array->start, array->size);
+}
+
+static int add_tensor(struct parse *parse, struct entry *entry, const char *type,
+                      const struct reader *held, struct error *error)
+{
+    if (!held)
+        return fail_memory(error);
+    if (entry->name_length == 0) {
+        entry->name = "tensor";
+        entry->name_length = strlen(entry->name);
+    }
+    if (starts_with(type, "str") || starts_with(type, "bytes"))
+        return 0;
+    if (!numpy_type_named(type, &entry->type))
+        return entry_drop(parse, entry, error, "has the unsupported type %s", type);
+    int result = entry_measure(parse, entry, error);
+    if (result <= 0)
+        return result;
+    if (held->size != numpy_held_bytes(entry))
+        return entry_broken(parse, entry, error, "has %s bytes, but its shape needs %s",
+                            grouped(held->size).text, grouped(numpy_held_bytes(entry)).text);
+    return entry_add(parse, entry, numpy_packed(parse->arena, held, entry->type), error);
+}
+
+/* The members of a map that stands for a list are keyed "0", "1" and so on. */
+static void expect_index(struct flax *flax, uint64_t index)
+{
+    struct word key = expect_word(flax);
+    uint64_t number;
+
+    require(flax, parse_u64(key.text, strlen(key.text), &number) && number == index);
+}
+
+/* NULL if the cursor has failed. */
+static const struct reader *read_chunks(struct flax *flax, struct word *type)
+{
+    struct cursor *cursor = &flax->cursor;
+    VEC(const struct reader *) chunks = {0};
+    uint64_t count = expect(flax, MSGPACK_MAP);
+
+    for (uint64_t i = 0; i < count && !cursor->failed; i++) {
+        struct array chunk;
+
+        expect_index(flax, i);
+        read_array(flax, expect(flax, MSGPACK_EXTENSION), &chunk);
+        require(flax, i == 0 || strcmp(type->text, chunk.type.text) == 0);
+        *type = chunk.type;
+        if (!VEC_PUSH(&chunks, array_bytes(flax, &chunk)))
+            cursor_out_of_memory(cursor);
+    }
+    const struct reader *whole =
+        cursor->failed ? NULL : reader_concat(flax->parse->arena, chunks.items, chunks.count);
+    free(chunks.items);
+    return whole;
+}
+
+/* An array past 1 GiB is {CHUNKED_KEY: true, "shape": ..., "chunks": ...}, from its first value. */
+static void walk_chunked(struct flax *flax)
+{
+    struct cursor *cursor = &flax->cursor;
+    struct entry entry = {.name = buf_text(&flax->name), .name_length = flax->name.length};
+    struct word type = {""};
+
+    expect(flax, MSGPACK_OTHER);
+    require(flax, strcmp(expect_word(flax).text, "shape") == 0);
+    for (uint64_t i = 0, rank = expect(flax, MSGPACK_MAP); i < rank && !cursor->failed; i++) {
+        expect_index(flax, i);
+        entry_add_dimension(&entry, expect(flax, MSGPACK_UNSIGNED));
+    }
+    require(flax, strcmp(expect_word(flax).text, "chunks") == 0);
+    const struct reader *held = read_chunks(flax, &type);
+    if (!cursor->failed)
+        cursor->failed = add_tensor(flax->parse, &entry, type.text, held, cursor->error) < 0;
+}
+
+static void walk_extension(struct flax *flax, struct msgpack_head head)
+{
+    struct cursor *cursor = &flax->cursor;
+    struct array array;
+
+    if (head.extension != EXTENSION_ARRAY && head.extension != EXTENSION_SCALAR) {
+        cursor_skip(cursor, head.number);
+        return;
+    }
+    read_array(flax, head.number, &array);
+    if (!cursor->failed)
+        cursor->failed = add_tensor(flax->parse, &array.entry, array.type.text,
+                                    array_bytes(flax, &array), cursor->error) < 0;
+}
+
+static void append_key(struct flax *flax)
+{
+    struct msgpack_head key = next(flax);
+
+    if (key.kind == MSGPACK_UNSIGNED)
+        buf_put_u64(&flax->name, key.number);
+    else if (key.kind != MSGPACK_STRING && key.kind != MSGPACK_BINARY)
+        cursor_refuse(&flax->cursor, "has a key that is not a string, so Flax did not write it");
+    else if (flax->name.length + key.number > TENSOR_NAME_MAX)
+        cursor_refuse(&flax->cursor, "has a name longer than the limit of %s bytes",
+                      grouped(TENSOR_NAME_MAX).text);
+    else
+        cursor_append(&flax->cursor, &flax->name, key.number);
+}
+
+static void walk(struct flax *flax, int depth);
+
+static void walk_members(struct flax *flax, struct msgpack_head head, int depth)
+{
+    struct buf *name = &flax->name;
+    size_t outer = name->length;
+
+    for (uint64_t i = 0; i < head.number && !flax->cursor.failed; i++) {
+        if (depth > 0)
+            buf_putc(name, '.');
+        size_t start = name->length;
+        if (head.kind == MSGPACK_MAP)
+            append_key(flax);
+        else
+            buf_put_u64(name, i);
+        if (name->failed)
+            cursor_out_of_memory(&flax->cursor);
+        const char *key = buf_text(name) + start;
+
+        if (strcmp(key, CHUNKED_KEY) == 0) {
+            require(flax, i == 0 && head.number == 3);
+            buf_truncate(name, outer);
+            walk_chunked(flax);
+            return;
+        }
+        /* T5X puts a TensorStore specification in the place of a large array. */
+        flax->stand_ins += strcmp(key, "kvstore") == 0;
+        walk(flax, depth + 1);
+        buf_truncate(name, outer);
+    }
+}
+
+static void walk(struct flax *flax, int depth)
+{
+    struct msgpack_head head = next(flax);
+
+    if (depth > FLAX_DEPTH_MAX) {
+        cursor_refuse(&flax->cursor, "nests deeper than the limit of %d", FLAX_DEPTH_MAX);
+    } else if (head.kind == MSGPACK_MAP || head.kind == MSGPACK_ARRAY) {
+        walk_members(flax, head, depth);
+    } else if (head.kind == MSGPACK_EXTENSION) {
+        walk_extension(flax, head);
+    } else if (head.kind == MSGPACK_BINARY) {
+        cursor_skip(&flax->cursor, head.number);
+    } else if (head.kind == MSGPACK_STRING) {
+        struct word word = read_word(flax, head.number);
+
+        flax->stand_ins +=
+            starts_with(word.text, "//GDAPlaceholder:") || starts_with(word.text, "PLACEHOLDER://");
+    }
+}
+
+static int parse_flax(struct parse *parse, struct error *error)
+{
+    struct flax flax = {.parse = parse,
+                        .cursor = cursor_open(parse->source, parse->start, parse->end, error)};
+    struct cursor *cursor = &flax.cursor;
+
+    cursor->big_endian = true;
+    cursor->overrun = "is cut short: its MessagePack runs past its end; " DOWNLOAD_AGAIN;
+    walk(&flax, 0);
+    cursor_close(cursor);
+    buf_free(&flax.name);
+
+    bool has_arrays = parse->tensors->count > parse->first_tensor || parse->bad_records > 0;
+    if (!has_arrays && (!cursor->failed || (error->code == EINVAL && !has_extension(parse)))) {
+        parse->format = NULL;
+        return 0;
+    }
+    parse->unfinished = cursor->overran;
+    if (cursor->failed)
+        return -1;
+    if (flax.stand_ins > 0) {
+        parse->incomplete = true;
+        parse_problem(parse, "lacks %s of its arrays, which it leaves to other files",
+                      grouped(flax.stand_ins).text);
+    }
+    if (cursor->position < cursor->end)
+        return parse_distrust(
+            parse, "has bytes after its end, so its own loader refuses it; " DOWNLOAD_AGAIN, error);
+    return 0;
+}
+
+const struct format format_flax = {
+    .name = "flax",
+    .rank = RANK_LAST + 20,
+    .extensions = "msgpack",
+    .promise = "a Flax checkpoint",
+    .shard_extension = "msgpack",
+    .nests = true,
+    .sniff = sniff,
+    .parse = parse_flax,
+};

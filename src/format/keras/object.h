@@ -1,0 +1,50 @@
+/* HDF5's object headers, each of which describes a group or a dataset. */
+#ifndef FORMAT_KERAS_OBJECT_H
+#define FORMAT_KERAS_OBJECT_H
+
+#include "format/cursor.h"
+#include "format/keras/datatype.h"
+#include "format/keras/hdf5.h"
+#include "util/map.h"
+
+#define HDF5_DAMAGED "is damaged: its HDF5 structure does not hold together; " DOWNLOAD_AGAIN
+#define HDF5_REPACK "which is not supported; copy the arrays to a new file with h5py's defaults"
+#define HDF5_NO_ADDRESS UINT64_MAX
+
+/* One file being read. */
+struct hdf5 {
+    struct parse *parse;
+    const struct hdf5_file *file;
+    struct cursor cursor;
+    uint64_t budget; /* addresses can form cycles, so every visit is paid for */
+    struct buf name;
+    struct map strings; /* which of the global heap's are "bfloat16" */
+    struct arena scratch;
+};
+
+/* Takes from the budget. False if the cursor has failed. */
+bool hdf5_spend(struct hdf5 *hdf5, uint64_t bytes);
+/* The bytes at an address, which the cursor then stands after. NULL if it has failed. */
+const uint8_t *hdf5_at(struct hdf5 *hdf5, uint64_t address, size_t length);
+
+struct hdf5_object {
+    enum {
+        OBJECT_OTHER, /* a named type, or a dataset with no elements and no shape */
+        OBJECT_GROUP,
+        OBJECT_DATASET,
+    } kind;
+    const char *fault; /* why it cannot be read, as in "is chunked" */
+
+    uint64_t tree; /* a group's members, */
+    uint64_t heap; /* and their names */
+
+    struct hdf5_type type; /* a dataset's */
+    struct entry entry;    /* only its shape is set */
+    uint64_t address;
+    uint64_t size;
+};
+
+/* A failure shows in the cursor. */
+void hdf5_read_object(struct hdf5 *hdf5, uint64_t address, struct hdf5_object *object);
+
+#endif

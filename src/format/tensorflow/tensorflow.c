@@ -1,0 +1,266 @@
+/* TensorFlow's tensor bundle: PREFIX.index, and the bytes in PREFIX.data-00000-of-0000N. */
+#include <stdlib.h>
+
+#include "format/data_file.h"
+#include "format/numpy/types.h"
+#include "format/tensorflow/record.h"
+#include "format/tensorflow/table.h"
+#include "reader/checksum.h"
+#include "reader/chunks/boxes.h"
+#include "util/checked.h"
+#include "util/map.h"
+#include "util/text.h"
+
+#define SUFFIX ".index"
+
+enum {
+    BUNDLE_FILES_MAX = 99999,
+    HEADER_FILES = 1,
+    HEADER_BIG_ENDIAN = 2,
+};
+
+struct slice_record {
+    struct message value;
+    bool used;
+};
+
+struct bundle {
+    struct parse *parse;
+    struct protobuf protobuf;
+    struct data_file *files; /* each is looked for when a record first names it */
+    uint64_t file_count;
+    struct map slices; /* their keys start with a NUL, and so come before those of the tensors */
+    struct arena scratch;
+};
+
+static enum file_role role(const char *name)
+{
+    return ends_with(name, SUFFIX) ? ROLE_HABIT : ROLE_NONE;
+}
+
+static bool ends_with_magic(const struct parse *parse)
+{
+    char tail[sizeof TABLE_MAGIC - 1];
+    struct error ignored;
+
+    return parse->end - parse->start >= sizeof tail &&
+           source_read_unverified(parse->source, parse->end - sizeof tail, sizeof tail, tail,
+                                  &ignored) == 0 &&
+           memcmp(tail, TABLE_MAGIC, sizeof tail) == 0;
+}
+
+/* An index that has lost its end still starts with the empty key, and the number of files. */
+static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
+{
+    return role(parse->name) != ROLE_NONE &&
+           ((length >= 4 && head[0] == 0 && head[1] == 0 && head[2] > 0 && head[3] == 8) ||
+            ends_with_magic(parse));
+}
+
+static void read_header(struct bundle *bundle, struct message value)
+{
+    struct cursor *cursor = &bundle->protobuf.cursor;
+    struct field field;
+    uint64_t count = 0;
+
+    while (protobuf_next(&bundle->protobuf, &value, &field)) {
+        if (field_is(&field, HEADER_FILES, WIRE_VARINT))
+            count = field.integer;
+        if (field_is(&field, HEADER_BIG_ENDIAN, WIRE_VARINT) && field.integer)
+            cursor_refuse(cursor, "is a big-endian TensorFlow checkpoint, which is not supported");
+    }
+    if (count > BUNDLE_FILES_MAX)
+        cursor_refuse(cursor, "has more than the limit of %s data files",
+                      grouped(BUNDLE_FILES_MAX).text);
+    else if ((bundle->files = arena_array(&bundle->scratch, count + 1, sizeof *bundle->files)))
+        bundle->file_count = count;
+    else
+        cursor_out_of_memory(cursor);
+}
+
+/* NULL when memory runs out. */
+static struct data_file *data_file(struct bundle *bundle, uint64_t number)
+{
+    struct parse *parse = bundle->parse;
+    struct data_file *file = &bundle->files[number];
+
+    if (!file->source) {
+        const char *name = arena_printf(&bundle->scratch, "%.*s.data-%05u-of-%05u",
+                                        (int)(strlen(parse->name) - strlen(SUFFIX)), parse->name,
+                                        (unsigned)number, (unsigned)bundle->file_count);
+
+        file->source = name ? parse->sibling(parse->context, name) : NULL;
+    }
+    return file->source ? file : NULL;
+}
+
+/* The bytes of a record that has "count" elements of "whole". NULL with a fault, or for memory. */
+static const struct reader *stored_bytes(struct bundle *bundle, const struct bundle_record *record,
+                                         uint64_t count, struct entry *whole, const char **fault)
+{
+    struct parse *parse = bundle->parse;
+    struct error complaint;
+
+    if (record->size != count * dtype_info(whole->type)->block_bytes)
+        *fault = "has a size that does not fit its shape";
+    else if (record->file >= bundle->file_count)
+        *fault = "is in a data file that the checkpoint does not have";
+    struct data_file *file = *fault ? NULL : data_file(bundle, record->file);
+    if (!file)
+        return NULL;
+    if (!whole->source)
+        whole->source = file->source;
+    if (count == 0)
+        return reader_memory(parse->arena, "", 0);
+    error_set(&complaint, EINVAL, "%s: is damaged: tensor \"%.200s\" differs from its CRC-32C; %s",
+              source_path(file->source), whole->name, DOWNLOAD_AGAIN);
+    return reader_checksummed(parse->arena,
+                              data_file_slice(parse, file, record->offset, record->size), crc32c,
+                              table_unmask(record->masked_crc), complaint.text);
+}
+
+static const struct reader *slice_bytes(struct bundle *bundle, const struct buf *key,
+                                        const struct bundle_slice *slice, struct entry *whole,
+                                        const char **fault)
+{
+    struct slice_record *found = map_get(&bundle->slices, key->data, key->length);
+    struct bundle_record record;
+    uint64_t count;
+
+    if (!found || found->used) {
+        *fault = "has a slice that the index lacks, or lists twice";
+        return NULL;
+    }
+    found->used = true;
+    bundle_read_record(&bundle->protobuf, found->value, &record);
+    if (record.content != BUNDLE_NUMBERS || record.entry.type != whole->type ||
+        !shape_elements(slice->sizes, whole->rank, &count)) {
+        *fault = "has a slice of another type or shape";
+        return NULL;
+    }
+    return stored_bytes(bundle, &record, count, whole, fault);
+}
+
+static const struct reader *join_slices(struct bundle *bundle, struct message value,
+                                        struct entry *whole, const char **fault)
+{
+    struct boxes boxes = {.element_bytes = dtype_info(whole->type)->block_bytes,
+                          .rank = whole->rank,
+                          .shape = whole->shape};
+    struct bundle_slice slice;
+    struct buf key = {0};
+
+    while (!*fault && bundle_next_slice(&bundle->protobuf, &value, whole, &slice, &key)) {
+        const struct reader *bytes = slice_bytes(bundle, &key, &slice, whole, fault);
+
+        if (!*fault)
+            boxes_add(&boxes, slice.starts, slice.sizes, bytes);
+    }
+    buf_free(&key);
+    if (!*fault)
+        return reader_boxes(bundle->parse->arena, &boxes, fault);
+    boxes_free(&boxes);
+    return NULL;
+}
+
+static int add_tensor(struct bundle *bundle, const struct buf *key, struct message value,
+                      struct error *error)
+{
+    struct parse *parse = bundle->parse;
+    struct bundle_record record;
+    struct entry *entry = &record.entry;
+    const char *fault = NULL;
+
+    bundle_read_record(&bundle->protobuf, value, &record);
+    entry->name = key->data;
+    entry->name_length = key->length;
+    if (bundle->protobuf.cursor.failed)
+        return -1;
+    /* A data file with nothing else in it is still one of the checkpoint's files. */
+    if (record.content == BUNDLE_NOT_NUMBERS)
+        return record.file >= bundle->file_count || data_file(bundle, record.file)
+                   ? 0
+                   : fail_memory(error);
+    if (record.content == BUNDLE_UNSUPPORTED)
+        return entry_drop(parse, entry, error, "has the unsupported type %s",
+                          grouped(record.type_number).text);
+    int result = entry_measure(parse, entry, error);
+    if (result <= 0)
+        return result;
+    const struct reader *held = record.sliced
+                                    ? join_slices(bundle, value, entry, &fault)
+                                    : stored_bytes(bundle, &record, entry->count, entry, &fault);
+    if (bundle->protobuf.cursor.failed)
+        return -1;
+    if (fault)
+        return entry_broken(parse, entry, error, "%s", fault);
+    return entry_add(parse, entry, numpy_packed(parse->arena, held, entry->type), error);
+}
+
+static void keep_slice(struct bundle *bundle, const struct buf *key, struct message value)
+{
+    struct slice_record *record = arena_alloc(&bundle->scratch, sizeof *record);
+    const void *kept = arena_copy(&bundle->scratch, key->data, key->length);
+
+    if (bundle->slices.count == TENSOR_COUNT_MAX)
+        cursor_refuse(&bundle->protobuf.cursor, "has more than the limit of %s slices",
+                      grouped(TENSOR_COUNT_MAX).text);
+    else if (!record || !kept || !map_put(&bundle->slices, kept, key->length, record))
+        cursor_out_of_memory(&bundle->protobuf.cursor);
+    else
+        record->value = value;
+}
+
+static void visit_entry(void *context, const struct buf *key, struct message value)
+{
+    struct bundle *bundle = context;
+    struct cursor *cursor = &bundle->protobuf.cursor;
+
+    if ((key->length == 0) != !bundle->files)
+        cursor_refuse(cursor, "is a table, but not the index of a TensorFlow checkpoint");
+    else if (key->length == 0)
+        read_header(bundle, value);
+    else if (key->data[0] == '\0')
+        keep_slice(bundle, key, value);
+    else if (add_tensor(bundle, key, value, cursor->error) < 0)
+        cursor->failed = true;
+}
+
+static int read_index(struct parse *parse, const uint8_t *bytes, size_t size, struct error *error)
+{
+    struct bundle bundle = {parse, .protobuf.cursor = cursor_over_memory(bytes, size, error)};
+
+    table_walk(&bundle.protobuf.cursor, bytes, visit_entry, &bundle);
+    cursor_close(&bundle.protobuf.cursor);
+    map_free(&bundle.slices);
+    arena_free(&bundle.scratch);
+    return cursor_status(&bundle.protobuf.cursor);
+}
+
+static int parse_tensorflow(struct parse *parse, struct error *error)
+{
+    uint64_t size = parse->end - parse->start;
+
+    if (!ends_with_magic(parse))
+        return fail_unfinished(parse, error,
+                               "is cut short: the end of its table is missing; " DOWNLOAD_AGAIN);
+    if (size > HEADER_BYTES_MAX)
+        return fail(error, "is an index larger than the limit of %s",
+                    human_size(HEADER_BYTES_MAX).text);
+    uint8_t *bytes = malloc((size_t)size);
+    if (!bytes)
+        return fail_memory(error);
+    int result = source_read_header(parse->source, parse->start, (size_t)size, bytes, error);
+    if (result == 0)
+        result = read_index(parse, bytes, (size_t)size, error);
+    free(bytes);
+    return result;
+}
+
+const struct format format_tensorflow = {
+    .name = "tensorflow",
+    .rank = RANK_LAST + 22,
+    .role = role,
+    .sniff = sniff,
+    .parse = parse_tensorflow,
+};
