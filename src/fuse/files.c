@@ -1,8 +1,9 @@
-/* Opening and reading. */
+#include "fuse/files.h"
+
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
-#include "fuse/internal.h"
 #include "util/checked.h"
 
 struct open_file {
@@ -41,16 +42,12 @@ void files_close_all(struct daemon *daemon)
     daemon->files = NULL;
 }
 
-void reply_open(fuse_req_t request, struct fuse_file_info *info, struct handle *handle,
-                const struct error *error)
+/* Takes over the handle. */
+static void reply_open(fuse_req_t request, struct fuse_file_info *info, struct handle *handle)
 {
     struct daemon *daemon = fuse_req_userdata(request);
-
-    if (!handle) {
-        reply_error(request, error);
-        return;
-    }
     struct open_file *file = calloc(1, sizeof *file);
+
     if (!file) {
         handle_close(handle);
         fuse_reply_err(request, ENOMEM);
@@ -72,7 +69,7 @@ void reply_open(fuse_req_t request, struct fuse_file_info *info, struct handle *
         file_close(daemon, file);
 }
 
-void op_open(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
+static void op_open(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
 {
     struct daemon *daemon = fuse_req_userdata(request);
     struct worker *worker = worker_get(daemon, 0);
@@ -84,20 +81,20 @@ void op_open(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
     } else if ((info->flags & O_ACCMODE) != O_RDONLY || (info->flags & O_TRUNC)) {
         fuse_reply_err(request, EROFS);
     } else {
-        struct opening how = {.ctx = worker->ctx, .visitor = caller.visitor};
+        struct opening how = {.ctx = worker->ctx, .visitor = caller.visitor, .may_wait = true};
         struct handle *handle = tree_open(daemon->tree, node, &how, &error);
 
-        if (!handle && error.code == EAGAIN)
-            waiting_add(daemon, request, node, info, &caller);
+        if (handle)
+            reply_open(request, info, handle);
         else
-            reply_open(request, info, handle, &error);
+            reply_error(request, &error);
     }
     caller_forget(&caller);
 }
 
 /* The reply is all that was asked for, up to the end of the file, or an error: never a part. */
-void op_read(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
-             struct fuse_file_info *info)
+static void op_read(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
+                    struct fuse_file_info *info)
 {
     struct open_file *file = file_of(info);
     struct worker *worker = worker_get(fuse_req_userdata(request), size);
@@ -111,7 +108,7 @@ void op_read(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
     if (result == 0 && length > 0)
         result = handle_read(file->handle, worker->ctx, start, length, worker->bytes, &error);
     file->uses++;
-    if (result < 0 && error.code == EACCES)
+    if (result < 0 && (error.code == EACCES || error.code == ESTALE))
         error.code = EIO;
     if (result < 0)
         reply_error(request, &error);
@@ -119,9 +116,16 @@ void op_read(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
         fuse_reply_buf(request, (const char *)worker->bytes, length);
 }
 
-void op_release(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
+static void op_release(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
 {
     (void)node;
     file_close(fuse_req_userdata(request), file_of(info));
     fuse_reply_err(request, 0);
+}
+
+void files_operations(struct fuse_lowlevel_ops *operations)
+{
+    operations->open = op_open;
+    operations->read = op_read;
+    operations->release = op_release;
 }

@@ -1,11 +1,11 @@
 /*
- * The threads that take requests from the kernel.
- *
  * Waking a thread costs about as much as serving a request, and libfuse's own loop wakes one for
  * each. Here one thread listens, and after a request it looks for the next for a moment before it
  * sleeps, so a steady reader wakes nobody. Others are called in when requests queue up, and by the
- * main thread when every one that is awake is stuck in a slow source.
+ * main thread when the listener is stuck in a handler.
  */
+#include "fuse/loop.h"
+
 #include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
@@ -15,32 +15,37 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "fuse/internal.h"
+#include "fuse/calls.h"
+#include "fuse/request.h"
 #include "util/checked.h"
 #include "util/parallel.h"
 
 #define LINGER_SECONDS 150e-6
+#define STALL_SECONDS 2e-3
+#define SIGNALS_SECONDS 50e-3 /* between looks at the callers that are interrupted */
 
 enum {
-    THREADS_MAX = 64,
-    WATCH_MILLISECONDS = 2,
-    BACKLOG = 2 /* requests in a row that were already waiting */
+    SPARE_MAX = 32, /* threads that are kept with nothing to do */
+    BACKLOG = 2     /* requests in a row that were already waiting */
 };
 
 struct loop {
-    struct daemon *daemon;
+    struct fuse_session *session;
     size_t processors;
     int stop_fd;  /* readable once the loop is to end */
     int rouse_fd; /* tells the main thread that requests have begun again */
     int signal_fd;
+    double signals_due; /* the main thread's own */
 
     pthread_mutex_t lock;
     pthread_cond_t called;
-    pthread_t threads[THREADS_MAX];
-    size_t started;
+    pthread_cond_t deserted;
+    struct calls calls;
+    size_t threads;
     size_t parked;
     size_t serving;
     unsigned backlog;
+    bool summoned; /* a thread is on its way */
     bool listening;
     bool asleep;  /* the listener is */
     bool watched; /* the main thread is awake */
@@ -53,20 +58,26 @@ static void *serve_requests(void *argument);
 /* Under the lock. */
 static void call_thread(struct loop *loop)
 {
-    if (loop->parked > 0)
-        pthread_cond_signal(&loop->called);
-    else if (loop->started < THREADS_MAX && !loop->stopping)
-        loop->started += thread_start(&loop->threads[loop->started], serve_requests, loop);
+    pthread_t thread;
+
+    if (loop->summoned || loop->stopping)
+        return;
+    if (loop->parked > 0) {
+        loop->summoned = pthread_cond_signal(&loop->called) == 0;
+    } else if (loop->threads < SERVERS_MAX && thread_start(&thread, serve_requests, loop)) {
+        pthread_detach(thread);
+        loop->threads++;
+        loop->summoned = true;
+    }
 }
 
+/* Under the lock. */
 static void stop(struct loop *loop, int status)
 {
-    pthread_mutex_lock(&loop->lock);
     if (!loop->stopping)
         loop->status = status;
     loop->stopping = true;
     pthread_cond_broadcast(&loop->called);
-    pthread_mutex_unlock(&loop->lock);
     eventfd_write(loop->stop_fd, 1);
 }
 
@@ -84,12 +95,11 @@ static void set_asleep(struct loop *loop, bool asleep)
 /* As fuse_session_receive_buf: positive for a request, 0 at the end, or a negative errno. */
 static int listen_for_request(struct loop *loop, struct fuse_buf *request, bool *waited)
 {
-    struct fuse_session *session = loop->daemon->session;
-    struct pollfd events[] = {{fuse_session_fd(session), POLLIN, 0}, {loop->stop_fd, POLLIN, 0}};
+    struct pollfd events[] = {{loop->calls.fd, POLLIN, 0}, {loop->stop_fd, POLLIN, 0}};
     double until = 0;
 
     for (*waited = false; !events[1].revents; *waited = true) {
-        int size = fuse_session_receive_buf(session, request);
+        int size = fuse_session_receive_buf(loop->session, request);
 
         if (size != -EAGAIN && size != -EINTR)
             return size;
@@ -106,90 +116,127 @@ static int listen_for_request(struct loop *loop, struct fuse_buf *request, bool 
     return 0;
 }
 
-static bool become_listener(struct loop *loop, bool served)
+/* Under the lock, which it lets go of meanwhile. */
+static void serve_call(struct loop *loop, struct call *call)
 {
-    pthread_mutex_lock(&loop->lock);
-    loop->serving -= served;
-    while (loop->listening && !loop->stopping) {
-        loop->parked++;
-        pthread_cond_wait(&loop->called, &loop->lock);
-        loop->parked--;
-    }
-    bool listening = loop->listening = !loop->stopping;
+    loop->serving++;
     pthread_mutex_unlock(&loop->lock);
-    return listening;
+    fuse_session_process_buf(loop->session, &call->request);
+    pthread_mutex_lock(&loop->lock);
+    loop->serving--;
+    calls_finish(&loop->calls, call);
+    if (fuse_session_exited(loop->session))
+        stop(loop, 0);
 }
 
-static void begin_serving(struct loop *loop, bool waited)
+/* More threads than processors help only while some are waiting rather than working. */
+static bool needs_help(const struct loop *loop)
 {
+    return (loop->backlog >= BACKLOG && loop->serving + 1 < loop->processors) ||
+           (loop->backlog > 0 && calls_stalled(&loop->calls, STALL_SECONDS));
+}
+
+/* Under the lock, which it lets go of meanwhile. */
+static void take_request(struct loop *loop, struct fuse_buf *buffer)
+{
+    bool waited;
+
+    loop->listening = true;
+    pthread_mutex_unlock(&loop->lock);
+    int size = listen_for_request(loop, buffer, &waited);
     pthread_mutex_lock(&loop->lock);
     loop->listening = false;
-    loop->serving++;
     loop->backlog = waited ? 0 : loop->backlog + 1;
-    if (loop->backlog >= BACKLOG && loop->serving < loop->processors)
+
+    struct call call = {.request = *buffer};
+    if (size <= 0)
+        stop(loop, size);
+    /* One that is dropped here fails as the connection closes. */
+    if (loop->stopping || !calls_admit(&loop->calls, &call))
+        return;
+    if (needs_help(loop))
         call_thread(loop);
-    pthread_mutex_unlock(&loop->lock);
+    serve_call(loop, &call);
 }
 
 static void *serve_requests(void *argument)
 {
     struct loop *loop = argument;
-    struct fuse_session *session = loop->daemon->session;
-    struct fuse_buf request = {0};
-    bool waited;
+    struct fuse_buf buffer = {0};
 
-    for (bool served = false; become_listener(loop, served); served = true) {
-        int size = listen_for_request(loop, &request, &waited);
+    pthread_mutex_lock(&loop->lock);
+    for (loop->summoned = false; !loop->stopping;) {
+        struct call *held = calls_resume(&loop->calls);
 
-        if (size <= 0) {
-            stop(loop, size);
+        if (held) {
+            call_thread(loop); /* for the next of them, or to listen */
+            serve_call(loop, held);
+        } else if (!loop->listening) {
+            take_request(loop, &buffer);
+        } else if (loop->parked < SPARE_MAX) {
+            loop->parked++;
+            pthread_cond_wait(&loop->called, &loop->lock);
+            loop->parked--;
+            loop->summoned = false;
+        } else {
             break;
         }
-        begin_serving(loop, waited);
-        fuse_session_process_buf(session, &request);
-        if (fuse_session_exited(session))
-            stop(loop, 0);
     }
-    free(request.mem);
+    pthread_mutex_unlock(&loop->lock);
+    free(buffer.mem);
+    worker_free();
+
+    pthread_mutex_lock(&loop->lock);
+    if (--loop->threads == 0)
+        pthread_cond_signal(&loop->deserted);
+    pthread_mutex_unlock(&loop->lock);
     return NULL;
 }
 
-/* Returns whether to keep watching: an idle mount wakes nothing. */
-static bool watch(struct loop *loop)
+/* Returns the milliseconds until the next look, or -1: an idle mount wakes nothing. */
+static int watch(struct loop *loop)
 {
-    struct pollfd queue = {fuse_session_fd(loop->daemon->session), POLLIN, 0};
+    struct pollfd queue = {loop->calls.fd, POLLIN, 0};
     bool queued = poll(&queue, 1, 0) > 0;
+    double now = monotonic_seconds();
 
     pthread_mutex_lock(&loop->lock);
-    if (queued && !loop->listening)
+    if (!loop->listening && (queued || calls_stalled(&loop->calls, STALL_SECONDS)))
         call_thread(loop);
-    bool watched = loop->watched = !loop->asleep;
+    if (loop->calls.interrupted > 0 && now >= loop->signals_due) {
+        calls_free_the_dying(&loop->calls);
+        loop->signals_due = now + SIGNALS_SECONDS;
+    }
+    loop->watched = !loop->asleep;
+    double pause = loop->watched ? STALL_SECONDS : loop->calls.interrupted ? SIGNALS_SECONDS : 0;
     pthread_mutex_unlock(&loop->lock);
-    return watched;
+    return pause > 0 ? (int)(pause * 1e3) : -1;
 }
 
-struct loop *loop_start(struct daemon *daemon, const sigset_t *ending, struct error *error)
+struct loop *loop_start(struct fuse_session *session, const sigset_t *ending, struct error *error)
 {
     struct loop *loop = malloc(sizeof *loop);
-    int fd = fuse_session_fd(daemon->session);
+    int fd = fuse_session_fd(session);
 
     if (!loop) {
         error_set(error, ENOMEM, "out of memory");
         return NULL;
     }
-    *loop = (struct loop){.daemon = daemon,
+    *loop = (struct loop){.session = session,
                           .processors = processor_count(),
                           .stop_fd = eventfd(0, EFD_CLOEXEC),
                           .rouse_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                           .signal_fd = signalfd(-1, ending, SFD_CLOEXEC),
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .called = PTHREAD_COND_INITIALIZER,
+                          .deserted = PTHREAD_COND_INITIALIZER,
                           .watched = true};
+    calls_init(&loop->calls, fd);
     pthread_mutex_lock(&loop->lock);
     if (loop->stop_fd >= 0 && loop->rouse_fd >= 0 && loop->signal_fd >= 0 &&
         fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK) == 0)
         call_thread(loop);
-    bool started = loop->started > 0;
+    bool started = loop->threads > 0;
     pthread_mutex_unlock(&loop->lock);
     if (started)
         return loop;
@@ -204,11 +251,15 @@ int loop_wait(struct loop *loop, struct error *error)
         {loop->stop_fd, POLLIN, 0}, {loop->signal_fd, POLLIN, 0}, {loop->rouse_fd, POLLIN, 0}};
     eventfd_t unused;
 
-    for (bool watching = true; !events[0].revents && !events[1].revents;) {
-        poll(events, COUNT_OF(events), watching ? WATCH_MILLISECONDS : -1);
-        watching = events[2].revents ? eventfd_read(loop->rouse_fd, &unused) == 0 : watch(loop);
+    while (!events[0].revents && !events[1].revents) {
+        poll(events, COUNT_OF(events), watch(loop));
+        if (events[2].revents)
+            eventfd_read(loop->rouse_fd, &unused);
     }
+    pthread_mutex_lock(&loop->lock);
     stop(loop, 0);
+    calls_dismiss(&loop->calls);
+    pthread_mutex_unlock(&loop->lock);
     if (loop->status < 0 && loop->status != -ECONNABORTED)
         return fail_code(error, -loop->status, "the mount ended: %s", strerror(-loop->status));
     return 0;
@@ -218,8 +269,11 @@ void loop_free(struct loop *loop)
 {
     if (!loop)
         return;
-    for (size_t i = 0; i < loop->started; i++)
-        pthread_join(loop->threads[i], NULL);
+    pthread_mutex_lock(&loop->lock);
+    while (loop->threads > 0)
+        pthread_cond_wait(&loop->deserted, &loop->lock);
+    pthread_mutex_unlock(&loop->lock);
+    calls_free(&loop->calls);
     close(loop->stop_fd);
     close(loop->rouse_fd);
     close(loop->signal_fd);

@@ -1,4 +1,5 @@
-/* Whether a mount can work, and what to do if it cannot. */
+#include "fuse/mountpoint.h"
+
 #include <fcntl.h>
 #include <limits.h>
 #include <mntent.h>
@@ -10,7 +11,6 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "fuse/internal.h"
 #include "util/path.h"
 #include "util/text.h"
 
@@ -96,8 +96,14 @@ int mountpoint_check(const char *mountpoint, struct error *error)
     return 0;
 }
 
-static int check_overlap(const char *real, struct store *store, struct error *error)
+int mountpoint_check_overlap(const char *mountpoint, struct tree *tree, struct error *error)
 {
+    char real[PATH_MAX];
+
+    /* If it is not there, mountpoint_check says so. */
+    if (!realpath(mountpoint, real))
+        return 0;
+    struct store *store = tree_store(tree);
     const path_list *roots = store_readable_roots(store);
     const source_list *sources = store_sources(store);
     const char *inner = path_within(real, store_root(store));
@@ -119,26 +125,11 @@ static int check_overlap(const char *real, struct store *store, struct error *er
     return 0;
 }
 
-char *mountpoint_resolve(const char *mountpoint, struct store *store, struct error *error)
-{
-    bool descriptor = mountpoint_is_descriptor(mountpoint);
-    char *real = descriptor ? strdup(mountpoint) : realpath(mountpoint, NULL);
-
-    if (!real) {
-        error_set_errno(error, "%s", mountpoint);
-    } else if (!descriptor && check_overlap(real, store, error) < 0) {
-        free(real);
-        return NULL;
-    }
-    return real;
-}
-
 dev_t mountpoint_device(const char *mountpoint)
 {
     struct statx status;
 
-    if (mountpoint_is_descriptor(mountpoint) ||
-        statx(AT_FDCWD, mountpoint, AT_STATX_DONT_SYNC, 0, &status) < 0)
+    if (statx(AT_FDCWD, mountpoint, AT_STATX_DONT_SYNC, 0, &status) < 0)
         return 0;
     return makedev(status.stx_dev_major, status.stx_dev_minor);
 }

@@ -1,7 +1,7 @@
-/* What every handler needs: working memory, who is asking, and how to say no. */
+#include "fuse/request.h"
+
 #include <stdlib.h>
 
-#include "fuse/internal.h"
 #include "util/checked.h"
 
 enum {
@@ -9,32 +9,20 @@ enum {
     USUAL_GROUPS = 64
 };
 
-static void worker_free(void *memory)
-{
-    struct worker *worker = memory;
+static _Thread_local struct worker own_worker;
 
-    if (worker->ctx)
-        read_ctx_free(worker->ctx);
-    free(worker->bytes);
-    free(worker);
-}
-
-int workers_start(struct daemon *daemon, struct error *error)
+void worker_free(void)
 {
-    return pthread_key_create(&daemon->worker_key, worker_free) == 0 ? 0 : fail_memory(error);
+    if (own_worker.ctx)
+        read_ctx_free(own_worker.ctx);
+    free(own_worker.bytes);
+    own_worker = (struct worker){0};
 }
 
 struct worker *worker_get(struct daemon *daemon, size_t size)
 {
-    struct worker *worker = pthread_getspecific(daemon->worker_key);
+    struct worker *worker = &own_worker;
 
-    if (!worker) {
-        worker = calloc(1, sizeof *worker);
-        if (!worker || pthread_setspecific(daemon->worker_key, worker) != 0) {
-            free(worker);
-            return NULL;
-        }
-    }
     if (!worker->ctx)
         worker->ctx = tree_read_ctx(daemon->tree);
     if (size > worker->capacity) {
@@ -79,7 +67,9 @@ void caller_forget(struct caller *caller)
 void reply_error(fuse_req_t request, const struct error *error)
 {
     const struct daemon *daemon = fuse_req_userdata(request);
-    bool own = error->code == EACCES || error->code == EISDIR;
+    /* On ESTALE the kernel looks the name up again, and so finds the version that replaced it. */
+    bool own = error->code == EACCES || error->code == EISDIR || error->code == ENOTDIR ||
+               error->code == ESTALE;
 
     if (!own && error->code != ECANCELED)
         store_log(daemon->store, "%s", error->text);

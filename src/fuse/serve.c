@@ -1,74 +1,38 @@
-/* The life of a mount: mounting, leaving the terminal, serving, and unmounting. */
+/* The life of a mount: leaving the terminal, mounting, serving, and unmounting. */
+#include "fuse/serve.h"
+
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stddef.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "fuse/internal.h"
+#include "confine/confine.h"
+#include "fuse/files.h"
+#include "fuse/loop.h"
+#include "fuse/mounter.h"
+#include "fuse/mountpoint.h"
+#include "fuse/session.h"
+#include "util/parallel.h"
 
 enum {
-    /* Reads of a slow source each hold a thread, and must leave some for everything else. */
-    BACKGROUND_READS_MAX = 48
+    TIDYING_SECONDS = 2,
+    KILLED_BY = 128 /* plus the signal, as a shell has it */
 };
 
-const char *fuse_library_version(void)
-{
-    return fuse_pkgversion();
-}
-
-static void refuse_feature(struct fuse_conn_info *connection, unsigned feature)
-{
-#ifdef HAVE_FUSE_SET_FEATURE_FLAG
-    fuse_unset_feature_flag(connection, feature);
-#else
-    connection->want &= ~feature;
-#endif
-}
-
-static void announce(int *fd, const char *message)
-{
-    if (*fd < 0)
-        return;
-    send(*fd, message, strlen(message), MSG_NOSIGNAL);
-    close(*fd);
-    *fd = -1;
-}
-
-static void op_init(void *context, struct fuse_conn_info *connection)
-{
-    struct daemon *daemon = context;
-    const char *max_read = strstr(daemon->serving->fuse_options, "max_read=");
-
-    /* Nothing changes under a name, and ls -l is one request for a hundred files, not for each. */
-    refuse_feature(connection, FUSE_CAP_AUTO_INVAL_DATA);
-    refuse_feature(connection, FUSE_CAP_READDIRPLUS_AUTO);
-    connection->max_background = connection->congestion_threshold = BACKGROUND_READS_MAX;
-    /* libfuse wants to be told this twice. */
-    if (max_read)
-        connection->max_read = (unsigned)strtoul(strchr(max_read, '=') + 1, NULL, 10);
-    announce(&daemon->ready_fd, "r");
-    announce(&daemon->notify_fd, "READY=1\n");
-}
-
-static const struct fuse_lowlevel_ops operations = {
-    .init = op_init,
-    .lookup = op_lookup,
-    .getattr = op_getattr,
-    .open = op_open,
-    .read = op_read,
-    .release = op_release,
-    .opendir = op_opendir,
-    .readdir = op_readdir,
-    .readdirplus = op_readdirplus,
-    .statfs = op_statfs,
-    .getxattr = op_getxattr,
-    .listxattr = op_listxattr,
+struct mount {
+    struct serving serving;
+    struct mounter mounter;
+    int null_fd;
+    int parent_fd; /* these two wait to hear that the tree is usable; either may be -1 */
+    int systemd_fd;
 };
 
 static int connect_to_systemd(void)
@@ -91,179 +55,225 @@ static int connect_to_systemd(void)
     return fd;
 }
 
-static int create_session(struct daemon *daemon, struct error *error)
+static void announce(int *fd, const char *message)
 {
-    const struct serving *serving = daemon->serving;
-    struct fuse_args args = FUSE_ARGS_INIT(0, NULL);
-    struct buf options = {0};
-
-    buf_puts(&options, "-ofsname=");
-    for (const char *at = store_root(daemon->store); *at; at++) {
-        buf_puts(&options, *at == ',' || *at == '\\' ? "\\" : "");
-        buf_putc(&options, *at);
-    }
-    buf_printf(&options, ",%s%s%ssubtype=weightfs,ro,nosuid,nodev", serving->fuse_options,
-               *serving->fuse_options ? "," : "", serving->shared ? "default_permissions," : "");
-    bool built = !options.failed && fuse_opt_add_arg(&args, "weightfs") == 0 &&
-                 fuse_opt_add_arg(&args, options.data) == 0;
-    daemon->session =
-        built ? fuse_session_new(&args, &operations, sizeof operations, daemon) : NULL;
-    fuse_opt_free_args(&args);
-    buf_free(&options);
-    if (!built)
-        return fail_memory(error);
-    return daemon->session ? 0 : fail(error, "libfuse refused the options");
+    if (*fd < 0)
+        return;
+    send(*fd, message, strlen(message), MSG_NOSIGNAL);
+    close(*fd);
+    *fd = -1;
 }
 
-static int mount_session(struct daemon *daemon, struct error *error)
+/* A daemon that fails has said why on the terminal, and its socket just closes. */
+static _Noreturn void await_daemon(int fd, pid_t daemon)
 {
-    if (fuse_session_mount(daemon->session, daemon->mountpoint) != 0)
-        return fail_code(error, EPERM, "%s: the mount failed; %s", daemon->mountpoint,
-                         daemon->serving->shared && geteuid() != 0
-                             ? "allow_other needs the line user_allow_other in /etc/fuse.conf"
-                             : "it needs permission: fusermount3 (package fuse3) for a user, or "
-                               "--cap-add SYS_ADMIN in a container");
-    daemon->device = mountpoint_device(daemon->mountpoint);
-    store_shun_device(daemon->store, daemon->device);
-    return 0;
+    char ready;
+    int status = 0;
+
+    if (recv(fd, &ready, 1, 0) == 1)
+        _exit(0);
+    waitpid(daemon, &status, 0);
+    if (WIFEXITED(status))
+        _exit(WEXITSTATUS(status));
+    psignal(WTERMSIG(status), "weightfs: the daemon did not start");
+    _exit(KILLED_BY + WTERMSIG(status));
 }
 
-/* After a lazy unmount the connection lives on, and another mount may have taken the place. */
-static bool still_mounted(const struct daemon *daemon)
-{
-    struct pollfd connection = {.fd = fuse_session_fd(daemon->session)};
-
-    if (poll(&connection, 1, 0) == 1 && (connection.revents & POLLERR))
-        return false;
-    dev_t device = mountpoint_device(daemon->mountpoint);
-    return !device || device == daemon->device;
-}
-
-/*
- * Lets libfuse forget the mount without unmounting: it skips that if its descriptor reports an
- * error, as a pipe with no reader does.
- */
-static void disown_mount(struct fuse_session *session)
+static int fork_daemon(struct mount *mount, struct error *error)
 {
     int ends[2];
 
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return;
-    close(ends[0]);
-    if (dup3(ends[1], fuse_session_fd(session), O_CLOEXEC) >= 0)
-        fuse_session_unmount(session);
-    close(ends[1]);
-}
-
-static void leave_terminal(const struct serving *serving)
-{
-    int null = open("/dev/null", O_RDWR | O_CLOEXEC);
-
-    setsid();
-    serving->detached();
-    for (int fd = STDIN_FILENO; null >= 0 && fd <= STDERR_FILENO; fd++)
-        dup2(null, fd);
-    if (null > STDERR_FILENO)
-        close(null);
-}
-
-static int run_daemon(struct daemon *daemon, const sigset_t *ending, struct error *error)
-{
-    struct fuse_session *session = daemon->session;
-    struct unmounter unmounter = {-1, -1};
-    int result = chdir("/") < 0 ? fail_errno(error, "/") : workers_start(daemon, error);
-
-    if (result == 0)
-        result = unmounter_start(&unmounter, daemon->mountpoint, fuse_session_fd(session), error);
-    if (result < 0) {
-        unmounter_finish(&unmounter, false);
-        fuse_session_unmount(session);
-        return -1;
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail_errno(error, "cannot make a socket");
+    pid_t daemon = fork();
+    if (daemon > 0) {
+        close(ends[1]);
+        await_daemon(ends[0], daemon);
     }
-    daemon->notify_fd = connect_to_systemd();
-    confine(daemon->store);
-    result = waiting_start(daemon, error);
-    signal(SIGPIPE, SIG_IGN);
-    struct loop *loop = result == 0 ? loop_start(daemon, ending, error) : NULL;
-    result = loop ? loop_wait(loop, error) : -1;
-    unmounter_finish(&unmounter, still_mounted(daemon));
-    store_cancel(daemon->store);
-    waiting_dismiss(daemon);
-    loop_free(loop);
-    waiting_stop(daemon);
-    files_close_all(daemon);
-    disown_mount(session);
+    int result = daemon < 0 ? fail_errno(error, "cannot start the daemon") : 0;
+    close(ends[0]);
+    mount->parent_fd = ends[1];
+    /* To end the command while it loads is to end the daemon. */
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
     return result;
 }
 
-/* The daemon says when the kernel has greeted it. If it dies first, the socket just closes. */
-static int await_daemon(struct daemon *daemon, int fd, pid_t child, struct error *error)
+/* Also fills any standard stream that is closed, lest a socket take its number. */
+static int open_null(void)
 {
-    char ready;
-    ssize_t got;
+    int fd;
 
-    while ((got = read(fd, &ready, 1)) < 0 && errno == EINTR)
+    while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
         continue;
-    if (got == 1) {
-        disown_mount(daemon->session);
-        return 0;
-    }
-    waitpid(child, NULL, 0);
-    fuse_session_unmount(daemon->session);
-    return fail_code(error, EIO, "%s: the daemon did not start; see the system log, or use -f",
-                     daemon->mountpoint);
+    return fd;
 }
 
-static int run_detached(struct daemon *daemon, const sigset_t *ending, struct error *error)
+struct mount *mount_prepare(const struct serving *serving, struct error *error)
 {
-    int ends[2] = {-1, -1};
-    pid_t child = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0 ? -1 : fork();
+    struct mount *mount = malloc(sizeof *mount);
 
-    if (child == 0) {
-        close(ends[0]);
-        daemon->ready_fd = ends[1];
-        leave_terminal(daemon->serving);
-        return run_daemon(daemon, ending, error);
+    if (!mount) {
+        error_set(error, ENOMEM, "out of memory");
+        return NULL;
     }
-    int result = child < 0 ? fail_errno(error, "cannot start the daemon") : 0;
-    if (ends[1] >= 0)
-        close(ends[1]);
-    if (child > 0)
-        result = await_daemon(daemon, ends[0], child, error);
-    else
-        fuse_session_unmount(daemon->session);
-    if (ends[0] >= 0)
-        close(ends[0]);
+    *mount = (struct mount){*serving, {.fd = -1}, open_null(), -1, -1};
+    signal(SIGCHLD, SIG_DFL);
+    if ((!serving->foreground && fork_daemon(mount, error) < 0) ||
+        (!mountpoint_is_descriptor(serving->mountpoint) &&
+         mounter_start(&mount->mounter, serving, error) < 0)) {
+        mount_free(mount);
+        return NULL;
+    }
+    mount->systemd_fd = connect_to_systemd();
+    return mount;
+}
+
+void mount_free(struct mount *mount)
+{
+    if (!mount)
+        return;
+    mounter_finish(&mount->mounter, false);
+    close(mount->null_fd);
+    close(mount->parent_fd);
+    close(mount->systemd_fd);
+    free(mount);
+}
+
+/* From before the mount on, only the loop takes these, so that none leaves a stale mount. */
+static void hold_ending_signals(sigset_t *ending)
+{
+    sigemptyset(ending);
+    sigaddset(ending, SIGTERM);
+    sigaddset(ending, SIGINT);
+    if (signal(SIGHUP, SIG_IGN) != SIG_IGN) /* as under nohup */
+        sigaddset(ending, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, ending, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    prctl(PR_SET_PDEATHSIG, 0);
+}
+
+static int connect_session(struct mount *mount, struct tree *tree, struct fuse_session *session,
+                           struct error *error)
+{
+    const char *connection = mount->serving.mountpoint;
+    char path[sizeof "/dev/fd/2147483647"];
+    dev_t device;
+
+    if (!mountpoint_is_descriptor(connection)) {
+        if (mountpoint_check_overlap(connection, tree, error) < 0)
+            return -1;
+        int fd = mounter_mount(&mount->mounter, store_root(tree_store(tree)), &device, error);
+        if (fd < 0)
+            return -1;
+        store_shun_device(tree_store(tree), device);
+        snprintf(path, sizeof path, "/dev/fd/%d", fd);
+        connection = path;
+    }
+    if (fuse_session_mount(session, connection) != 0)
+        return fail_code(error, EBADF, "%s: is not a FUSE connection", connection);
+    return chdir("/") < 0 ? fail_errno(error, "/") : session_greet(session, error);
+}
+
+static void leave_terminal(const struct mount *mount)
+{
+    setsid();
+    mount->serving.detached();
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        dup2(mount->null_fd, fd);
+}
+
+static bool is_unmounted(struct fuse_session *session)
+{
+    struct pollfd connection = {.fd = fuse_session_fd(session)};
+
+    return poll(&connection, 1, 0) == 1 && (connection.revents & POLLERR);
+}
+
+struct deadline {
+    int status;
+    int connection;
+};
+
+static void *exit_late(void *argument)
+{
+    const struct deadline *deadline = argument;
+
+    sleep(TIDYING_SECONDS);
+    /* A thread that the kernel will not let go of would keep it open, and callers waiting. */
+    close(deadline->connection);
+    _exit(deadline->status);
+}
+
+static void set_deadline(int status, struct fuse_session *session)
+{
+    static struct deadline deadline; /* it outlives the mount */
+    pthread_t thread;
+
+    deadline = (struct deadline){status, fuse_session_fd(session)};
+    if (thread_start(&thread, exit_late, &deadline))
+        pthread_detach(thread);
+}
+
+static int run_session(struct mount *mount, struct daemon *daemon, struct fuse_session *session,
+                       struct error *error)
+{
+    struct loop *loop = NULL;
+    sigset_t ending;
+
+    hold_ending_signals(&ending);
+    if (connect_session(mount, daemon->tree, session, error) == 0)
+        loop = loop_start(session, &ending, error);
+    if (!loop) {
+        mounter_finish(&mount->mounter, true);
+        return -1;
+    }
+    if (!mount->serving.foreground)
+        leave_terminal(mount);
+    announce(&mount->parent_fd, "r");
+    announce(&mount->systemd_fd, "READY=1\n");
+    int result = loop_wait(loop, error);
+
+    set_deadline(result < 0 ? mount->serving.failure_status : 0, session);
+    mounter_finish(&mount->mounter, !is_unmounted(session));
+    store_cancel(daemon->store);
+    loop_free(loop);
+    files_close_all(daemon);
+    return result;
+}
+
+int mount_serve(struct mount *mount, struct tree *tree, struct error *error)
+{
+    struct daemon daemon = {.tree = tree,
+                            .store = tree_store(tree),
+                            .serving = &mount->serving,
+                            .uid = getuid(),
+                            .gid = getgid(),
+                            .files_lock = PTHREAD_MUTEX_INITIALIZER};
+    struct fuse_session *session = session_new(&daemon, store_root(daemon.store), error);
+
+    if (!session)
+        return -1;
+    int result = run_session(mount, &daemon, session, error);
+    fuse_session_destroy(session);
     return result;
 }
 
 int serve(struct tree *tree, const struct serving *serving, struct error *error)
 {
-    struct daemon daemon = {.tree = tree,
-                            .store = tree_store(tree),
-                            .serving = serving,
-                            .uid = getuid(),
-                            .gid = getgid(),
-                            .ready_fd = -1,
-                            .notify_fd = -1,
-                            .files_lock = PTHREAD_MUTEX_INITIALIZER};
-    sigset_t ending;
+    struct mount *mount = mount_prepare(serving, error);
+    const path_list *roots = store_readable_roots(tree_store(tree));
+    struct confinement confinement;
+    char cache[40];
 
-    /* Held from before the mount, and taken by the loop, so that none leaves a stale one. */
-    sigemptyset(&ending);
-    sigaddset(&ending, SIGTERM);
-    sigaddset(&ending, SIGINT);
-    if (signal(SIGHUP, SIG_IGN) != SIG_IGN) /* as under nohup */
-        sigaddset(&ending, SIGHUP);
-    pthread_sigmask(SIG_BLOCK, &ending, NULL);
-    daemon.mountpoint = mountpoint_resolve(serving->mountpoint, daemon.store, error);
-    int result = daemon.mountpoint ? create_session(&daemon, error) : -1;
-    if (result == 0)
-        result = mount_session(&daemon, error);
-    if (result == 0)
-        result = (serving->foreground ? run_daemon : run_detached)(&daemon, &ending, error);
-    if (daemon.session)
-        fuse_session_destroy(daemon.session);
-    free(daemon.mountpoint);
+    if (!mount)
+        return -1;
+    confine_begin(&confinement);
+    for (size_t i = 0; i < roots->count; i++)
+        confine_allow(&confinement, roots->items[i], MAY_READ);
+    snprintf(cache, sizeof cache, "/proc/self/fd/%d", store_cache_folder(tree_store(tree)));
+    confine_allow(&confinement, cache, MAY_WRITE);
+    confinement.syslog = !serving->foreground;
+    int result = confine_enter(&confinement, error) < 0 ? -1 : mount_serve(mount, tree, error);
+    mount_free(mount);
     return result;
 }

@@ -10,17 +10,30 @@ struct serving {
     bool foreground;
     bool shared;            /* allow_other */
     void (*detached)(void); /* called in the daemon once it has left the terminal */
+    int failure_status;     /* to exit with, if a mount has failed and cannot be tidied away */
 };
 
-/* Fails, with a remedy, if nothing could be mounted there. */
-int mountpoint_check(const char *mountpoint, struct error *error);
+struct mount;
 
 /*
- * In the foreground, returns when the mount ends. Otherwise the calling process returns as soon as
- * the tree is usable, and a daemon returns from this same call at the end.
+ * Does all that a confined process could not, so call it first, while there is one thread.
+ * Unless the mount is in the foreground, it returns in a child, which still has the terminal. The
+ * caller exits from within it: with 0 once the tree is usable, or else with the child's status.
  */
-int serve(struct tree *tree, const struct serving *serving, struct error *error);
+struct mount *mount_prepare(const struct serving *serving, struct error *error);
+
+/*
+ * Mounts, and returns when the mount ends. The process then has a few seconds left to exit, since
+ * a source that hangs, or a log that nobody reads, could hold up its tidying for ever.
+ */
+int mount_serve(struct mount *mount, struct tree *tree, struct error *error);
+
+/* Takes NULL. */
+void mount_free(struct mount *mount);
 
 const char *fuse_library_version(void);
+
+int mountpoint_check(const char *mountpoint, struct error *error);
+int serve(struct tree *tree, const struct serving *serving, struct error *error);
 
 #endif

@@ -186,6 +186,39 @@ END
     done
 }
 
+@test "status.json can be mapped, shared too, and each mapping is fresh" {
+    [ "$(printf '6.6\n%s\n' "$(uname -r)" | sort -V | head -n 1)" = 6.6 ] ||
+        skip "NOT TESTED: a shared mapping of it needs Linux 6.6"
+    mount_fs src mnt
+    for state in pending verified; do
+        python3 - >mapped.json <<'END'
+import mmap
+with open("mnt/status.json", "rb") as file:
+    print(mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED, mmap.PROT_READ)[:].decode())
+END
+        assert_equal "$(jq -r '.files[] | select(.path == "model.safetensors").state' mapped.json)" $state
+        assert_example_served mnt
+    done
+}
+
+@test "auto_unmount takes the mount of a killed daemon away" {
+    mount_fs src mnt -o auto_unmount
+    assert_example_served mnt
+    kill -KILL "$DAEMON_PID"
+    wait_until eval '! is_mounted mnt'
+}
+
+@test "it serves a descriptor that someone else has mounted" {
+    need_root
+    need_fuse
+    mkdir mnt
+    exec 8<>/dev/fuse
+    mount --internal-only -t fuse -o fd=8,rootmode=40000,user_id=0,group_id=0 given mnt
+    weightfs src /dev/fd/8 3>&-
+    exec 8>&-
+    assert_example_served mnt
+}
+
 @test "an open status.json is one snapshot" {
     mount_fs src mnt
     cat mnt/status.json >before

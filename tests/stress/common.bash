@@ -54,11 +54,18 @@ assert_prefix_then_eio() {
 
 # ---- A faulty filesystem beneath the source: see faultfs.c ----
 
-# mount_faulty BACKING MOUNTPOINT: its rules go in faults/.
+# mount_faulty BACKING MOUNTPOINT: its rules go in faults/. Sets FAULTY_PID, for a test that stops
+# it: unlike a held read, a request that it has yet to take does not keep the sender from exiting.
 mount_faulty() {
     need_fuse
     mkdir -p faults "$2"
-    "$FAULTFS" "$1" faults "$2" 3>&-
+    local state
+    state=$(mktemp -d "$STATE/faulty.XXXXXX")
+    in_background supervise "$state" "$FAULTFS" "$1" faults "$2" -f
+    wait_until is_mounted "$2"
+    wait_until test -s "$state/pid"
+    # shellcheck disable=SC2034 # the tests use it
+    FAULTY_PID=$(<"$state/pid")
 }
 
 # hold_reads NAME OFFSET: reads of NAME past OFFSET wait, until release_reads.

@@ -1,0 +1,53 @@
+/*
+ * What every handler needs: the daemon, working memory, who is asking, and how to say no.
+ *
+ * A handler may block for as long as it must: see loop.h. Its caller may then be gone by the time
+ * that it replies. The reply fails, and the handler takes back what it would have handed over.
+ */
+#ifndef FUSE_REQUEST_H
+#define FUSE_REQUEST_H
+
+#include <fuse_lowlevel.h>
+#include <pthread.h>
+
+#include "fuse/serve.h"
+
+/* The userdata of every request. */
+struct daemon {
+    struct tree *tree;
+    struct store *store;
+    const struct serving *serving;
+    uid_t uid;
+    gid_t gid;
+
+    pthread_mutex_t files_lock;
+    struct open_file *files; /* the kernel sends no release for those that outlive the mount */
+};
+
+/* One thread's working memory. */
+struct worker {
+    struct read_ctx *ctx;
+    uint8_t *bytes;
+    size_t capacity;
+};
+
+/* The calling thread's, with room for size bytes. NULL when memory runs out. */
+struct worker *worker_get(struct daemon *daemon, size_t size);
+/* Frees the calling thread's. */
+void worker_free(void);
+
+/* The user behind a request. visitor is NULL unless it is someone else. */
+struct caller {
+    const struct visitor *visitor;
+    struct visitor own;
+    gid_t *groups;
+};
+
+/* False when memory runs out. Either way, call caller_forget. */
+bool caller_identify(struct caller *caller, fuse_req_t request);
+void caller_forget(struct caller *caller);
+
+/* Answers with the errno for the error, and logs it if the caller cannot tell the cause by that. */
+void reply_error(fuse_req_t request, const struct error *error);
+
+#endif

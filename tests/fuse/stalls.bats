@@ -1,0 +1,184 @@
+#!/usr/bin/env bats
+# A source that hangs holds up only those who need it, and they can be killed.
+
+load ../helpers
+load ../stress/common
+
+# More than the 64 threads or 48 reads ahead that a daemon with fixed pools would have.
+CROWD=70
+WAIT_TIMEOUT=15
+
+# SOURCE has a healthy checkpoint, and links to a faulty folder with the files slow1, slow2, ...
+setup() {
+    common_setup
+    make_model
+    mkdir backing
+    for ((number = 1; number <= CROWD; number++)); do
+        printf '%8000d' "$number" >"backing/slow$number"
+    done
+    mount_faulty backing faulty
+    ln -s ../faulty src/far
+    (cd src && sha256sum far/* >SHA256SUMS)
+}
+
+teardown() {
+    [ -z "${FAULTY_PID:-}" ] || kill -CONT "$FAULTY_PID"
+    rm -f faults/*.hold
+    common_teardown
+}
+
+# start_reader COMMAND...: sets READER once the command waits for the daemon.
+start_reader() {
+    env --default-signal "$@" >/dev/null 2>&1 3>&- &
+    READER=$!
+    wait_until is_opening "$READER"
+}
+
+kill_reader() {
+    kill -s "${1:-KILL}" "$READER"
+    wait_until has_ended "$READER"
+}
+
+assert_the_rest_is_served() {
+    cat mnt/params/middle.f32 mnt/files/config.json >got 3>&- &
+    wait_until has_ended $!
+    cat want/middle.f32 src/config.json | cmp - got
+    assert_state mnt far/slow1 "$1"
+}
+
+thread_count() {
+    awk '/^Threads:/ { print $2 }' "/proc/$DAEMON_PID/status"
+}
+
+all_are_held() {
+    local held=(faults/*.held)
+    ((${#held[@]} == CROWD))
+}
+
+hold_all() {
+    for ((number = 1; number <= CROWD; number++)); do
+        echo 0 >"faults/slow$number.hold"
+    done
+}
+
+@test "a crowd that waits to open holds up nothing else, and is served in the end" {
+    mount_fs src mnt -o cache=none
+    ls -l mnt/files/far >/dev/null
+    kill -STOP "$FAULTY_PID"
+    readers=()
+    for ((number = 1; number <= CROWD; number++)); do
+        cat "mnt/files/far/slow$number" >"got$number" 3>&- &
+        readers+=($!)
+    done
+    for reader in "${readers[@]}"; do
+        wait_until is_opening "$reader"
+    done
+    assert_the_rest_is_served pending
+
+    kill -CONT "$FAULTY_PID"
+    wait "${readers[@]}"
+    assert_equal "$(cat got?* | awk '{ for (i = 1; i <= NF; i++) sum += $i } END { print sum }')" \
+        $((CROWD * (CROWD + 1) / 2))
+}
+
+@test "nor does a crowd that waits to read" {
+    mount_fs src mnt -o cache=none
+    files=()
+    for ((number = 1; number <= CROWD; number++)); do
+        exec {file}<"mnt/files/far/slow$number"
+        files+=("$file")
+    done
+    hold_all
+    for file in "${files[@]}"; do
+        cat <&"$file" >/dev/null 3>&- &
+    done
+    wait_until all_are_held
+    assert_the_rest_is_served verified
+}
+
+@test "a caller can be killed in open, and its retries cost no thread" {
+    mount_fs src mnt -o cache=none
+    ls -l mnt/files/far >/dev/null
+    kill -STOP "$FAULTY_PID"
+    start_reader cat mnt/files/far/slow1
+    kill_reader
+    before=$(thread_count)
+    for _ in {1..8}; do
+        start_reader cat mnt/files/far/slow1
+        kill_reader INT
+    done
+    (($(thread_count) <= before + 2))
+
+    cat mnt/files/far/slow1 >got 3>&- &
+    wait_until is_opening $!
+    kill -CONT "$FAULTY_PID"
+    wait $!
+    cmp backing/slow1 got
+}
+
+@test "a caller can be killed in read, and its file is closed only once that read has ended" {
+    mount_fs src mnt -o cache=none
+    dd if=mnt/files/far/slow1 count=0 status=none
+    hold_reads slow1 0
+    start_reader dd if=mnt/files/far/slow1 iflag=direct bs=4096
+    wait_until_held slow1
+    kill_reader
+    assert_the_rest_is_served verified
+    release_reads slow1
+    cmp backing/slow1 mnt/files/far/slow1
+}
+
+@test "SIGTERM frees those who wait, and ends the daemon" {
+    mount_fs src mnt -o cache=none
+    exec 7<mnt/files/far/slow1
+    ls -l mnt/files/far >/dev/null
+    kill -STOP "$FAULTY_PID"
+    cat <&7 >/dev/null 2>&1 3>&- &
+    reading=$!
+    exec 7<&-
+    start_reader cat mnt/files/far/slow2
+    kill -TERM "$DAEMON_PID"
+    expect_daemon_exit 0
+    wait "$reading" && fail "the read succeeded"
+    wait "$READER" && fail "the open succeeded"
+    run ! is_mounted mnt
+}
+
+# As in a sidecar container: the daemon sees neither the callers' numbers nor their signals.
+mount_in_own_pid_namespace() {
+    need_root
+    unshare --pid --fork true || cannot_run "it needs a PID namespace"
+    printf '#!/bin/sh\nexec unshare --pid --fork "%s" "$@"\n' "$WEIGHTFS" >contained
+    chmod +x contained
+    WEIGHTFS=./contained mount_fs src mnt -o cache=none
+    hold_reads slow1 0
+}
+
+@test "from another PID namespace, a timer's signals do not make a waiting open fail" {
+    mount_in_own_pid_namespace
+    python3 - <<'PYTHON'
+import ctypes, os, signal, threading, time
+def release():
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
+    while not os.path.exists("faults/slow1.held"):
+        time.sleep(0.01)
+    signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
+    time.sleep(0.4)
+    os.remove("faults/slow1.hold")
+signal.signal(signal.SIGALRM, lambda *_: None)
+releaser = threading.Thread(target=release)
+releaser.start()
+# Python's own open would hide EINTR by trying again.
+fd = ctypes.CDLL(None, use_errno=True).open(b"mnt/files/far/slow1", 0)
+releaser.join()
+signal.setitimer(signal.ITIMER_REAL, 0)
+assert fd >= 0, os.strerror(ctypes.get_errno())
+PYTHON
+}
+
+@test "from another PID namespace, Ctrl-C still ends a waiting open" {
+    mount_in_own_pid_namespace
+    start_reader cat mnt/files/far/slow1
+    wait_until_held slow1
+    kill_reader INT
+}
