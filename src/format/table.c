@@ -10,6 +10,10 @@
     ROW(format_npz) \
     ROW(format_pytorch) \
     ROW(format_safetensors) \
+    ROW(format_dcp) \
+    ROW(format_dcp_safetensors) \
+    ROW(format_ranks) \
+    ROW(format_zero) \
     ROW(format_onnx)
 /* clang-format on */
 

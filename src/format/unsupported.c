@@ -24,8 +24,6 @@ struct named_kind {
 
 /* These are refused without being opened. */
 static const struct named_kind refusals[] = {
-    {"distcp", "is a piece of a torch.distributed checkpoint (.distcp), which is not supported; "
-               "join it with \"python -m torch.distributed.checkpoint.format_utils dcp_to_torch\""},
     {"h5 hdf5", "is an HDF5 file, as Keras and TensorFlow write, " EXPORT},
     {"keras", "is a Keras archive, " EXPORT},
     {"msgpack", "is a MessagePack file, as Flax writes, " EXPORT},
