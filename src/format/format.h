@@ -34,6 +34,7 @@ struct parse {
                     const char *text);
 
     const struct format *format;
+    const struct quantizer *quantizers;
     struct buf metadata; /* one JSON value, or empty; the caller frees it */
     bool incomplete;     /* a tensor that the file holds could not be listed */
     bool unfinished;     /* it was refused for being cut, empty or a stand-in for the weights */

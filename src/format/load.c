@@ -98,6 +98,8 @@ static enum load_result keep_results(struct loading *loading, const struct parse
         !(model->metadata = arena_string(parse->arena, parse->metadata.data)))
         return loading_out_of_memory(loading);
     model->incomplete |= parse->incomplete;
+    if (parse->quantizers)
+        model->quantizers = parse->quantizers;
     if (parse->tensors_in_all_parts) {
         loading->tensors_promised = parse->tensors_in_all_parts;
         loading->parts_named = parse->format->parts_named;

@@ -2,6 +2,7 @@
 #ifndef FORMAT_MODEL_H
 #define FORMAT_MODEL_H
 
+#include "format/quantizer.h"
 #include "reader/tensor.h"
 
 typedef int (*neighbour_visit)(void *context, const char *name, bool folder, struct error *error);
@@ -32,6 +33,7 @@ struct model {
     /* Why a sound file gave no tensor. Worth saying only if SOURCE has nothing else to show. */
     const char *remark;
     tensor_list tensors;
+    const struct quantizer *quantizers;
     bool incomplete;     /* it holds tensors that could not be listed */
     source_list indexes; /* every tensor rests on these */
     source_list headers; /* the files that were parsed */

@@ -198,7 +198,7 @@ static int read_subgraphs(struct onnx *onnx, struct message attribute, int depth
 static int read_node(struct onnx *onnx, struct message node, int depth)
 {
     struct message output = {0}, rest = node, attributes = {0};
-    bool constant = false;
+    bool constant = false, noted = false;
     struct field field;
 
     /* Fields may come in any order, so attributes wait until the operator is known. */
@@ -206,8 +206,11 @@ static int read_node(struct onnx *onnx, struct message node, int depth)
         if (field_is(&field, NODE_OUTPUT, WIRE_BYTES)) {
             output = field.value;
         } else if (field_is(&field, NODE_OPERATOR, WIRE_BYTES)) {
-            protobuf_text(&onnx->protobuf, field.value, sizeof "Constant", &onnx->key);
+            protobuf_text(&onnx->protobuf, field.value, sizeof "DequantizeLinear", &onnx->key);
             constant = strcmp(buf_text(&onnx->key), "Constant") == 0;
+            if (!noted && onnx_note_quantizer(onnx, node, buf_text(&onnx->key)) < 0)
+                return -1;
+            noted = true;
         } else if (field_is(&field, NODE_ATTRIBUTE, WIRE_BYTES)) {
             attributes = (struct message){attributes.end ? attributes.start : at, rest.start};
         }

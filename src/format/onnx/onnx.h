@@ -36,4 +36,7 @@ void onnx_name(struct onnx *onnx, struct message name, struct entry *entry);
 int onnx_add_tensor(struct onnx *onnx, struct message message, const struct message *name);
 int onnx_refuse_sparse(struct onnx *onnx, struct message message, const struct message *name);
 
+/* Adds a NodeProto to the parse's quantizers, if its operator is one. */
+int onnx_note_quantizer(struct onnx *onnx, struct message node, const char *operator_name);
+
 #endif

@@ -1,0 +1,72 @@
+/* The nodes that say which initializers are quantised, and how. */
+#include "format/onnx/onnx.h"
+#include "util/checked.h"
+
+enum {
+    NODE_INPUT = 1,
+    NODE_ATTRIBUTE = 5,
+    ATTRIBUTE_NAME = 1,
+    ATTRIBUTE_INT = 3,
+};
+
+static const char *const operators[] = {
+    [QUANTIZE_LINEAR] = "QuantizeLinear",
+    [DEQUANTIZE_LINEAR] = "DequantizeLinear",
+    [MATMUL_NBITS] = "MatMulNBits",
+};
+
+static void read_attribute(struct onnx *onnx, struct message attribute, struct quantizer *node)
+{
+    const struct {
+        const char *name;
+        int64_t *value;
+    } wanted[] = {{"axis", &node->axis},
+                  {"block_size", &node->block_size},
+                  {"bits", &node->bits},
+                  {"K", &node->k},
+                  {"N", &node->n}};
+    struct field field;
+    uint64_t value = 0;
+
+    buf_truncate(&onnx->key, 0);
+    while (protobuf_next(&onnx->protobuf, &attribute, &field)) {
+        if (field_is(&field, ATTRIBUTE_NAME, WIRE_BYTES))
+            protobuf_text(&onnx->protobuf, field.value, sizeof "block_size", &onnx->key);
+        else if (field_is(&field, ATTRIBUTE_INT, WIRE_VARINT))
+            value = field.integer;
+    }
+    for (size_t i = 0; i < COUNT_OF(wanted); i++) {
+        if (strcmp(wanted[i].name, buf_text(&onnx->key)) == 0)
+            *wanted[i].value = (int64_t)value;
+    }
+}
+
+static int read_quantizer(struct onnx *onnx, struct message message, enum quantizer_kind kind)
+{
+    struct parse *parse = onnx->parse;
+    struct quantizer node = {.next = parse->quantizers, .kind = kind, .axis = 1, .bits = 4};
+    struct field field;
+    size_t inputs = 0;
+
+    while (protobuf_next(&onnx->protobuf, &message, &field)) {
+        if (field_is(&field, NODE_ATTRIBUTE, WIRE_BYTES))
+            read_attribute(onnx, field.value, &node);
+        if (!field_is(&field, NODE_INPUT, WIRE_BYTES) || inputs == COUNT_OF(node.inputs))
+            continue;
+        const char **input = &node.inputs[inputs++];
+        protobuf_text(&onnx->protobuf, field.value, TENSOR_NAME_MAX + 1, &onnx->text);
+        if (onnx->text.length > 0 && !(*input = arena_string(parse->arena, onnx->text.data)))
+            return fail_memory(onnx->protobuf.cursor.error);
+    }
+    parse->quantizers = arena_copy(parse->arena, &node, sizeof node);
+    return parse->quantizers ? 0 : fail_memory(onnx->protobuf.cursor.error);
+}
+
+int onnx_note_quantizer(struct onnx *onnx, struct message node, const char *operator_name)
+{
+    for (enum quantizer_kind kind = 0; kind < COUNT_OF(operators); kind++) {
+        if (strcmp(operator_name, operators[kind]) == 0)
+            return read_quantizer(onnx, node, kind);
+    }
+    return 0;
+}
