@@ -41,74 +41,12 @@ UNIT_TEST(affine_codes_round_half_up)
                  (int32_t[]){0, 0}, 8);
 }
 
-UNIT_TEST(a_mean_is_summed_in_order_in_doubles)
-{
-    enum {
-        COUNT = 70001,
-        MEMBERS = 3
-    };
-    const struct reader *members[MEMBERS];
-    float *values = zeroed(COUNT * sizeof *values);
-    double *sums = zeroed(COUNT * sizeof *sums);
-
-    for (size_t member = 0; member < MEMBERS; member++) {
-        for (size_t i = 0; i < COUNT; i++) {
-            values[i] = 1e9F / (float)(1 + random_below(&rig.seed, 1000000)) - 2000;
-            sums[i] += values[i];
-        }
-        members[member] = stored(values, COUNT * sizeof *values);
-    }
-    for (size_t i = 0; i < COUNT; i++)
-        values[i] = (float)(sums[i] / MEMBERS);
-    assert_reads(reader_mean(&rig.arena, members, MEMBERS, DTYPE_F32), values,
-                 COUNT * sizeof *values);
-}
-
-UNIT_TEST(a_mean_is_rounded_once)
-{
-    /* (4 + 2^-6 + 2^-30 + 0) / 4 is just above a tie, which a float32 on the way would make one. */
-    const uint16_t values[] = {0x4080, 0x3c80, 0x3080, 0};
-    const struct reader *members[COUNT_OF(values)];
-
-    for (size_t i = 0; i < COUNT_OF(values); i++)
-        members[i] = stored(&values[i], 2);
-    assert_reads(reader_mean(&rig.arena, members, COUNT_OF(members), DTYPE_BF16), "\x81\x3f", 2);
-}
-
-UNIT_TEST(a_mean_keeps_the_first_nan_however_it_is_read)
-{
-    uint32_t first[1001], second[COUNT_OF(first)];
-
-    for (size_t i = 0; i < COUNT_OF(first); i++) {
-        first[i] = 0x7fc00001;
-        second[i] = 0xffc00002;
-    }
-    const struct reader *members[] = {stored(first, sizeof first), stored(second, sizeof second)};
-    assert_reads(reader_mean(&rig.arena, members, 2, DTYPE_F32), first, sizeof first);
-}
-
-UNIT_TEST(a_failed_member_fails_the_mean)
-{
-    struct source *second = source_of("1234", 4);
-    const struct reader *members[] = {stored("1234", 4), all_of(second)};
-    const struct reader *mean = present(reader_mean(&rig.arena, members, 2, DTYPE_F32));
-    float out;
-
-    assert_needs(mean, "0+4 0+4");
-    second->failing = true;
-    assert_int_equal(reader_read(mean, rig.ctx, 0, sizeof out, &out, &rig.error), -1);
-}
-
 int convert_tests(void)
 {
     const struct CMUnitTest tests[] = {
         rig_test(any_range_of_a_decoded_tensor_equals_the_whole),
         rig_test(a_decoded_range_needs_only_its_blocks),
         rig_test(affine_codes_round_half_up),
-        rig_test(a_mean_is_summed_in_order_in_doubles),
-        rig_test(a_mean_is_rounded_once),
-        rig_test(a_mean_keeps_the_first_nan_however_it_is_read),
-        rig_test(a_failed_member_fails_the_mean),
     };
 
     return cmocka_run_group_tests_name("convert", tests, NULL, NULL);

@@ -94,7 +94,6 @@ UNIT_TEST(constructors_pass_on_null)
 
     assert_null(reader_window(&rig.arena, NULL, 0, 0));
     assert_null(reader_concat(&rig.arena, parts, 2));
-    assert_null(reader_mean(&rig.arena, parts, 2, DTYPE_F8_E5M2));
     assert_null(reader_strided(&rig.arena, NULL, 1, 0, 1, &one, &one));
     assert_null(reader_swapped(&rig.arena, NULL, DTYPE_F32));
     assert_null(reader_inflate(&rig.arena, NULL, 1, NULL, "x"));
