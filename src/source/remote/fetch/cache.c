@@ -135,6 +135,24 @@ static void read_table(int fd, uint64_t table[SEGMENT_BLOCKS])
         memset(table, 0, TABLE_BYTES);
 }
 
+static bool write_at(int fd, const void *bytes, size_t length, uint64_t offset)
+{
+    return lseek(fd, (off_t)offset, SEEK_SET) >= 0 && write_all(fd, bytes, length) == 0;
+}
+
+/* Marks the blocks of a range as not held. */
+static void strike_out(const struct cache *cache, const char *name, uint64_t offset, size_t length)
+{
+    static const uint64_t none[SEGMENT_BLOCKS];
+    int fd = open_file(cache, name, O_WRONLY);
+
+    if (fd < 0)
+        return;
+    write_at(fd, none, (size_t)divide_up(length, CACHE_BLOCK_BYTES) * sizeof *none,
+             block_in_segment(offset) * sizeof *none);
+    close(fd);
+}
+
 size_t cache_read(struct cache *cache, const struct cache_key *key, uint64_t offset, uint8_t *out,
                   size_t length)
 {
@@ -154,17 +172,12 @@ size_t cache_read(struct cache *cache, const struct cache_key *key, uint64_t off
                                    checksum(key, offset + sound, out + sound, held - sound))
             sound = (size_t)min_u64(sound + CACHE_BLOCK_BYTES, held);
     }
-    if (sound < held)
-        unlinkat(cache->folder, name.text, 0); /* damage seldom stops at one block */
+    if (sound < held) /* damage seldom stops at one block */
+        strike_out(cache, name.text, offset + sound, held - sound);
     else if (held > 0)
         futimens(fd, NULL); /* the time says when it was last of use */
     close(fd);
     return sound;
-}
-
-static bool write_at(int fd, const void *bytes, size_t length, uint64_t offset)
-{
-    return lseek(fd, (off_t)offset, SEEK_SET) >= 0 && write_all(fd, bytes, length) == 0;
 }
 
 void cache_write(struct cache *cache, struct call *call, const struct cache_key *key,
