@@ -81,8 +81,9 @@ struct format {
     /* How its parts are named, if any one of them, given as SOURCE, stands for them all. */
     const char *parts_named;
     const char *stems; /* that stand for a folder, best first, ahead of "model" and its like */
-    bool nests;    /* it keeps within parse->start and end, so it can be a member of a container */
-    bool any_stem; /* it can stand for its folder whatever it is called */
+    bool nests; /* it keeps within parse->start and end, so it can be a member of a container */
+    bool index_renames; /* its shard indexes spell names in their own way, so only count */
+    bool any_stem;      /* it can stand for its folder whatever it is called */
 
     /* ---- Its content ---- */
 

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "format/format.h"
 #include "format/loading.h"
-#include "format/names.h"
 #include "format/weight_map.h"
 
 enum {
@@ -24,7 +24,7 @@ static void match_shard(struct loading *loading, const struct weight_map *map,
         const struct mapped_shard *home =
             map_get(&map->by_tensor, tensor->name, tensor->name_length);
 
-        mapped += home == shard;
+        mapped += home == shard || loading->model->format->index_renames;
         if (!home || home == shard)
             list->items[kept++] = *tensor;
         else

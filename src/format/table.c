@@ -7,14 +7,19 @@
     ROW(format_tensor_cache) \
     ROW(format_tfjs) \
     ROW(format_gguf) \
+    ROW(format_tensorflow) \
+    ROW(format_keras) \
     ROW(format_npz) \
     ROW(format_pytorch) \
+    ROW(format_tar) \
     ROW(format_safetensors) \
     ROW(format_dcp) \
     ROW(format_dcp_safetensors) \
     ROW(format_ranks) \
     ROW(format_zero) \
-    ROW(format_onnx)
+    ROW(format_onnx) \
+    ROW(format_flax) \
+    ROW(format_orbax)
 /* clang-format on */
 
 #define DECLARE(row) extern const struct format row;

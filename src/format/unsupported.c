@@ -24,15 +24,11 @@ struct named_kind {
 
 /* These are refused without being opened. */
 static const struct named_kind refusals[] = {
-    {"h5 hdf5", "is an HDF5 file, as Keras and TensorFlow write, " EXPORT},
-    {"keras", "is a Keras archive, " EXPORT},
-    {"msgpack", "is a MessagePack file, as Flax writes, " EXPORT},
     {"tflite", "is a TensorFlow Lite model, " EXPORT},
     {"ot", "is a tch-rs archive, " EXPORT},
     {"mlmodel", "is a Core ML model, " EXPORT},
     {"pdparams pdiparams", "is a PaddlePaddle checkpoint, " EXPORT},
     {"caffemodel", "is a Caffe model, " EXPORT},
-    {"nemo", "is a NeMo archive, which is not supported; unpack it with tar"},
     {"ort", "is an ONNX Runtime flatbuffer, which is not supported; use the .onnx file"},
     {"pte pt2", "is a torch.export program, " EXPORT},
 };
@@ -68,8 +64,6 @@ static const char *refusal_for(const char *name)
     if (strcasestr(name, ".gguf-split-") ||
         (strcasestr(name, ".gguf.") && fits_pattern(extension, "part#of#")))
         return "is a byte cut of a GGUF file, not a split GGUF; join the parts with cat";
-    if (fits_pattern(extension, "data-#-of-#") || strcmp(name, "saved_model.pb") == 0)
-        return "is part of a TensorFlow checkpoint or SavedModel, " EXPORT;
     return text_for(refusals, COUNT_OF(refusals), name);
 }
 
@@ -97,14 +91,31 @@ static bool wraps_weights(const char *name, const char *extensions)
            (is_one_of(extension, PARTIAL_EXTENSIONS) && ends_with(inner.text, ".bin"));
 }
 
+static bool is_tensorflow_data(const char *name)
+{
+    return fits_pattern(path_extension(name), "data-#-of-#");
+}
+
 bool unsupported_name(const char *name)
 {
-    return refusal_for(name) || wraps_weights(name, PARTIAL_EXTENSIONS " " PACKED_EXTENSIONS);
+    return is_tensorflow_data(name) || refusal_for(name) ||
+           wraps_weights(name, PARTIAL_EXTENSIONS " " PACKED_EXTENSIONS);
 }
 
 static bool lies_beside(const struct parse *parse, const char *name)
 {
     return parse->neighbours->find(parse->neighbours->context, name) != NULL;
+}
+
+static int refuse_without_index(struct parse *parse, struct error *error)
+{
+    char index[sizeof(struct file_name) + sizeof ".index"];
+
+    snprintf(index, sizeof index, "%s.index", without_extension(parse->name).text);
+    if (!lies_beside(parse, index))
+        return fail(error, "is the data of a TensorFlow checkpoint, whose %s is missing", index);
+    parse->remark = "is the data of a TensorFlow checkpoint; give its .index file or its folder";
+    return 0;
 }
 
 int unsupported_by_name(struct parse *parse, struct error *error)
@@ -113,6 +124,8 @@ int unsupported_by_name(struct parse *parse, struct error *error)
 
     if (refusal)
         return fail(error, "%s", refusal);
+    if (is_tensorflow_data(name))
+        return refuse_without_index(parse, error);
     /* What is left over from getting a file that is now there does no harm. */
     if (lies_beside(parse, without_extension(name).text))
         return 0;
@@ -197,11 +210,6 @@ static const struct signature {
     {0, "7z\xbc\xaf\x27\x1c", "is a 7-Zip archive; unpack it", false},
     {0, "Rar!\x1a\x07", "is a RAR archive; unpack it", false},
     {0, "PK\3\4", "is a zip, but not one that torch.save or NumPy wrote; unpack it", false},
-    {0, "\x89HDF", "is an HDF5 file, " EXPORT, false},
-    {257, "ustar",
-     "is a tar archive, as the earliest PyTorch wrote, which is not supported; load it and save it "
-     "again",
-     false},
 };
 
 static const struct signature *find_signature(const uint8_t *head, size_t length)

@@ -57,8 +57,9 @@ assert_sound_served() {
     cp "$FIXTURES"/torch-unsupported/*.distcp .
     cat ./*.distcp ./*.distcp >joined.pt
     cp "$FIXTURES/gguf/model.gguf" big.gguf.part1of2
-    touch tf_model.h5 flax_model.msgpack model.tflite variables.data-00000-of-00001 empty.onnx
-    tar -cf early.pth empty.onnx
+    touch model.tflite variables.data-00000-of-00001 empty.onnx
+    touch sys_info pickle tensors storages
+    tar -cf early.pth --remove-files sys_info pickle tensors storages
     printf 'tjgg\3\0\0\0' >ggml-model.bin
     echo '<!DOCTYPE html>' >page.safetensors
     lfs_pointer pointer.gguf
@@ -70,8 +71,6 @@ assert_sound_served() {
     assert_problem mnt .distcp torch.distributed
     assert_problem mnt joined.pt "several zips"
     assert_problem mnt part1of2 "byte cut" cat
-    assert_problem mnt tf_model.h5 HDF5
-    assert_problem mnt flax_model.msgpack Flax
     assert_problem mnt model.tflite "TensorFlow Lite"
     assert_problem mnt variables.data "TensorFlow checkpoint"
     assert_problem mnt empty.onnx "is empty"
