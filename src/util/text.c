@@ -3,8 +3,10 @@
 #include <iconv.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <utf8proc.h>
 
 #include "util/checked.h"
 
@@ -50,37 +52,20 @@ bool is_ascii(const char *text)
 
 size_t utf8_decode(const char *text, size_t length, uint32_t *code)
 {
-    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
+    utf8proc_int32_t value;
+    utf8proc_ssize_t size =
+        utf8proc_iterate((const utf8proc_uint8_t *)text, (utf8proc_ssize_t)length, &value);
 
-    if (length == 0)
-        return 0;
-    uint32_t value = (uint8_t)text[0];
-    size_t size = value < 0x80 ? 1 : value < 0xc0 ? 0 : value < 0xe0 ? 2 : value < 0xf0 ? 3 : 4;
-
-    if (size == 0 || size > length || value > 0xf4)
-        return 0;
-    if (size > 1)
-        value &= 0x7fU >> size;
-    for (size_t i = 1; i < size; i++) {
-        if (((uint8_t)text[i] & 0xc0) != 0x80)
-            return 0;
-        value = value << 6 | ((uint8_t)text[i] & 0x3fU);
-    }
-    if (value < smallest[size] || value > 0x10ffff || (value >= 0xd800 && value < 0xe000))
-        return 0;
-    if (code)
-        *code = value;
-    return size;
+    if (size > 0 && code)
+        *code = (uint32_t)value;
+    return size > 0 ? (size_t)size : 0;
 }
 
 void utf8_encode(struct buf *out, uint32_t code)
 {
-    static const uint8_t lead[] = {0, 0xc0, 0xe0, 0xf0};
-    unsigned more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+    utf8proc_uint8_t bytes[4];
 
-    buf_putc(out, (char)(lead[more] | code >> (6 * more)));
-    while (more--)
-        buf_putc(out, (char)(0x80 | (code >> (6 * more) & 0x3f)));
+    buf_add(out, bytes, (size_t)utf8proc_encode_char((utf8proc_int32_t)code, bytes));
 }
 
 bool utf8_valid(const char *text, size_t length)
@@ -96,6 +81,20 @@ bool utf8_valid(const char *text, size_t length)
 bool is_control(uint32_t code)
 {
     return code < 0x20 || (code >= 0x7f && code < 0xa0);
+}
+
+void text_fold(struct buf *out, const char *text, size_t length)
+{
+    utf8proc_uint8_t *folded = NULL;
+    utf8proc_ssize_t size = utf8proc_map((const utf8proc_uint8_t *)text, (utf8proc_ssize_t)length,
+                                         &folded, UTF8PROC_DECOMPOSE | UTF8PROC_CASEFOLD);
+
+    out->failed |= size == UTF8PROC_ERROR_NOMEM;
+    if (size >= 0)
+        buf_add(out, folded, (size_t)size);
+    else
+        buf_add(out, text, length);
+    free(folded);
 }
 
 static iconv_t open_utf16(void)
@@ -151,7 +150,7 @@ int text_to_utf8(struct buf *text, struct error *error)
 {
     const char *bytes = buf_text(text);
 
-    if (starts_with(bytes, "\xef\xbb\xbf")) {
+    if (starts_with(bytes, UTF8_MARK)) {
         memmove(text->data, bytes + 3, text->length - 3);
         buf_truncate(text, text->length - 3);
     } else if ((starts_with(bytes, "\xff\xfe") || starts_with(bytes, "\xfe\xff")) &&

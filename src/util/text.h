@@ -4,6 +4,8 @@
 
 #include "util/buf.h"
 
+#define UTF8_MARK "\xef\xbb\xbf"
+
 bool starts_with(const char *text, const char *prefix);
 bool ends_with(const char *text, const char *suffix);
 bool ends_with_any_case(const char *text, const char *suffix);
@@ -17,6 +19,8 @@ void utf8_encode(struct buf *out, uint32_t code);
 bool utf8_valid(const char *text, size_t length);
 /* C0 and C1 controls and DEL: what a terminal or a log would act on. */
 bool is_control(uint32_t code);
+/* Appends a form that is the same whatever the letter case or Unicode form. Not for display. */
+void text_fold(struct buf *out, const char *text, size_t length);
 
 /* Turns a text file into UTF-8, in place, by its byte order mark. Without one it is left alone. */
 int text_to_utf8(struct buf *text, struct error *error);
