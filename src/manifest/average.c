@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "manifest/entry.h"
-#include "manifest/manifest.h"
+#include "manifest/kind.h"
 #include "util/checked.h"
 #include "util/text.h"
 
@@ -107,10 +107,10 @@ static bool read_real(const cJSON *item, double *value)
     return isfinite(*value) && (!text || (*text && !*end));
 }
 
-static int read_members(struct manifest *manifest, struct json_manifest json,
+static int read_members(struct manifest *manifest, const struct manifest_document *document,
                         struct average_record *record, struct error *error)
 {
-    const cJSON *list = json_get(json.root, "checkpoints"), *item;
+    const cJSON *list = json_get(document->root, "checkpoints"), *item;
     int count = cJSON_GetArraySize(list);
     struct json_span text = {0};
 
@@ -121,7 +121,7 @@ static int read_members(struct manifest *manifest, struct json_manifest json,
     record->members = arena_array(manifest->arena, (size_t)count, sizeof *record->members);
     if (!record->members)
         return fail_memory(error);
-    json_member(json.text, "checkpoints", &text);
+    json_member(document->json, "checkpoints", &text);
     struct json_iter texts = json_iterate(text);
     cJSON_ArrayForEach (item, list) {
         struct average_member *member = &record->members[record->count++];
@@ -142,8 +142,8 @@ static int read_members(struct manifest *manifest, struct json_manifest json,
     return 0;
 }
 
-static void read_method(struct manifest *manifest, struct json_manifest json, const char *method,
-                        struct average_record *record)
+static void read_method(struct manifest *manifest, const struct manifest_document *document,
+                        const char *method, struct average_record *record)
 {
     bool weighted = false;
     double sum = 0;
@@ -158,9 +158,9 @@ static void read_method(struct manifest *manifest, struct json_manifest json, co
                "the averaging method \"%.60s\" is not supported, only \"simple\", \"weighted\" and "
                "\"ema\"",
                method);
-    else if (!record->has_decay && has_value(json.text, "decay"))
+    else if (!record->has_decay && has_value(document->json, "decay"))
         refuse(manifest, record, "has a decay, but its method is \"%s\" and not \"ema\"", method);
-    else if (record->has_decay && (!read_real(json_get(json.root, "decay"), &record->decay) ||
+    else if (record->has_decay && (!read_real(json_get(document->root, "decay"), &record->decay) ||
                                    record->decay < 0 || record->decay > 1))
         refuse(manifest, record, "the method \"ema\" needs a decay from 0 to 1");
     else if (record->has_decay && weighted)
@@ -192,36 +192,42 @@ static void check_counts(struct manifest *manifest, const cJSON *root,
                       grouped(lowest).text, grouped(highest).text);
 }
 
-int average_read(struct manifest *manifest, struct json_manifest json, struct error *error)
+static enum manifest_result read_average(struct manifest *manifest,
+                                         struct manifest_document *document, struct error *error)
 {
-    const cJSON *list = json_get(json.root, "checkpoints");
-    const char *method = json_get_string(json.root, "method");
+    const cJSON *list = json_get(document->root, "checkpoints");
+    const char *method = json_get_string(document->root, "method");
     struct average_record record = {.source = manifest->source, .folder = manifest->folder};
     const struct source *earlier = manifest->findings->average.source;
 
-    bool counted = json_get(json.root, "step_range") || json_get(json.root, "num_checkpoints");
+    bool counted =
+        json_get(document->root, "step_range") || json_get(document->root, "num_checkpoints");
 
     /* A release can have a "method" too, but its checkpoints have sizes. */
     if (!cJSON_IsArray(list) || json_get(list->child, "checkpoint") ||
         (method ? !counted && entry_size_member(list->child) &&
                       !is_one_of(method, "simple weighted ema")
-                : !json_get(json.root, "step_range")))
-        return 0;
+                : !json_get(document->root, "step_range")))
+        return MANIFEST_OTHER;
     if (!manifest->shows)
-        return 1;
+        return MANIFEST_READ;
     if (earlier) {
         manifest_note(manifest, "is a second averaging record; average/ is that of %.300s",
                       source_path(earlier));
-        return 1;
+        return MANIFEST_READ;
     }
-    if (read_members(manifest, json, &record, error) < 0)
-        return -1;
-    check_counts(manifest, json.root, &record);
-    check_keys(manifest, &record, json.root, RECORD_KEYS);
-    read_method(manifest, json, method ? method : "", &record);
-    record.json = manifest_keep(manifest, json.text);
+    if (read_members(manifest, document, &record, error) < 0)
+        return MANIFEST_FAILED;
+    check_counts(manifest, document->root, &record);
+    check_keys(manifest, &record, document->root, RECORD_KEYS);
+    read_method(manifest, document, method ? method : "", &record);
+    record.json = manifest_keep(manifest, document->json);
     if (!record.json)
-        return fail_memory(error);
+        return manifest_outcome(fail_memory(error));
     manifest->findings->average = record;
-    return files_read(manifest, json, error) < 0 ? -1 : 1;
+    return files_kind.read(manifest, document, error) == MANIFEST_FAILED ? MANIFEST_FAILED
+                                                                         : MANIFEST_READ;
 }
+
+const struct manifest_kind average_kind = {
+    .form = FORM_JSON, .key = "checkpoints", .marks = {"\"checkpoints\""}, .read = read_average};

@@ -1,7 +1,7 @@
 /* A dataset-cache manifest: which shards each rank read, and the counts that came of them. */
 #include <string.h>
 
-#include "manifest/manifest.h"
+#include "manifest/kind.h"
 #include "util/checked.h"
 #include "util/map.h"
 #include "util/text.h"
@@ -144,24 +144,25 @@ static const char *describe(struct manifest *manifest, struct json_span root)
     return facts;
 }
 
-int dataset_read(struct manifest *manifest, struct json_manifest json, struct error *error)
+static enum manifest_result read_dataset(struct manifest *manifest,
+                                         struct manifest_document *document, struct error *error)
 {
     struct dataset_record *record = &manifest->findings->dataset;
-    const cJSON *ranks = json_get(json.root, "rank_stats"), *rank;
-    const char *root = json_get_string(json_get(json.root, "config"), "source_root");
+    const cJSON *ranks = json_get(document->root, "rank_stats"), *rank;
+    const char *root = json_get_string(json_get(document->root, "config"), "source_root");
     struct map owned = {0};
     uint64_t position = 0;
     int result = 0;
 
     if (!cJSON_IsArray(ranks) ||
-        (!json_get(ranks->child, "owned_shards") && !json_get(json.root, "splits")))
-        return 0;
+        (!json_get(ranks->child, "owned_shards") && !json_get(document->root, "splits")))
+        return MANIFEST_OTHER;
     if (!manifest->shows)
-        return 1;
+        return MANIFEST_READ;
     if (record->source) {
         manifest_note(manifest, "is a second dataset manifest; dataset/ is that of %.300s",
                       source_path(record->source));
-        return 1;
+        return MANIFEST_READ;
     }
     cJSON_ArrayForEach (rank, ranks) {
         uint64_t number = position++;
@@ -171,12 +172,17 @@ int dataset_read(struct manifest *manifest, struct json_manifest json, struct er
             result = add_shards(manifest, rank, number, &owned, error);
     }
     map_free(&owned);
-    record->facts = describe(manifest, json.text);
+    record->facts = describe(manifest, document->json);
     record->source_root = root ? arena_string(manifest->arena, root) : NULL;
     if (result < 0 || !record->facts || (root && !record->source_root))
-        return fail_memory(error);
-    check_counts(manifest, json.root, record->shards.count);
+        return manifest_outcome(fail_memory(error));
+    check_counts(manifest, document->root, record->shards.count);
     record->source = manifest->source;
     record->folder = manifest->folder;
-    return 1;
+    return MANIFEST_READ;
 }
+
+const struct manifest_kind dataset_kind = {.form = FORM_JSON,
+                                           .key = "rank_stats",
+                                           .marks = {"\"rank_stats\"", "\"config_splits\""},
+                                           .read = read_dataset};

@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "manifest/sums.h"
 #include "util/checked.h"
 #include "util/text.h"
 
@@ -20,17 +19,24 @@
 #define ALGORITHM_KEYS                                                                             \
     "algorithm algo alg hashalgorithm hashalgo hashtype checksumalgorithm checksumtype "           \
     "digestalgorithm"
+#define MODEL_KEYS                                                                                 \
+    "civitai modelid modelversionid modelname basemodel trainedwords triggerwords previewurl nsfw"
 
-struct key plain_key(const cJSON *item)
+struct key plain_text(const char *text, size_t length)
 {
     struct key key = {{0}};
     size_t used = 0;
 
-    for (const char *at = item->string; at && *at && used + 1 < KEY_BYTES; at++) {
-        if (!strchr("_- ", *at))
-            key.text[used++] = (char)tolower((unsigned char)*at);
+    for (size_t i = 0; i < length && used + 1 < KEY_BYTES; i++) {
+        if (!strchr("_- ", text[i]))
+            key.text[used++] = (char)tolower((unsigned char)text[i]);
     }
     return key;
+}
+
+struct key plain_key(const cJSON *item)
+{
+    return plain_text(item->string, item->string ? strlen(item->string) : 0);
 }
 
 /* The position of a word in a space-separated list; SIZE_MAX if it is not there. */
@@ -83,6 +89,34 @@ bool entry_is_folder(const cJSON *entry)
 
     return (type && is_one_of(type, "directory dir folder tree")) ||
            cJSON_IsTrue(member(entry, "isdir isdirectory isfolder"));
+}
+
+static bool has_key(const cJSON *object, const char *words)
+{
+    for (const cJSON *item = cJSON_IsObject(object) ? object->child : NULL; item;
+         item = item->next) {
+        if (is_one_of(plain_key(item).text, words))
+            return true;
+    }
+    return false;
+}
+
+bool entry_describes_model(const cJSON *entry)
+{
+    return has_key(entry, MODEL_KEYS);
+}
+
+/* A site rounds its sizes, and has short digests of its own. */
+bool entry_is_offer(const cJSON *entry)
+{
+    return !entry_has_sure_path(entry) &&
+           (has_key(entry, "sizekb virusscanresult picklescanresult") ||
+            has_key(member(entry, "hashes"), "autov1 autov2 autov3"));
+}
+
+bool entry_is_cached(const cJSON *entry)
+{
+    return has_key(entry, "mtime") && !entry_size_member(entry);
 }
 
 const char *entry_path(const cJSON *entry)

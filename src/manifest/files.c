@@ -1,9 +1,11 @@
 /* File manifests, known by their shape: objects with a path, a size and a digest. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "manifest/entry.h"
-#include "manifest/manifest.h"
-#include "manifest/sums.h"
+#include "manifest/kind.h"
+#include "util/checked.h"
+#include "util/path.h"
 #include "util/text.h"
 
 #define TABLE_KEYS "files artifacts assets shards entries hashes checksums digests manifest"
@@ -14,7 +16,7 @@ enum {
 
 struct walk {
     struct manifest *manifest;
-    size_t entries;
+    claim_list claims;
     struct error *error;
 };
 
@@ -22,10 +24,8 @@ static int add_entry(struct walk *walk, const char *path, const cJSON *size,
                      const struct entry_digests *entry)
 {
     struct manifest *manifest = walk->manifest;
-    struct source *file = manifest_file(manifest, path);
     struct claim claim = {0};
 
-    walk->entries++;
     claim.has_size = json_u64(size, &claim.size);
     if (size && !claim.has_size)
         manifest_lost(manifest, "the \"%.40s\" of %.300s is not a whole number of bytes",
@@ -36,8 +36,8 @@ static int add_entry(struct walk *walk, const char *path, const cJSON *size,
     for (size_t i = 0; i == 0 || i < entry->count; i++) {
         if (i < entry->count)
             claim.digest = entry->digests[i];
-        if (manifest_claim(manifest, file, claim, walk->error) < 0)
-            return -1;
+        if (!VEC_PUSH(&walk->claims, (struct listed_claim){path, claim}))
+            return fail_memory(walk->error);
     }
     return 0;
 }
@@ -69,8 +69,9 @@ static int try_object(struct walk *walk, const cJSON *object, const char *algori
     struct entry_digests entry;
 
     entry_find_digests(object, algorithm, &entry);
-    if (entry.count == 0 && !size && !in_table)
+    if ((entry.count == 0 && !size && !in_table) || entry_is_offer(object))
         return 0;
+    in_table &= sure || !entry_is_cached(object);
     if (!sure && !(path && manifest_finds(walk->manifest, path))) {
         const char *other = size && entry.count > 0 ? any_path(walk, object) : NULL;
 
@@ -98,6 +99,8 @@ static int try_pair(struct walk *walk, const cJSON *pair, const char *algorithm,
 {
     struct entry_digests entry = {0};
 
+    if (is_one_of(plain_key(pair).text, UNSUPPORTED_DIGESTS " autov1 autov2 autov3"))
+        return 0;
     entry_add_digest(&entry, pair, DIGEST_NONE, algorithm);
     if (in_table && !entry.base64
             ? entry.count == 0 && hex_span(pair->valuestring) < DIGITS_MIN
@@ -123,12 +126,12 @@ static bool holds_whole_entry(const cJSON *list, const char *algorithm)
 
 static int walk_value(struct walk *walk, const cJSON *value, const char *algorithm, bool in_table)
 {
-    size_t before = walk->entries;
+    size_t before = walk->claims.count;
     struct key key = plain_key(value);
 
     if (cJSON_IsObject(value) && try_object(walk, value, algorithm, in_table) < 0)
         return -1;
-    bool is_entry = walk->entries > before;
+    bool is_entry = walk->claims.count > before;
     bool table =
         !is_entry && (kind_of_key(&key) != DIGEST_NONE || is_one_of(key.text, TABLE_KEYS) ||
                       holds_whole_entry(value, algorithm));
@@ -151,9 +154,117 @@ static int walk_value(struct walk *walk, const cJSON *value, const char *algorit
     return 0;
 }
 
-int files_read(struct manifest *manifest, struct json_manifest json, struct error *error)
-{
-    struct walk walk = {manifest, 0, error};
+/* ---- Records of one file, as model managers write them ---- */
 
-    return walk_value(&walk, json.root, NULL, false) < 0 ? -1 : walk.entries > 0;
+/* "ink" for ink.json, ink.metadata.json and ink.cm-info.json. */
+static void record_stem(const char *name, struct buf *stem)
+{
+    size_t length = strlen(name) - strlen(path_extension(name));
+
+    buf_add(stem, name, length - (length > 0 && name[length - 1] == '.'));
+    const char *word = path_extension(buf_text(stem));
+    if (strcasestr(word, "meta") || strcasestr(word, "info") || is_one_of(word, "civitai"))
+        buf_truncate(stem, stem->length - strlen(word) - 1);
 }
+
+/*
+ * Whether the document is one entry, whose path is where the file once was. If so, subject is the
+ * file beside it that it is about, or else empty.
+ */
+static bool is_record(struct manifest *manifest, const struct manifest_document *document,
+                      struct buf *subject)
+{
+    const char *path = entry_path(document->root), *name = path ? portable_name(path) : "";
+    bool describes = entry_describes_model(document->root);
+    struct buf stem = {0};
+
+    if (!path || manifest_is_exact(manifest) ||
+        (!is_absolute_anywhere(path) && manifest_finds(manifest, path)))
+        return false;
+    record_stem(document->name, &stem);
+    bool found =
+        manifest_find_subject(manifest, buf_text(&stem), path_extension(name), subject) &&
+        (strcmp(subject->data, name) == 0 || describes || entry_size_member(document->root));
+    subject->failed |= stem.failed;
+    if (!found) {
+        buf_truncate(subject, 0);
+        buf_puts(subject, describes && manifest_finds(manifest, name) ? name : "");
+    }
+    buf_free(&stem);
+    return found || describes;
+}
+
+/* Whether a member lists files, so that the document is a manifest whatever else it says. */
+static bool holds_table(const cJSON *object)
+{
+    for (const cJSON *item = object->child; item; item = item->next) {
+        struct key key = plain_key(item);
+
+        if (holds_whole_entry(item, NULL) ||
+            (item->child && is_one_of(key.text, TABLE_KEYS) && !key_holds_digests(&key) &&
+             !entry_is_offer(item->child)))
+            return true;
+    }
+    return false;
+}
+
+/* A record vouches for its own file alone. All else in it describes the model. */
+static int read_entries(struct walk *walk, const struct manifest_document *document,
+                        struct buf *subject)
+{
+    struct entry_digests own = {0};
+
+    if (cJSON_IsObject(document->root))
+        entry_find_digests(document->root, NULL, &own);
+    if ((own.count == 0 && !own.unusable) || holds_table(document->root) ||
+        !is_record(walk->manifest, document, subject))
+        return walk_value(walk, document->root, NULL, false);
+    if (subject->failed)
+        return fail_memory(walk->error);
+    own.unusable = NULL;
+    return own.count > 0 && subject->length > 0
+               ? add_entry(walk, subject->data, entry_size_member(document->root), &own)
+               : 0;
+}
+
+static enum manifest_result read_files(struct manifest *manifest,
+                                       struct manifest_document *document, struct error *error)
+{
+    struct walk walk = {.manifest = manifest, .error = error};
+    struct buf subject = {0};
+    int result = read_entries(&walk, document, &subject);
+
+    if (result == 0)
+        result = manifest_claim_all(manifest, &walk.claims, error);
+    free(walk.claims.items);
+    buf_free(&subject);
+    return result == 0 && walk.claims.count == 0 ? MANIFEST_OTHER : manifest_outcome(result);
+}
+
+static bool name_suggests_manifest(const char *name)
+{
+    static const char *const words[] = {"manifest", "integrity", "checksum", "sha256", "hashes",
+                                        "digests",  "release",   "average",  "-cache"};
+
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        if (strcasestr(name, words[i]))
+            return true;
+    }
+    return false;
+}
+
+static enum manifest_hint hint(const char *name)
+{
+    const char *extension = path_extension(name);
+
+    /* These can be tens of megabytes, and never list files. */
+    if (is_one_of(name, "tokenizer.json vocab.json tekken.json encoder.json trainer_state.json"))
+        return HINT_NONE;
+    if (is_one_of(extension, "manifest") ||
+        (name_suggests_manifest(name) &&
+         (!*extension || is_one_of(extension, "json txt asc " JSON_LINES_EXTENSIONS))))
+        return HINT_POSSIBLE;
+    return is_one_of(extension, "json lock") ? HINT_JSON : HINT_NONE;
+}
+
+const struct manifest_kind files_kind = {.form = FORM_JSON, .hint = hint, .read = read_files};

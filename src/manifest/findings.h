@@ -63,8 +63,9 @@ struct findings {
     struct average_record average; /* absent if its source is NULL */
     struct dataset_record dataset;
     /* Of a signature that has been verified: */
-    const char *signer; /* for people, and not escaped */
-    struct map ignored; /* the paths that it leaves out */
+    const char *signer;     /* for people, and not escaped */
+    struct map ignored;     /* the paths that it leaves out */
+    bool omits_empty_files; /* it lists ranges, of which an empty file has none */
 };
 
 /* Whether a verified signature leaves out this path of SOURCE, or it is one of git's own. */

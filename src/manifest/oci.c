@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "manifest/manifest.h"
+#include "manifest/kind.h"
 #include "util/path.h"
 #include "util/text.h"
 
@@ -23,18 +23,18 @@ struct image {
     int depth;
 };
 
-/* For "ROOT/manifests/HOST/NAMESPACE/MODEL/TAG", the length of ROOT with its slash; else -1. */
-static ptrdiff_t ollama_root(const char *path)
+/* Where "manifests/HOST/NAMESPACE/MODEL/TAG" starts, if the path ends so; else NULL. */
+static const char *ollama_part(const char *path)
 {
     const char *at = path + strlen(path);
 
     for (int components = 0; components < 5; components++) {
         if (at == path)
-            return -1;
+            return NULL;
         for (at--; at > path && at[-1] != '/';)
             at--;
     }
-    return starts_with(at, "manifests/") ? at - path : -1;
+    return starts_with(at, "manifests/") ? at : NULL;
 }
 
 static bool has_entry(struct store *store, const char *path, size_t length, const char *name)
@@ -56,9 +56,10 @@ static bool is_layout_index(struct store *store, const char *path)
 
 bool oci_wants(struct store *store, const char *path)
 {
-    ptrdiff_t root = ollama_root(path);
+    const char *part = ollama_part(path);
 
-    return root >= 0 ? has_entry(store, path, (size_t)root, "blobs") : is_layout_index(store, path);
+    return part ? has_entry(store, path, (size_t)(part - path), "blobs")
+                : is_layout_index(store, path);
 }
 
 static void name_blob(char path[BLOB_PATH_BYTES], const struct digest *digest, char separator)
@@ -213,12 +214,15 @@ static int follow(const struct image *image, const cJSON *descriptor, bool alone
     inner.folder = alone ? image->folder : folder_for(image, descriptor, manifest.source);
     if (!inner.folder)
         return fail_memory(error);
-    cJSON *root = source_present(manifest.source) ? manifest_load(manifest.source, error) : NULL;
-    int result = root ? read_index(&inner, root, error) : -source_present(manifest.source);
+    if (!source_present(manifest.source))
+        return 0;
+    cJSON *root = manifest_load(manifest.source, error);
+    int result = root ? read_index(&inner, root, error) : -1;
     cJSON_Delete(root);
-    if (result < 0 && error->code == EINVAL)
-        manifest_lost(&manifest, "%s", error->text);
-    return result < 0 && error->code != EINVAL ? -1 : 0;
+    if (result == 0 || error->code != EINVAL)
+        return result;
+    manifest_lost(&manifest, "%s", error->text);
+    return 0;
 }
 
 static int read_index(const struct image *image, const cJSON *root, struct error *error)
@@ -233,25 +237,29 @@ static int read_index(const struct image *image, const cJSON *root, struct error
     return read_layers(image, root, error);
 }
 
-int oci_read(struct manifest *manifest, struct json_manifest json, struct error *error)
+static enum manifest_result read_store(struct manifest *manifest,
+                                       struct manifest_document *document, struct error *error)
 {
     const char *path = source_path(manifest->source);
     size_t budget = MANIFESTS_MAX;
     struct image image = {manifest, manifest->folder, manifest->folder, '/', &budget, 0};
-    ptrdiff_t root = ollama_root(path);
+    const char *part = ollama_part(path);
 
-    if (root >= 0 && cJSON_IsArray(json_get(json.root, "layers"))) {
+    if (part && cJSON_IsArray(json_get(document->root, "layers"))) {
         const char *tag = path_name(path), *model = tag - 1;
 
         while (model[-1] != '/')
             model--;
         image.separator = '-';
-        image.root = arena_text(manifest->arena, path, root > 0 ? (size_t)root - 1 : 0);
+        image.root = arena_text(manifest->arena, path, part > path ? (size_t)(part - path) - 1 : 0);
         image.folder = arena_printf(manifest->arena, "%.*s:%s", (int)(tag - 1 - model), model, tag);
         if (!image.root || !image.folder)
-            return fail_memory(error);
+            return manifest_outcome(fail_memory(error));
     } else if (!is_layout_index(manifest->store, path)) {
-        return 0;
+        return MANIFEST_OTHER;
     }
-    return read_index(&image, json.root, error) < 0 ? -1 : 1;
+    return manifest_outcome(read_index(&image, document->root, error));
 }
+
+const struct manifest_kind oci_kind = {
+    .form = FORM_JSON, .key = "schemaVersion", .read = read_store};

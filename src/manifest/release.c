@@ -1,6 +1,6 @@
 /* A release manifest: a file manifest that also says which files are its checkpoints. */
 #include "manifest/entry.h"
-#include "manifest/manifest.h"
+#include "manifest/kind.h"
 #include "util/checked.h"
 #include "util/text.h"
 
@@ -39,16 +39,18 @@ static void check_header(struct manifest *manifest, const cJSON *root, uint64_t 
         manifest_note(manifest, "says that the release is not complete (\"complete\": false)");
 }
 
-int release_read(struct manifest *manifest, struct json_manifest json, struct error *error)
+static enum manifest_result read_release(struct manifest *manifest,
+                                         struct manifest_document *document, struct error *error)
 {
-    const cJSON *list = json_get(json.root, "checkpoints"), *item;
+    const cJSON *list = json_get(document->root, "checkpoints"), *item;
     size_t count = 0;
     uint64_t sum = 0;
 
     cJSON_ArrayForEach (item, list)
         count += weights_of(item) != NULL;
-    int result = count > 0 ? files_read(manifest, json, error) : 0;
-    if (result <= 0)
+    enum manifest_result result =
+        count > 0 ? files_kind.read(manifest, document, error) : MANIFEST_OTHER;
+    if (result != MANIFEST_READ)
         return result;
     cJSON_ArrayForEach (item, list) {
         const cJSON *weights = weights_of(item);
@@ -64,9 +66,12 @@ int release_read(struct manifest *manifest, struct json_manifest json, struct er
         listed.has_count = json_get_u64(item, "tensor_count_verified", &listed.tensor_count);
         listed.file = manifest_file(manifest, entry_path(weights));
         if (!listed.file || !VEC_PUSH(&manifest->findings->checkpoints, listed))
-            return fail_memory(error);
+            return manifest_outcome(fail_memory(error));
     }
-    check_header(manifest, json.root, sum);
+    check_header(manifest, document->root, sum);
     manifest->findings->release |= manifest->shows;
-    return 1;
+    return MANIFEST_READ;
 }
+
+const struct manifest_kind release_kind = {
+    .form = FORM_JSON, .key = "checkpoints", .read = read_release};

@@ -3,9 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "manifest/manifest.h"
+#include "manifest/kind.h"
 #include "util/checked.h"
 #include "util/file.h"
+#include "util/path.h"
 #include "util/text.h"
 
 #define MAGIC "weightfs seal "
@@ -230,38 +231,17 @@ static int claim_file(struct manifest *manifest, const struct sealed_file *seale
     return source_seal(file, manifest->source, offset, sealed->table, manifest->trusted, error);
 }
 
-/* 1 if it starts as a seal of this version does. */
-static int sniff(struct source *seal, struct error *error)
-{
-    char head[32] = "";
-    size_t length = (size_t)min_u64(sizeof head - 1, source_found_size(seal));
-
-    if (source_read_unverified(seal, 0, length, head, error) < 0)
-        return -1;
-    const char *version = head + strlen(MAGIC);
-    size_t digits = starts_with(head, MAGIC) ? strspn(version, "0123456789") : 0;
-    if (digits > 0 && version[digits] == '\n' && !starts_with(head, FIRST_LINE))
-        return fail(error, "is a seal of version %.*s, which needs a later weightfs", (int)digits,
-                    version);
-    if (starts_with(head, MAGIC))
-        return 1;
-    return ends_with(source_path(seal), SEAL_NAME)
-               ? fail(error, "the seal is damaged: it does not start as a seal does; restore it")
-               : 0;
-}
-
-int seal_read(struct manifest *manifest, struct error *error)
+static int read_files(struct manifest *manifest, struct error *error)
 {
     struct buf text = {0};
     sealed_list files = {0};
     size_t closing = 0;
-    int result = sniff(manifest->source, error);
+    int result = read_header(manifest->source, &text, &closing, error);
 
-    if (result <= 0)
-        return result;
-    result = read_header(manifest->source, &text, &closing, error);
     if (result == 0)
         result = parse_header(&text, closing, source_found_size(manifest->source), &files, error);
+    for (size_t i = 0; i < files.count && result == 0; i++)
+        result = manifest_announce(manifest, files.items[i].path, error);
     uint64_t offset = closing + CLOSING_LINE_BYTES;
     for (size_t i = 0; i < files.count && result == 0; i++) {
         result = claim_file(manifest, &files.items[i], offset, error);
@@ -269,5 +249,37 @@ int seal_read(struct manifest *manifest, struct error *error)
     }
     free(files.items);
     buf_free(&text);
-    return result < 0 ? fail_within(error, "the seal is damaged") : 1;
+    return result < 0 ? fail_within(error, "the seal is damaged") : 0;
 }
+
+static enum manifest_result read_seal(struct manifest *manifest, struct manifest_document *document,
+                                      struct error *error)
+{
+    struct source *seal = manifest->source;
+    char head[32] = "";
+    size_t length = (size_t)min_u64(sizeof head - 1, source_found_size(seal));
+
+    if (document->hint != HINT_SEAL && !manifest->trusted && !manifest->given)
+        return MANIFEST_OTHER;
+    if (source_read_unverified(seal, 0, length, head, error) < 0)
+        return MANIFEST_FAILED;
+    const char *version = head + strlen(MAGIC);
+    size_t digits = starts_with(head, MAGIC) ? strspn(version, "0123456789") : 0;
+    if (digits > 0 && version[digits] == '\n' && !starts_with(head, FIRST_LINE))
+        return manifest_outcome(fail(error,
+                                     "is a seal of version %.*s, which needs a later weightfs",
+                                     (int)digits, version));
+    if (starts_with(head, MAGIC))
+        return manifest_outcome(read_files(manifest, error));
+    if (!ends_with(source_path(seal), SEAL_NAME))
+        return MANIFEST_OTHER;
+    return manifest_outcome(
+        fail(error, "the seal is damaged: it does not start as a seal does; restore it"));
+}
+
+static enum manifest_hint hint(const char *name)
+{
+    return is_one_of(path_extension(name), "seal") ? HINT_SEAL : HINT_NONE;
+}
+
+const struct manifest_kind seal_kind = {.form = FORM_BINARY, .hint = hint, .read = read_seal};

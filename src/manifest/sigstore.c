@@ -1,162 +1,258 @@
-/* The digests in an OpenSSF model.sig. Its signature is not checked. */
-#include <openssl/evp.h>
+/* An OpenSSF model.sig: a list of digests, whose signature is checked if the user gave keys. */
+#include <stdlib.h>
 #include <string.h>
 
-#include "manifest/manifest.h"
+#include "manifest/kind.h"
+#include "util/checked.h"
+#include "util/path.h"
 #include "util/text.h"
+#include "verify/signature/signature.h"
 
+#define STATEMENT_TYPE "https://in-toto.io/Statement/v1"
 #define CURRENT_TYPE "https://model_signing/signature/v1"
+#define SIGNED_TYPE CURRENT_TYPE ".0"
 #define EARLIER_TYPE "https://model_signing/Digests/v0.1"
 
-/* The ranges of the file that is being read from a statement of method "shards". */
-struct tiling {
-    struct source *file;
-    uint64_t end;
+struct statement {
+    struct manifest *manifest;
+    const cJSON *root;
+    const cJSON *subject;
+    const cJSON *serialization;
+    bool sharded; /* it has the digests of ranges */
+    struct arena arena;
+    claim_list claims;
 };
 
-static cJSON *decode_payload(const char *base64, struct error *error)
+static bool has_text(const cJSON *object, const char *key, const char *text)
 {
-    size_t length = strlen(base64);
-    struct buf text = {0};
-    unsigned char *bytes = (unsigned char *)buf_extend(&text, length);
-    cJSON *root = NULL;
+    const char *found = json_get_string(object, key);
 
-    if (!bytes) {
-        error_set(error, ENOMEM, "out of memory");
-    } else if (EVP_DecodeBlock(bytes, (const unsigned char *)base64, (int)length) <= 0) {
-        error_set(error, EINVAL, "its payload is not base64");
-    } else {
-        /* Padding decodes to NULs. */
-        struct json_span document = {text.data, strnlen(text.data, length / 4 * 3)};
-
-        if (json_validate(&document, error) == 0)
-            root = json_parse(document, error);
-    }
-    buf_free(&text);
-    return root;
+    return found && strcmp(found, text) == 0;
 }
 
-static bool read_digest(const char *algorithm, const char *digits, struct digest *digest)
+static int read_digest(const cJSON *resource, const char *name, struct digest *digest,
+                       struct error *error)
 {
-    const char *sharded = algorithm ? strstr(algorithm, "-sharded") : NULL;
-    enum digest_kind kind =
-        algorithm ? digest_kind_named(algorithm,
-                                      sharded ? (size_t)(sharded - algorithm) : strlen(algorithm))
-                  : DIGEST_NONE;
-
-    return kind != DIGEST_NONE && digits && digest_parse(digits, strlen(digits), kind, digest);
-}
-
-/* Cuts ":start:end" from a name. */
-static bool cut_range(char *name, struct claim *claim)
-{
-    char *second = strrchr(name, ':');
-
-    if (!second || !parse_u64(second + 1, strlen(second + 1), &claim->end))
-        return false;
-    *second = '\0';
-    char *first = strrchr(name, ':');
-    if (!first || !parse_u64(first + 1, strlen(first + 1), &claim->start))
-        return false;
-    *first = '\0';
-    claim->partial = true;
-    return claim->start <= claim->end;
-}
-
-/* The size makes the ranges cover all of the file. */
-static int end_tiling(struct manifest *manifest, struct tiling *tiling, struct error *error)
-{
-    struct claim size = {.has_size = true, .size = tiling->end};
-
-    return tiling->file ? manifest_claim(manifest, tiling->file, size, error) : 0;
-}
-
-static int add_resource(struct manifest *manifest, const cJSON *resource, const char *model,
-                        struct tiling *tiling, struct error *error)
-{
-    const char *written = json_get_string(resource, "name");
-    const cJSON *digest = json_get(resource, "digest");
+    const cJSON *value = json_get(resource, "digest");
     const char *algorithm = json_get_string(resource, "algorithm");
-    struct claim claim = {0};
 
     /* The earlier type files each digest under "sha256", and names the real algorithm beside it. */
-    if (cJSON_IsObject(digest)) {
+    if (cJSON_IsObject(value)) {
         algorithm = json_get_string(json_get(resource, "annotations"), "actual_hash_algorithm");
-        digest = digest->child;
+        value = value->child;
         if (algorithm && starts_with(algorithm, "file-"))
             algorithm += strlen("file-");
-        if (!algorithm && digest)
-            algorithm = digest->string;
+        if (!algorithm && value)
+            algorithm = value->string;
     }
+    if (!algorithm)
+        return fail(error, "the digest of %.300s has no algorithm", name);
+    const char *sharded = strstr(algorithm, "-sharded"), *digits = cJSON_GetStringValue(value);
+    enum digest_kind kind =
+        digest_kind_named(algorithm, sharded ? (size_t)(sharded - algorithm) : strlen(algorithm));
+    if (kind == DIGEST_NONE)
+        return fail(error, "the digest of %.300s is by %.40s, which is not supported", name,
+                    algorithm);
+    if (!digits || !digest_parse(digits, strlen(digits), kind, digest))
+        return fail(error, "the digest (%.40s) of %.300s is malformed", algorithm, name);
+    return 0;
+}
+
+/* Cuts ":NUMBER" from the end of a name. */
+static bool cut_number(char *name, uint64_t *number)
+{
+    char *colon = strrchr(name, ':');
+
+    if (!colon || !parse_u64(colon + 1, strlen(colon + 1), number))
+        return false;
+    *colon = '\0';
+    return true;
+}
+
+/* A model that is one file lists it as ".". Under a signature, that is what the user named. */
+static const char *only_file(const struct statement *statement)
+{
+    const struct manifest *manifest = statement->manifest;
+    const char *name = json_get_string(statement->subject, "name");
+
+    return manifest->keys && manifest->only_file ? manifest->only_file : name ? name : ".";
+}
+
+static int add_resource(struct statement *statement, const cJSON *resource, struct error *error)
+{
+    const char *written = json_get_string(resource, "name");
+    struct claim claim = {.partial = statement->sharded};
+
     if (!written)
         return fail(error, "lists a resource without a name");
-    if (!read_digest(algorithm, cJSON_GetStringValue(digest), &claim.digest))
-        return fail(error, "the digest (%.40s) of %.300s is malformed or not supported",
-                    algorithm ? algorithm : "no algorithm", written);
-    char *name = arena_string(manifest->arena, written);
+    char *name = arena_string(&statement->arena, written);
     if (!name)
         return fail_memory(error);
-    if (tiling && !cut_range(name, &claim))
+    if (read_digest(resource, written, &claim.digest, error) < 0)
+        return -1;
+    if (claim.partial && (!cut_number(name, &claim.end) || !cut_number(name, &claim.start) ||
+                          claim.start > claim.end))
         return fail(error, "%.300s is not a path and a range", written);
-    /* A model that is one file lists it as ".". */
-    struct source *file = manifest_file(manifest, model && strcmp(name, ".") == 0 ? model : name);
-    if (tiling && file != tiling->file) {
-        if (end_tiling(manifest, tiling, error) < 0)
-            return -1;
-        *tiling = (struct tiling){file, 0};
+    struct listed_claim listed = {strcmp(name, ".") == 0 ? only_file(statement) : name, claim};
+    return VEC_PUSH(&statement->claims, listed) ? 0 : fail_memory(error);
+}
+
+static int compare_ranges(const void *a, const void *b)
+{
+    const struct listed_claim *x = a, *y = b;
+    int order = strcmp(x->path, y->path);
+
+    return order ? order : (x->claim.end > y->claim.end) - (x->claim.end < y->claim.end);
+}
+
+/* The ranges of a file must follow each other from 0, and a size makes the last end with the file.
+ */
+static int tile_ranges(claim_list *claims, struct error *error)
+{
+    uint64_t end = 0;
+
+    VEC_SORT(claims, compare_ranges);
+    for (size_t i = 0, count = claims->count; i < count; i++) {
+        struct listed_claim range = claims->items[i];
+
+        if (range.claim.start != end)
+            return fail(error, "the ranges of %.300s leave a gap, or overlap", range.path);
+        end = range.claim.end;
+        if (i + 1 < count && strcmp(claims->items[i + 1].path, range.path) == 0)
+            continue;
+        if (!VEC_PUSH(claims, (struct listed_claim){range.path, {.has_size = true, .size = end}}))
+            return fail_memory(error);
+        end = 0;
     }
-    if (tiling && claim.start != tiling->end)
-        return fail(error, "the ranges of %.300s leave a gap", name);
-    if (tiling)
-        tiling->end = claim.end;
-    return manifest_claim(manifest, file, claim, error);
+    return 0;
 }
 
-/* Names sort as text, so "f:1000:2000" can come before "f:200:400". */
-static int compare_resources(const void *a, const void *b)
+/* The subject's digest is that of the resources' digests, in the order in which they are listed. */
+static int check_subject(const struct statement *statement, struct error *error)
 {
-    const char *x = json_get_string(*(const cJSON *const *)a, "name");
-    const char *y = json_get_string(*(const cJSON *const *)b, "name");
+    const char *digits = json_get_string(json_get(statement->subject, "digest"), "sha256");
+    struct hasher *hasher = hasher_new(DIGEST_SHA256, 0);
+    struct digest found, expected;
 
-    return natural_compare(x ? x : "", y ? y : "");
+    for (size_t i = 0; i < statement->claims.count; i++) {
+        const struct digest *digest = &statement->claims.items[i].claim.digest;
+
+        hasher_add(hasher, digest->bytes, digest_size(digest->kind));
+    }
+    if (!hasher_finish(hasher, &found))
+        return hasher_failure(DIGEST_SHA256, error);
+    if (!digits || statement->subject->next ||
+        !digest_parse(digits, strlen(digits), DIGEST_SHA256, &expected) ||
+        !digest_equal(&found, &expected))
+        return fail(error, "its one subject should have the digest of its resources, and does not");
+    return 0;
 }
 
-static int read_statement(struct manifest *manifest, const cJSON *statement, struct error *error)
+static int check_signed(const struct statement *statement, struct error *error)
 {
-    const char *type = json_get_string(statement, "predicateType");
-    const cJSON *predicate = json_get(statement, "predicate"), *item;
-    const cJSON *subjects = json_get(statement, "subject");
-    const char *method = json_get_string(json_get(predicate, "serialization"), "method");
+    if (!has_text(statement->root, "_type", STATEMENT_TYPE) ||
+        !has_text(statement->root, "predicateType", SIGNED_TYPE))
+        return fail(error, "what was signed is not a statement of the type " SIGNED_TYPE);
+    if (!statement->sharded && !has_text(statement->serialization, "method", "files"))
+        return fail(error, "its method is neither \"files\" nor \"shards\"");
+    return check_subject(statement, error);
+}
+
+static bool ignore(struct manifest *manifest, const char *written)
+{
+    struct buf path = {0};
+    bool inside = written[0] != '/' && path_resolve(&path, written, 0) && path.length > 0;
+    char *kept = inside ? arena_string(manifest->arena, path.data) : NULL;
+    bool done =
+        !path.failed && (!inside || (kept && map_add(&manifest->findings->ignored, kept, kept)));
+
+    buf_free(&path);
+    return done;
+}
+
+/* Older signatures have no list, and the signer's own verifier leaves out git's files by itself. */
+static int record_signing(const struct statement *statement, const char *signer,
+                          struct error *error)
+{
+    static const char *const of_git[] = {".git", ".gitattributes", ".github", ".gitignore"};
+    struct manifest *manifest = statement->manifest;
+    const cJSON *item;
+    bool done = true;
+
+    for (size_t i = 0; i < COUNT_OF(of_git); i++)
+        done &= ignore(manifest, of_git[i]);
+    cJSON_ArrayForEach (item, json_get(statement->serialization, "ignore_paths"))
+        done &= !cJSON_IsString(item) || ignore(manifest, item->valuestring);
+    manifest->findings->omits_empty_files = statement->sharded;
+    manifest->findings->signer = arena_string(manifest->arena, signer);
+    return done && manifest->findings->signer ? 0 : fail_memory(error);
+}
+
+static int read_statement(struct statement *statement, struct error *error)
+{
+    const char *type = json_get_string(statement->root, "predicateType");
+    const cJSON *predicate = json_get(statement->root, "predicate"), *item;
+    const cJSON *subjects = json_get(statement->root, "subject");
     bool current = type && starts_with(type, CURRENT_TYPE);
-    bool sharded = method && strcmp(method, "shards") == 0;
-    const cJSON *list = current ? json_get(predicate, "resources") : subjects;
-    int count = cJSON_GetArraySize(list), result = 0;
-    struct tiling tiling = {0};
 
-    if (!current && !(type && strcmp(type, EARLIER_TYPE) == 0))
+    if (!current && !has_text(statement->root, "predicateType", EARLIER_TYPE))
         return fail(error, "has the unsupported predicate type \"%.200s\"", type ? type : "");
-    if (count == 0)
+    statement->subject = cJSON_GetArrayItem(subjects, 0);
+    statement->serialization = json_get(predicate, "serialization");
+    statement->sharded = has_text(statement->serialization, "method", "shards");
+    const cJSON *resources = current ? json_get(predicate, "resources") : subjects;
+    cJSON_ArrayForEach (item, resources) {
+        if (add_resource(statement, item, error) < 0)
+            return -1;
+    }
+    if (statement->claims.count == 0)
         return fail(error, "lists no file");
-    const cJSON **sorted = arena_array(manifest->arena, (size_t)count, sizeof(void *));
-    if (!sorted)
-        return fail_memory(error);
-    count = 0;
-    cJSON_ArrayForEach (item, list)
-        sorted[count++] = item;
-    vec_sort(sorted, (size_t)count, sizeof(void *), compare_resources);
-    const char *model = json_get_string(cJSON_GetArrayItem(subjects, 0), "name");
-    for (int i = 0; i < count && result == 0; i++)
-        result = add_resource(manifest, sorted[i], model, sharded ? &tiling : NULL, error);
-    struct error unused;
-    return end_tiling(manifest, &tiling, result < 0 ? &unused : error) < 0 ? -1 : result;
+    if ((statement->manifest->keys && check_signed(statement, error) < 0) ||
+        (statement->sharded && tile_ranges(&statement->claims, error) < 0))
+        return -1;
+    return manifest_claim_all(statement->manifest, &statement->claims, error);
 }
 
-int sigstore_read(struct manifest *manifest, struct json_manifest json, struct error *error)
+static int read_payload(struct manifest *manifest, const struct buf *payload, const char *signer,
+                        struct error *error)
 {
-    const char *payload = json_get_string(json_get(json.root, "dsseEnvelope"), "payload");
-    cJSON *statement = decode_payload(payload ? payload : "", error);
-    int result = statement ? read_statement(manifest, statement, error) : -1;
+    struct json_span text = {payload->data, payload->length};
+    cJSON *root = json_validate(&text, error) == 0 ? json_parse(text, error) : NULL;
+    struct statement statement = {.manifest = manifest, .root = root};
+    int result = root ? read_statement(&statement, error) : fail_within(error, "its payload");
 
-    cJSON_Delete(statement);
-    return result < 0 ? -1 : 1;
+    if (result == 0 && manifest->keys)
+        result = record_signing(&statement, signer, error);
+    free(statement.claims.items);
+    arena_free(&statement.arena);
+    cJSON_Delete(root);
+    return result;
 }
+
+/* The payload is decoded once: the bytes that are verified are the bytes that are parsed. */
+static enum manifest_result read_bundle(struct manifest *manifest,
+                                        struct manifest_document *document, struct error *error)
+{
+    struct buf payload = {0}, signer = {0};
+    int result = signature_payload(document->root, &payload, error);
+
+    if (result == 0 && manifest->keys)
+        result = signature_verify(manifest->keys, document->root, &payload, &signer, error);
+    if (result == 0)
+        result = read_payload(manifest, &payload, buf_text(&signer), error);
+    buf_free(&payload);
+    buf_free(&signer);
+    return manifest_outcome(result);
+}
+
+static enum manifest_hint hint(const char *name)
+{
+    return is_one_of(path_extension(name), "sig sigstore") ? HINT_POSSIBLE : HINT_NONE;
+}
+
+const struct manifest_kind sigstore_kind = {.form = FORM_JSON,
+                                            .key = "dsseEnvelope",
+                                            .marks = {"\"dsseEnvelope\""},
+                                            .checks_signature = true,
+                                            .hint = hint,
+                                            .read = read_bundle};

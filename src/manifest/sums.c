@@ -1,20 +1,30 @@
-#include "manifest/sums.h"
-
+/*
+ * Checksum lists and sidecars, whatever wrote them. A line, or a record of several lines, that has
+ * one digest and one name is a claim. Other lines are harmless, unless they hold a digest.
+ */
+#include <ctype.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-#include "manifest/manifest.h"
+#include "manifest/entry.h"
+#include "manifest/kind.h"
+#include "manifest/sums_line.h"
 #include "util/checked.h"
 #include "util/path.h"
 #include "util/text.h"
 
-#define BLANKS " \t"
+#define LIST_WORDS                                                                                 \
+    "sum sums hash hashes hashsum hashsums checksum checksums chksum cksum cksums checklist "      \
+    "digest digests sha shasum shasums"
+#define LIST_EXTENSIONS "txt text csv tsv md lst list chk log out asc yml yaml"
 
-struct line {
-    struct digest digest;
-    char *name; /* empty for a bare digest */
+enum {
+    SPACED_BYTES_MIN = 16
 };
+
+/* ---- Which names are those of lists ---- */
 
 static size_t first_word(const char *name)
 {
@@ -36,204 +46,394 @@ static bool names_unsupported(const char *name)
            is_one_of(path_extension(name), UNSUPPORTED_DIGESTS);
 }
 
-bool sums_name_is_list(const char *name)
+static bool is_surely_list(const char *name)
 {
     const char *extension = path_extension(name);
-    char word[NAME_MAX + 1];
 
     if (digest_kind_named(extension, strlen(extension)) != DIGEST_NONE || names_unsupported(name) ||
         is_one_of(extension, "checksum checksums") || ends_with_any_case(name, "checklist.chk"))
         return true;
     if (*extension && !is_one_of(extension, "txt"))
         return false;
-    snprintf(word, sizeof word, "%.*s", (int)first_word(name), name);
-    return kind_from_name(name) != DIGEST_NONE || is_one_of(word, "checksum checksums shasums") ||
+    return kind_from_name(name) != DIGEST_NONE ||
+           is_one_of(plain_text(name, first_word(name)).text, "checksum checksums shasums") ||
            strcasestr(name, "sha256sum") || strcasestr(name, "md5sum") ||
            strcasestr(name, "sha512sum") || strcasestr(name, "shasums");
 }
 
-/*
- * The list's name settles an algorithm only where the length allows it. But b2sum writes any
- * length, and a short digest of its own must not be taken for SHA-256.
- */
-static bool parse_digest(const char *text, size_t length, enum digest_kind named,
-                         struct digest *digest)
+static bool is_likely_list(const char *name)
 {
-    return digest_parse(text, length, named, digest) ||
-           (named != DIGEST_BLAKE2B && digest_parse(text, length, DIGEST_NONE, digest));
-}
+    const char *extension = path_extension(name);
 
-/* GNU: "HEX  name" or "HEX *name". */
-static bool parse_plain(char *text, enum digest_kind named, struct line *line)
-{
-    size_t length = strcspn(text, BLANKS);
-
-    if (!parse_digest(text, length, named, &line->digest))
+    if (*extension && !is_one_of(extension, LIST_EXTENSIONS " " LIST_WORDS))
         return false;
-    line->name = text + length + (text[length] != '\0');
-    line->name += *line->name == ' ' || *line->name == '*';
-    return true;
-}
+    for (size_t length; *name; name += length + (name[length] != '\0')) {
+        length = strcspn(name, " ._-()");
+        struct key word = plain_text(name, length), with_size = plain_text(name, first_word(name));
 
-/* BSD: "SHA256 (name) = HEX". OpenSSL: "SHA2-256(name)= HEX". */
-static bool parse_tagged(char *text, struct line *line)
-{
-    char *open = strchr(text, '('), *close = strrchr(text, ')');
-    enum digest_kind kind = digest_kind_named(text, strcspn(text, BLANKS "("));
-
-    if (!open || !close || close < open || kind == DIGEST_NONE)
-        return false;
-    const char *digits = close + 1 + strspn(close + 1, BLANKS);
-    if (*digits++ != '=')
-        return false;
-    digits += strspn(digits, BLANKS);
-    if (!digest_parse(digits, strcspn(digits, BLANKS), kind, &line->digest))
-        return false;
-    *close = '\0';
-    line->name = open + 1;
-    return true;
-}
-
-/* A row of PowerShell's Get-FileHash: "SHA256   HEX   C:\path". */
-static bool parse_table_row(char *text, struct line *line)
-{
-    size_t length = strcspn(text, BLANKS);
-    enum digest_kind kind = digest_kind_named(text, length);
-
-    text += length + strspn(text + length, BLANKS);
-    length = strcspn(text, BLANKS);
-    line->name = text + length + strspn(text + length, BLANKS);
-    return kind != DIGEST_NONE && digest_parse(text, length, kind, &line->digest);
-}
-
-static void unescape(char *name)
-{
-    char *out = name;
-
-    for (; *name; name++) {
-        bool escape = *name == '\\' && name[1];
-
-        name += escape;
-        *out++ = (char)(escape && *name == 'n' ? '\n' : escape && *name == 'r' ? '\r' : *name);
+        if (is_one_of(word.text, LIST_WORDS) || kind_of_key(&with_size) != DIGEST_NONE ||
+            kind_of_key(&word) != DIGEST_NONE || ends_with(word.text, "sums") ||
+            ends_with(word.text, "hashes"))
+            return true;
     }
-    *out = '\0';
+    return false;
 }
 
-static bool parse_line(char *text, enum digest_kind named, struct line *line)
+static enum manifest_hint hint(const char *name)
 {
-    bool escaped = *text == '\\';
-
-    text += escaped;
-    if (!parse_plain(text, named, line) && !parse_tagged(text, line) &&
-        !parse_table_row(text, line))
-        return false;
-    if (escaped)
-        unescape(line->name);
-    return true;
+    return is_surely_list(name) ? HINT_LIST : is_likely_list(name) ? HINT_POSSIBLE : HINT_NONE;
 }
 
-static char *trimmed(char *name)
-{
-    name += strspn(name, BLANKS);
-    for (size_t end = strlen(name); end > 0 && strchr(BLANKS, name[end - 1]); end--)
-        name[end - 1] = '\0';
-    return name;
-}
+/* ---- From lines to claims ---- */
 
-/* The file that a sidecar is named after: model.bin for model.bin.sha256, or for model.sha256. */
-static bool find_sidecar_subject(struct manifest *manifest, char name[PATH_MAX])
-{
-    static const char *const extensions[] = {"safetensors", "gguf", "bin",  "pt",
-                                             "pth",         "ckpt", "onnx", "npz"};
-    size_t matches = 0, last = 0;
-
-    snprintf(name, NAME_MAX + 1, "%s", path_name(source_path(manifest->source)));
-    if (ends_with_any_case(name, ".txt"))
-        name[strlen(name) - strlen(".txt")] = '\0';
-    char *dot = strrchr(name, '.');
-    *(dot ? dot : name) = '\0';
-    if (!*name || manifest_finds(manifest, name))
-        return *name;
-    size_t stem = strlen(name);
-    for (size_t i = 0; i < COUNT_OF(extensions); i++) {
-        snprintf(name + stem, PATH_MAX - stem, ".%s", extensions[i]);
-        if (manifest_finds(manifest, name) && matches++ == 0)
-            last = i;
-    }
-    name[stem] = '\0';
-    if (matches == 1)
-        snprintf(name + stem, PATH_MAX - stem, ".%s", extensions[last]);
-    return matches == 1;
-}
-
-struct sidecar {
-    char subject[PATH_MAX];
-    bool present;
+/* A name and its digests, from lines that each have only one or the other. */
+struct record {
+    struct sums_line naming; /* the line with the name, if named */
+    bool named;
+    bool name_first;
+    bool name_is_firm; /* only a labelled name replaces it */
+    struct digest digests[DIGEST_KINDS];
+    size_t digest_count;
+    size_t line_number; /* of the first digest */
 };
 
-/* The file that a line is about; NULL if a bare digest is beside no file that it could mean. */
-static const char *subject(struct manifest *manifest, char *name, const struct sidecar *sidecar)
+struct list {
+    struct manifest *manifest;
+    struct sums_context context;
+    struct arena arena;
+    struct buf name;
+    struct record record;
+    claim_list claims; /* a path is "" for a digest that has no name */
+    size_t first_nameless, unusable, first_unusable;
+    bool convincing; /* it has a formal line, or one about a file that is there */
+    bool failed;     /* memory ran out */
+};
+
+static void count_unusable(struct list *list, size_t line_number)
 {
-    if (*name && manifest_finds(manifest, name))
-        return name;
-    name = trimmed(name);
-    if (!*name || strcmp(name, "-") == 0 || strcmp(name, "stdin") == 0)
-        return sidecar->present || *path_extension(sidecar->subject) ? sidecar->subject : NULL;
-    /* A sidecar that was made from another folder keeps that folder in its line. */
-    return sidecar->present && strcmp(path_name(name), sidecar->subject) == 0 ? sidecar->subject
-                                                                              : name;
+    if (list->unusable++ == 0 || line_number < list->first_unusable)
+        list->first_unusable = line_number;
 }
 
-/* Comments, PGP armour, and the heading of a PowerShell table. */
-static bool is_framing(const char *text, bool *in_signature)
+/* The text lasts until the next call. */
+static const char *text_of(struct list *list, const struct sums_line *line, struct span name)
 {
+    buf_truncate(&list->name, 0);
+    for (const char *at = name.start; at < name.end; at++) {
+        bool escape = line->escaped && *at == '\\' && at + 1 < name.end;
+
+        at += escape;
+        buf_putc(&list->name, (char)(escape && *at == 'n'   ? '\n'
+                                     : escape && *at == 'r' ? '\r'
+                                                            : *at));
+    }
+    list->failed |= list->name.failed;
+    return buf_text(&list->name);
+}
+
+static bool is_there(struct list *list, const struct sums_line *line, struct span name)
+{
+    return span_length(name) > 0 && manifest_finds(list->manifest, text_of(list, line, name));
+}
+
+static bool ends_alike(struct span a, struct span b)
+{
+    size_t length = (size_t)min_u64(span_length(a), span_length(b));
+
+    return memcmp(a.end - length, b.end - length, length) == 0;
+}
+
+/* The reading that names a file, unless another part of the line names another. Else empty. */
+static struct span find_present(struct list *list, const struct sums_line *line)
+{
+    struct span found = {0};
+
+    if (line->form == LINE_FORMAL && line->reading_count > 0 &&
+        is_there(list, line, line->readings[0]))
+        return line->readings[0];
+    /* Under trust, whoever adds a file must not get to choose what a line means. */
+    if (manifest_is_exact(list->manifest))
+        return is_there(list, line, line->name) ? line->name : found;
+    for (size_t i = 0; i < line->reading_count; i++) {
+        struct span reading = line->readings[i];
+
+        if ((found.start && reading.start < found.end && found.start < reading.end) ||
+            !is_there(list, line, reading))
+            continue;
+        /* A table may have both a name and a path. */
+        if (found.start && !ends_alike(found, reading))
+            return (struct span){0};
+        if (span_length(reading) > span_length(found))
+            found = reading;
+    }
+    return found;
+}
+
+static void add_claims(struct list *list, const char *path, const struct digest *digests,
+                       size_t count)
+{
+    path = arena_string(&list->arena, path);
+    for (size_t i = 0; i < count; i++)
+        list->failed |=
+            !path || !VEC_PUSH(&list->claims, (struct listed_claim){path, {.digest = digests[i]}});
+}
+
+/* False if the line has no name: no file is there, and its text is not surely that of a file. */
+static bool claim_named(struct list *list, const struct sums_line *line,
+                        const struct digest *digests, size_t count)
+{
+    struct span name = find_present(list, line);
+    bool cut = span_length(line->name) > 3 && memcmp(line->name.end - 3, "...", 3) == 0;
+
+    list->convincing |= span_length(name) > 0 || (line->form == LINE_FORMAL && line->name.start);
+    if (span_length(name) == 0 && (line->form != LINE_FREE || cut || looks_like_file(line->name)))
+        name = line->name;
+    if (span_length(name) > 0)
+        add_claims(list, text_of(list, line, name), digests, count);
+    return span_length(name) > 0;
+}
+
+static void close_record(struct list *list)
+{
+    struct record *record = &list->record;
+
+    if (record->digest_count > 0 && !record->named) {
+        add_claims(list, "", record->digests, record->digest_count);
+        if (!list->first_nameless)
+            list->first_nameless = record->line_number;
+    } else if (record->digest_count > 0 &&
+               !claim_named(list, &record->naming, record->digests, record->digest_count)) {
+        count_unusable(list, record->line_number);
+    }
+    record->named = false;
+    record->digest_count = 0;
+}
+
+static void record_digest(struct list *list, const struct digest *digest, size_t line_number)
+{
+    struct record *record = &list->record;
+    bool ended = record->named && !record->name_first;
+
+    for (size_t i = 0; i < record->digest_count; i++)
+        ended |= record->digests[i].kind == digest->kind;
+    if (ended)
+        close_record(list);
+    if (record->digest_count == 0)
+        record->line_number = line_number;
+    record->digests[record->digest_count++] = *digest;
+}
+
+static void record_name(struct list *list, const struct sums_line *line)
+{
+    struct record *record = &list->record;
+    bool labelled = line->form == LINE_LABELLED;
+    bool like_file = looks_like_file(line->name) ||
+                     (!manifest_is_exact(list->manifest) && is_there(list, line, line->name));
+    bool was_labelled = record->named && record->naming.form == LINE_LABELLED;
+
+    if (!like_file && (!labelled || (record->named && record->name_is_firm)))
+        return;
+    if (!labelled && was_labelled && record->digest_count == 0)
+        return;
+    /* A name without a label, before the first of records that have one, was a title. */
+    if (record->named && record->digest_count > 0 &&
+        !(labelled && !was_labelled && record->name_first))
+        close_record(list);
+    record->naming = *line;
+    record->named = true;
+    record->name_first = record->digest_count == 0;
+    record->name_is_firm = like_file && record->name_first;
+}
+
+/* A commit's id has the shape of a SHA-1, and a title may well give it. */
+static bool gives_revision(const struct sums_line *line, const char *text)
+{
+    return line->digest_count == 1 && line->digests[0].kind == DIGEST_SHA1 &&
+           (strcasestr(text, "commit") || strcasestr(text, "revision"));
+}
+
+/* Older versions of certutil print "04 c4 d0". */
+static void close_up_bytes(char *text)
+{
+    size_t count = 0;
+
+    while (hex_span(text + 3 * count) == 2 && text[3 * count + 2] == ' ')
+        count++;
+    const char *rest = text + 3 * count;
+    size_t last = hex_span(rest);
+    if (count + 1 < SPACED_BYTES_MIN || (last != 0 && last != 2) || rest[last])
+        return;
+    for (size_t i = 0; i < count; i++)
+        memmove(text + 2 * i, text + 3 * i, 2);
+    memmove(text + 2 * count, rest, last + 1);
+}
+
+static void read_line(struct list *list, char *text, size_t number)
+{
+    struct sums_line line;
+
+    close_up_bytes(text);
+    sums_line_parse(text, &list->context, &line);
+    if (line.digest_count == 0 && !line.spoilt) {
+        record_name(list, &line);
+    } else if (*text == '#' || *text == ';') {
+        return;
+    } else if (line.spoilt) {
+        count_unusable(list, number);
+        list->convincing |= span_length(find_present(list, &line)) > 0;
+        /* It keeps its place in a record, so that its name goes to no other digest. */
+        if (line.reading_count == 0)
+            record_digest(list, &(struct digest){0}, number);
+    } else if (span_length(line.name) == 0 && line.reading_count <= (line.form == LINE_FORMAL)) {
+        for (size_t i = 0; i < line.digest_count; i++)
+            record_digest(list, &line.digests[i], number);
+    } else {
+        close_record(list);
+        if (!claim_named(list, &line, line.digests, line.digest_count) &&
+            !gives_revision(&line, text))
+            count_unusable(list, number);
+    }
+}
+
+/* Whether a line belongs to a PGP signature round the list. */
+static bool is_armour(const char *text, bool *inside)
+{
+    bool was_inside = *inside;
+
     if (starts_with(text, "-----BEGIN PGP SIGNATURE") || starts_with(text, "-----END PGP"))
-        *in_signature = text[5] == 'B';
-    return *in_signature || !*text || *text == '#' || *text == ';' || starts_with(text, "-----") ||
-           starts_with(text, "Hash: ") || starts_with(text, "Algorithm ");
+        *inside = starts_with(text, "-----BEGIN");
+    return was_inside || *inside;
 }
 
-int sums_read(struct manifest *manifest, struct buf *text, struct error *error)
+/* A line may also end in a NUL, as with sha256sum -z. */
+static void read_lines(struct list *list, struct buf *text)
 {
-    const char *own = path_name(source_path(manifest->source));
-    enum digest_kind named = kind_from_name(own);
-    size_t usable = 0, unusable = 0, first_unusable = 0, number = 0;
-    bool in_signature = false;
-    struct sidecar sidecar;
+    bool in_signature = false, in_heading = false;
+
+    for (size_t at = 0, number = 1; at < text->length && !list->failed; number++) {
+        char *line = text->data + at;
+        size_t length = strcspn(line, "\r\n");
+
+        at += length + 1 + (line[length] == '\r' && line[length + 1] == '\n');
+        line[length] = '\0';
+        /* Files that were joined keep their byte order marks. */
+        line += starts_with(line, UTF8_MARK) ? strlen(UTF8_MARK) : 0;
+        line += strspn(line, " \t");
+        in_heading = starts_with(line, "-----BEGIN PGP SIGNED") ||
+                     (in_heading && starts_with(line, "Hash: "));
+        if (!is_armour(line, &in_signature) && !in_heading && *line)
+            read_line(list, line, number);
+    }
+    close_record(list);
+}
+
+/* ---- Sidecars ---- */
+
+/* "model.bin" for model.bin.sha256 and for model.bin.sha256.txt. */
+static void sidecar_stem(const char *own, char stem[NAME_MAX + 1])
+{
+    size_t length = strlen(own) - (ends_with_any_case(own, ".txt") ? strlen(".txt") : 0);
+    const char *dot = memrchr(own, '.', length);
+
+    snprintf(stem, NAME_MAX + 1, "%.*s", dot ? (int)(dot - own) : 0, own);
+}
+
+/* The one name that the list has, or NULL. */
+static const char *sole_name(const claim_list *claims)
+{
+    for (size_t i = 1; i < claims->count; i++) {
+        if (strcmp(claims->items[i].path, claims->items[0].path) != 0)
+            return NULL;
+    }
+    return claims->count > 0 && *claims->items[0].path ? claims->items[0].path : NULL;
+}
+
+static const char *keep_subject(struct list *list, const char *stem, const char *extension)
+{
+    if (!manifest_find_subject(list->manifest, stem, extension, &list->name))
+        return NULL;
+    const char *subject = arena_string(&list->arena, list->name.data);
+    list->failed |= !subject;
+    return subject;
+}
+
+/*
+ * A sidecar is about the file that it is named after, if a line has no name, or that name in
+ * another folder, or if its only name is of no file: the two were renamed, or the path was cut.
+ */
+static void apply_sidecar(struct list *list, const char *stem)
+{
+    struct manifest *manifest = list->manifest;
+    const char *sole = manifest_is_exact(manifest) ? NULL : sole_name(&list->claims);
+    const char *subject = keep_subject(list, stem, sole ? path_extension(sole) : "");
+    size_t kept = 0;
+
+    for (size_t i = 0; i < list->claims.count; i++) {
+        struct listed_claim listed = list->claims.items[i];
+        bool namesake = subject && strcmp(portable_name(listed.path), subject) == 0;
+
+        if (listed.claim.digest.kind == DIGEST_NONE)
+            continue;
+        if (!*listed.path) {
+            listed.path = subject ? subject : *path_extension(stem) ? stem : NULL;
+            list->convincing |= subject != NULL;
+        } else if (subject && !manifest_is_exact(manifest) &&
+                   (namesake ? is_absolute_anywhere(listed.path) ||
+                                   !manifest_finds(manifest, listed.path)
+                             : sole && !manifest_finds(manifest, sole))) {
+            if (!namesake)
+                manifest_note(manifest,
+                              "lists %.300s, which is taken for %.300s, after which it is named",
+                              listed.path, subject);
+            listed.path = subject;
+            list->convincing = true;
+        }
+        if (listed.path)
+            list->claims.items[kept++] = listed;
+        else
+            count_unusable(list, list->first_nameless);
+    }
+    list->claims.count = kept;
+}
+
+static enum manifest_result conclude(struct list *list, const char *own, struct error *error)
+{
+    if (list->failed)
+        return manifest_outcome(fail_memory(error));
+    /* Release notes may give the digests of files that were never meant to be here. */
+    if (!is_surely_list(own) && !(list->convincing && list->claims.count + list->unusable > 0) &&
+        !(list->claims.count > 0 && (is_likely_list(own) || list->manifest->trusted)))
+        return MANIFEST_OTHER;
+    if (list->claims.count == 0)
+        return manifest_outcome(
+            fail(error, "has no usable checksum line; a line is a digest%s, two spaces and a name",
+                 list->context.by_name == DIGEST_BLAKE2B ? " of 512 bits" : ""));
+    if (list->unusable > 0)
+        manifest_lost(list->manifest,
+                      "line %zu is not one whole digest, of a supported kind, and one file name "
+                      "(%zu such in all)",
+                      list->first_unusable, list->unusable);
+    return manifest_outcome(manifest_claim_all(list->manifest, &list->claims, error));
+}
+
+static enum manifest_result read_list(struct manifest *manifest, struct manifest_document *document,
+                                      struct error *error)
+{
+    const char *own = document->name;
+    struct list list = {.manifest = manifest, .context.by_name = kind_from_name(own)};
+    char stem[NAME_MAX + 1];
 
     if (names_unsupported(own))
-        return fail(error, "holds digests of a kind that is not supported; make a SHA256SUMS");
-    sidecar.present = find_sidecar_subject(manifest, sidecar.subject);
-    for (size_t at = 0; at < text->length;) {
-        char *start = text->data + at;
-        size_t length = strcspn(start, "\r\n");
-        bool binary = !start[length] && at + length < text->length;
-        struct line line;
-
-        at += length + 1 + (start[length] == '\r' && start[length + 1] == '\n');
-        start[length] = '\0';
-        start += strspn(start, BLANKS);
-        number++;
-        if (!binary && is_framing(start, &in_signature))
-            continue;
-        const char *name = !binary && parse_line(start, named, &line)
-                               ? subject(manifest, line.name, &sidecar)
-                               : NULL;
-        if (!name && unusable++ == 0)
-            first_unusable = number;
-        if (name && manifest_claim(manifest, manifest_file(manifest, name),
-                                   (struct claim){.digest = line.digest}, error) < 0)
-            return -1;
-        usable += name != NULL;
-    }
-    if (usable == 0 && !sums_name_is_list(own))
-        return 0;
-    if (usable == 0)
-        return fail(error,
-                    "has no usable checksum line; a line is a digest%s, two spaces and a name",
-                    named == DIGEST_BLAKE2B ? " of 512 bits" : "");
-    if (unusable > 0)
-        manifest_lost(manifest, "line %zu is not a digest and a file name (%zu such in all)",
-                      first_unusable, unusable);
-    return 1;
+        return manifest_outcome(
+            fail(error, "holds digests of a kind that is not supported; make a SHA256SUMS"));
+    read_lines(&list, &document->text);
+    sidecar_stem(own, stem);
+    apply_sidecar(&list, stem);
+    enum manifest_result result = conclude(&list, own, error);
+    free(list.claims.items);
+    buf_free(&list.name);
+    arena_free(&list.arena);
+    return result;
 }
+
+const struct manifest_kind sums_kind = {.form = FORM_TEXT, .hint = hint, .read = read_list};

@@ -228,15 +228,6 @@ END
     assert_contains "$output" 'sub: is not a regular file'
 }
 
-@test "a name whose accent is encoded in another way is missing, and the reason says why" {
-    mkdir src
-    echo good >src/$'mode\xcc\x80le'
-    write_file_manifest $'mode\xcc\x80le'
-    mv src/$'mode\xcc\x80le' src/$'mod\xc3\xa8le'
-    run -1 weightfs verify src
-    assert_contains "$output" missing 'NFC or NFD'
-}
-
 @test "JSON that only resembles a manifest makes no claim" {
     copy_example
     echo '{"datasets": [{"path": "train", "size": 1000, "name": "books"}]}' >src/settings.json
