@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "analysis/compare.h"
 #include "cli/cli.h"
-#include "cli/diff_entry.h"
 #include "util/map.h"
 #include "util/text.h"
 

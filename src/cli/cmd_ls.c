@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "analysis/sweep.h"
 #include "cli/cli.h"
-#include "cli/stats_sweep.h"
 #include "util/checked.h"
 #include "util/json.h"
 #include "util/text.h"

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "analysis/summary.h"
 #include "cli/cli.h"
-#include "cli/stats_summary.h"
 #include "util/checked.h"
 #include "util/json.h"
 #include "util/text.h"

@@ -1,8 +1,8 @@
 /* What diff prints. */
 #include <math.h>
 
+#include "analysis/compare.h"
 #include "cli/cli.h"
-#include "cli/diff_entry.h"
 #include "util/checked.h"
 #include "util/json.h"
 #include "util/text.h"

@@ -1,4 +1,4 @@
-#include "cli/stats_sweep.h"
+#include "analysis/sweep.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "cli/stats_summary.h"
+#include "analysis/summary.h"
 
 #include <math.h>
 #include <stdlib.h>

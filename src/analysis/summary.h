@@ -1,8 +1,8 @@
 /* The arithmetic of stats. A complex number counts as its magnitude. */
-#ifndef CLI_STATS_SUMMARY_H
-#define CLI_STATS_SUMMARY_H
+#ifndef ANALYSIS_SUMMARY_H
+#define ANALYSIS_SUMMARY_H
 
-#include "cli/stats_sweep.h"
+#include "analysis/sweep.h"
 
 /* Long doubles, which hold every 64-bit integer and the square of every double. */
 struct summary {

@@ -1,8 +1,8 @@
 /* Comparing the values of two tensors of one shape. */
-#ifndef CLI_DIFF_VALUES_H
-#define CLI_DIFF_VALUES_H
+#ifndef ANALYSIS_DISTANCE_H
+#define ANALYSIS_DISTANCE_H
 
-#include "cli/stats_sweep.h"
+#include "analysis/sweep.h"
 
 /* As in numpy.isclose: a is close to b if |a - b| <= absolute + relative * |b|. */
 struct tolerance {

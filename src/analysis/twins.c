@@ -4,7 +4,7 @@
  */
 #include <stdlib.h>
 
-#include "cli/diff_entry.h"
+#include "analysis/compare.h"
 #include "util/checked.h"
 #include "util/json.h"
 #include "util/map.h"

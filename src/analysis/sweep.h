@@ -1,6 +1,6 @@
 /* What stats and diff share: choosing tensors, and reading them in pieces on all processors. */
-#ifndef CLI_STATS_SWEEP_H
-#define CLI_STATS_SWEEP_H
+#ifndef ANALYSIS_SWEEP_H
+#define ANALYSIS_SWEEP_H
 
 #include "tree/tree.h"
 

@@ -1,4 +1,4 @@
-#include "cli/diff_values.h"
+#include "analysis/distance.h"
 
 #include <float.h>
 #include <math.h>

@@ -1,8 +1,8 @@
 /* What diff learns of each name, and the steps that come after matching the names. */
-#ifndef CLI_DIFF_ENTRY_H
-#define CLI_DIFF_ENTRY_H
+#ifndef ANALYSIS_COMPARE_H
+#define ANALYSIS_COMPARE_H
 
-#include "cli/diff_values.h"
+#include "analysis/distance.h"
 
 struct entry {
     struct subject sides[2]; /* a side that lacks the name has no tensor */
