@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "util/checked.h"
+#include "util/parallel.h"
 #include "util/path.h"
 #include "util/text.h"
 
@@ -67,15 +70,44 @@ bool lies_within(const char *path, const char *real_folder)
     return path_within(real, real_folder) != NULL;
 }
 
-static int choose_name(struct draft *draft)
+/* ---- Drafts ---- */
+
+/* Signals belong to the process, and so there is one of these. */
+static struct {
+    pthread_mutex_t
+        lock; /* held while a name is made, so that none is made after the last removal */
+    LIST_HEAD(, draft) list;
+    sigset_t signals;
+} named = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+/* Creates the file under a hidden name, or links it there if it is open already. */
+static int give_name(struct draft *draft, mode_t mode)
 {
+    char link[40], name[sizeof draft->name] = DRAFT_PREFIX;
     uint8_t random[8];
 
     if (getrandom(random, sizeof random, 0) != (ssize_t)sizeof random)
         return -1;
-    memcpy(draft->name, DRAFT_PREFIX, sizeof DRAFT_PREFIX);
-    hex_encode(random, sizeof random, draft->name + strlen(DRAFT_PREFIX));
-    return 0;
+    hex_encode(random, sizeof random, name + strlen(DRAFT_PREFIX));
+    snprintf(link, sizeof link, "/proc/self/fd/%d", draft->fd);
+    pthread_mutex_lock(&named.lock);
+    int result = draft->fd >= 0
+                     ? linkat(AT_FDCWD, link, draft->folder, name, AT_SYMLINK_FOLLOW)
+                     : (draft->fd = openat(draft->folder, name,
+                                           O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+    if (result >= 0) {
+        memcpy(draft->name, name, sizeof name);
+        LIST_INSERT_HEAD(&named.list, draft, named);
+    }
+    pthread_mutex_unlock(&named.lock);
+    return result < 0 ? -1 : 0;
+}
+
+static void forget_name(struct draft *draft)
+{
+    pthread_mutex_lock(&named.lock);
+    LIST_REMOVE(draft, named);
+    pthread_mutex_unlock(&named.lock);
 }
 
 int draft_open(struct draft *draft, int folder, mode_t mode)
@@ -83,19 +115,7 @@ int draft_open(struct draft *draft, int folder, mode_t mode)
     *draft = (struct draft){.fd = -1, .folder = folder};
     if (access("/proc/self/fd", X_OK) == 0)
         draft->fd = openat(folder, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
-    if (draft->fd < 0 && choose_name(draft) == 0)
-        draft->fd = openat(folder, draft->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    return draft->fd < 0 ? -1 : 0;
-}
-
-static int give_name(struct draft *draft)
-{
-    char link[40];
-
-    snprintf(link, sizeof link, "/proc/self/fd/%d", draft->fd);
-    if (choose_name(draft) < 0)
-        return -1;
-    return linkat(AT_FDCWD, link, draft->folder, draft->name, AT_SYMLINK_FOLLOW);
+    return draft->fd >= 0 ? 0 : give_name(draft, mode);
 }
 
 static int move_into_place(const struct draft *draft, const char *name, bool replace)
@@ -122,7 +142,7 @@ int draft_commit(struct draft *draft, const char *name, int flags)
     int result = flags & DRAFT_SYNC ? fsync(draft->fd) : 0;
 
     if (result == 0 && !draft->name[0])
-        result = give_name(draft);
+        result = give_name(draft, 0);
     if (result == 0) {
         /* A network filesystem reports a full disk here. */
         result = close(draft->fd);
@@ -132,6 +152,8 @@ int draft_commit(struct draft *draft, const char *name, int flags)
         result = move_into_place(draft, name, flags & DRAFT_REPLACE);
     if (result < 0)
         draft_discard(draft);
+    else
+        forget_name(draft);
     return result;
 }
 
@@ -141,8 +163,45 @@ void draft_discard(struct draft *draft)
 
     if (draft->fd >= 0)
         close(draft->fd);
-    if (draft->name[0])
+    if (draft->name[0]) {
         unlinkat(draft->folder, draft->name, 0);
+        forget_name(draft);
+    }
     *draft = (struct draft){.fd = -1, .folder = -1};
     errno = saved;
+}
+
+static void *await_signal(void *unused)
+{
+    int number;
+
+    if (sigwait(&named.signals, &number) != 0)
+        return unused;
+    /* A second signal now kills at once, should the filesystem hang. */
+    pthread_sigmask(SIG_UNBLOCK, &named.signals, NULL);
+    pthread_mutex_lock(&named.lock);
+    for (const struct draft *draft = LIST_FIRST(&named.list); draft;
+         draft = LIST_NEXT(draft, named))
+        unlinkat(draft->folder, draft->name, 0);
+    raise(number);
+    pthread_mutex_unlock(&named.lock);
+    return unused;
+}
+
+void drafts_remove_on_signal(void)
+{
+    static const int fatal[] = {SIGINT, SIGTERM, SIGHUP};
+    struct sigaction action;
+    pthread_t thread;
+
+    sigemptyset(&named.signals);
+    for (size_t i = 0; i < COUNT_OF(fatal); i++) {
+        /* One that is ignored, as under nohup, stays so. */
+        if (sigaction(fatal[i], NULL, &action) == 0 && action.sa_handler == SIG_DFL)
+            sigaddset(&named.signals, fatal[i]);
+    }
+    if (!thread_start(&thread, await_signal, NULL))
+        return;
+    pthread_detach(thread);
+    pthread_sigmask(SIG_BLOCK, &named.signals, NULL);
 }

@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/queue.h>
 #include <sys/types.h>
 
 /* Reads until length bytes or the end of the file. Returns the count, or -1 with errno. */
@@ -24,6 +25,7 @@ struct draft {
     int fd;
     int folder; /* borrowed */
     char name[48];
+    LIST_ENTRY(draft) named; /* while it has a name; so it may not be copied */
 };
 
 enum {
@@ -35,5 +37,7 @@ enum {
 int draft_open(struct draft *draft, int folder, mode_t mode);
 int draft_commit(struct draft *draft, const char *name, int flags);
 void draft_discard(struct draft *draft);
+/* From now on, SIGINT, SIGTERM and SIGHUP remove the drafts that have a name before they kill. */
+void drafts_remove_on_signal(void);
 
 #endif
