@@ -1,30 +1,76 @@
-/* What diff learns of each name, and the steps that come after matching the names. */
+/* Comparing checkpoints: their tensors are matched by name. */
 #ifndef ANALYSIS_COMPARE_H
 #define ANALYSIS_COMPARE_H
 
 #include "analysis/distance.h"
 
-struct entry {
-    struct subject sides[2]; /* a side that lacks the name has no tensor */
-    struct distance distance;
-    char *failure; /* why the values could not be read, or NULL */
-    /* For a name on one side only: a tensor of that side with the same values, that both have. */
-    const struct tensor *twin;
-    bool tied; /* and the files say that the two are one weight */
+/* Those after FINDING_TIED are differences. */
+enum finding {
+    FINDING_EQUAL,
+    FINDING_CLOSE,
+    FINDING_TIED,
+    FINDING_ONLY_A,
+    FINDING_ONLY_B,
+    FINDING_SHAPE,
+    FINDING_TYPE,
+    FINDING_VALUES,
+    FINDING_UNREAD,
+    FINDING_COUNT
 };
 
-typedef VEC(struct entry) entry_list;
+/* What is learnt of one name. */
+struct outcome {
+    struct subject sides[2]; /* a side that lacks the name has no tensor */
+    struct distance distance;
+    struct error *failure; /* why the values could not be read, or NULL */
+    /* For a name on one side only: a tensor of that side with the same values, that both have. */
+    const struct tensor *twin;
+    bool tied;  /* and the files say that the two are one weight */
+    bool aside; /* the glob leaves it out, and it is there only as a possible twin */
+};
 
 /* The side that has the name, or A. */
-static inline const struct subject *entry_subject(const struct entry *entry)
+static inline const struct subject *outcome_subject(const struct outcome *outcome)
 {
-    return &entry->sides[entry->sides[0].tensor ? 0 : 1];
+    return &outcome->sides[outcome->sides[0].tensor ? 0 : 1];
 }
 
-/* Sets twin and tied in the entries of one pair of checkpoints. The rest is as for sweep_run. */
-bool find_twins(struct entry *entries, size_t count, int *status);
+enum finding finding_of(const struct outcome *outcome);
 
-/* Prints what differs, and returns the exit status. "partial": not all could be compared. */
-int print_differences(const entry_list *entries, bool qualified, bool partial, bool json);
+/* The caller sets the first two and zeroes the rest. */
+struct comparison {
+    struct tolerance tolerance;
+    const char *glob; /* may be NULL */
+
+    struct meter meter;
+    VEC(struct outcome) outcomes; /* all but the equal ones */
+    size_t counts[FINDING_COUNT];
+    struct distance total;   /* of all that were read */
+    struct distance weights; /* of those of them that are not integers on both sides */
+};
+
+/*
+ * Adds two checkpoints, in order of name. The subjects have no tensor, and one may have no
+ * checkpoint. False if memory ran out.
+ */
+bool compare_checkpoints(struct comparison *comparison, const struct subject pair[2]);
+/* How many names have been compared. */
+size_t comparison_count(const struct comparison *comparison);
+/* Puts what has values first, from the largest rel_l2 down. */
+void sort_by_error(struct comparison *comparison);
+void comparison_free(struct comparison *comparison);
+
+/* Sets twin and tied in the outcomes of one pair of checkpoints. False if memory ran out. */
+bool find_twins(struct outcome *outcomes, size_t count, struct meter *meter);
+
+/* The starts of A's and B's names without which more of the names would match. */
+struct prefixes {
+    const char *texts[2]; /* not ended by a NUL */
+    size_t lengths[2];
+    size_t matches;
+};
+
+/* False if there are none, or memory ran out. */
+bool find_prefixes(const struct tensor_set *const sets[2], struct prefixes *best);
 
 #endif

@@ -44,36 +44,92 @@ static bool same_number(double a, double b)
     return a == b || (isnan(a) && isnan(b));
 }
 
-static inline void add_finite(struct distance *distance, struct tolerance tolerance, double error,
-                              double reference)
+static void add_finite(struct distance *distance, struct tolerance tolerance, double error,
+                       double reference)
 {
-    double relative = reference != 0 ? error / reference : 0;
-
+    distance->pairs++;
     distance->unequal += error != 0;
     distance->differing += error > tolerance.absolute + tolerance.relative * reference;
-    distance->max_absolute = distance->max_absolute > error ? distance->max_absolute : error;
-    distance->max_relative = distance->max_relative > relative ? distance->max_relative : relative;
+    distance->max_absolute = fmax(distance->max_absolute, error);
+    distance->max_relative = fmax(distance->max_relative, reference != 0 ? error / reference : 0);
 }
 
-static inline void add_nonfinite(struct distance *distance, bool same)
+/* One component of a pair. */
+static void add_squares(struct distance *distance, long double a, long double b, long double error)
+{
+    distance->error_squares += error * error;
+    distance->a_squares += a * a;
+    distance->b_squares += b * b;
+    distance->products += a * b;
+}
+
+static void add_nonfinite(struct distance *distance, bool same)
 {
     distance->unequal += !same;
     distance->differing += !same;
     distance->nonfinite += !same;
 }
 
-static struct distance compare_doubles(struct tolerance tolerance, const double *a, const double *b,
-                                       size_t count)
-{
-    struct distance distance = {0};
+/* The vectors that every 64-bit processor has. A comparison gives -1 where it holds. */
+typedef double double_pair __attribute__((vector_size(16)));
+typedef int64_t mask_pair __attribute__((vector_size(16)));
 
-    for (size_t i = 0; i < count; i++) {
-        if (isfinite(a[i]) && isfinite(b[i]))
-            add_finite(&distance, tolerance, fabs(a[i] - b[i]), fabs(b[i]));
-        else
-            add_nonfinite(&distance, same_number(a[i], b[i]));
+static double_pair magnitude(double_pair values)
+{
+    return (double_pair)((mask_pair)values & INT64_MAX);
+}
+
+static double_pair larger(double_pair kept, double_pair values)
+{
+    return (double_pair){kept[0] > values[0] ? kept[0] : values[0],
+                         kept[1] > values[1] ? kept[1] : values[1]};
+}
+
+static bool fits_sum(double squares, double largest)
+{
+    return isfinite(squares) && (squares > 1e-280 || largest == 0);
+}
+
+/* False unless the values are finite and their squares fit a double. */
+static bool compare_ordinary(struct tolerance tolerance, const double *a, const double *b,
+                             size_t count, struct distance *distance)
+{
+    double_pair errors = {0}, a_squares = {0}, b_squares = {0}, products = {0};
+    double_pair absolute = {0}, relative = {0}, a_largest = {0}, b_largest = {0};
+    mask_pair unequal = {0}, differing = {0};
+
+    if (count % 2 != 0)
+        return false;
+    for (size_t i = 0; i < count; i += 2) {
+        double_pair x = {a[i], a[i + 1]}, y = {b[i], b[i + 1]};
+        double_pair error = magnitude(x - y), reference = magnitude(y);
+
+        errors += error * error;
+        a_squares += x * x;
+        b_squares += y * y;
+        products += x * y;
+        unequal -= error != 0;
+        differing -= error > tolerance.absolute + tolerance.relative * reference;
+        absolute = larger(absolute, error);
+        relative =
+            larger(relative, (double_pair)((mask_pair)(error / reference) & (reference != 0)));
+        a_largest = larger(a_largest, magnitude(x));
+        b_largest = larger(b_largest, reference);
     }
-    return distance;
+    *distance = (struct distance){
+        .unequal = (uint64_t)(unequal[0] + unequal[1]),
+        .differing = (uint64_t)(differing[0] + differing[1]),
+        .max_absolute = fmax(absolute[0], absolute[1]),
+        .max_relative = fmax(relative[0], relative[1]),
+        .pairs = count,
+        .error_squares = errors[0] + errors[1],
+        .a_squares = a_squares[0] + a_squares[1],
+        .b_squares = b_squares[0] + b_squares[1],
+        .products = products[0] + products[1],
+    };
+    return fits_sum(errors[0] + errors[1], distance->max_absolute) &&
+           fits_sum(a_squares[0] + a_squares[1], a_largest[0] + a_largest[1]) &&
+           fits_sum(b_squares[0] + b_squares[1], b_largest[0] + b_largest[1]);
 }
 
 static struct distance compare_exactly(struct tolerance tolerance, const struct slice *a,
@@ -89,6 +145,10 @@ static struct distance compare_exactly(struct tolerance tolerance, const struct 
             /* An infinite magnitude times a tolerance of 0 would be NaN, which nothing exceeds. */
             add_finite(&distance, tolerance, hypot(real, a->imaginary[i] - b->imaginary[i]),
                        fmin(hypot(b->real[i], b->imaginary[i]), DBL_MAX));
+            add_squares(&distance, a->real[i], b->real[i],
+                        isinf(real) ? (long double)a->real[i] - b->real[i] : real);
+            add_squares(&distance, a->imaginary[i], b->imaginary[i],
+                        (long double)a->imaginary[i] - b->imaginary[i]);
         } else {
             add_nonfinite(&distance, same_number(a->real[i], b->real[i]) &&
                                          same_number(a->imaginary[i], b->imaginary[i]));
@@ -101,45 +161,69 @@ static struct distance compare_slices(struct tolerance tolerance, struct piece f
                                       struct piece second, size_t count)
 {
     struct slice a, b;
+    struct distance distance;
 
     if (fits_double(first.type) && fits_double(second.type)) {
         piece_decode(first, count, a.real, a.imaginary);
         piece_decode(second, count, b.real, b.imaginary);
-        return compare_doubles(tolerance, a.real, b.real, count);
+        if (compare_ordinary(tolerance, a.real, b.real, count, &distance))
+            return distance;
     }
     decode_exactly(first, count, &a);
     decode_exactly(second, count, &b);
     return compare_exactly(tolerance, &a, &b, count);
 }
 
-static void merge_distance(void *result, const void *partial)
+void distance_add(struct distance *total, const struct distance *part)
 {
-    struct distance *total = result;
-    const struct distance *part = partial;
-
     total->unequal += part->unequal;
     total->differing += part->differing;
     total->nonfinite += part->nonfinite;
     total->max_absolute = fmax(total->max_absolute, part->max_absolute);
     total->max_relative = fmax(total->max_relative, part->max_relative);
     total->opaque |= part->opaque;
+    total->pairs += part->pairs;
+    total->error_squares += part->error_squares;
+    total->a_squares += part->a_squares;
+    total->b_squares += part->b_squares;
+    total->products += part->products;
 }
 
-static bool has_values(enum dtype type)
+double distance_rel_l2(const struct distance *distance)
 {
-    return dtype_decodable(type) || is_complex(type);
+    return distance->error_squares > 0
+               ? (double)sqrtl(distance->error_squares / distance->b_squares)
+               : 0;
+}
+
+double distance_rmse(const struct distance *distance)
+{
+    return distance->pairs > 0
+               ? (double)sqrtl(distance->error_squares / (long double)distance->pairs)
+               : 0;
+}
+
+double distance_cosine(const struct distance *distance)
+{
+    long double lengths = sqrtl(distance->a_squares) * sqrtl(distance->b_squares);
+
+    return lengths > 0 ? fmax(-1, fmin(1, (double)(distance->products / lengths))) : NAN;
+}
+
+static void merge_distance(void *result, const void *partial)
+{
+    distance_add(result, partial);
 }
 
 static void measure_distance(const void *context, const struct piece *pieces, size_t count,
                              void *partial)
 {
-    uint64_t bytes;
+    struct distance *distance = partial;
 
-    if (pieces[0].type == pieces[1].type && dtype_bytes(pieces[0].type, count, &bytes) &&
-        memcmp(pieces[0].bytes, pieces[1].bytes, (size_t)bytes) == 0)
-        return;
     if (!has_values(pieces[0].type) || !has_values(pieces[1].type)) {
-        merge_distance(partial, &(struct distance){.opaque = true});
+        distance->opaque |=
+            pieces[0].type != pieces[1].type ||
+            memcmp(pieces[0].bytes, pieces[1].bytes, (size_t)bytes_of(pieces[0].type, count)) != 0;
         return;
     }
     for (size_t first = 0; first < count; first += SLICE_ELEMENTS) {
@@ -147,12 +231,12 @@ static void measure_distance(const void *context, const struct piece *pieces, si
             *(const struct tolerance *)context, piece_from(pieces[0], first),
             piece_from(pieces[1], first), (size_t)min_u64(SLICE_ELEMENTS, count - first));
 
-        merge_distance(partial, &part);
+        distance_add(distance, &part);
     }
 }
 
 struct sweep distance_sweep(const struct tolerance *tolerance)
 {
-    return (struct sweep){"comparing", sizeof(struct distance), measure_distance, merge_distance,
+    return (struct sweep){sizeof(struct distance), false, measure_distance, merge_distance,
                           tolerance};
 }

@@ -1,15 +1,11 @@
 #include "analysis/summary.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "util/checked.h"
-#include "util/text.h"
 
 enum {
     LANES = 8, /* sums that do not wait for each other, and so are vectorised */
-    BINS_MAX = 20,
-    BAR_WIDTH = 40,
 };
 
 static void decode_magnitudes(struct piece piece, size_t count, double *values)
@@ -24,11 +20,8 @@ static void decode_magnitudes(struct piece piece, size_t count, double *values)
         values[i] = isnan(values[i]) || isnan(imaginary[i]) ? NAN : hypot(values[i], imaginary[i]);
 }
 
-static void merge_summary(void *result, const void *partial)
+void summary_add(struct summary *total, const struct summary *part)
 {
-    struct summary *total = result;
-    const struct summary *part = partial;
-
     if (part->finite && (!total->finite || part->min < total->min))
         total->min = part->min;
     if (part->finite && (!total->finite || part->max > total->max))
@@ -40,9 +33,24 @@ static void merge_summary(void *result, const void *partial)
     total->squares += part->squares;
 }
 
+static void merge_summary(void *result, const void *partial)
+{
+    summary_add(result, partial);
+}
+
+double summary_mean(const struct summary *summary)
+{
+    return (double)(summary->sum / (long double)summary->finite);
+}
+
+double summary_rms(const struct summary *summary)
+{
+    return (double)sqrtl(summary->squares / (long double)summary->finite);
+}
+
 static void add_value(struct summary *summary, long double value)
 {
-    merge_summary(summary, &(struct summary){0, 0, 1, value, value, value, value * value});
+    summary_add(summary, &(struct summary){0, 0, 1, value, value, value, value * value});
 }
 
 /* Adds nothing, and is false, unless the values are finite and their squares fit a double. */
@@ -72,7 +80,7 @@ static bool add_ordinary(struct summary *summary, const double *restrict values,
     }
     if (!isfinite(squares[0]) || (squares[0] < 1e-280 && (low[0] != 0 || high[0] != 0)))
         return false;
-    merge_summary(summary, &(struct summary){0, 0, count, low[0], high[0], sum[0], squares[0]});
+    summary_add(summary, &(struct summary){0, 0, count, low[0], high[0], sum[0], squares[0]});
     return true;
 }
 
@@ -111,38 +119,26 @@ static void measure_summary(const void *context, const struct piece *pieces, siz
                   (size_t)min_u64(SLICE_ELEMENTS, count - first));
 }
 
-const struct sweep summary_sweep = {"reading", sizeof(struct summary), measure_summary,
-                                    merge_summary, NULL};
+const struct sweep summary_sweep = {sizeof(struct summary), true, measure_summary, merge_summary,
+                                    NULL};
 
 /* ---- Histograms ---- */
 
-struct binning {
-    size_t bins;
-    double start;
-    double width;
-    bool exact; /* each bin holds one value */
-};
-
-struct histogram {
-    uint64_t counts[BINS_MAX];
-};
-
-static struct binning plan_bins(enum dtype type, const struct summary *summary)
+static void plan_bins(struct histogram *histogram, enum dtype type, const struct summary *summary)
 {
-    enum dtype_class class = dtype_info(type)->class;
     long double range = summary->max - summary->min;
-    bool whole = class == CLASS_SIGNED || class == CLASS_UNSIGNED || class == CLASS_BOOL;
     double width = (double)(range / BINS_MAX);
 
-    if (width == 0 || (whole && range < BINS_MAX))
-        return (struct binning){(size_t)range + 1, (double)summary->min, 1, true};
-    return (struct binning){BINS_MAX, (double)summary->min, width, false};
+    histogram->start = (double)summary->min;
+    histogram->exact = width == 0 || (is_integer(type) && range < BINS_MAX);
+    histogram->bins = histogram->exact ? (size_t)range + 1 : BINS_MAX;
+    histogram->width = histogram->exact ? 1 : width;
 }
 
 static void measure_histogram(const void *context, const struct piece *pieces, size_t count,
                               void *partial)
 {
-    const struct binning *binning = context;
+    const struct histogram *plan = context;
     struct histogram *histogram = partial;
     double values[SLICE_ELEMENTS];
 
@@ -152,10 +148,10 @@ static void measure_histogram(const void *context, const struct piece *pieces, s
         decode_magnitudes(piece_from(pieces[0], first), step, values);
         for (size_t i = 0; i < step; i++) {
             /* Halved first, since the difference of two doubles may overflow. */
-            double bin = (values[i] / 2 - binning->start / 2) / binning->width * 2;
+            double bin = (values[i] / 2 - plan->start / 2) / plan->width * 2;
 
             if (isfinite(values[i]))
-                histogram->counts[(size_t)fmax(0, fmin(bin, (double)(binning->bins - 1)))]++;
+                histogram->counts[(size_t)fmax(0, fmin(bin, (double)(plan->bins - 1)))]++;
         }
     }
 }
@@ -166,37 +162,12 @@ static void merge_histogram(void *result, const void *partial)
         ((struct histogram *)result)->counts[i] += ((const struct histogram *)partial)->counts[i];
 }
 
-static void put_bars(struct buf *out, const struct binning *binning, const uint64_t *counts)
+bool count_histogram(struct pass *pass, const struct summary *summary, struct meter *meter)
 {
-    uint64_t most = 1;
+    struct histogram *histogram = pass->result;
 
-    for (size_t i = 0; i < binning->bins; i++)
-        most = max_u64(most, counts[i]);
-    for (size_t i = 0; i < binning->bins; i++) {
-        long double start = binning->start + (long double)i * binning->width;
-        size_t bar = (size_t)divide_up(counts[i] * BAR_WIDTH, most);
-
-        if (binning->exact)
-            buf_printf(out, "%11.6Lg |", start);
-        else
-            buf_printf(out, "%11.4Lg .. %11.4Lg |", start, start + binning->width);
-        buf_fill(out, '#', bar);
-        buf_fill(out, ' ', BAR_WIDTH - bar);
-        buf_printf(out, " %s\n", grouped(counts[i]).text);
-    }
-}
-
-void put_histogram(struct buf *out, const struct subject *subject, const struct summary *summary,
-                   int *status)
-{
-    const struct binning binning = plan_bins(subject->tensor->type, summary);
-    const struct sweep sweep = {"counting", sizeof(struct histogram), measure_histogram,
-                                merge_histogram, &binning};
-    struct histogram histogram = {0};
-    struct pass pass = {.subjects = {*subject}, .result = &histogram};
-
-    out->failed |= !sweep_run(&sweep, &pass, 1, status);
-    if (!pass.failure)
-        put_bars(out, &binning, histogram.counts);
-    free(pass.failure);
+    plan_bins(histogram, pass->subjects[0].tensor->type, summary);
+    const struct sweep sweep = {sizeof *histogram, true, measure_histogram, merge_histogram,
+                                histogram};
+    return sweep_run(&sweep, pass, 1, meter);
 }

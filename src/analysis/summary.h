@@ -18,8 +18,24 @@ struct summary {
 /* Its results are summaries. */
 extern const struct sweep summary_sweep;
 
-/* Appends a histogram of the finite values, from another pass. status is as for sweep_run. */
-void put_histogram(struct buf *out, const struct subject *subject, const struct summary *summary,
-                   int *status);
+void summary_add(struct summary *total, const struct summary *part);
+/* These two need a finite value. */
+double summary_mean(const struct summary *summary);
+double summary_rms(const struct summary *summary);
+
+enum {
+    BINS_MAX = 20
+};
+
+struct histogram {
+    size_t bins;
+    double start;
+    double width;
+    bool exact; /* each bin holds one value */
+    uint64_t counts[BINS_MAX];
+};
+
+/* A sweep of one pass, whose result is a histogram of the finite values that the summary found. */
+bool count_histogram(struct pass *pass, const struct summary *summary, struct meter *meter);
 
 #endif

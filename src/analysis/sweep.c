@@ -1,115 +1,15 @@
 #include "analysis/sweep.h"
 
-#include <stdatomic.h>
 #include <stdlib.h>
 
-#include "cli/cli.h"
-#include "dtype/decode.h"
-#include "dtype/floats.h"
+#include "util/checked.h"
 #include "util/parallel.h"
-#include "util/text.h"
 
 enum {
     PIECE_ELEMENTS = 64 * 1024,
     SEGMENT_PIECES_MIN = 128,
     SEGMENTS_MAX = 64, /* of one tensor */
 };
-
-/* ---- Subjects ---- */
-
-const struct tensor_set *valued_tensors(const struct checkpoint *checkpoint)
-{
-    const struct tensor_set *params = &checkpoint->params, *decoded = checkpoint->decoded;
-    size_t covered = 0;
-
-    if (!decoded || decoded == params)
-        return params;
-    for (size_t i = 0; i < decoded->list.count; i++) {
-        const char *stem = decoded->stems[i];
-        const struct tensor *stored = tensor_set_find(params, stem, strlen(stem));
-
-        covered += stored && stored->data == decoded->list.items[i].data ? 1 : 2;
-    }
-    /* If a pair did not fit its scheme, only the stored tensors cover everything. */
-    return covered == params->list.count ? decoded : params;
-}
-
-bool all_listed(const struct checkpoint *checkpoint)
-{
-    if (checkpoint->format && !checkpoint->incomplete)
-        return true;
-    say("%s: holds tensors that could not be listed", checkpoint->name);
-    return false;
-}
-
-int subject_compare(const struct subject *a, const struct subject *b)
-{
-    int order = a->checkpoint == b->checkpoint
-                    ? 0
-                    : natural_compare(a->checkpoint->name, b->checkpoint->name);
-
-    return order ? order : natural_compare(a->tensor->name, b->tensor->name);
-}
-
-void subject_put_name(struct buf *out, const struct subject *subject, bool qualified)
-{
-    if (qualified) {
-        text_escape(out, subject->checkpoint->name, strlen(subject->checkpoint->name));
-        buf_putc(out, '/');
-    }
-    text_escape(out, subject->tensor->name, subject->tensor->name_length);
-}
-
-size_t characters_in(const char *text, size_t length)
-{
-    size_t count = 0;
-
-    for (size_t i = 0; i < length; i++)
-        count += (text[i] & 0xc0) != 0x80;
-    return count;
-}
-
-void pad_to(struct buf *out, size_t start, size_t width)
-{
-    size_t used = characters_in(buf_text(out) + start, out->length - start);
-
-    buf_fill(out, ' ', used < width ? width - used : 0);
-}
-
-/* ---- Pieces ---- */
-
-static size_t bytes_of(enum dtype type, uint64_t count)
-{
-    uint64_t bytes = 0;
-
-    dtype_bytes(type, count, &bytes);
-    return (size_t)bytes;
-}
-
-struct piece piece_from(struct piece piece, size_t first)
-{
-    return (struct piece){piece.type, piece.bytes + bytes_of(piece.type, first)};
-}
-
-void piece_decode(struct piece piece, size_t count, double *real, double *imaginary)
-{
-    if (piece.type == DTYPE_C64) {
-        for (size_t i = 0; i < count; i++) {
-            real[i] = load_f32(piece.bytes + 8 * i);
-            imaginary[i] = load_f32(piece.bytes + 8 * i + 4);
-        }
-    } else if (piece.type == DTYPE_C128) {
-        for (size_t i = 0; i < count; i++) {
-            real[i] = load_f64(piece.bytes + 16 * i);
-            imaginary[i] = load_f64(piece.bytes + 16 * i + 8);
-        }
-    } else {
-        decode_doubles(piece.type, piece.bytes,
-                       (size_t)divide_up(count, dtype_info(piece.type)->block_elements), real);
-    }
-}
-
-/* ---- Sweeps ---- */
 
 /* One thread's share of a pass. */
 struct segment {
@@ -131,21 +31,20 @@ struct run {
     struct lane *lanes; /* two for each worker */
     size_t workers;
     size_t stretch; /* segments for each worker */
-    uint64_t total_bytes;
-    _Atomic uint64_t done_bytes;
+    struct meter *meter;
     pthread_mutex_t lock;
-    int status;
     bool out_of_memory;
 };
 
 struct input {
+    struct tensor tensor; /* the subject's, in the order in which it is read */
     struct read_ctx *ctx;
     struct handle *handle;
     uint8_t *buffer;
 };
 
 static int input_open(struct input *input, struct lane *lane, const struct subject *subject,
-                      uint64_t elements, struct error *error)
+                      uint64_t elements, bool any_order, struct error *error)
 {
     if (lane->tree != subject->tree || !lane->ctx) {
         read_ctx_free(lane->ctx);
@@ -154,11 +53,14 @@ static int input_open(struct input *input, struct lane *lane, const struct subje
     if (!lane->ctx)
         return fail_memory(error);
     input->ctx = lane->ctx;
-    input->handle = tree_open_tensor(subject->tree, subject->checkpoint, subject->tensor,
+    input->tensor = *subject->tensor;
+    if (any_order)
+        input->tensor.data = reader_in_any_order(subject->tensor->data);
+    input->handle = tree_open_tensor(subject->tree, subject->checkpoint, &input->tensor,
                                      &(struct opening){.ctx = lane->ctx, .may_wait = true}, error);
     if (!input->handle)
         return -1;
-    input->buffer = read_ctx_push(lane->ctx, bytes_of(subject->tensor->type, elements));
+    input->buffer = read_ctx_push(lane->ctx, (size_t)bytes_of(subject->tensor->type, elements));
     return input->buffer ? 0 : fail_memory(error);
 }
 
@@ -184,14 +86,14 @@ static int measure_segment(struct run *run, const struct segment *segment, size_
 
         for (size_t side = 0; side < sides; side++) {
             enum dtype type = segment->pass->subjects[side].tensor->type;
-            size_t length = bytes_of(type, count);
+            size_t length = (size_t)bytes_of(type, count);
             uint64_t offset = first / PIECE_ELEMENTS * bytes_of(type, PIECE_ELEMENTS);
 
             if (handle_read(inputs[side].handle, inputs[side].ctx, offset, length,
                             inputs[side].buffer, error) < 0)
                 return -1;
             pieces[side] = (struct piece){type, inputs[side].buffer};
-            run->done_bytes += length;
+            run->meter->done += length;
         }
         run->sweep->measure(run->sweep->context, pieces, count, partial);
     }
@@ -202,10 +104,9 @@ static void record_failure(struct run *run, struct pass *pass, const struct erro
 {
     pthread_mutex_lock(&run->lock);
     if (!pass->failure) {
-        int status = read_failure(error);
-
-        run->status = status > run->status ? status : run->status;
-        pass->failure = strdup(error->text);
+        pass->failure = malloc(sizeof *error);
+        if (pass->failure)
+            *pass->failure = *error;
         run->out_of_memory |= !pass->failure;
     }
     pthread_mutex_unlock(&run->lock);
@@ -225,9 +126,9 @@ static void work_on_segment(void *context, size_t turn, size_t worker)
     const struct segment *segment = &run->segments.items[index];
     size_t sides = sides_of(segment->pass);
     for (size_t side = 0; result == 0 && side < sides; side++)
-        result = input_open(&inputs[side], &run->lanes[2 * worker + side],
-                            &segment->pass->subjects[side],
-                            min_u64(PIECE_ELEMENTS, segment->end - segment->first), &error);
+        result = input_open(
+            &inputs[side], &run->lanes[2 * worker + side], &segment->pass->subjects[side],
+            min_u64(PIECE_ELEMENTS, segment->end - segment->first), run->sweep->any_order, &error);
     if (result == 0)
         result = measure_segment(run, segment, sides, inputs,
                                  run->partials + index * run->sweep->result_size, &error);
@@ -246,7 +147,7 @@ static bool add_segments(struct run *run, struct pass *pass)
     uint64_t first = 0;
 
     for (size_t side = 0; side < sides_of(pass); side++)
-        run->total_bytes += pass->subjects[side].tensor->data->size;
+        run->meter->total += pass->subjects[side].tensor->data->size;
     do {
         if (!VEC_PUSH(&run->segments,
                       (struct segment){pass, first, min_u64(first + step, elements)}))
@@ -256,32 +157,24 @@ static bool add_segments(struct run *run, struct pass *pass)
     return true;
 }
 
-static void measure_progress(void *context, uint64_t *done, uint64_t *total)
-{
-    const struct run *run = context;
-
-    *done = run->done_bytes;
-    *total = run->total_bytes;
-}
-
 static void run_segments(struct run *run)
 {
     const struct sweep *sweep = run->sweep;
-    struct progress *progress = progress_start(sweep->label, measure_progress, run);
 
     run->stretch = (size_t)divide_up(run->segments.count, run->workers);
     parallel_for(run->stretch * run->workers, run->workers, work_on_segment, run);
-    progress_stop(progress);
     for (size_t i = 0; i < run->segments.count; i++)
         sweep->merge(run->segments.items[i].pass->result, run->partials + i * sweep->result_size);
     for (size_t i = 0; i < 2 * run->workers; i++)
         read_ctx_free(run->lanes[i].ctx);
 }
 
-bool sweep_run(const struct sweep *sweep, struct pass *passes, size_t count, int *status)
+bool sweep_run(const struct sweep *sweep, struct pass *passes, size_t count, struct meter *meter)
 {
-    struct run run = {
-        .sweep = sweep, .workers = processor_count(), .lock = PTHREAD_MUTEX_INITIALIZER};
+    struct run run = {.sweep = sweep,
+                      .meter = meter,
+                      .workers = processor_count(),
+                      .lock = PTHREAD_MUTEX_INITIALIZER};
     bool ready = true;
 
     if (count == 0)
@@ -293,7 +186,6 @@ bool sweep_run(const struct sweep *sweep, struct pass *passes, size_t count, int
     ready = ready && run.partials && run.lanes;
     if (ready)
         run_segments(&run);
-    *status = run.status > *status ? run.status : *status;
     free(run.lanes);
     free(run.partials);
     free(run.segments.items);

@@ -20,7 +20,7 @@ struct marks {
 };
 
 struct search {
-    struct entry *entries;
+    struct outcome *outcomes;
     size_t count;
     size_t side; /* the one with the extra names */
     struct arena arena;
@@ -69,9 +69,10 @@ static uint64_t place_of(struct search *search, const struct tensor *tensor)
         return 0;
     for (size_t i = 0; i < search->needs.count; i++) {
         const struct need *need = &search->needs.items[i];
-        const uint64_t range[] = {(uintptr_t)need->source, need->offset, need->length};
+        const char *path = source_path(need->source);
+        const uint64_t range[] = {need->offset, need->length};
 
-        hash = mix(hash, range, sizeof range);
+        hash = mix(mix(hash, path, strlen(path)), range, sizeof range);
     }
     return hash;
 }
@@ -100,18 +101,18 @@ static struct marks marks_of(struct search *search, const struct subject *subjec
     return marks;
 }
 
-static bool is_lone(const struct search *search, const struct entry *entry)
+static bool is_lone(const struct search *search, const struct outcome *outcome)
 {
-    return entry->sides[search->side].tensor && !entry->sides[1 - search->side].tensor;
+    return outcome->sides[search->side].tensor && !outcome->sides[1 - search->side].tensor;
 }
 
-static bool is_shared(const struct entry *entry)
+static bool is_shared(const struct outcome *outcome)
 {
-    return entry->sides[0].tensor && entry->sides[1].tensor;
+    return outcome->sides[0].tensor && outcome->sides[1].tensor;
 }
 
 /* safetensors' save_model notes each name that it drops in the metadata. */
-static void read_declarations(struct search *search, const struct entry *shared)
+static void read_declarations(struct search *search, const struct outcome *shared)
 {
     const struct checkpoint *other = shared->sides[1 - search->side].checkpoint;
     const struct tensor_set *own = valued_tensors(shared->sides[search->side].checkpoint);
@@ -139,21 +140,21 @@ static void read_declarations(struct search *search, const struct entry *shared)
 static void index_shared(struct search *search)
 {
     for (size_t i = 0; i < search->count; i++) {
-        const struct tensor *tensor = search->entries[i].sides[search->side].tensor;
+        const struct tensor *tensor = search->outcomes[i].sides[search->side].tensor;
 
-        if (is_lone(search, &search->entries[i]))
+        if (is_lone(search, &search->outcomes[i]))
             remember(search, &search->lone_forms, form_of(tensor), tensor);
     }
     for (size_t i = 0; search->lone_forms.count && i < search->count; i++) {
-        const struct entry *entry = &search->entries[i];
-        const struct subject *subject = &entry->sides[search->side];
+        const struct outcome *outcome = &search->outcomes[i];
+        const struct subject *subject = &outcome->sides[search->side];
 
-        if (!is_shared(entry) || !recall(&search->lone_forms, form_of(subject->tensor)))
+        if (!is_shared(outcome) || !recall(&search->lone_forms, form_of(subject->tensor)))
             continue;
         if (!search->ctx) {
             search->ctx = tree_read_ctx(subject->tree);
             search->out_of_memory |= !search->ctx;
-            read_declarations(search, entry);
+            read_declarations(search, outcome);
         }
         if (search->out_of_memory)
             return;
@@ -164,9 +165,9 @@ static void index_shared(struct search *search)
     }
 }
 
-static void propose_twin(struct search *search, struct entry *entry)
+static void propose_twin(struct search *search, struct outcome *outcome)
 {
-    const struct subject *subject = &entry->sides[search->side];
+    const struct subject *subject = &outcome->sides[search->side];
     const struct tensor *tensor = subject->tensor;
 
     if (!recall(&search->shared_forms, form_of(tensor)))
@@ -175,20 +176,20 @@ static void propose_twin(struct search *search, struct entry *entry)
     const struct tensor *twin = recall(&search->by_mark, marks.place);
     if (!twin)
         twin = recall(&search->declared, mix(form_of(tensor), tensor->name, tensor->name_length));
-    entry->tied = twin != NULL;
+    outcome->tied = twin != NULL;
     if (!twin)
         twin = recall(&search->by_mark, marks.head);
-    entry->twin = twin && tensor_same_shape(tensor, twin) ? twin : NULL;
+    outcome->twin = twin && tensor_same_shape(tensor, twin) ? twin : NULL;
 }
 
-static bool propose_twins(struct entry *entries, size_t count, size_t side)
+static bool propose_twins(struct outcome *outcomes, size_t count, size_t side)
 {
-    struct search search = {.entries = entries, .count = count, .side = side};
+    struct search search = {.outcomes = outcomes, .count = count, .side = side};
 
     index_shared(&search);
     for (size_t i = 0; !search.out_of_memory && i < count; i++)
-        if (is_lone(&search, &entries[i]))
-            propose_twin(&search, &entries[i]);
+        if (is_lone(&search, &outcomes[i]))
+            propose_twin(&search, &outcomes[i]);
     free(search.needs.items);
     read_ctx_free(search.ctx);
     map_free(&search.declared);
@@ -199,30 +200,30 @@ static bool propose_twins(struct entry *entries, size_t count, size_t side)
     return !search.out_of_memory;
 }
 
-bool find_twins(struct entry *entries, size_t count, int *status)
+bool find_twins(struct outcome *outcomes, size_t count, struct meter *meter)
 {
     static const struct tolerance none = {0};
     const struct sweep sweep = distance_sweep(&none);
     VEC(struct pass) passes = {0};
-    bool done = propose_twins(entries, count, 0) && propose_twins(entries, count, 1);
+    bool done = propose_twins(outcomes, count, 0) && propose_twins(outcomes, count, 1);
 
     for (size_t i = 0; done && i < count; i++) {
-        struct subject lone = *entry_subject(&entries[i]);
-        struct subject twin = {lone.tree, lone.checkpoint, entries[i].twin};
+        struct subject lone = *outcome_subject(&outcomes[i]);
+        struct subject twin = {lone.tree, lone.checkpoint, outcomes[i].twin};
 
         if (twin.tensor)
-            done = VEC_PUSH(&passes, (struct pass){{lone, twin}, &entries[i].distance, NULL});
+            done = VEC_PUSH(&passes, (struct pass){{lone, twin}, &outcomes[i].distance, NULL});
     }
-    done = done && sweep_run(&sweep, passes.items, passes.count, status);
+    done = done && sweep_run(&sweep, passes.items, passes.count, meter);
     for (size_t i = 0, next = 0; i < count && next < passes.count; i++) {
-        struct entry *entry = &entries[i];
+        struct outcome *outcome = &outcomes[i];
 
-        if (!entry->twin)
+        if (!outcome->twin)
             continue;
-        char *failure = passes.items[next++].failure;
-        if (failure || entry->distance.unequal || entry->distance.opaque)
-            entry->twin = NULL;
-        entry->distance = (struct distance){0};
+        struct error *failure = passes.items[next++].failure;
+        if (failure || outcome->distance.unequal || outcome->distance.opaque)
+            outcome->twin = NULL;
+        outcome->distance = (struct distance){0};
         free(failure);
     }
     free(passes.items);

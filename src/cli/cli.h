@@ -8,13 +8,19 @@
 
 enum exit_status {
     EXIT_DONE = 0,
-    EXIT_FAILED = 1, /* a claim or a pin failed, a listed file is missing, or a difference */
+    EXIT_FAILED = 1, /* a check failed, a listed file is missing, a difference, or a NaN */
     EXIT_USAGE = 2,
     EXIT_SOURCE = 3,
     EXIT_MOUNT = 4,
     EXIT_NO_DIGEST = 5,
     EXIT_OUTPUT = 6,
 };
+
+/* Keeps the higher, and so the graver, of two. */
+static inline void raise_status(int *status, int other)
+{
+    *status = other > *status ? other : *status;
+}
 
 /* The command line, parsed. The number of operands has been checked. */
 struct invocation {
@@ -24,6 +30,10 @@ struct invocation {
     bool help;
     bool version;
     bool json;
+    bool summary;
+    bool check;
+    bool strict;
+    bool sort_by_error;
     bool force;
     bool foreground;
     bool allow_other;
@@ -38,12 +48,16 @@ struct invocation {
 
 int cmd_mount(struct invocation *invocation);
 int cmd_ls(struct invocation *invocation);
+int cmd_show(struct invocation *invocation);
 int cmd_cat(struct invocation *invocation);
 int cmd_extract(struct invocation *invocation);
 int cmd_verify(struct invocation *invocation);
 int cmd_seal(struct invocation *invocation);
 int cmd_stats(struct invocation *invocation);
 int cmd_diff(struct invocation *invocation);
+
+/* As exclude= does. The glob is not copied. False if memory ran out. */
+bool add_exclude(struct invocation *invocation, const char *glob);
 
 /* Prints "weightfs: " and one line, with text from files made safe. From any thread. */
 void say(const char *format, ...) PRINTF_LIKE(1);
@@ -57,8 +71,11 @@ void say_held(bool print);
 /* From now on, to syslog. */
 void say_to_syslog(void);
 
+/* What to do about a source without a digest. */
+#define SEAL_ADVICE "once it is sound and no longer changes, run \"weightfs seal\" on it"
+
 /* Builds the tree of a SOURCE. If that fails, says why and sets the exit status. */
-struct tree *open_tree(const struct invocation *invocation, const char *source, int *status);
+struct tree *open_tree(struct invocation *invocation, const char *source, int *status);
 
 /* Turns on the views that are off by default, if the operands from "first" on are paths in them. */
 void choose_named_views(struct invocation *invocation, size_t first);
@@ -71,8 +88,9 @@ bool is_bookkeeping(const char *path);
 
 /* Says why an open or a read failed, and returns the exit status for that. */
 int read_failure(const struct error *error);
-/* The same for a write, by errno. */
+/* The same for a write, by errno, and for memory. */
 int write_failure(const char *name);
+int out_of_memory(void);
 
 /* Writes to standard output and empties out. Returns an exit status, having said what failed. */
 int put_output(struct buf *out);
@@ -86,6 +104,8 @@ struct progress *progress_start(const char *label,
                                 void *context);
 /* A measure, whose context is a store: the bytes that its checks have read. */
 void measure_store(void *context, uint64_t *done, uint64_t *total);
+/* A measure, whose context is a sweep's meter. */
+void measure_meter(void *context, uint64_t *done, uint64_t *total);
 void progress_stop(struct progress *progress);
 bool progress_showing(void);
 

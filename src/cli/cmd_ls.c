@@ -2,200 +2,289 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "analysis/sweep.h"
-#include "cli/cli.h"
-#include "util/checked.h"
+#include "cli/open.h"
+#include "cli/output.h"
 #include "util/json.h"
 #include "util/text.h"
-
-enum {
-    FLUSH_BYTES = 1 << 16,
-    NAME_COLUMN_MAX = 100, /* a longer name pushes its own row out, not every row */
-    SIZE_COLUMN = 10
-};
 
 struct totals {
     uint64_t tensors;
     uint64_t elements;
     uint64_t bytes;
+    uint64_t incidental; /* of the tensors, those that a table leaves out */
+    uint64_t type_bytes[DTYPE_COUNT];
 };
 
 struct listing {
-    struct tree *tree;
-    bool json;
-    struct buf out;
+    struct selection selection;
+    const char *glob;
+    struct output output;
     struct totals totals;
-    int status;
 };
 
-static void flush(struct listing *listing, size_t threshold)
+static bool is_chosen(const struct listing *listing, const struct checkpoint *checkpoint,
+                      size_t index)
 {
-    if (listing->status == EXIT_DONE && (listing->out.length >= threshold || listing->out.failed))
-        listing->status = put_output(&listing->out);
+    return subject_matches(
+        &(struct subject){NULL, checkpoint, &checkpoint->params.list.items[index]}, listing->glob);
 }
+
+static bool is_left_out(const struct listing *listing, const struct checkpoint *checkpoint,
+                        const struct tensor *tensor)
+{
+    return !listing->glob && subject_is_incidental(&(struct subject){NULL, checkpoint, tensor});
+}
+
+static struct totals total_of(const struct listing *listing, const struct checkpoint *checkpoint)
+{
+    struct totals totals = {0};
+
+    for (size_t i = 0; i < checkpoint->params.list.count; i++) {
+        const struct tensor *tensor = &checkpoint->params.list.items[i];
+
+        if (!is_chosen(listing, checkpoint, i))
+            continue;
+        totals.tensors++;
+        totals.elements += tensor_elements(tensor);
+        totals.bytes += tensor->data->size;
+        totals.incidental += is_left_out(listing, checkpoint, tensor);
+        totals.type_bytes[tensor->type] += tensor->data->size;
+    }
+    return totals;
+}
+
+static void add_totals(struct totals *all, const struct totals *totals)
+{
+    all->tensors += totals->tensors;
+    all->elements += totals->elements;
+    all->bytes += totals->bytes;
+    all->incidental += totals->incidental;
+}
+
+static void put_totals(struct buf *out, const char *label, const struct totals *totals)
+{
+    buf_puts(out, label);
+    put_count(out, totals->tensors, "tensor");
+    buf_printf(out, ", %s elements, %s\n", grouped(totals->elements).text,
+               human_size(totals->bytes).text);
+}
+
+typedef VEC(const char **) stem_list;
 
 static int by_name(const void *a, const void *b)
 {
     return natural_compare(**(const char **const *)a, **(const char **const *)b);
 }
 
-static struct totals total_of(const struct checkpoint *checkpoint)
+/* The caller frees the items. */
+static stem_list chosen_in_order(struct listing *listing, const struct checkpoint *checkpoint)
 {
-    const tensor_list *list = &checkpoint->params.list;
-    struct totals totals = {.tensors = list->count};
+    stem_list stems = {0};
 
-    for (size_t i = 0; i < list->count; i++) {
-        totals.elements += tensor_elements(&list->items[i]);
-        totals.bytes += list->items[i].data->size;
+    for (size_t i = 0; i < checkpoint->params.list.count; i++) {
+        if (is_chosen(listing, checkpoint, i) && !VEC_PUSH(&stems, &checkpoint->params.stems[i]))
+            listing->output.text.failed = true;
     }
-    return totals;
+    VEC_SORT(&stems, by_name);
+    return stems;
 }
 
-static void put_totals(struct buf *out, const char *label, const struct totals *totals)
-{
-    buf_printf(out, "%s%s tensor%s, %s elements, %s\n", label, grouped(totals->tensors).text,
-               totals->tensors == 1 ? "" : "s", grouped(totals->elements).text,
-               human_size(totals->bytes).text);
-}
-
-static void put_cell(struct buf *out, const char *text, size_t width)
-{
-    size_t length = characters_in(text, strlen(text));
-
-    buf_puts(out, text);
-    buf_fill(out, ' ', 2 + (width > length ? width - length : 0));
-}
+/* ---- A table for each checkpoint ---- */
 
 /* A name is shown as its file has it, so that it can be given to cat. */
-static void put_table(struct listing *listing, const struct tensor_set *set, const char ***order)
+static void put_tensors(struct listing *listing, const struct checkpoint *checkpoint)
 {
-    size_t name_width = strlen("NAME"), type_width = strlen("TYPE"), shape_width = strlen("SHAPE");
-    struct buf *out = &listing->out, shape = {0};
+    struct table table = {.output = &listing->output, .heading = "NAME\tTYPE\tSHAPE\t>SIZE"};
+    stem_list stems = chosen_in_order(listing, checkpoint);
 
-    for (size_t i = 0; i < set->list.count; i++) {
-        size_t length = characters_in(set->stems[i], strlen(set->stems[i]));
+    for (size_t i = 0; i < stems.count; i++) {
+        const struct tensor *tensor =
+            &checkpoint->params.list.items[stems.items[i] - checkpoint->params.stems];
 
-        buf_truncate(&shape, 0);
-        tensor_put_shape(&shape, &set->list.items[i]);
-        name_width = (size_t)max_u64(name_width, min_u64(length, NAME_COLUMN_MAX));
-        type_width = (size_t)max_u64(type_width, strlen(dtype_info(set->list.items[i].type)->name));
-        shape_width = (size_t)max_u64(shape_width, shape.length);
+        if (is_left_out(listing, checkpoint, tensor))
+            continue;
+        buf_printf(&table.rows, "%s\t%s\t", *stems.items[i], dtype_info(tensor->type)->name);
+        tensor_put_shape(&table.rows, tensor);
+        buf_printf(&table.rows, "\t%s", human_size(tensor->data->size).text);
+        if (!table_end_row(&table))
+            break;
     }
-    put_cell(out, "NAME", name_width);
-    put_cell(out, "TYPE", type_width);
-    put_cell(out, "SHAPE", shape_width);
-    buf_printf(out, "%*s\n", SIZE_COLUMN, "SIZE");
-    for (size_t i = 0; i < set->list.count && listing->status == EXIT_DONE; i++) {
-        const struct tensor *tensor = &set->list.items[order[i] - set->stems];
+    table_finish(&table);
+    free(stems.items);
+}
 
-        buf_truncate(&shape, 0);
-        tensor_put_shape(&shape, tensor);
-        out->failed |= shape.failed;
-        put_cell(out, *order[i], name_width);
-        put_cell(out, dtype_info(tensor->type)->name, type_width);
-        put_cell(out, buf_text(&shape), shape_width);
-        buf_printf(out, "%*s\n", SIZE_COLUMN, human_size(tensor->data->size).text);
-        flush(listing, FLUSH_BYTES);
+static void list_tables(struct listing *listing)
+{
+    const struct selection *selection = &listing->selection;
+    bool headed =
+        !selection->named && (selection_is_several(selection) || !tree_main(selection->tree));
+    struct buf *out = &listing->output.text;
+    const struct checkpoint *checkpoint;
+
+    for (size_t i = 0; output_flush(&listing->output) && (checkpoint = selection_at(selection, i));
+         i++) {
+        struct totals totals = total_of(listing, checkpoint);
+
+        add_totals(&listing->totals, &totals);
+        if (totals.tensors == totals.incidental)
+            continue;
+        if (headed)
+            buf_printf(out, "%s%s (%s%s)\n",
+                       checkpoint == tree_average(selection->tree) ? "" : "checkpoints/",
+                       checkpoint->name, checkpoint->format,
+                       checkpoint == tree_main(selection->tree) ? ", main" : "");
+        put_tensors(listing, checkpoint);
+        if (headed) {
+            put_totals(out, "", &totals);
+            buf_putc(out, '\n');
+        }
     }
-    buf_free(&shape);
+    put_left_out(out, listing->totals.incidental);
+    put_totals(out, headed || listing->totals.tensors == 0 ? "in all: " : "", &listing->totals);
+}
+
+/* ---- A line for each checkpoint ---- */
+
+/* From the one that takes the most bytes down. Uses up the totals. */
+static void put_types(struct buf *out, struct totals *totals)
+{
+    for (const char *gap = "";; gap = " ") {
+        size_t most = 0;
+
+        for (size_t type = 1; type < DTYPE_COUNT; type++)
+            most = totals->type_bytes[type] > totals->type_bytes[most] ? type : most;
+        if (totals->type_bytes[most] == 0)
+            return;
+        buf_printf(out, "%s%s", gap, dtype_info((enum dtype)most)->name);
+        totals->type_bytes[most] = 0;
+    }
+}
+
+static void list_summary(struct listing *listing)
+{
+    struct table table = {.output = &listing->output,
+                          .heading = "CHECKPOINT\tFORMAT\t>TENSORS\t>ELEMENTS\t>SIZE\tTYPES"};
+    const struct checkpoint *checkpoint;
+
+    for (size_t i = 0; (checkpoint = selection_at(&listing->selection, i)); i++) {
+        struct totals totals = total_of(listing, checkpoint);
+
+        add_totals(&listing->totals, &totals);
+        if (checkpoint->format && totals.tensors == totals.incidental &&
+            (listing->glob || totals.tensors > 0))
+            continue;
+        text_escape(&table.rows, checkpoint->name, strlen(checkpoint->name));
+        if (checkpoint->format) {
+            buf_printf(&table.rows, "\t%s\t%s\t%s\t%s\t", checkpoint->format,
+                       grouped(totals.tensors).text, grouped(totals.elements).text,
+                       human_size(totals.bytes).text);
+            put_types(&table.rows, &totals);
+        } else {
+            buf_puts(&table.rows, "\tcannot be read");
+        }
+        if (!table_end_row(&table))
+            break;
+    }
+    table_finish(&table);
+    put_totals(&listing->output.text, "in all: ", &listing->totals);
+}
+
+/* ---- JSON ---- */
+
+static void put_json_checkpoint(struct listing *listing, const struct checkpoint *checkpoint)
+{
+    struct totals totals = total_of(listing, checkpoint);
+    struct buf *out = &listing->output.text;
+
+    buf_puts(out, "{\"name\": ");
+    json_put_string(out, checkpoint->name);
+    buf_puts(out, ", \"format\": ");
+    json_put_string(out, checkpoint->format);
+    buf_printf(out,
+               ", \"main\": %s, \"tensor_count\": %llu, \"elements\": %llu, \"bytes\": %llu, "
+               "\"metadata\": %s}",
+               checkpoint == tree_main(listing->selection.tree) ? "true" : "false",
+               (unsigned long long)totals.tensors, (unsigned long long)totals.elements,
+               (unsigned long long)totals.bytes,
+               checkpoint->metadata ? checkpoint->metadata : "{}");
 }
 
 /* index.json's entries, each with the name of its checkpoint. */
-static void put_entries(struct listing *listing, const struct checkpoint *checkpoint,
-                        const char ***order)
+static void put_json_tensors(struct listing *listing, const struct checkpoint *checkpoint)
 {
     const struct tensor_set *set = &checkpoint->params;
-    struct buf *out = &listing->out;
+    stem_list stems = chosen_in_order(listing, checkpoint);
+    struct buf *out = &listing->output.text;
 
-    for (size_t i = 0; i < set->list.count && listing->status == EXIT_DONE; i++) {
-        buf_puts(out, listing->totals.tensors + i > 0 ? ",\n  " : "\n  ");
-        tensor_put_json(out, set, &set->list.items[order[i] - set->stems]);
+    for (size_t i = 0; i < stems.count && output_flush(&listing->output); i++) {
+        buf_puts(out, listing->totals.tensors++ > 0 ? ",\n  " : "\n  ");
+        tensor_put_json(out, set, &set->list.items[stems.items[i] - set->stems]);
         buf_truncate(out, out->length - 1);
         buf_puts(out, ", \"checkpoint\": ");
         json_put_string(out, checkpoint->name);
         buf_putc(out, '}');
-        flush(listing, FLUSH_BYTES);
     }
+    free(stems.items);
 }
 
-static void list_checkpoint(struct listing *listing, const struct checkpoint *checkpoint,
-                            bool headed)
+static void list_json(struct listing *listing, bool summary)
 {
-    const struct tensor_set *set = &checkpoint->params;
-    const char ***order = calloc(set->list.count, sizeof *order);
-    struct totals totals = total_of(checkpoint);
-
-    if (!order) {
-        listing->out.failed = true;
-        return;
-    }
-    for (size_t i = 0; i < set->list.count; i++)
-        order[i] = &set->stems[i];
-    vec_sort(order, set->list.count, sizeof *order, by_name);
-    if (listing->json) {
-        put_entries(listing, checkpoint, order);
-    } else {
-        if (headed)
-            buf_printf(&listing->out, "%s%s (%s%s)\n",
-                       checkpoint == tree_average(listing->tree) ? "" : "checkpoints/",
-                       checkpoint->name, checkpoint->format,
-                       checkpoint == tree_main(listing->tree) ? ", main" : "");
-        put_table(listing, set, order);
-        put_totals(&listing->out, "", &totals);
-        buf_puts(&listing->out, headed ? "\n" : "");
-    }
-    listing->totals.tensors += totals.tensors;
-    listing->totals.elements += totals.elements;
-    listing->totals.bytes += totals.bytes;
-    free(order);
-}
-
-static void put_checkpoints(struct listing *listing)
-{
-    struct buf *out = &listing->out;
+    const struct selection *selection = &listing->selection;
+    struct buf *out = &listing->output.text;
     const struct checkpoint *checkpoint;
 
     buf_puts(out, "{\n \"checkpoints\": [");
-    for (size_t i = 0; (checkpoint = tree_checkpoint(listing->tree, i)); i++) {
-        struct totals totals = total_of(checkpoint);
-
-        buf_puts(out, i > 0 ? ",\n  {\"name\": " : "\n  {\"name\": ");
-        json_put_string(out, checkpoint->name);
-        buf_puts(out, ", \"format\": ");
-        json_put_string(out, checkpoint->format);
-        buf_printf(out,
-                   ", \"main\": %s, \"tensor_count\": %llu, \"bytes\": %llu, \"metadata\": %s}",
-                   checkpoint == tree_main(listing->tree) ? "true" : "false",
-                   (unsigned long long)totals.tensors, (unsigned long long)totals.bytes,
-                   checkpoint->metadata ? checkpoint->metadata : "{}");
+    for (size_t i = 0; output_flush(&listing->output) && (checkpoint = selection_at(selection, i));
+         i++) {
+        buf_puts(out, i > 0 ? ",\n  " : "\n  ");
+        put_json_checkpoint(listing, checkpoint);
     }
-    buf_puts(out, "\n ],\n \"tensors\": [");
+    buf_puts(out, summary ? "" : "\n ],\n \"tensors\": [");
+    for (size_t i = 0; !summary && (checkpoint = selection_at(selection, i)); i++)
+        put_json_tensors(listing, checkpoint);
+    buf_puts(out, "\n ],\n \"problems\": ");
+    problems_put_json(out, tree_store(selection->tree), NULL);
+    buf_puts(out, "\n}\n");
+}
+
+/* ---- The command ---- */
+
+static bool glob_matches(const struct listing *listing)
+{
+    const struct checkpoint *checkpoint;
+
+    for (size_t i = 0; (checkpoint = selection_at(&listing->selection, i)); i++) {
+        if (total_of(listing, checkpoint).tensors > 0)
+            return true;
+    }
+    return false;
+}
+
+static int list(struct listing *listing, const struct invocation *invocation)
+{
+    if (listing->glob && !glob_matches(listing)) {
+        say_no_match(&listing->selection, 1, "", listing->glob);
+        return EXIT_USAGE;
+    }
+    if (invocation->summary && !selection_sort(&listing->selection))
+        return out_of_memory();
+    if (invocation->json)
+        list_json(listing, invocation->summary);
+    else if (invocation->summary)
+        list_summary(listing);
+    else
+        list_tables(listing);
+    return output_finish(&listing->output, EXIT_DONE);
 }
 
 int cmd_ls(struct invocation *invocation)
 {
-    struct listing listing = {.json = invocation->json};
-    const struct checkpoint *checkpoint;
+    struct listing listing = {.glob =
+                                  invocation->operand_count > 1 ? invocation->operands[1] : NULL};
+    int status = open_selections(invocation, &listing.selection, 1);
 
-    listing.tree = open_tree(invocation, invocation->operands[0], &listing.status);
-    if (!listing.tree)
-        return listing.status;
-    bool headed = tree_checkpoint(listing.tree, 1) || !tree_main(listing.tree);
-    if (listing.json)
-        put_checkpoints(&listing);
-    for (size_t i = 0; (checkpoint = tree_checkpoint(listing.tree, i)); i++) {
-        if (checkpoint->params.list.count > 0)
-            list_checkpoint(&listing, checkpoint, headed);
-    }
-    if (listing.json) {
-        buf_puts(&listing.out, "\n ],\n \"problems\": ");
-        problems_put_json(&listing.out, tree_store(listing.tree), NULL);
-        buf_puts(&listing.out, "\n}\n");
-    } else if (headed || listing.totals.tensors == 0) {
-        put_totals(&listing.out, "in all: ", &listing.totals);
-    }
-    flush(&listing, 0);
-    buf_free(&listing.out);
-    tree_free(listing.tree);
-    return listing.status;
+    if (status == EXIT_DONE)
+        status = list(&listing, invocation);
+    close_selection(&listing.selection);
+    return status;
 }

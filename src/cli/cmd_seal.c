@@ -63,7 +63,7 @@ static int refuse(const struct sealing *job, const char *cause)
     say("%s: is not written, since %s", job->path, cause);
     for (size_t i = 0; i < sources->count; i++) {
         if (strcmp(source_path(sources->items[i]), SEAL_NAME) == 0)
-            say("if the files were changed on purpose, remove " SEAL_NAME " and seal again");
+            say("if the files were changed on purpose, --force replaces " SEAL_NAME);
     }
     return EXIT_FAILED;
 }
@@ -72,11 +72,14 @@ static int gather(struct sealing *job)
 {
     const source_list *sources = store_sources(job->store);
     struct source_status status;
+    struct error error;
 
     if (store_has_problem(job->store, PROBLEM_BAD_SEAL))
         return refuse(job, "the seal that is there cannot be read");
     if (store_has_problem(job->store, PROBLEM_UNSEEN))
         return refuse(job, "a part of SOURCE cannot be read");
+    if (store_has_problem(job->store, PROBLEM_UNFINISHED))
+        return refuse(job, "a weight file is not whole");
     for (size_t i = 0; i < sources->count; i++) {
         struct source *source = sources->items[i];
 
@@ -84,12 +87,13 @@ static int gather(struct sealing *job)
         if (status.claimed && (status.state == STATE_FAILED || status.state == STATE_MISSING))
             return refuse(job, "a claim fails");
         if (belongs_in_seal(job, source) &&
-            !VEC_PUSH(&job->files, (struct measure){.source = source})) {
-            say("out of memory");
-            return EXIT_SOURCE;
-        }
+            !VEC_PUSH(&job->files, (struct measure){.source = source}))
+            return out_of_memory();
     }
-    return EXIT_DONE;
+    if (seal_check_size(job->files.items, job->files.count, &error) == 0)
+        return EXIT_DONE;
+    say("%s: %s", job->path, error.text);
+    return EXIT_OUTPUT;
 }
 
 static int report(const struct sealing *job, const struct digest *pin)
@@ -126,15 +130,16 @@ static int write_seal(struct sealing *job)
     struct digest pin;
     struct error error;
 
+    drafts_remove_on_signal();
     if (draft_open(&draft, job->folder, 0666) < 0) {
         say("%s: cannot be written: %s; give --output another place", job->path, strerror(errno));
-        return EXIT_FAILED;
+        return EXIT_OUTPUT;
     }
     int status = measure(job);
     if (status == EXIT_DONE &&
         seal_write(draft.fd, job->files.items, job->files.count, &pin, &error) < 0) {
         say("%s: %s", job->path, error.text);
-        status = EXIT_FAILED;
+        status = EXIT_OUTPUT;
     }
     if (status != EXIT_DONE) {
         draft_discard(&draft);
@@ -146,6 +151,15 @@ static int write_seal(struct sealing *job)
     return report(job, &pin);
 }
 
+/* The seal that is to be replaced has no say. Every other claim must still hold. */
+static bool set_aside_old_seal(struct invocation *invocation)
+{
+    const char *name = invocation->output ? path_name(invocation->output) : SEAL_NAME;
+
+    return add_exclude(invocation, SEAL_NAME) &&
+           (!ends_with(name, ".seal") || add_exclude(invocation, name));
+}
+
 int cmd_seal(struct invocation *invocation)
 {
     int status = EXIT_DONE;
@@ -154,6 +168,13 @@ int cmd_seal(struct invocation *invocation)
     if (invocation->tree.store.verify == VERIFY_OFF)
         invocation->tree.store.verify = VERIFY_OPEN;
     invocation->tree.store.cache = NULL;
+    invocation->tree.derive.select = NULL;
+    if (invocation->force && !set_aside_old_seal(invocation))
+        return out_of_memory();
+    if (strstr(invocation->operands[0], "://") && !invocation->output) {
+        say("%s: cannot be written to; give --output", invocation->operands[0]);
+        return EXIT_USAGE;
+    }
     struct tree *tree = open_tree(invocation, invocation->operands[0], &status);
     if (!tree)
         return status;

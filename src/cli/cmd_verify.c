@@ -1,8 +1,9 @@
 /* weightfs verify */
-#include <stdlib.h>
 #include <string.h>
 
+#include "analysis/audit.h"
 #include "cli/cli.h"
+#include "cli/output.h"
 #include "util/json.h"
 #include "util/text.h"
 
@@ -12,46 +13,16 @@ enum {
 
 struct report {
     struct tree *tree;
+    const struct store_options *options;
     bool json;
-    struct buf out;
+    bool strict;
+    struct output output;
     size_t states[STATE_UNHASHED + 1];
     size_t bad;
+    size_t unlisted;
     size_t unreadable;
     uint64_t verified_bytes;
 };
-
-/* Where a seal or an earlier receipt says which blocks are wrong, names the tensors in them. */
-static void put_damage(struct report *report, struct source *source)
-{
-    struct buf *out = &report->out;
-    const struct checkpoint *checkpoint;
-    range_list damage = {0};
-    size_t count = 0;
-    bool located = source_find_damage(source, &damage);
-
-    for (size_t i = 0; located && (checkpoint = tree_checkpoint(report->tree, i)); i++) {
-        const struct tensor_set *set = &checkpoint->params;
-
-        for (size_t j = 0; j < set->list.count && checkpoint != tree_average(report->tree); j++) {
-            const struct tensor *tensor = &set->list.items[j];
-
-            if (!tensor_touches(tensor, source, &damage))
-                continue;
-            if (report->json) {
-                buf_puts(out, count > 0 ? ", " : ", \"damaged_tensors\": [");
-                json_put_text(out, tensor->name, tensor->name_length);
-            } else if (count < NAMES_IN_A_LINE_MAX) {
-                buf_printf(out, "%s%s", count > 0 ? ", " : "; damaged tensors: ", set->stems[j]);
-            }
-            count++;
-        }
-    }
-    if (report->json && count > 0)
-        buf_putc(out, ']');
-    else if (count > NAMES_IN_A_LINE_MAX)
-        buf_printf(out, " and %zu more (see --json)", count - NAMES_IN_A_LINE_MAX);
-    free(damage.items);
-}
 
 static void put_line(struct buf *out, const char *label, const char *path, const char *text)
 {
@@ -61,72 +32,95 @@ static void put_line(struct buf *out, const char *label, const char *path, const
     text_escape(out, text, strlen(text));
 }
 
-static bool holds_weights(const struct tree *tree, const struct source *source)
+static void put_damaged(struct buf *out, const struct verdict *verdict)
 {
-    const struct checkpoint *checkpoint;
+    size_t count = verdict->damaged.count;
 
-    for (size_t i = 0; (checkpoint = tree_checkpoint(tree, i)); i++) {
-        for (size_t j = 0; j < checkpoint->files.count; j++) {
-            /* Without a trusted manifest, a shard index need not have a digest. */
-            if (checkpoint->files.items[j] == source &&
-                (store_options(tree_store(tree))->trusted_only ||
-                 !ends_with(source_path(source), ".json")))
-                return true;
-        }
+    for (size_t i = 0; i < count && i < NAMES_IN_A_LINE_MAX; i++) {
+        buf_puts(out, i > 0 ? ", " : "; damaged tensors: ");
+        text_escape(out, verdict->damaged.items[i].name, verdict->damaged.items[i].length);
     }
-    return false;
+    if (count > NAMES_IN_A_LINE_MAX)
+        buf_printf(out, " and %zu more (see --json)", count - NAMES_IN_A_LINE_MAX);
 }
 
-static void put_file(struct report *report, struct source *source, bool first)
+static void put_json_file(struct buf *out, const struct verdict *verdict, bool unlisted)
 {
-    bool required = store_options(tree_store(report->tree))->verify == VERIFY_REQUIRE;
-    struct buf *out = &report->out;
+    source_put_json(out, verdict->source);
+    buf_truncate(out, out->length - 1);
+    for (size_t i = 0; i < verdict->damaged.count; i++) {
+        buf_puts(out, i > 0 ? ", " : ", \"damaged_tensors\": [");
+        json_put_text(out, verdict->damaged.items[i].name, verdict->damaged.items[i].length);
+    }
+    buf_puts(out, verdict->damaged.count > 0 ? "]" : "");
+    buf_puts(out, unlisted ? ", \"unlisted\": true}" : "}");
+}
+
+/* Without a trusted manifest, a shard index need not have a digest. */
+static bool needs_digest(const struct report *report, const struct verdict *verdict)
+{
+    return report->options->verify == VERIFY_REQUIRE && verdict->weights &&
+           (report->options->trusted_only || !ends_with(source_path(verdict->source), ".json"));
+}
+
+static void put_file(struct report *report, const struct verdict *verdict, bool first)
+{
+    const char *path = source_path(verdict->source);
+    struct buf *out = &report->output.text;
     struct source_status status;
 
-    source_status(source, &status);
+    source_status(verdict->source, &status);
     bool broken = status.state == STATE_FAILED || status.state == STATE_MISSING;
+    bool bare = status.state == STATE_UNHASHED && !is_bookkeeping(path);
     bool bad = (broken && status.claimed) ||
-               (status.state == STATE_UNHASHED && required && holds_weights(report->tree, source));
-    report->states[status.state] +=
-        status.state != STATE_UNHASHED || !is_bookkeeping(source_path(source));
+               (status.state == STATE_UNHASHED && needs_digest(report, verdict));
+    bool unlisted = bare && !verdict->manifest && (report->strict || report->options->trusted_only);
     report->bad += bad;
+    report->unlisted += unlisted;
     report->unreadable += status.state == STATE_PENDING;
-    report->verified_bytes += status.state == STATE_VERIFIED ? status.size : 0;
+    if (!verdict->repeat && (bare || status.state != STATE_UNHASHED)) {
+        report->states[status.state]++;
+        report->verified_bytes += status.state == STATE_VERIFIED ? status.size : 0;
+    }
     if (report->json) {
         buf_puts(out, first ? "\n  " : ",\n  ");
-        source_put_json(out, source);
-        buf_truncate(out, out->length - 1);
+        put_json_file(out, verdict, unlisted);
     } else if (bad || broken || status.state == STATE_PENDING) {
-        put_line(out, state_name(status.state), source_path(source),
+        put_line(out, state_name(status.state), path,
                  status.state == STATE_PENDING ? "could not be read to its end" : status.reason);
-    } else {
-        return;
+        put_damaged(out, verdict);
+        buf_putc(out, '\n');
+    } else if (unlisted) {
+        put_line(out, "unlisted", path,
+                 report->options->trusted_only ? "the trusted manifest does not vouch for it"
+                                               : "no manifest gives it a digest");
+        buf_putc(out, '\n');
     }
-    if (status.state == STATE_FAILED)
-        put_damage(report, source);
-    buf_putc(out, report->json ? '}' : '\n');
 }
 
-static int verdict(const struct report *report)
+static int exit_status_of(const struct report *report)
 {
     struct store *store = tree_store(report->tree);
     bool digests = tree_digest_count(report->tree) > 0;
     bool broken = report->states[STATE_FAILED] + report->states[STATE_MISSING] > 0;
 
-    if ((report->bad > 0 && (digests || broken)) || store_has_problem(store, PROBLEM_BAD_SEAL))
+    if ((report->bad > 0 && (digests || broken)) || store_has_problem(store, PROBLEM_BAD_SEAL) ||
+        store_has_problem(store, PROBLEM_UNFINISHED))
         return EXIT_FAILED;
     if (report->unreadable > 0 || store_has_problem(store, PROBLEM_UNSEEN))
         return EXIT_SOURCE;
     if (!digests)
         return EXIT_NO_DIGEST;
-    return store_has_problem(store, PROBLEM_LOST_CLAIMS) ? EXIT_FAILED : EXIT_DONE;
+    return (report->strict && report->unlisted > 0) || store_has_problem(store, PROBLEM_LOST_CLAIMS)
+               ? EXIT_FAILED
+               : EXIT_DONE;
 }
 
 static void put_summary(struct report *report, int status)
 {
     struct store *store = tree_store(report->tree);
     const size_t *states = report->states;
-    struct buf *out = &report->out;
+    struct buf *out = &report->output.text;
     struct problem problem;
 
     if (report->json) {
@@ -147,42 +141,46 @@ static void put_summary(struct report *report, int status)
 
 static int check_and_report(struct report *report)
 {
-    struct store *store = tree_store(report->tree);
-    const source_list *sources = store_sources(store);
-    struct progress *progress = progress_start("verifying", measure_store, store);
+    struct progress *progress =
+        progress_start("verifying", measure_store, tree_store(report->tree));
+    struct audit audit = {0};
     struct error error;
 
     hold_log();
-    int result = store_check_all(store, &error);
+    int result = audit_run(&audit, report->tree, &error);
     progress_stop(progress);
-    buf_puts(&report->out, report->json ? "{\n \"files\": [" : "");
-    for (size_t i = 0; i < sources->count && result == 0; i++)
-        put_file(report, sources->items[i], i == 0);
+    buf_puts(&report->output.text, report->json && result == 0 ? "{\n \"files\": [" : "");
+    for (size_t i = 0; i < audit.count && result == 0; i++)
+        put_file(report, &audit.verdicts[i], i == 0);
+    audit_free(&audit);
     /* Verdicts are in the report. Only the log has the cause of an error that was no verdict. */
     say_held(report->unreadable > 0);
     if (result < 0)
         return read_failure(&error);
-    int status = verdict(report);
+    int status = exit_status_of(report);
     put_summary(report, status);
-    int written = put_output(&report->out);
+    /* A failed check matters more than a report that was lost. */
+    int written = output_finish(&report->output, EXIT_DONE);
     return status == EXIT_DONE ? written : status;
 }
 
 int cmd_verify(struct invocation *invocation)
 {
-    struct report report = {.json = invocation->json};
+    struct report report = {.json = invocation->json,
+                            .strict =
+                                invocation->strict || invocation->tree.key || invocation->tree.ca};
     int status = EXIT_DONE;
 
     invocation->tree.store.recheck = true;
+    invocation->tree.derive.select = NULL;
     invocation->quiet = true;
     report.tree = open_tree(invocation, invocation->operands[0], &status);
     if (!report.tree)
         return status;
+    report.options = store_options(tree_store(report.tree));
     status = check_and_report(&report);
     if (status == EXIT_NO_DIGEST)
-        say("%s: has no digest to check; if it is sound, run \"weightfs seal\" on it",
-            invocation->operands[0]);
-    buf_free(&report.out);
+        say("%s: has no digest to check; " SEAL_ADVICE, invocation->operands[0]);
     tree_free(report.tree);
     return status;
 }

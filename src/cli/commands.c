@@ -4,6 +4,10 @@
 #include "cli/options.h"
 #include "util/checked.h"
 
+#define GLOB_HELP "GLOB matches a tensor's NAME, or CHECKPOINT/NAME.\n"
+#define PART_HELP                                                                                  \
+    "After a source, ::CHECKPOINT, ::dequantized, ::average or ::merged chooses one.\n"
+
 static const struct command commands[] = {
     {
         .name = "mount",
@@ -18,20 +22,37 @@ static const struct command commands[] = {
                    "left out. To unmount, run \"fusermount3 -u MOUNTPOINT\".\n",
         .examples =
             "  weightfs model mnt\n"
-            "  weightfs model mnt -o lora=adapter          then load mnt/merged/safetensors\n"
+            "  weightfs model mnt -o lora=adapter           then load mnt/merged/safetensors\n"
             "  weightfs run mnt -o 'average=step_*,last=5'  then load mnt/average/safetensors\n"
             "  weightfs hf://openai-community/gpt2 mnt\n",
     },
     {
         .name = "ls",
         .run = cmd_ls,
-        .operands = "SOURCE",
+        .operands = "SOURCE [GLOB]",
         .fewest = 1,
-        .most = 1,
+        .most = 2,
         .paths = 1,
         .summary = "list the tensors",
-        .details = "Gives each tensor's type, shape and size, from headers alone.\n",
-        .examples = "  weightfs ls model\n",
+        .details =
+            "Gives each tensor's type, shape and size, from headers alone.\n" GLOB_HELP PART_HELP,
+        .examples = "  weightfs ls model '*.attn.*'\n"
+                    "  weightfs ls run --summary\n"
+                    "  weightfs ls hf://openai-community/gpt2\n",
+    },
+    {
+        .name = "show",
+        .run = cmd_show,
+        .operands = "SOURCE 'NAME[7, :8]'",
+        .fewest = 2,
+        .most = 2,
+        .paths = 1,
+        .summary = "print values",
+        .details =
+            "Prints a tensor, or the part that NumPy's integers, slices and ... choose, decoded.\n"
+            "Only that part is read. A large one is abbreviated on a terminal.\n" PART_HELP,
+        .examples = "  weightfs show model 'wte.weight[7042, :8]'\n"
+                    "  weightfs show run::step_900 'head.weight[..., -1]' --json\n",
     },
     {
         .name = "cat",
@@ -44,6 +65,7 @@ static const struct command commands[] = {
         .details =
             "Each PATH is one that a mount would show, and is checked as a mount would check it.\n",
         .examples = "  weightfs cat model index.json\n"
+                    "  weightfs cat model png/embed.weight.png >embed.png\n"
                     "  weightfs cat model npy/embed.weight.npy >embed.npy\n",
     },
     {
@@ -54,11 +76,12 @@ static const struct command commands[] = {
         .most = SIZE_MAX,
         .paths = 2,
         .summary = "write real files",
-        .details = "Copies each PATH of the tree, or else params/, into DEST. A file gets its name "
-                   "only once\n"
-                   "it is whole and checked.\n",
+        .details =
+            "Copies each PATH of the tree, or else params/, into DEST. A PATH may be a glob.\n"
+            "A file gets its name only once it is whole and checked.\n",
         .examples = "  weightfs extract model out\n"
-                    "  weightfs extract model.ckpt out safetensors\n",
+                    "  weightfs extract model.ckpt out safetensors\n"
+                    "  weightfs extract model out 'npy/h.0.*' 'png/*.mlp.*'\n",
     },
     {
         .name = "verify",
@@ -73,7 +96,7 @@ static const struct command commands[] = {
             "is\n"
             "missing or is an unfinished download, and with 5 if there is no digest to check.\n",
         .examples = "  weightfs verify model\n"
-                    "  weightfs verify model -o manifest=SHA256SUMS\n"
+                    "  weightfs verify model -o manifest=SHA256SUMS --strict\n"
                     "  weightfs verify model -o key=release.pem\n",
     },
     {
@@ -89,6 +112,7 @@ static const struct command commands[] = {
                    "only the blocks that it covers. Seal a model that is finished and known to be "
                    "sound.\n",
         .examples = "  weightfs seal model\n"
+                    "  weightfs seal model --force    after changing its files on purpose\n"
                     "  weightfs seal /readonly/model --output model.seal\n",
     },
     {
@@ -100,20 +124,26 @@ static const struct command commands[] = {
         .paths = 1,
         .summary = "NaNs, range, mean and RMS",
         .details = "The figures are of the finite values, decoded. One tensor on a terminal gets a "
-                   "histogram.\n",
-        .examples = "  weightfs stats model '*.bias'\n",
+                   "histogram.\n" GLOB_HELP PART_HELP,
+        .examples = "  weightfs stats model '*.bias'\n"
+                    "  weightfs stats run --summary           which step went bad?\n"
+                    "  weightfs stats run::step_900 --check   and in which layers?\n",
     },
     {
         .name = "diff",
         .run = cmd_diff,
-        .operands = "A B",
+        .operands = "A B [GLOB]",
         .fewest = 2,
-        .most = 2,
+        .most = 3,
         .paths = 2,
         .summary = "compare two checkpoints",
         .details =
-            "Compares tensors by name, whatever their formats, and ends with 1 if any differs.\n",
-        .examples = "  weightfs diff tuned base\n",
+            "Compares tensors by name, whatever their formats, and ends with 1 if any differs.\n"
+            "B is the reference: rel_l2 is |a - b| / |b|.\n" GLOB_HELP PART_HELP,
+        .examples = "  weightfs diff tuned base --sort error\n"
+                    "  weightfs diff model-Q4_K_M.gguf original -o names=hf\n"
+                    "  weightfs diff base::merged base -o lora=adapter\n"
+                    "  weightfs diff model-gptq::dequantized original '*.mlp.*'\n",
     },
 };
 

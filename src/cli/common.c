@@ -8,20 +8,6 @@
 #include "util/path.h"
 #include "util/text.h"
 
-struct tree *open_tree(const struct invocation *invocation, const char *source, int *status)
-{
-    struct error error;
-
-    hold_log();
-    struct tree *tree = tree_build(source, &invocation->tree, &error);
-    say_held(!tree || !invocation->quiet);
-    if (!tree) {
-        say_error(&error);
-        *status = error.code == EKEYREJECTED ? EXIT_FAILED : EXIT_SOURCE;
-    }
-    return tree;
-}
-
 void choose_named_views(struct invocation *invocation, size_t first)
 {
     for (size_t i = first; i < invocation->operand_count; i++) {
@@ -44,7 +30,8 @@ static bool under_folder(const char *path, const char *folder)
 bool is_bookkeeping(const char *path)
 {
     return under_folder(path, ".git/") || under_folder(path, ".cache/huggingface/") ||
-           starts_with(path, DRAFT_PREFIX) || (!strchr(path, '/') && ends_with(path, ".seal"));
+           under_folder(path, ".locks/") || starts_with(path, DRAFT_PREFIX) ||
+           (!strchr(path, '/') && ends_with(path, ".seal"));
 }
 
 int read_failure(const struct error *error)
@@ -53,18 +40,22 @@ int read_failure(const struct error *error)
     return error->code == EINVAL || error->code == ENOENT ? EXIT_FAILED : EXIT_SOURCE;
 }
 
+int out_of_memory(void)
+{
+    say("out of memory");
+    return EXIT_SOURCE;
+}
+
 int write_failure(const char *name)
 {
     say("%s: cannot be written: %s", name, strerror(errno));
-    return EXIT_FAILED;
+    return EXIT_OUTPUT;
 }
 
 int put_output(struct buf *out)
 {
-    if (out->failed) {
-        say("out of memory");
-        return EXIT_SOURCE;
-    }
+    if (out->failed)
+        return out_of_memory();
     int status = write_all(STDOUT_FILENO, out->data, out->length) < 0
                      ? write_failure("standard output")
                      : EXIT_DONE;

@@ -1,30 +1,11 @@
-/* What diff prints. */
-#include <math.h>
+#include "cli/diff_report.h"
 
-#include "analysis/compare.h"
+#include <string.h>
+
 #include "cli/cli.h"
-#include "util/checked.h"
+#include "cli/output.h"
 #include "util/json.h"
 #include "util/text.h"
-
-enum {
-    OUTPUT_CHUNK = 64 * 1024,
-    NAME_WIDTH_MAX = 80,
-};
-
-/* Those after FINDING_TIED are differences. */
-enum finding {
-    FINDING_EQUAL,
-    FINDING_CLOSE,
-    FINDING_TIED,
-    FINDING_ONLY_A,
-    FINDING_ONLY_B,
-    FINDING_SHAPE,
-    FINDING_TYPE,
-    FINDING_VALUES,
-    FINDING_UNREAD,
-    FINDING_COUNT
-};
 
 static const struct {
     const char *key;    /* in JSON */
@@ -42,56 +23,6 @@ static const struct {
     {"unread", "unread", "not read"},
 };
 
-struct totals {
-    size_t counts[FINDING_COUNT];
-    bool same;
-    struct distance worst;
-    size_t name_width;
-};
-
-static enum finding finding_of(const struct entry *entry)
-{
-    const struct tensor *a = entry->sides[0].tensor, *b = entry->sides[1].tensor;
-
-    if (!a || !b)
-        return entry->twin && entry->tied ? FINDING_TIED : a ? FINDING_ONLY_A : FINDING_ONLY_B;
-    if (!tensor_same_shape(a, b))
-        return FINDING_SHAPE;
-    if (entry->failure)
-        return FINDING_UNREAD;
-    if (entry->distance.differing || entry->distance.opaque)
-        return FINDING_VALUES;
-    if (a->type != b->type)
-        return FINDING_TYPE;
-    return entry->distance.unequal ? FINDING_CLOSE : FINDING_EQUAL;
-}
-
-static struct totals add_up(const entry_list *entries, bool qualified, struct buf *scratch)
-{
-    struct totals totals = {.same = true};
-
-    for (size_t i = 0; i < entries->count; i++) {
-        const struct entry *entry = &entries->items[i];
-        enum finding finding = finding_of(entry);
-
-        totals.counts[finding]++;
-        totals.same &= finding <= FINDING_TIED;
-        if (finding != FINDING_UNREAD) {
-            totals.worst.max_absolute =
-                fmax(totals.worst.max_absolute, entry->distance.max_absolute);
-            totals.worst.max_relative =
-                fmax(totals.worst.max_relative, entry->distance.max_relative);
-        }
-        if (finding > FINDING_CLOSE) {
-            subject_put_name(scratch, entry_subject(entry), qualified);
-            size_t width = characters_in(buf_text(scratch), scratch->length);
-            totals.name_width = (size_t)max_u64(totals.name_width, min_u64(width, NAME_WIDTH_MAX));
-            buf_truncate(scratch, 0);
-        }
-    }
-    return totals;
-}
-
 /* ---- Text ---- */
 
 static void put_form(struct buf *out, const struct tensor *tensor)
@@ -100,28 +31,38 @@ static void put_form(struct buf *out, const struct tensor *tensor)
     tensor_put_shape(out, tensor);
 }
 
-static void put_errors(struct buf *out, const struct distance *distance)
+/* The largest relative error is noise near zero, so it comes last. */
+static void put_extremes(struct buf *out, const struct distance *distance)
 {
-    buf_printf(out, "max abs %.6g, max rel %.6g", distance->max_absolute, distance->max_relative);
+    buf_printf(out, "; max abs %.6g, max rel %.6g", distance->max_absolute, distance->max_relative);
 }
 
-static void put_lone(struct buf *out, const struct entry *entry)
+/* The columns are fixed, so that an outlier stands out. */
+static void put_figures(struct buf *out, const struct distance *distance)
 {
-    put_form(out, entry_subject(entry)->tensor);
-    if (!entry->twin)
+    buf_printf(out, "rel_l2 %-9.3g rmse %-9.3g cosine %-9.6f ", distance_rel_l2(distance),
+               distance_rmse(distance), distance_cosine(distance));
+}
+
+static void put_lone(struct buf *out, const struct outcome *outcome)
+{
+    put_form(out, outcome_subject(outcome)->tensor);
+    if (!outcome->twin)
         return;
-    if (entry->tied)
-        buf_printf(out, "; %s stores it once, as ", entry->sides[0].tensor ? "B" : "A");
+    if (outcome->tied)
+        buf_printf(out, "; %s stores it once, as ", outcome->sides[0].tensor ? "B" : "A");
     else
         buf_puts(out, "; perhaps tied: it equals ");
-    text_escape(out, entry->twin->name, entry->twin->name_length);
+    text_escape(out, outcome->twin->name, outcome->twin->name_length);
 }
 
-static void put_values(struct buf *out, const struct entry *entry)
+static void put_values(struct buf *out, const struct outcome *outcome)
 {
-    const struct tensor *a = entry->sides[0].tensor, *b = entry->sides[1].tensor;
-    const struct distance *distance = &entry->distance;
+    const struct tensor *a = outcome->sides[0].tensor, *b = outcome->sides[1].tensor;
+    const struct distance *distance = &outcome->distance;
 
+    if (distance->unequal > distance->nonfinite)
+        put_figures(out, distance);
     if (a->type != b->type)
         buf_printf(out, "%s -> %s; ", dtype_info(a->type)->name, dtype_info(b->type)->name);
     if (distance->opaque)
@@ -133,52 +74,62 @@ static void put_values(struct buf *out, const struct entry *entry)
         buf_puts(out, distance->unequal ? "within tolerance" : "the same values");
     if (distance->nonfinite)
         buf_printf(out, ", %s by NaN or infinity", grouped(distance->nonfinite).text);
-    if (distance->unequal > distance->nonfinite) {
-        buf_puts(out, "; ");
-        put_errors(out, distance);
-    }
+    if (distance->unequal > distance->nonfinite)
+        put_extremes(out, distance);
 }
 
-static void put_line(struct buf *out, const struct entry *entry, bool qualified, size_t width)
+static void put_line(struct buf *out, const struct outcome *outcome, bool qualified)
 {
-    enum finding finding = finding_of(entry);
+    enum finding finding = finding_of(outcome);
 
-    buf_printf(out, "%-9s  ", findings[finding].label);
-    size_t start = out->length;
-    subject_put_name(out, entry_subject(entry), qualified);
-    pad_to(out, start, width);
-    buf_puts(out, "  ");
-    if (!entry->sides[0].tensor || !entry->sides[1].tensor) {
-        put_lone(out, entry);
+    buf_printf(out, "%s\t", findings[finding].label);
+    put_subject(out, outcome_subject(outcome), qualified);
+    buf_putc(out, '\t');
+    if (!outcome->sides[0].tensor || !outcome->sides[1].tensor) {
+        put_lone(out, outcome);
     } else if (finding == FINDING_SHAPE) {
-        put_form(out, entry->sides[0].tensor);
+        put_form(out, outcome->sides[0].tensor);
         buf_puts(out, " -> ");
-        put_form(out, entry->sides[1].tensor);
-    } else if (entry->failure) {
-        text_escape(out, entry->failure, strlen(entry->failure));
+        put_form(out, outcome->sides[1].tensor);
+    } else if (outcome->failure) {
+        text_escape(out, outcome->failure->text, strlen(outcome->failure->text));
     } else {
-        put_values(out, entry);
+        put_values(out, outcome);
     }
-    buf_putc(out, '\n');
 }
 
-static void put_totals(struct buf *out, const struct totals *totals, size_t count)
+static void put_totals(struct buf *out, const struct comparison *comparison)
 {
     const char *separator = ": ";
 
-    buf_printf(out, "%s tensor%s", grouped(count).text, count == 1 ? "" : "s");
+    put_count(out, comparison_count(comparison), "tensor");
     for (size_t i = 0; i < FINDING_COUNT; i++) {
-        if (totals->counts[i]) {
-            buf_printf(out, "%s%s %s", separator, grouped(totals->counts[i]).text,
+        if (comparison->counts[i]) {
+            buf_printf(out, "%s%s %s", separator, grouped(comparison->counts[i]).text,
                        findings[i].phrase);
             separator = ", ";
         }
     }
-    if (totals->worst.max_absolute > 0) {
-        buf_puts(out, "; ");
-        put_errors(out, &totals->worst);
-    }
+    if (comparison->weights.max_absolute > 0)
+        buf_printf(out, "; rel_l2 %.3g in all", distance_rel_l2(&comparison->weights));
+    if (comparison->total.max_absolute > 0)
+        put_extremes(out, &comparison->total);
     buf_putc(out, '\n');
+}
+
+static void put_text(struct output *output, const struct comparison *comparison, bool qualified)
+{
+    struct table table = {.output = output, .heading = "\t\t"};
+
+    for (size_t i = 0; i < comparison->outcomes.count; i++) {
+        if (finding_of(&comparison->outcomes.items[i]) == FINDING_CLOSE)
+            continue;
+        put_line(&table.rows, &comparison->outcomes.items[i], qualified);
+        if (!table_end_row(&table))
+            break;
+    }
+    table_finish(&table);
+    put_totals(&output->text, comparison);
 }
 
 /* ---- JSON ---- */
@@ -197,8 +148,19 @@ static void put_json_side(struct buf *out, const char *key, const struct subject
     buf_putc(out, '}');
 }
 
+static void put_json_figures(struct buf *out, const struct distance *distance)
+{
+    buf_puts(out, ", \"rel_l2\": ");
+    json_put_double(out, distance_rel_l2(distance));
+    buf_puts(out, ", \"rmse\": ");
+    json_put_double(out, distance_rmse(distance));
+    buf_puts(out, ", \"cosine\": ");
+    json_put_double(out, distance_cosine(distance));
+}
+
 static void put_json_distance(struct buf *out, const struct distance *distance)
 {
+    put_json_figures(out, distance);
     buf_puts(out, ", \"differing\": ");
     buf_put_u64(out, distance->differing);
     buf_puts(out, ", \"nonfinite\": ");
@@ -209,66 +171,56 @@ static void put_json_distance(struct buf *out, const struct distance *distance)
     json_put_double(out, distance->max_relative);
 }
 
-static void put_json_entry(struct buf *out, const struct entry *entry)
+static void put_json_outcome(struct buf *out, const struct outcome *outcome)
 {
-    const struct tensor *tensor = entry_subject(entry)->tensor;
-    enum finding finding = finding_of(entry);
+    const struct tensor *tensor = outcome_subject(outcome)->tensor;
+    enum finding finding = finding_of(outcome);
 
     buf_puts(out, "{\"name\": ");
     json_put_text(out, tensor->name, tensor->name_length);
     buf_printf(out, ", \"status\": \"%s\"", findings[finding].key);
-    put_json_side(out, "a", &entry->sides[0]);
-    put_json_side(out, "b", &entry->sides[1]);
-    if (entry->twin) {
+    put_json_side(out, "a", &outcome->sides[0]);
+    put_json_side(out, "b", &outcome->sides[1]);
+    if (outcome->twin) {
         buf_puts(out, ", \"equals\": ");
-        json_put_text(out, entry->twin->name, entry->twin->name_length);
-    } else if (entry->failure) {
+        json_put_text(out, outcome->twin->name, outcome->twin->name_length);
+    } else if (outcome->failure) {
         buf_puts(out, ", \"error\": ");
-        json_put_string(out, entry->failure);
+        json_put_string(out, outcome->failure->text);
     } else if (finding == FINDING_CLOSE || finding == FINDING_TYPE ||
-               (finding == FINDING_VALUES && !entry->distance.opaque)) {
-        put_json_distance(out, &entry->distance);
+               (finding == FINDING_VALUES && !outcome->distance.opaque)) {
+        put_json_distance(out, &outcome->distance);
     }
     buf_putc(out, '}');
 }
 
-static void put_json_head(struct buf *out, const struct totals *totals)
+static void put_json(struct output *output, const struct comparison *comparison, bool same)
 {
-    buf_printf(out, "{\"same\": %s, \"counts\": {", totals->same ? "true" : "false");
+    struct buf *out = &output->text;
+
+    buf_printf(out, "{\"same\": %s, \"counts\": {", same ? "true" : "false");
     for (size_t i = 0; i < FINDING_COUNT; i++)
-        buf_printf(out, "%s\"%s\": %zu", i ? ", " : "", findings[i].key, totals->counts[i]);
-    buf_puts(out, "}, \"tensors\": [");
+        buf_printf(out, "%s\"%s\": %zu", i ? ", " : "", findings[i].key, comparison->counts[i]);
+    buf_putc(out, '}');
+    put_json_figures(out, &comparison->weights);
+    buf_puts(out, ", \"tensors\": [");
+    for (size_t i = 0; i < comparison->outcomes.count && output_flush(output); i++) {
+        buf_puts(out, i > 0 ? ",\n" : "\n");
+        put_json_outcome(out, &comparison->outcomes.items[i]);
+    }
+    buf_puts(out, "\n]}\n");
 }
 
-int print_differences(const entry_list *entries, bool qualified, bool partial, bool json)
+int print_differences(const struct comparison *comparison, bool qualified, bool partial, bool json)
 {
-    struct buf out = {0};
-    struct totals totals = add_up(entries, qualified, &out);
-    const char *separator = "\n";
-    int status = EXIT_DONE;
+    struct output output = {0};
+    bool same = !partial;
 
-    totals.same &= !partial;
+    for (size_t i = FINDING_TIED + 1; i < FINDING_COUNT; i++)
+        same &= comparison->counts[i] == 0;
     if (json)
-        put_json_head(&out, &totals);
-    for (size_t i = 0; status == EXIT_DONE && i < entries->count; i++) {
-        const struct entry *entry = &entries->items[i];
-
-        if (json && finding_of(entry) != FINDING_EQUAL) {
-            buf_puts(&out, separator);
-            put_json_entry(&out, entry);
-            separator = ",\n";
-        } else if (!json && finding_of(entry) > FINDING_CLOSE) {
-            put_line(&out, entry, qualified, totals.name_width);
-        }
-        if (out.length >= OUTPUT_CHUNK)
-            status = put_output(&out);
-    }
-    if (json)
-        buf_puts(&out, "\n]}\n");
+        put_json(&output, comparison, same);
     else
-        put_totals(&out, &totals, entries->count);
-    if (status == EXIT_DONE)
-        status = put_output(&out);
-    buf_free(&out);
-    return status == EXIT_DONE && !totals.same ? EXIT_FAILED : status;
+        put_text(&output, comparison, qualified);
+    return output_finish(&output, same ? EXIT_DONE : EXIT_FAILED);
 }

@@ -93,6 +93,7 @@ static const char *usual_name(const char *word)
 {
     static const char *const habits[][2] = {
         {"ls", "list dir info inspect"},
+        {"show", "print view get head"},
         {"cat", "read dump"},
         {"extract", "export convert copy unpack"},
         {"verify", "check validate fsck"},

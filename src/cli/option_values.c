@@ -154,19 +154,25 @@ int take_map(const struct given *given)
     return 0;
 }
 
-int take_exclude(const struct given *given)
+bool add_exclude(struct invocation *invocation, const char *glob)
 {
-    struct store_options *options = &given->invocation->tree.store;
-    const char **globs = lengthen(&given->invocation->arena, options->excludes,
-                                  options->exclude_count, sizeof *globs);
+    struct store_options *options = &invocation->tree.store;
+    const char **globs =
+        lengthen(&invocation->arena, options->excludes, options->exclude_count, sizeof *globs);
 
     if (!globs)
-        return fail_memory(given->error);
-    drop_final_slashes(given->value);
-    globs[options->exclude_count++] =
-        starts_with(given->value, "./") ? given->value + 2 : given->value;
+        return false;
+    globs[options->exclude_count++] = glob;
     options->excludes = globs;
-    return 0;
+    return true;
+}
+
+int take_exclude(const struct given *given)
+{
+    const char *glob = starts_with(given->value, "./") ? given->value + 2 : given->value;
+
+    drop_final_slashes(given->value);
+    return add_exclude(given->invocation, glob) ? 0 : fail_memory(given->error);
 }
 
 int take_views(const struct given *given)

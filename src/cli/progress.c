@@ -5,6 +5,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "analysis/sweep.h"
 #include "cli/cli.h"
 #include "util/parallel.h"
 #include "util/text.h"
@@ -35,6 +36,14 @@ bool progress_showing(void)
 void measure_store(void *context, uint64_t *done, uint64_t *total)
 {
     store_progress(context, done, total);
+}
+
+void measure_meter(void *context, uint64_t *done, uint64_t *total)
+{
+    const struct meter *meter = context;
+
+    *done = meter->done;
+    *total = meter->total;
 }
 
 static void draw(const struct progress *progress)

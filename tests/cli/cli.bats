@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# The command line: usage, each exit status, ls and cat.
+# The command line: usage, each exit status, and cat.
 
 load ../helpers
 
@@ -8,7 +8,7 @@ setup() {
     copy_example
 }
 
-COMMANDS=(mount ls cat extract verify seal stats diff)
+COMMANDS=(mount ls show cat extract verify seal stats diff)
 
 @test "--help lists every command, on standard output" {
     weightfs --help >help 2>errors
@@ -39,7 +39,10 @@ src
 mount src
 src mnt extra
 ls
-ls src extra
+ls src glob extra
+show src
+diff src src --sort size
+verify src --check
 ls src --force
 ls src -o
 cat src
@@ -125,54 +128,6 @@ END
     assert_example_served mnt
 }
 
-@test "ls gives an aligned table of type, shape and size, with totals" {
-    run -0 weightfs ls src
-    grep -E 'embed\.weight +f32 +\[?16\W+4\]? +256 B' <<<"$output"
-    grep -E 'layer\.0\.weight +f16 +\[?4\W+4\]? +32 B' <<<"$output"
-    assert_contains "${lines[-1]}" '4 tensors' '432 B'
-    assert_equal "$(grep ' B$' <<<"$output" | grep -v tensors | awk '{ print length }' | uniq | wc -l)" 1
-}
-
-@test "ls puts numbers in their natural order, and writes large sizes for people" {
-    python3 - <<'END'
-import json, struct
-table, end = {}, 0
-for name, size in [("h.10.w", 3 << 30), ("h.2.w", 5 << 20), ("h.1.w", 1)]:
-    table[name] = {"dtype": "U8", "shape": [size], "data_offsets": [end, end + size]}
-    end += size
-header = json.dumps(table).encode()
-with open("big.safetensors", "wb") as file:
-    file.write(struct.pack("<Q", len(header)) + header)
-    file.truncate(8 + len(header) + end)
-END
-    run -0 weightfs ls big.safetensors
-    assert_equal "$(grep -o 'h\.[0-9]*\.w' <<<"$output" | xargs)" 'h.1.w h.2.w h.10.w'
-    grep -E 'h\.10\.w.* 3\.[0-9]+ Gi?B' <<<"$output"
-    grep -E 'h\.2\.w.* 5\.[0-9]+ Mi?B' <<<"$output"
-}
-
-@test "ls --json holds the records of index.json" {
-    assert_equal "$(weightfs ls src --json | jq -c '.tensors | map(del(.checkpoint))')" \
-        "$(weightfs cat src index.json | jq -c '.tensors | sort_by(.name)')"
-    assert_contains "$(weightfs ls src --json)" head.weight
-}
-
-@test "ls names each checkpoint, and a bad file beside them" {
-    mkdir -p many/first many/second
-    cp src/model.safetensors many/first
-    cp src/model.safetensors many/second
-    head -c 20 src/model.safetensors >many/cut.safetensors
-    run -0 weightfs ls many
-    assert_contains "$output" first second cut.safetensors
-    assert_equal "$(grep -c embed.weight <<<"$output")" 2
-}
-
-@test "ls honours select= and exclude=" {
-    run -0 weightfs ls src -o select=layer.0.,exclude='*bias'
-    assert_contains "$output" weight '1 tensor'
-    assert_lacks "$output" layer
-}
-
 @test "cat gives what the mount gives, for every file" {
     mount_fs src mnt
     while read -r path; do
@@ -199,8 +154,44 @@ END
     [ ! -s out ]
 }
 
-@test "output that cannot be written is an error" {
-    for command in 'cat src params/layer.0.bias.f32' 'ls src' 'ls src --json'; do
-        assert_fails_with 'No space left' bash -c "weightfs $command >/dev/full"
+@test "output that cannot be written gives status 6" {
+    for command in 'cat src params/layer.0.bias.f32' 'ls src' 'ls src --json' 'stats src' \
+        'show src embed.weight' 'diff src src' 'verify src' --help; do
+        run -6 bash -c "weightfs $command >/dev/full"
+        assert_contains "$output" 'No space left'
     done
+    touch taken
+    run -6 weightfs extract src taken
+    run -6 weightfs seal src --output nowhere/model.seal
+}
+
+@test "a glob or a select= that matches nothing gives status 2 and the nearest names" {
+    mkdir mnt
+    while read -ra arguments; do
+        run -2 weightfs "${arguments[@]}"
+        assert_contains "$output" 'no tensor matches' 'nearest names are "layer.0.'
+    done <<'END'
+ls src layers.0.*
+stats src layers.0.*
+diff src src layers.0.*
+show src layers.0.bias[0]
+extract src out npy/layers.0.*
+END
+}
+
+@test "OWNER/REPO that is no path is pointed to the Hub" {
+    run -3 weightfs ls openai-community/gpt2
+    assert_contains "$output" hf://openai-community/gpt2
+    run -3 weightfs ls ./openai-community/gpt2
+    assert_lacks "$output" hf://
+}
+
+@test "a command on one of our mounts sees each model once" {
+    mount_fs src mnt
+    for source in mnt mnt/checkpoints mnt/checkpoints/model mnt/safetensors; do
+        run -0 --separate-stderr weightfs ls $source --json
+        assert_equal "$(jq '.tensors | length' <<<"$output")" 4
+    done
+    run -0 weightfs verify mnt
+    assert_contains "$output" '2 verified'
 }

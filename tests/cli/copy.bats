@@ -32,6 +32,6 @@ setup() {
 }
 
 @test "a large file that cannot be written is reported once" {
-    run -1 sh -c 'weightfs cat large files/data >/dev/full'
+    run -6 sh -c 'weightfs cat large files/data >/dev/full'
     assert_equal "$output" 'weightfs: standard output: cannot be written: No space left on device'
 }

@@ -39,7 +39,7 @@ write_b() {
 only in B new i8[1]
 shape shape f32[2,3] -> f32[3,2]
 type type f32 -> f16; the same values
-values v 2 of 3 differ; max abs 3, max rel 0.5"
+values v rel_l2 0.36 rmse 1.83 cosine 0.982406 2 of 3 differ; max abs 3, max rel 0.5"
 }
 
 @test "tolerances add up, and the relative one is of B" {
@@ -97,7 +97,7 @@ values v 2 of 3 differ; max abs 3, max rel 0.5"
     run -0 weightfs diff src/export.safetensors src/last.ckpt -o select=state_dict.
     assert_contains "$output" 'A stores it once'
     run -1 weightfs diff src/last.ckpt src/export.safetensors
-    assert_contains "$output" 'select='
+    assert_contains "$output" 'would match with -o select=state_dict.'
 }
 
 @test "a copy is tied only if the files say so and the values agree" {
@@ -139,4 +139,47 @@ values v 2 of 3 differ; max abs 3, max rel 0.5"
     compare 1
     assert_json "$output" .same false
     run -3 weightfs diff a missing
+}
+
+@test "rel_l2, rmse and cosine cover the equal parts too, and neither overflow nor vanish" {
+    write_a 'w f32 [2] 4 3' 'huge f64 [2] 4e300 3e300' 'tiny f64 [2] 4e-300 3e-300' 'zero f32 [2] 1'
+    write_b 'w f32 [2] 4 0' 'huge f64 [2] 4e300 0' 'tiny f64 [2] 4e-300 0' 'zero f32 [2] 0'
+    compare 1
+    assert_json "$output" '[.tensors[:3][] | [.rel_l2, .cosine] | map(. * 1e9 | round)] | unique' \
+        '[[750000000, 800000000]]'
+    assert_json "$output" '.tensors[3] | [.rel_l2, .rmse, .cosine]' '[null, 1, null]'
+
+    write_a 'w f32 [1000,1000] 1'
+    cp a/model.safetensors b
+    flip_byte a/model.safetensors $(($(stat -c %s a/model.safetensors) - 2))
+    compare 1
+    assert_json "$output" '.tensors[0] | [.max_abs / (.rel_l2, .rmse) | round]' '[1000, 1000]'
+}
+
+@test "a glob chooses tensors, and --sort error puts the worst first" {
+    write_a 'l.1 f32 [1] 11' 'l.2 f32 [1] 30' 'l.3 f32 [1] nan' 'l.0 f32 [1] 1' 'other f32 [1] 2'
+    write_b 'l.1 f32 [1] 10' 'l.2 f32 [1] 10' 'l.3 f32 [1] 10' 'other f32 [1] 2'
+    compare 1 'l.*' --sort error
+    assert_json "$output" '[.counts.equal, .tensors[].name]' '[0, "l.3", "l.2", "l.1", "l.0"]'
+    compare 0 'o*'
+    run -0 weightfs diff "$FIXTURES"/views-training/{last.ckpt,export.safetensors} 'head.*' \
+        -o select=state_dict.
+    assert_contains "$output" '1 tied'
+}
+
+@test "names that match but for a prefix get the option that would match them" {
+    write_a 'net.enc.0.w f32 [1] 1' 'net.enc.1.w f32 [1] 2' 'step i64 [] 1'
+    write_b 'model.enc.0.w f32 [1] 1' 'model.enc.1.w f32 [1] 2'
+    run -1 weightfs diff a b
+    assert_contains "$output" '2 names would match with -o rename=net.:model.'
+    write_b 'enc.0.w f32 [1] 1' 'enc.1.w f32 [1] 2'
+    run -1 weightfs diff b a
+    assert_contains "$output" '2 names would match with -o select=net.'
+    compare 0 'enc.*' -o select=net.
+}
+
+@test "two checkpoints of one source are named after it" {
+    run -1 --separate-stderr weightfs diff "$FIXTURES"/average::step_{1000,3000} steps --json
+    assert_json "$output" '.tensors[0].max_abs' 2000
+    weightfs diff "$FIXTURES/average::average" "$FIXTURES/average/average.json"
 }

@@ -115,3 +115,32 @@ END
     assert_contains "$(<screen)" $'\r' %
     cmp src/large shown/files/large
 }
+
+@test "a PATH may be a glob, of paths or of tensors" {
+    weightfs extract src out 'npy/layer.*' '*/embed.weight.f32' '*.bias' 'fil*/*.json'
+    assert_equal "$(files_in out | tr ' ' '\n' | LC_ALL=C sort)" 'f32/embed.weight.f32
+files/config.json
+npy/layer.0.bias.npy
+npy/layer.0.weight.npy
+params/embed.weight.f32
+params/layer.0.bias.f32'
+}
+
+@test "Ctrl-C leaves no draft on a filesystem that cannot make a file without a name" {
+    need_fuse
+    need_program bindfs
+    mkdir real dest
+    bindfs real dest 3>&-
+    truncate -s 4G src/large
+    python3 - <<'END' || status=$?
+import glob, signal, subprocess, time
+command = "weightfs extract src dest files/large".split()
+job = subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+while not glob.glob("real/files/.weightfs-draft-*") and job.poll() is None:
+    time.sleep(0.01)
+job.send_signal(signal.SIGINT)
+assert job.wait() == -signal.SIGINT
+END
+    fusermount3 -uz dest
+    assert_equal "${status:-0} $(find real -name '.weightfs-draft-*')" '0 '
+}

@@ -91,3 +91,29 @@ figures() {
     assert_contains "$output" '\x1b[2Jw'
     assert_lacks "$output" $'\e'
 }
+
+@test "--check lists only what is not finite, and then ends with 1" {
+    views_tool write src/model.safetensors 'sound f32 [1] 1' 'bad f16 [2] 1 inf'
+    run -1 --separate-stderr weightfs stats src --check
+    assert_equal "$(xargs <<<"${lines[1]}")" 'bad f16 [2] 0 1 1 1 1 1'
+    assert_lacks "$output" sound
+    run -1 --separate-stderr weightfs stats src --check --json
+    assert_json "$output" '[.tensors[].name]' '["bad"]'
+    run -0 --separate-stderr weightfs stats src 's*' --check
+    assert_equal "$output" '1 tensor; all values are finite'
+    assert_json "$(weightfs stats src 's*' --check --json)" . '{"tensors": []}'
+}
+
+@test "--summary shows which step went bad, however long the run" {
+    views_tool write run/step_1/model.safetensors 'a f32 [2] 1 7' 'count i64 [] 1000'
+    mkdir run/step_{2..99}
+    tee run/step_{2..99}/model.safetensors <run/step_1/model.safetensors >/dev/null
+    views_tool write run/step_100/model.safetensors 'a f32 [2] nan 2' 'b f32 [1] inf'
+    run -0 --separate-stderr weightfs stats run --summary
+    assert_equal "$(awk 'NR > 1 && NR < 102 { print $1 }' <<<"$output")" "$(seq -f step_%g 100)"
+    assert_equal "$(xargs <<<"${lines[99]} ${lines[100]}")" \
+        'step_99 2 0 0 1 7 4 5 - step_100 2 1 1 2 2 2 2 a'
+    run -1 --separate-stderr weightfs stats run --summary --check --json
+    assert_json "$output" '.checkpoints[-1] | [.name, .nonfinite_tensors, .first_nonfinite]' \
+        '["step_100", 2, "a"]'
+}

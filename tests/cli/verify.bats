@@ -119,3 +119,64 @@ assert_names_the_damaged_tensor() {
     assert_lacks "$output" $'\r'
     assert_lacks "$output" $'\e'
 }
+
+@test "files that a trusted manifest does not list are named, and fail --strict" {
+    make_model
+    write_sums
+    for option in manifest=src/SHA256SUMS "pin=sha256:$(sha256_of src/SHA256SUMS)"; do
+        echo 'import os' >src/modeling_extra.py
+        mkdir -p src/.git
+        touch src/.git/HEAD
+        run -0 weightfs verify src -o "$option"
+        assert_equal "$(grep -o '^unlisted [^:]*' <<<"$output")" 'unlisted modeling_extra.py'
+        run -1 --separate-stderr weightfs verify src -o "$option" --strict --json
+        assert_equal "$(jq -c '[.ok, (.files[] | select(.unlisted).path)]' <<<"$output")" \
+            '[false,"modeling_extra.py"]'
+        rm src/modeling_extra.py
+        weightfs verify src -o "$option" --strict
+    done
+    weightfs verify src --strict
+    touch src/notes
+    assert_lacks "$(weightfs verify src)" unlisted
+    run -1 weightfs verify src --strict
+}
+
+@test "an unfinished download fails verify and is not sealed, digest or not" {
+    make_model
+    truncate -s -1 src/model.safetensors
+    run -1 weightfs verify src
+    assert_contains "$output" model.safetensors
+    write_sums
+    run -1 weightfs verify src
+    run -1 weightfs seal src --force
+    assert_contains "$output" 'not whole'
+    [ ! -e src/weightfs.seal ]
+}
+
+@test "a cache's blob and its links count once, and its locks not at all" {
+    make_model plain model
+    blob=$(sha256_of model/model.safetensors)
+    mkdir -p hub/models--a--b/{blobs,snapshots/{1,2}} hub/.locks/models--a--b
+    mv model/model.safetensors "hub/models--a--b/blobs/$blob"
+    touch "hub/.locks/models--a--b/$blob.lock"
+    for snapshot in hub/models--a--b/snapshots/*; do
+        ln -s "../../blobs/$blob" "$snapshot/model.safetensors"
+    done
+    run -0 weightfs verify hub
+    [[ ${lines[-1]} == '1 verified '*' 0 unhashed' ]]
+}
+
+@test "seal --force replaces a seal that no longer holds, but overrides no other claim" {
+    make_model
+    weightfs seal src
+    echo '{"changed": true}' >src/config.json
+    run -1 weightfs seal src
+    assert_contains "$output" --force
+    weightfs seal src --force
+    weightfs verify src --strict
+    write_sums
+    echo '{}' >src/config.json
+    run -1 weightfs seal src --force
+    assert_contains "$output" SHA256SUMS
+    assert_lacks "$output" --force
+}

@@ -1,0 +1,115 @@
+#include "analysis/audit.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "util/path.h"
+
+static struct verdict *verdict_on(const struct audit *audit, const struct source *source)
+{
+    return map_find(&audit->by_path, source_path(source));
+}
+
+static bool list_sources(struct audit *audit, const source_list *sources)
+{
+    audit->verdicts = arena_array(&audit->arena, sources->count + 1, sizeof *audit->verdicts);
+    for (size_t i = 0; audit->verdicts && i < sources->count; i++) {
+        struct verdict *verdict = &audit->verdicts[audit->count++];
+
+        verdict->source = sources->items[i];
+        if (!map_add(&audit->by_path, source_path(verdict->source), verdict))
+            return false;
+    }
+    return audit->verdicts != NULL;
+}
+
+/* Links to one file are counted as one, and the file that they lead to is not counted again. */
+static bool mark_repeats(struct audit *audit, struct verdict *link, struct buf *path)
+{
+    const char *own = source_path(link->source), *text = source_link(link->source);
+
+    buf_truncate(path, 0);
+    buf_add(path, own, path_folder_length(own));
+    struct verdict *target = text && text[0] != '/' && path_resolve(path, text, 0)
+                                 ? map_find(&audit->by_path, buf_text(path))
+                                 : NULL;
+    if (target && !source_link(target->source) && source_same_file(target->source, link->source)) {
+        link->repeat = target->repeat;
+        target->repeat = true;
+    }
+    return !path->failed;
+}
+
+static bool examine_files(struct audit *audit)
+{
+    struct buf scratch = {0};
+    bool done = true;
+
+    for (size_t i = 0; done && i < audit->count; i++) {
+        struct verdict *verdict = &audit->verdicts[i];
+        struct source_status status;
+
+        source_status(verdict->source, &status);
+        struct verdict *origin =
+            status.hashed && status.origin ? map_find(&audit->by_path, status.origin) : NULL;
+        if (origin)
+            origin->manifest = true;
+        if (status.state == STATE_FAILED && !source_find_damage(verdict->source, &verdict->damage))
+            verdict->damage.count = 0;
+        done = mark_repeats(audit, verdict, &scratch);
+    }
+    buf_free(&scratch);
+    return done;
+}
+
+static bool name_damaged(struct audit *audit, struct verdict *verdict, const tensor_list *tensors)
+{
+    for (size_t i = 0; verdict->damage.count > 0 && i < tensors->count; i++) {
+        const struct tensor *tensor = &tensors->items[i];
+
+        if (!tensor_touches(tensor, verdict->source, &verdict->damage))
+            continue;
+        const char *name = arena_text(&audit->arena, tensor->name, tensor->name_length);
+        if (!name || !VEC_PUSH(&verdict->damaged, (struct damaged){name, tensor->name_length}))
+            return false;
+    }
+    return true;
+}
+
+static bool examine_checkpoints(struct audit *audit, struct tree *tree)
+{
+    const struct checkpoint *checkpoint;
+
+    for (size_t i = 0; (checkpoint = tree_checkpoint(tree, i)); i++) {
+        for (size_t j = 0; checkpoint != tree_average(tree) && j < checkpoint->files.count; j++) {
+            struct verdict *verdict = verdict_on(audit, checkpoint->files.items[j]);
+
+            if (!verdict)
+                continue;
+            verdict->weights = true;
+            if (!name_damaged(audit, verdict, &checkpoint->params.list))
+                return false;
+        }
+    }
+    return true;
+}
+
+int audit_run(struct audit *audit, struct tree *tree, struct error *error)
+{
+    if (store_check_all(tree_store(tree), error) < 0)
+        return -1;
+    if (!list_sources(audit, store_sources(tree_store(tree))) || !examine_files(audit) ||
+        !examine_checkpoints(audit, tree))
+        return fail_memory(error);
+    return 0;
+}
+
+void audit_free(struct audit *audit)
+{
+    for (size_t i = 0; i < audit->count; i++) {
+        free(audit->verdicts[i].damage.items);
+        free(audit->verdicts[i].damaged.items);
+    }
+    map_free(&audit->by_path);
+    arena_free(&audit->arena);
+}

@@ -1,0 +1,34 @@
+/* Checking a whole source, and what that says of each file. */
+#ifndef ANALYSIS_AUDIT_H
+#define ANALYSIS_AUDIT_H
+
+#include "tree/tree.h"
+#include "util/map.h"
+
+struct damaged {
+    const char *name;
+    size_t length;
+};
+
+struct verdict {
+    struct source *source;
+    bool weights;  /* a checkpoint's tensors rest on it */
+    bool manifest; /* another file's digest comes from it */
+    bool repeat;   /* an earlier verdict is of the same file, by way of a link */
+    range_list damage;
+    VEC(struct damaged) damaged; /* tensors, if a seal or a receipt says which blocks are wrong */
+};
+
+/* A zeroed one is ready. */
+struct audit {
+    struct verdict *verdicts; /* one for each shown source, in order of path */
+    size_t count;
+    struct map by_path;
+    struct arena arena;
+};
+
+/* Checks every claim. The sources' states then hold the results. */
+int audit_run(struct audit *audit, struct tree *tree, struct error *error);
+void audit_free(struct audit *audit);
+
+#endif

@@ -1,0 +1,78 @@
+#include "analysis/subject.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+#include "util/text.h"
+
+const struct tensor_set *valued_tensors(const struct checkpoint *checkpoint)
+{
+    const struct tensor_set *params = &checkpoint->params, *decoded = checkpoint->decoded;
+    size_t covered = 0;
+
+    if (!decoded || decoded == params)
+        return params;
+    for (size_t i = 0; i < decoded->list.count; i++) {
+        const char *stem = decoded->stems[i];
+        const struct tensor *stored = tensor_set_find(params, stem, strlen(stem));
+
+        covered += stored && stored->data == decoded->list.items[i].data ? 1 : 2;
+    }
+    /* If a pair did not fit its scheme, only the stored tensors cover everything. */
+    return covered == params->list.count ? decoded : params;
+}
+
+bool has_values(enum dtype type)
+{
+    return dtype_decodable(type) || dtype_info(type)->class == CLASS_COMPLEX;
+}
+
+bool is_integer(enum dtype type)
+{
+    enum dtype_class class = dtype_info(type)->class;
+
+    return class == CLASS_SIGNED || class == CLASS_UNSIGNED || class == CLASS_BOOL;
+}
+
+int subject_compare(const struct subject *a, const struct subject *b)
+{
+    int order = a->checkpoint == b->checkpoint
+                    ? 0
+                    : natural_compare(a->checkpoint->name, b->checkpoint->name);
+
+    return order ? order : natural_compare(a->tensor->name, b->tensor->name);
+}
+
+/* A name is also tried as it is, since it may hold brackets. */
+bool subject_matches(const struct subject *subject, const char *glob)
+{
+    const char *name = subject->tensor->name;
+    struct buf path = {0};
+
+    if (!glob || strcmp(glob, name) == 0 || fnmatch(glob, name, 0) == 0)
+        return true;
+    if (!strchr(glob, '/'))
+        return false;
+    buf_printf(&path, "%s/%s", subject->checkpoint->name, name);
+    /* Without memory it is kept: a tensor that is left out might be the one with the NaN. */
+    bool matches = path.failed || fnmatch(glob, buf_text(&path), 0) == 0;
+    buf_free(&path);
+    return matches;
+}
+
+/* As transformers, Accelerate, Lightning, DeepSpeed and Megatron name it. */
+static bool names_random_state(const char *name)
+{
+    return strcasestr(name, "rng_state") || strcasestr(name, "random_state") ||
+           strcasestr(name, "rng_tracker");
+}
+
+bool subject_is_incidental(const struct subject *subject)
+{
+    const struct tensor *tensor = subject->tensor;
+
+    if (tensor->incidental)
+        return true;
+    return is_integer(tensor->type) &&
+           (names_random_state(tensor->name) || names_random_state(subject->checkpoint->name));
+}

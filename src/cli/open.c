@@ -1,0 +1,312 @@
+#include "cli/open.h"
+
+#include <limits.h>
+#include <linux/magic.h>
+#include <mntent.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include "cli/suggest.h"
+#include "util/path.h"
+#include "util/text.h"
+
+#define PART_MARK "::"
+#define CHECKPOINTS "checkpoints"
+
+/* ---- What an operand means ---- */
+
+static bool exists(const char *path)
+{
+    struct stat status;
+
+    return lstat(path, &status) == 0;
+}
+
+/* A path that exists is a path, whatever it holds. So is the host of http://[::1]/. */
+static bool split_part(struct arena *arena, struct selection *selection)
+{
+    const char *operand = selection->operand, *host = strstr(operand, "://[");
+    const char *mark = strstr(host ? host + strcspn(host, "]") : operand, PART_MARK);
+
+    if (!mark || exists(operand))
+        return true;
+    selection->part = mark + strlen(PART_MARK);
+    selection->source = arena_text(arena, operand, (size_t)(mark - operand));
+    return selection->source != NULL;
+}
+
+/* The rest of a real path, if it lies in a mount of weightfs. */
+static const char *within_own_mount(const char *real)
+{
+    struct statfs filesystem;
+    const char *inner = NULL;
+    FILE *mounts = statfs(real, &filesystem) == 0 && filesystem.f_type == FUSE_SUPER_MAGIC
+                       ? setmntent("/proc/self/mounts", "re")
+                       : NULL;
+
+    if (!mounts)
+        return NULL;
+    for (const struct mntent *mount; (mount = getmntent(mounts));) {
+        const char *rest = path_within(real, mount->mnt_dir);
+
+        if (rest && (!inner || rest >= inner))
+            inner = strcmp(mount->mnt_type, "fuse.weightfs") == 0 ? rest : NULL;
+    }
+    endmntent(mounts);
+    return inner;
+}
+
+/* Each view of a mount would count as one more model, so its files/ stands for it. */
+static bool look_through_mount(struct arena *arena, struct selection *selection, bool takes_part)
+{
+    char real[PATH_MAX];
+    const char *inner = realpath(selection->source, real) ? within_own_mount(real) : NULL;
+    const char *name = inner && *inner ? path_within(inner, CHECKPOINTS) : inner;
+
+    if (!name)
+        return true;
+    if (*name) {
+        const char *index = arena_printf(arena, "%s/index.json", real);
+
+        if (!takes_part || selection->part || !index || !exists(index))
+            return index != NULL;
+        if (!(selection->part = arena_string(arena, inner)))
+            return false;
+    }
+    const char *files =
+        arena_printf(arena, "%.*s%sfiles", (int)(inner - real), real, *inner ? "" : "/");
+    if (files)
+        say("%s: is a weightfs mount, so its source is read, as %s", selection->source, files);
+    selection->source = files;
+    return files != NULL;
+}
+
+/* ---- Trees ---- */
+
+static bool looks_like_repository(const char *source)
+{
+    static const char letters[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.";
+    size_t owner = strspn(source, letters);
+    size_t name = source[owner] == '/' ? strspn(source + owner + 1, letters) : 0;
+
+    return owner > 0 && source[0] != '.' && name > 0 && !source[owner + 1 + name] &&
+           !exists(source);
+}
+
+static int open_failure(const char *source, const struct error *error)
+{
+    say_error(error);
+    if (looks_like_repository(source))
+        say("for a repository on the Hugging Face Hub, write hf://%s", source);
+    return error->code == EKEYREJECTED ? EXIT_FAILED : EXIT_SOURCE;
+}
+
+static int open_trees(const struct invocation *invocation, struct selection *selections,
+                      size_t count)
+{
+    struct error error;
+
+    for (size_t i = 0; i < count; i++) {
+        hold_log();
+        selections[i].tree = tree_build(selections[i].source, selections[i].options, &error);
+        say_held(!selections[i].tree || !invocation->quiet);
+        if (!selections[i].tree)
+            return open_failure(selections[i].source, &error);
+    }
+    return EXIT_DONE;
+}
+
+/* An empty mount is what allow_empty asks for. */
+static int check_select(const struct invocation *invocation, const struct selection *selections,
+                        size_t count)
+{
+    const struct derive_options *options = &invocation->tree.derive;
+    const struct checkpoint *checkpoint;
+    bool readable = false;
+
+    if (!options->select || invocation->tree.allow_empty)
+        return EXIT_DONE;
+    for (size_t side = 0; side < count; side++) {
+        for (size_t i = 0; (checkpoint = selection_at(&selections[side], i)); i++) {
+            if (checkpoint->params.list.count > 0 &&
+                (checkpoint->selected || !options->select_optional))
+                return EXIT_DONE;
+            readable |= checkpoint->format != NULL;
+        }
+    }
+    if (!readable)
+        return EXIT_DONE;
+    say_no_match(selections, count, "select=", options->select);
+    return EXIT_USAGE;
+}
+
+struct tree *open_tree(struct invocation *invocation, const char *source, int *status)
+{
+    struct selection selection = {
+        .operand = source, .source = source, .options = &invocation->tree};
+
+    *status = look_through_mount(&invocation->arena, &selection, false)
+                  ? open_trees(invocation, &selection, 1)
+                  : out_of_memory();
+    if (*status == EXIT_DONE)
+        *status = check_select(invocation, &selection, 1);
+    if (*status == EXIT_DONE)
+        return selection.tree;
+    close_selection(&selection);
+    return NULL;
+}
+
+/* ---- Selections ---- */
+
+static bool part_is(const struct selection *selection, const char *part)
+{
+    return selection->part && strcmp(selection->part, part) == 0;
+}
+
+static bool is_combined(const struct selection *selection)
+{
+    return part_is(selection, "merged") || part_is(selection, "average");
+}
+
+/* Of two sides, lora= and average= go to those that ask for their results. */
+static int share_options(struct invocation *invocation, struct selection sides[2])
+{
+    if (invocation->tree.derive.lora_count > 0 && !part_is(&sides[0], "merged") &&
+        !part_is(&sides[1], "merged")) {
+        say("lora= needs a side to apply to, as in %s" PART_MARK "merged", sides[0].source);
+        return EXIT_USAGE;
+    }
+    for (size_t side = 0; side < 2; side++) {
+        struct tree_options *own = arena_copy(&invocation->arena, &invocation->tree, sizeof *own);
+
+        if (!own)
+            return out_of_memory();
+        if (!part_is(&sides[side], "merged"))
+            own->derive.lora_count = 0;
+        if (!is_combined(&sides[side]) && is_combined(&sides[1 - side]))
+            own->derive.average_count = 0;
+        sides[side].options = own;
+    }
+    return EXIT_DONE;
+}
+
+static int find_part(struct selection *selection)
+{
+    const char *inner = path_within(selection->part, CHECKPOINTS),
+               *name = inner ? inner : selection->part;
+    const struct checkpoint *checkpoint;
+
+    selection->named = part_is(selection, "average") ? tree_average(selection->tree) : NULL;
+    for (size_t i = 0; !selection->named && (checkpoint = tree_checkpoint(selection->tree, i));
+         i++) {
+        if (strcmp(checkpoint->name, name) == 0)
+            selection->named = checkpoint;
+    }
+    if (selection->named)
+        return EXIT_DONE;
+    say("%s: has no \"%s\"; %s", selection->source, selection->part,
+        part_is(selection, "merged")    ? "that needs -o lora=PATH"
+        : part_is(selection, "average") ? "that needs -o average=GLOB or an averaging record"
+        : strcmp(path_name(name), "dequantized") == 0
+            ? "that needs a checkpoint whose configuration names a quantisation"
+            : "\"weightfs ls --summary\" lists its checkpoints");
+    return EXIT_USAGE;
+}
+
+int open_selections(struct invocation *invocation, struct selection *selections, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        const char *operand = invocation->operands[i];
+
+        selections[i] =
+            (struct selection){.operand = operand, .source = operand, .options = &invocation->tree};
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (!split_part(&invocation->arena, &selections[i]) ||
+            !look_through_mount(&invocation->arena, &selections[i], true))
+            return out_of_memory();
+    }
+    if (count == 1 && !selections->part && invocation->tree.derive.lora_count > 0)
+        selections->part = "merged";
+    int status = count == 2 ? share_options(invocation, selections) : EXIT_DONE;
+    if (status == EXIT_DONE)
+        status = open_trees(invocation, selections, count);
+    for (size_t i = 0; i < count && status == EXIT_DONE; i++)
+        status = selections[i].part ? find_part(&selections[i]) : EXIT_DONE;
+    return status == EXIT_DONE ? check_select(invocation, selections, count) : status;
+}
+
+void close_selection(struct selection *selection)
+{
+    free(selection->order.items);
+    if (selection->tree)
+        tree_free(selection->tree);
+}
+
+const struct checkpoint *selection_at(const struct selection *selection, size_t index)
+{
+    if (selection->named)
+        return index == 0 ? selection->named : NULL;
+    return tree_checkpoint(selection->tree, index < selection->order.count
+                                                ? selection->order.items[index].index
+                                                : index);
+}
+
+bool selection_is_several(const struct selection *selection)
+{
+    return !selection->named && tree_checkpoint(selection->tree, 1);
+}
+
+static int compare_ranked(const void *a, const void *b)
+{
+    return natural_compare(((const struct ranked *)a)->name, ((const struct ranked *)b)->name);
+}
+
+bool selection_sort(struct selection *selection)
+{
+    const struct checkpoint *checkpoint;
+
+    for (size_t i = 0; (checkpoint = tree_checkpoint(selection->tree, i)); i++) {
+        if (!VEC_PUSH(&selection->order, (struct ranked){checkpoint->name, i}))
+            return false;
+    }
+    VEC_SORT(&selection->order, compare_ranked);
+    return true;
+}
+
+const struct checkpoint *selection_sole(const struct selection *selection)
+{
+    if (!selection_is_several(selection))
+        return selection_at(selection, 0);
+    return tree_main(selection->tree) ? tree_main(selection->tree) : tree_average(selection->tree);
+}
+
+bool all_listed(const struct checkpoint *checkpoint)
+{
+    if (checkpoint->format && !checkpoint->incomplete)
+        return true;
+    say("%s: holds tensors that could not be listed", checkpoint->name);
+    return false;
+}
+
+void say_no_match(const struct selection *selections, size_t count, const char *what,
+                  const char *wanted)
+{
+    struct nearest nearest = {.wanted = wanted};
+    const struct checkpoint *checkpoint;
+    struct buf names = {0};
+
+    for (size_t side = 0; side < count; side++) {
+        for (size_t i = 0; (checkpoint = selection_at(&selections[side], i)); i++) {
+            if (!nearest_consider(&nearest, &valued_tensors(checkpoint)->list))
+                break;
+        }
+    }
+    put_nearest(&names, &nearest);
+    say("%s: no tensor matches %s\"%s\"%s", selections->operand, what, wanted, buf_text(&names));
+    buf_free(&names);
+}
