@@ -52,7 +52,7 @@ END
     weightfs seal src -o cache=none
     flip_byte src/model.safetensors $(($(stat -c %s src/model.safetensors) - 1))
     assert_equal "$(weightfs show src 'long[50, :3]')" '2 3 1'
-    run -1 --separate-stderr weightfs show src 'long[-1, :3]'
+    run -1 --separate-stderr weightfs show src 'long[-1]'
     assert_equal "$output" ''
 }
 
