@@ -311,6 +311,7 @@ const struct format format_flax = {
     .extensions = "msgpack",
     .promise = "a Flax checkpoint",
     .shard_extension = "msgpack",
+    .index_renames = true,
     .nests = true,
     .sniff = sniff,
     .parse = parse_flax,

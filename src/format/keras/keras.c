@@ -178,6 +178,7 @@ const struct format format_keras = {
     .role = role,
     .promise = "a Keras archive or an HDF5 file",
     .shard_extension = "h5",
+    .index_renames = true,
     .nests = true,
     .sniff = sniff,
     .matches = matches,

@@ -1,4 +1,6 @@
 /* TensorFlow's tensor bundle: PREFIX.index, and the bytes in PREFIX.data-00000-of-0000N. */
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "format/data_file.h"
@@ -9,6 +11,7 @@
 #include "reader/chunks/boxes.h"
 #include "util/checked.h"
 #include "util/map.h"
+#include "util/path.h"
 #include "util/text.h"
 
 #define SUFFIX ".index"
@@ -33,8 +36,19 @@ struct bundle {
     struct arena scratch;
 };
 
+static bool is_data_name(const char *name)
+{
+    int length = 0;
+
+    (void)sscanf(path_extension(name), "data-%*[0-9]-of-%*[0-9]%n", &length);
+    return length > 0 && !path_extension(name)[length];
+}
+
+/* Other programs have indexes too. */
 static enum file_role role(const char *name)
 {
+    if (is_data_name(name))
+        return ROLE_WEIGHTS;
     return ends_with(name, SUFFIX) ? ROLE_HABIT : ROLE_NONE;
 }
 
@@ -52,7 +66,9 @@ static bool ends_with_magic(const struct parse *parse)
 /* An index that has lost its end still starts with the empty key, and the number of files. */
 static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
 {
-    return role(parse->name) != ROLE_NONE &&
+    if (is_data_name(parse->name))
+        return true;
+    return ends_with(parse->name, SUFFIX) &&
            ((length >= 4 && head[0] == 0 && head[1] == 0 && head[2] > 0 && head[3] == 8) ||
             ends_with_magic(parse));
 }
@@ -237,10 +253,26 @@ static int read_index(struct parse *parse, const uint8_t *bytes, size_t size, st
     return cursor_status(&bundle.protobuf.cursor);
 }
 
+/* A data file means nothing by itself. */
+static int pass_over_data(struct parse *parse, struct error *error)
+{
+    const char *dot = path_extension(parse->name) - 1;
+    char index[NAME_MAX + sizeof SUFFIX];
+
+    snprintf(index, sizeof index, "%.*s" SUFFIX, (int)(dot - parse->name), parse->name);
+    if (!parse->neighbours->find(parse->neighbours->context, index))
+        return fail(error, "is the data of a TensorFlow checkpoint, whose %s is missing", index);
+    parse->remark = "is the data of a TensorFlow checkpoint; give its .index file or its folder";
+    parse->format = NULL;
+    return 0;
+}
+
 static int parse_tensorflow(struct parse *parse, struct error *error)
 {
     uint64_t size = parse->end - parse->start;
 
+    if (is_data_name(parse->name))
+        return pass_over_data(parse, error);
     if (!ends_with_magic(parse))
         return fail_unfinished(parse, error,
                                "is cut short: the end of its table is missing; " DOWNLOAD_AGAIN);
