@@ -47,9 +47,14 @@ install_test_packages() {
     install_packages "${test_packages[@]}" "$@"
 }
 
-# configure_in FOLDER [CONFIGURE-ARGUMENT...]: a release tarball has its configure script already.
-configure_in() {
+# A release tarball has its configure script already.
+write_configure() {
     [ -x "$top/configure" ] || (cd "$top" && autoreconf --install 2>&1 | sed '/: installing /d')
+}
+
+# configure_in FOLDER [CONFIGURE-ARGUMENT...]
+configure_in() {
+    write_configure
     mkdir -p "$1"
     (cd "$1" && "$top/configure" --quiet "${@:2}")
 }

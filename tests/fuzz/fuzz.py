@@ -73,7 +73,7 @@ def replay(options):
 
 def write_dictionary(path):
     """The short strings in the parsers are the keys and names that they look for."""
-    sources = [*TOP.glob("src/format/*.c"), *TOP.glob("src/manifest/*.c")]
+    sources = [*TOP.glob("src/format/**/*.c"), *TOP.glob("src/manifest/**/*.c")]
     words = {w for file in sources for w in re.findall(r'"[\w.:-]{2,40}"', file.read_text())}
     path.write_text("\n".join(sorted(words)))
 
