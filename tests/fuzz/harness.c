@@ -3,9 +3,11 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "reader/checksum.h"
 #include "util/checked.h"
 #include "util/file.h"
 #include "util/text.h"
@@ -69,6 +71,8 @@ static void set_up(void)
     setup.folder = getenv("FUZZ_FOLDER");
     setup.mode = getenv("FUZZ_MODE");
     REQUIRE(files && setup.folder && setup.mode);
+    if (starts_with(setup.mode, "remote:"))
+        return;
     if (strcmp(setup.mode, "receipt") == 0) {
         setup.cache = files;
         fuzz_explore(setup.folder, setup.cache);
@@ -110,6 +114,44 @@ static void mend_seal(struct buf *file)
     memcpy(end + 5, digits, 2 * SHA256_BYTES);
 }
 
+static void mend_crcs(struct buf *file, size_t slot)
+{
+    for (char *rest = strchr(setup.mode, ':'); *rest;) {
+        size_t number = strtoul(rest + 1, &rest, 10);
+        size_t at = strtoul(rest + 1, &rest, 10);
+        size_t size = strtoul(rest + 1, &rest, 10);
+
+        if (number != slot || !range_fits(at, size + sizeof(uint32_t), file->length))
+            continue;
+        uint32_t crc = crc32c(0, file->data + at, size);
+        if (starts_with(setup.mode, "masked:"))
+            crc = (crc >> 15 | crc << 17) + 0xa282ead8u;
+        memcpy(file->data + at + size, &crc, sizeof crc);
+    }
+}
+
+static void mend_tar(struct buf *file)
+{
+    enum {
+        BLOCK = 512,
+        CHECKSUM_AT = 148,
+        CHECKSUM_BYTES = 8,
+        MAGIC_AT = 257
+    };
+
+    for (size_t at = 0; range_fits(at, BLOCK, file->length); at += BLOCK) {
+        char *header = file->data + at;
+        unsigned sum = 0;
+
+        if (!starts_with(header + MAGIC_AT, "ustar"))
+            continue;
+        memset(header + CHECKSUM_AT, ' ', CHECKSUM_BYTES);
+        for (size_t i = 0; i < BLOCK; i++)
+            sum += (uint8_t)header[i];
+        snprintf(header + CHECKSUM_AT, CHECKSUM_BYTES, "%06o", sum & 0777777);
+    }
+}
+
 /* An input whose last byte is odd leaves the checksum wrong. */
 static void mend_receipt(struct buf *file, const struct buf *original)
 {
@@ -128,6 +170,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     if (!setup.folder)
         set_up();
+    if (starts_with(setup.mode, "remote:")) {
+        setup.tensors = fuzz_remote(setup.mode + strlen("remote:"), data, size);
+        return 0;
+    }
     const struct slot *slot = setup.slots.items;
     if (setup.slots.count > 1 && size > 0) {
         slot += *data++ % setup.slots.count;
@@ -139,6 +185,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         buf_add(&file, data, size);
     if (strcmp(setup.mode, "seal") == 0)
         mend_seal(&file);
+    if (starts_with(setup.mode, "crc32c:") || starts_with(setup.mode, "masked:"))
+        mend_crcs(&file, (size_t)(slot - setup.slots.items));
+    if (strcmp(setup.mode, "tar") == 0)
+        mend_tar(&file);
     if (setup.cache)
         mend_receipt(&file, &slot->original);
     write_file(slot->path, &file);

@@ -9,8 +9,14 @@
  *                  plain           it is the file
  *                  splice:AT:SIZE  it overwrites that part of the file, padded with spaces
  *                  seal            the digest that ends a seal's header is put right
+ *                  crc32c:N:AT:SIZE...
+ *                                  the CRC-32C after each such range of file N is put right
+ *                  masked:N:AT:SIZE...
+ *                                  the same in TensorFlow's masked form
+ *                  tar             the checksum of each tar header is put right
  *                  receipt         FUZZ_FILES is a cache folder, and the input is XORed onto a real
  *                                  receipt, whose checksum is put right
+ *                  remote:KIND     there is no file: it is a server's answer, for fuzz_remote
  *
  * A fault that no sanitizer would see is reported with abort().
  */
@@ -24,6 +30,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 /* Builds the tree and reads it. cache may be NULL. Returns how many tensors could be read. */
 size_t fuzz_explore(const char *folder, const char *cache);
+/* Parses "hub" or "s3" listings, "headers" or a "url". Returns how much of use was found. */
+size_t fuzz_remote(const char *kind, const uint8_t *data, size_t size);
 /* The same count for the last input. */
 size_t fuzz_last_tensors(void);
 
