@@ -18,11 +18,12 @@ AC_REQUIRE_AUX_FILE([tap-driver.sh])
 AC_C_BIGENDIAN([AC_MSG_ERROR([weightfs needs a little-endian processor])])
 
 PKG_CHECK_MODULES([DEPS], [libcjson libcrypto >= 1.1.1 zlib libseccomp libzstd libpng libutf8proc])
+# Only weightfs-fetch links these.
+PKG_CHECK_MODULES([FETCH], [libcurl >= 7.75 expat libxxhash >= 0.8])
 PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.10])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 AC_SEARCH_LIBS([sqrt], [m])
-AC_SEARCH_LIBS([dladdr], [dl])
 AC_CHECK_HEADER([linux/landlock.h], [], [AC_MSG_ERROR([weightfs needs the headers of Linux 5.13 or later])])
 
 PKG_CHECK_EXISTS([fuse3 >= 3.12], [fuse_api=312], [fuse_api=35])

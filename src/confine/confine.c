@@ -1,10 +1,7 @@
 #include "confine/confine.h"
 
-#include <dlfcn.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <linux/landlock.h>
-#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -13,7 +10,6 @@
 #include <unistd.h>
 
 #include "confine/syscalls.h"
-#include "util/path.h"
 #include "util/text.h"
 #include "verify/digest.h"
 
@@ -108,20 +104,6 @@ void confine_allow(struct confinement *confinement, const char *path, enum permi
     grant(confinement, path, access_for[permission]);
 }
 
-/* iconv's converters, OpenSSL's providers, and libraries that are loaded on demand lie by libc. */
-static void allow_libraries(struct confinement *confinement)
-{
-    char folder[PATH_MAX];
-    Dl_info libc;
-
-    if (!dladdr(stdin, &libc))
-        return;
-    snprintf(folder, sizeof folder, "%.*s", (int)path_folder_length(libc.dli_fname),
-             libc.dli_fname);
-    grant(confinement, folder, ACCESS_READ);
-    grant(confinement, "/etc/ld.so.cache", ACCESS_READ);
-}
-
 static void allow_sanitizers(struct confinement *confinement)
 {
 #ifdef SANITIZED
@@ -140,7 +122,6 @@ int confine_enter(struct confinement *confinement, struct error *error)
     digest_preload();
     text_preload();
     grant(confinement, "/proc", ACCESS_READ);
-    allow_libraries(confinement);
     allow_sanitizers(confinement);
 
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)

@@ -32,7 +32,7 @@ void confine_allow(struct confinement *confinement, const char *path, enum permi
 
 /*
  * Call it while the process has one thread. Descriptors that are open keep working, and so do stat
- * of any path, /proc, and loading the system's libraries.
+ * of any path and reading /proc. A library can no longer be loaded.
  */
 int confine_enter(struct confinement *confinement, struct error *error);
 

@@ -62,7 +62,6 @@ struct condition {
 };
 
 #define INT_BITS UINT32_MAX
-#define SOCKET_TYPE_BITS 0xf
 
 static int allow_if(scmp_filter_ctx filter, struct condition when)
 {
@@ -84,9 +83,6 @@ static int allow_conditional(scmp_filter_ctx filter)
         {SCMP_SYS(ioctl), 1, INT_BITS, TIOCGWINSZ},
         {SCMP_SYS(ioctl), 1, INT_BITS, FIONREAD},
         {SCMP_SYS(ioctl), 1, INT_BITS, FS_IOC_GETVERSION},
-        /* A pair of datagram sockets could be sent elsewhere. */
-        {SCMP_SYS(socketpair), 1, SOCKET_TYPE_BITS, SOCK_STREAM},
-        {SCMP_SYS(socketpair), 1, SOCKET_TYPE_BITS, SOCK_SEQPACKET},
     };
     int result = 0;
 
