@@ -1,4 +1,5 @@
 /* TVM's tensor cache, as MLC and WebLLM use it: a JSON index of shards and the records in them. */
+#include "format/numpy/types.h"
 #include "format/readers.h"
 #include "format/record.h"
 #include "reader/convert.h"
@@ -27,44 +28,19 @@ static const char *const field_names[FIELDS] = {
     "name", "shape", "dtype", "format", "nbytes", "byteOffset", "dataPath", "records", "md5sum",
 };
 
+/* What TVM has besides NumPy's names. */
 static const struct {
     const char *name;
     enum dtype type;
 } types[] = {
-    {"float32", DTYPE_F32},
-    {"float16", DTYPE_F16},
-    {"uint32", DTYPE_U32},
-    {"bfloat16", DTYPE_BF16},
-    {"float64", DTYPE_F64},
-    {"int64", DTYPE_I64},
-    {"int32", DTYPE_I32},
-    {"int16", DTYPE_I16},
-    {"int8", DTYPE_I8},
-    {"int4", DTYPE_I4},
-    {"uint64", DTYPE_U64},
-    {"uint16", DTYPE_U16},
-    {"uint8", DTYPE_U8},
-    {"uint4", DTYPE_U4},
-    {"bool", DTYPE_BOOL},
     {"float", DTYPE_F32},
     {"bfloat", DTYPE_BF16},
     {"int", DTYPE_I32},
     {"uint", DTYPE_U32},
-    {"complex64", DTYPE_C64},
-    {"complex128", DTYPE_C128},
-    {"float8_e3m4", DTYPE_F8_E3M4},
-    {"float8_e4m3", DTYPE_F8_E4M3},
-    {"float8_e4m3b11fnuz", DTYPE_F8_E4M3B11FNUZ},
-    {"float8_e4m3fn", DTYPE_F8_E4M3FN},
-    {"float8_e4m3fnuz", DTYPE_F8_E4M3FNUZ},
-    {"float8_e5m2", DTYPE_F8_E5M2},
-    {"float8_e5m2fnuz", DTYPE_F8_E5M2FNUZ},
-    {"float8_e8m0fnu", DTYPE_F8_E8M0},
     {"e4m3_float8", DTYPE_F8_E4M3FN},
     {"e5m2_float8", DTYPE_F8_E5M2},
     {"float6_e2m3fn", DTYPE_F6_E2M3},
     {"float6_e3m2fn", DTYPE_F6_E3M2},
-    {"float4_e2m1fn", DTYPE_F4},
 };
 
 struct shard {
@@ -116,6 +92,7 @@ static bool read_type(struct json_span string, struct entry *entry)
     size_t length = string.length - 2;
     const char *cross = memrchr(name, 'x', length);
     uint64_t lanes = 1;
+    char element[32];
 
     if (cross && !starts_with(name, "complex")) {
         if (!parse_u64(cross + 1, length - (size_t)(cross + 1 - name), &lanes) || lanes == 0)
@@ -124,13 +101,17 @@ static bool read_type(struct json_span string, struct entry *entry)
     }
     if (lanes > 1)
         entry_add_dimension(entry, lanes);
+    if (length >= sizeof element)
+        return false;
+    memcpy(element, name, length);
+    element[length] = '\0';
     for (size_t i = 0; i < COUNT_OF(types); i++) {
-        if (strlen(types[i].name) == length && memcmp(types[i].name, name, length) == 0) {
+        if (strcmp(element, types[i].name) == 0) {
             entry->type = types[i].type;
             return true;
         }
     }
-    return false;
+    return numpy_type_named(element, &entry->type);
 }
 
 /* The writer labels every record f32-to-bf16, but narrows only those that are exactly float32. */

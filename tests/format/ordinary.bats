@@ -145,6 +145,19 @@ named("src/model-00002-of-00002.safetensors", "b")'
     assert_open_eio mnt/checkpoints/quantised/safetensors/model.safetensors
 }
 
+@test "PyTorch: a parameter that knows its module does not list the module again" {
+    mkdir src
+    forge <<'PY'
+state = b"}(" + text("_parameters") + b"}" + text("b") + view(0, [1], [1]) + b"s" + text("_modules") + b"}u"
+module = b"ctorch.nn\nModule\n)\x81" + state + b"bq\1"
+attributes = b"}(" + text("owner") + module + text("scale") + view(1, [1], [1]) + b"u"
+weight = b"ctorch._utils\n_rebuild_parameter_with_state\n(" + view(2, [1], [1]) + b"\x89}" + attributes
+checkpoint("src/model.pt", w=weight + b"tR", net=b"h\1")
+PY
+    mount_fs src mnt
+    assert_lists mnt/params w.u8 w.scale.u8 net.b.u8
+}
+
 @test "GGUF: larger blocks than a type has fail their tensor, and any other hole is named" {
     mkdir src
     forge 'gguf("src/model.gguf", [("wide", [512], 9, 0), ("b", [4], 24, 640), ("c", [4], 24, 736)],

@@ -63,13 +63,15 @@ static int search_object(struct search *search, const struct object *outer, stru
         if (!note(search, &storage, buf_text(&search->name)))
             return fail_memory(search->torch->error);
     }
+    size_t arguments =
+        object->arguments->mark == MARK_SEARCHED ? 0 : value_length(object->arguments);
+
     /* An argument has no name of its own, so a parameter's tensor goes by the parameter's. */
-    for (size_t i = 0;
-         object->arguments->mark != MARK_SEARCHED && i < value_length(object->arguments); i++) {
+    object->arguments->mark = MARK_SEARCHED;
+    for (size_t i = 0; i < arguments; i++) {
         if (search_value(search, object->arguments->items[i], path) < 0)
             return -1;
     }
-    object->arguments->mark = MARK_SEARCHED;
     if (search_value(search, object->dict, path) < 0 ||
         search_value(search, object->list, path) < 0)
         return -1;

@@ -1,5 +1,6 @@
 /* Turns the call that would rebuild a tensor into a view of its storage. */
 #include "format/bounds.h"
+#include "format/numpy/types.h"
 #include "format/pytorch/pytorch.h"
 #include "format/readers.h"
 #include "reader/convert.h"
@@ -35,33 +36,6 @@ static const struct rebuilder {
     {"_rebuild_meta_tensor_no_storage", "is a meta tensor, which has no data"},
     {"_rebuild_wrapper_subclass",
      "is a tensor subclass with no data of its own; the tensors inside it are shown"},
-};
-
-static const struct {
-    const char *name;
-    enum dtype type;
-} types[] = {
-    {"float64", DTYPE_F64},
-    {"float32", DTYPE_F32},
-    {"float16", DTYPE_F16},
-    {"bfloat16", DTYPE_BF16},
-    {"int64", DTYPE_I64},
-    {"int32", DTYPE_I32},
-    {"int16", DTYPE_I16},
-    {"int8", DTYPE_I8},
-    {"uint64", DTYPE_U64},
-    {"uint32", DTYPE_U32},
-    {"uint16", DTYPE_U16},
-    {"uint8", DTYPE_U8},
-    {"bool", DTYPE_BOOL},
-    {"complex64", DTYPE_C64},
-    {"complex128", DTYPE_C128},
-    {"float8_e4m3fn", DTYPE_F8_E4M3FN},
-    {"float8_e4m3fnuz", DTYPE_F8_E4M3FNUZ},
-    {"float8_e5m2", DTYPE_F8_E5M2},
-    {"float8_e5m2fnuz", DTYPE_F8_E5M2FNUZ},
-    {"float8_e8m0fnu", DTYPE_F8_E8M0},
-    {"float4_e2m1fn_x2", DTYPE_F4},
 };
 
 /* A tensor as PyTorch sees it. An element of type f4 is a byte, which holds two values. */
@@ -122,15 +96,14 @@ bool torch_read_shape(const struct value *sizes, struct entry *entry)
     return value_is(sizes, VALUE_TUPLE) || value_is(sizes, VALUE_LIST);
 }
 
+/* The names are NumPy's, but PyTorch packs no type of under a byte except this one. */
 bool torch_find_type(const char *name, enum dtype *type)
 {
-    for (size_t i = 0; i < COUNT_OF(types); i++) {
-        if (strcmp(name, types[i].name) == 0) {
-            *type = types[i].type;
-            return true;
-        }
+    if (strcmp(name, "float4_e2m1fn_x2") == 0) {
+        *type = DTYPE_F4;
+        return true;
     }
-    return false;
+    return numpy_type_named(name, type) && dtype_info(*type)->block_elements == 1;
 }
 
 /* conj() and some negations only set a flag, and leave the stored values as they were. */

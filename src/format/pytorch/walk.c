@@ -25,6 +25,8 @@ struct walk {
     uint64_t visits_max;
     size_t depth;
     size_t modules; /* on the path: state_dict() leaves a tensor's attributes out */
+    bool
+        in_attributes; /* of a tensor: from there, others' attributes and modules are not entered */
     VEC(struct value *) blocked;
 };
 
@@ -305,7 +307,12 @@ static int visit_instance(struct walk *walk, const struct object *object, struct
 /* Goes on from the visit of a tensor, which gave this result, to its attributes. */
 static int visit_attributes(struct walk *walk, int result, struct value *state, struct step *path)
 {
-    return result < 0 || walk->modules > 0 ? result : result | visit_state(walk, state, path);
+    if (result < 0 || walk->modules > 0 || walk->in_attributes)
+        return result;
+    walk->in_attributes = true;
+    result |= visit_state(walk, state, path);
+    walk->in_attributes = false;
+    return result;
 }
 
 /* (data, dtype, device, requires_grad), from a device whose memory cannot be saved as it is. */
@@ -402,10 +409,15 @@ static int visit_object(struct walk *walk, const struct object *outer, struct st
 
         if (scripted < 0 || spend(walk, attributes->count / 4) < 0)
             return -1;
-        if (scripted)
-            return visit_scripted(walk, object, path);
-        if (value_lookup(attributes, "_parameters") && value_lookup(attributes, "_modules"))
-            return visit_module(walk, attributes, path);
+        bool plain = !scripted && value_lookup(attributes, "_parameters") &&
+                     value_lookup(attributes, "_modules");
+
+        /* A parameter that knows its owner would list the whole model again. */
+        if ((scripted || plain) && walk->in_attributes)
+            return FOUND;
+        if (scripted || plain)
+            return plain ? visit_module(walk, attributes, path)
+                         : visit_scripted(walk, object, path);
     }
     return visit_instance(walk, object, path);
 }
