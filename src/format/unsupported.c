@@ -91,31 +91,14 @@ static bool wraps_weights(const char *name, const char *extensions)
            (is_one_of(extension, PARTIAL_EXTENSIONS) && ends_with(inner.text, ".bin"));
 }
 
-static bool is_tensorflow_data(const char *name)
-{
-    return fits_pattern(path_extension(name), "data-#-of-#");
-}
-
 bool unsupported_name(const char *name)
 {
-    return is_tensorflow_data(name) || refusal_for(name) ||
-           wraps_weights(name, PARTIAL_EXTENSIONS " " PACKED_EXTENSIONS);
+    return refusal_for(name) || wraps_weights(name, PARTIAL_EXTENSIONS " " PACKED_EXTENSIONS);
 }
 
 static bool lies_beside(const struct parse *parse, const char *name)
 {
     return parse->neighbours->find(parse->neighbours->context, name) != NULL;
-}
-
-static int refuse_without_index(struct parse *parse, struct error *error)
-{
-    char index[sizeof(struct file_name) + sizeof ".index"];
-
-    snprintf(index, sizeof index, "%s.index", without_extension(parse->name).text);
-    if (!lies_beside(parse, index))
-        return fail(error, "is the data of a TensorFlow checkpoint, whose %s is missing", index);
-    parse->remark = "is the data of a TensorFlow checkpoint; give its .index file or its folder";
-    return 0;
 }
 
 int unsupported_by_name(struct parse *parse, struct error *error)
@@ -124,8 +107,6 @@ int unsupported_by_name(struct parse *parse, struct error *error)
 
     if (refusal)
         return fail(error, "%s", refusal);
-    if (is_tensorflow_data(name))
-        return refuse_without_index(parse, error);
     /* What is left over from getting a file that is now there does no harm. */
     if (lies_beside(parse, without_extension(name).text))
         return 0;
