@@ -40,17 +40,16 @@ static const run_kernel element_kernels[DTYPE_COUNT] = {
 static void decode_by_table(enum dtype type, const uint8_t *restrict in, size_t count,
                             float *restrict out)
 {
+    const struct dtype_info *info = dtype_info(type);
     const float *values = small_values(type);
 
-    if (dtype_info(type)->block_elements == 1) {
+    if (info->block_elements == 1) {
         for (size_t i = 0; i < count; i++)
             out[i] = values[in[i]];
         return;
     }
-    for (size_t i = 0; i < count; i++) {
-        out[2 * i] = values[in[i] & 15];
-        out[2 * i + 1] = values[in[i] >> 4];
-    }
+    const struct codes codes = {8U * info->block_bytes / info->block_elements, false, values};
+    portable_arithmetic.unpack(&codes, in, 0, count * info->block_elements, out);
 }
 
 static void decode_by_block(enum dtype type, const uint8_t *in, size_t count, float *out)

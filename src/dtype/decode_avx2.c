@@ -7,8 +7,6 @@
 #include <immintrin.h>
 #include <pthread.h>
 
-#define AVX2 __attribute__((target("avx2,f16c")))
-
 AVX2 static inline __m128i load_16(const uint8_t *bytes)
 {
     return _mm_loadu_si128((const void *)bytes);
@@ -166,6 +164,43 @@ AVX2 static void from_q6_k(const uint8_t *restrict in, size_t count, float *rest
     }
 }
 
+AVX2 static void from_i8(const uint8_t *restrict in, size_t count, float *restrict out)
+{
+    size_t i = 0;
+
+    for (; i + 8 <= count; i += 8)
+        _mm256_storeu_ps(out + i, signed_floats(in + i));
+    for (; i < count; i++)
+        out[i] = (int8_t)in[i];
+}
+
+/* Moved into an f16's place, the bits of a number mean a 256th of it, subnormal or not. */
+AVX2 static void from_e4m3fn(const uint8_t *restrict in, size_t count, float *restrict out)
+{
+    const float *values = small_values(DTYPE_F8_E4M3FN);
+    const __m256 rebias = _mm256_set1_ps(256);
+    size_t i = 0;
+
+    for (; i + 16 <= count; i += 16) {
+        __m128i codes = load_16(in + i);
+        __m256i halves = _mm256_andnot_si256(_mm256_set1_epi16(0x4000),
+                                             _mm256_slli_epi16(_mm256_cvtepi8_epi16(codes), 7));
+        __m128i nans =
+            _mm_cmpeq_epi8(_mm_or_si128(codes, _mm_set1_epi8(INT8_MIN)), _mm_set1_epi8(-1));
+
+        _mm256_storeu_ps(out + i,
+                         _mm256_mul_ps(_mm256_cvtph_ps(_mm256_castsi256_si128(halves)), rebias));
+        _mm256_storeu_ps(
+            out + i + 8,
+            _mm256_mul_ps(_mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1)), rebias));
+        if (_mm_movemask_epi8(nans))
+            for (size_t j = i; j < i + 16; j++)
+                out[j] = values[in[j]];
+    }
+    for (; i < count; i++)
+        out[i] = values[in[i]];
+}
+
 static bool usable;
 
 static void ask_processor(void)
@@ -177,16 +212,23 @@ static void ask_processor(void)
              (ecx & bit_F16C);
 }
 
-run_kernel avx2_kernel(enum dtype type)
+bool avx2_usable(void)
 {
-    static const run_kernel kernels[DTYPE_COUNT] = {
-        [DTYPE_F16] = from_f16,   [DTYPE_BF16] = from_bf16, [DTYPE_Q4_0] = from_q4_0,
-        [DTYPE_Q8_0] = from_q8_0, [DTYPE_Q4_K] = from_q4_k, [DTYPE_Q6_K] = from_q6_k,
-    };
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, ask_processor);
-    return usable ? kernels[type] : NULL;
+    return usable;
+}
+
+run_kernel avx2_kernel(enum dtype type)
+{
+    static const run_kernel kernels[DTYPE_COUNT] = {
+        [DTYPE_F16] = from_f16,          [DTYPE_BF16] = from_bf16, [DTYPE_Q4_0] = from_q4_0,
+        [DTYPE_Q8_0] = from_q8_0,        [DTYPE_Q4_K] = from_q4_k, [DTYPE_Q6_K] = from_q6_k,
+        [DTYPE_F8_E4M3FN] = from_e4m3fn, [DTYPE_I8] = from_i8,
+    };
+
+    return avx2_usable() ? kernels[type] : NULL;
 }
 
 #else

@@ -78,6 +78,5 @@ bool dtype_bytes(enum dtype type, uint64_t count, uint64_t *bytes)
 
 bool dtype_decodable(enum dtype type)
 {
-    /* No format says in which order the 6-bit types fill their bytes. */
-    return types[type].class != CLASS_COMPLEX && type != DTYPE_F6_E2M3 && type != DTYPE_F6_E3M2;
+    return types[type].class != CLASS_COMPLEX;
 }

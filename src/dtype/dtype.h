@@ -30,9 +30,9 @@ enum dtype {
     DTYPE_F8_E3M4,
     DTYPE_F8_E4M3,
     DTYPE_F8_E4M3B11FNUZ,
-    DTYPE_F6_E2M3,
+    DTYPE_F6_E2M3, /* sub-byte types have the first element in the low bits */
     DTYPE_F6_E3M2,
-    DTYPE_F4, /* sub-byte types have the first element in the low bits */
+    DTYPE_F4,
     DTYPE_I4,
     DTYPE_U4,
     DTYPE_Q4_0,

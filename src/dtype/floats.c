@@ -28,6 +28,7 @@ static const struct minifloat smalls[] = {
     {DTYPE_F8_E5M2, 5, 2, 15, SPECIALS_IEEE},   {DTYPE_F8_E5M2FNUZ, 5, 2, 16, SPECIALS_FNUZ},
     {DTYPE_F8_E8M0, 8, 0, 127, SPECIALS_SCALE}, {DTYPE_F8_E3M4, 3, 4, 3, SPECIALS_IEEE},
     {DTYPE_F8_E4M3, 4, 3, 7, SPECIALS_IEEE},    {DTYPE_F8_E4M3B11FNUZ, 4, 3, 11, SPECIALS_FNUZ},
+    {DTYPE_F6_E2M3, 2, 3, 1, SPECIALS_NONE},    {DTYPE_F6_E3M2, 3, 2, 3, SPECIALS_NONE},
     {DTYPE_F4, 2, 1, 1, SPECIALS_NONE},
 };
 
@@ -141,13 +142,15 @@ static inline void round_to_16(const struct minifloat *format, const double *val
 static void round_to_small(const struct minifloat *format, const double *values, size_t count,
                            uint8_t *out)
 {
-    if (format->type == DTYPE_F4) {
-        for (size_t i = 0; i < count; i += 2)
-            out[i / 2] =
-                (uint8_t)(code_of(format, values[i]) | code_of(format, values[i + 1]) << 4);
-    } else {
-        for (size_t i = 0; i < count; i++)
-            out[i] = (uint8_t)code_of(format, values[i]);
+    const struct dtype_info *info = dtype_info(format->type);
+    const unsigned bits = 8U * info->block_bytes / info->block_elements;
+
+    for (size_t i = 0; i < count; i += info->block_elements, out += info->block_bytes) {
+        uint32_t block = 0;
+
+        for (unsigned j = 0; j < info->block_elements; j++)
+            block |= code_of(format, values[i + j]) << j * bits;
+        memcpy(out, &block, info->block_bytes);
     }
 }
 
@@ -169,5 +172,23 @@ void round_doubles(enum dtype type, const double *values, size_t count, uint8_t 
         }
     } else {
         memcpy(out, values, count * sizeof *values);
+    }
+}
+
+/* A bfloat16 is the upper half of a float32, so a carry from the lower half does the rounding. */
+static inline uint32_t brain_code_of(float value)
+{
+    uint32_t bits = load_le32(&value);
+
+    return isnan(value) ? code_of(&brain, value) : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+void narrow_floats(enum dtype type, const float *values, size_t count, uint8_t *out)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint16_t code =
+            (uint16_t)(type == DTYPE_F16 ? code_of(&half, values[i]) : brain_code_of(values[i]));
+
+        memcpy(out + i * sizeof code, &code, sizeof code);
     }
 }

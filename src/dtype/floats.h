@@ -49,13 +49,16 @@ static inline float load_bf16(const void *bytes)
     return float_from_bits((uint32_t)load_le16(bytes) << 16);
 }
 
-/* The value of each code of a float8 or 4-bit type, integers too. NULL for any other type. */
+/* The value of each code of a float8, 6-bit or 4-bit type, integers too. NULL for any other type.
+ */
 const float *small_values(enum dtype type);
 
 /*
  * Rounds to a float type, once and with ties to even, and stores the results as that type does.
- * Unless the type has infinities, the values are within its range or NaN. count is even for f4.
+ * Unless the type has infinities, the values are within its range or NaN. count fills whole blocks.
  */
 void round_doubles(enum dtype type, const double *values, size_t count, uint8_t *out);
+/* The same from float32, to f16 or bf16. */
+void narrow_floats(enum dtype type, const float *values, size_t count, uint8_t *out);
 
 #endif

@@ -1,7 +1,8 @@
-/* The decoding kernels. Each look-up gives NULL for a type that its file does not decode. */
+/* What the kernels share. Each look-up gives NULL for a type that its file does not decode. */
 #ifndef DTYPE_KERNELS_H
 #define DTYPE_KERNELS_H
 
+#include "dtype/arithmetic.h"
 #include "dtype/floats.h"
 
 /* Decodes count blocks, or count elements of a plain type. */
@@ -13,6 +14,15 @@ block_kernel ggml_kernel(enum dtype type);
 block_kernel ggml_iq_kernel(enum dtype type);
 /* Also NULL on a processor without AVX2 and F16C. */
 run_kernel avx2_kernel(enum dtype type);
+const struct arithmetic *avx2_arithmetic(void);
+
+#ifdef __x86_64__
+#define AVX2 __attribute__((target("avx2,f16c")))
+bool avx2_usable(void);
+#endif
+
+/* The portable add_product, for the columns from first_column on. */
+void add_product_from(const struct product *product, size_t first_column, float *out);
 
 /* The "width" bits of value that start at bit "at". */
 static inline int field(unsigned value, int at, int width)
