@@ -1,87 +1,46 @@
 /* From a model to a checkpoint: which tensors are kept, and under what names. */
-#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "derive/derive.h"
-#include "derive/mlc.h"
+#include "derive/naming.h"
+#include "derive/schemes/scheme.h"
 #include "format/format.h"
-#include "manifest/manifest.h"
-#include "util/text.h"
 
-#define MLC_CONFIG "mlc-chat-config.json"
-
-static bool excluded(const struct store_options *options, const struct tensor *tensor)
+static bool options_change_names(const struct derivation *job, const struct checkpoint *checkpoint)
 {
-    for (size_t i = 0; i < options->exclude_count; i++) {
-        if (fnmatch(options->excludes[i], tensor->name, 0) == 0)
-            return true;
-    }
-    return false;
+    return checkpoint->selected || job->options->rename_count > 0 ||
+           store_options(job->store)->exclude_count > 0;
 }
 
-static void apply_options(const struct derivation *job, struct checkpoint *checkpoint)
+static int choose_tensors(const struct derivation *job, struct checkpoint *checkpoint,
+                          struct error *error)
 {
-    const struct derive_options *options = job->options;
     tensor_list *list = &checkpoint->params.list;
-    size_t kept = 0;
+    bool matched = naming_selects_any(job, list);
 
-    checkpoint->selected = options->select && !options->select_optional;
-    for (size_t i = 0; options->select && !checkpoint->selected && i < list->count; i++)
-        checkpoint->selected = starts_with(list->items[i].name, options->select);
-    const char *prefix = options->select && checkpoint->selected ? options->select : "";
-    for (size_t i = 0; i < list->count; i++) {
-        struct tensor tensor = list->items[i];
-
-        if (!starts_with(tensor.name, prefix) || excluded(store_options(job->store), &tensor))
-            continue;
-        tensor.name += strlen(prefix);
-        tensor.name_length -= (uint32_t)strlen(prefix);
-        list->items[kept++] = tensor;
-    }
-    list->count = kept;
-}
-
-struct merging {
-    struct store *store;
-    const char *path;
-};
-
-static void note_refusal(void *context, const char *reason)
-{
-    const struct merging *merging = context;
-
-    store_problem(merging->store, PROBLEM_NOTE, merging->path, "%s", reason);
-}
-
-/* Sets *scheme to the one that quant= or the configuration names, if either does. */
-static int find_scheme(const struct derivation *job, struct checkpoint *checkpoint,
-                       const struct mlc_scheme **scheme, struct error *error)
-{
-    if (job->options->quant)
-        return (*scheme = mlc_scheme_named(job->options->quant, error)) ? 0 : -1;
-    struct source *config =
-        checkpoint->neighbours->find(checkpoint->neighbours->context, MLC_CONFIG);
-    if (!config)
+    checkpoint->selected = job->options->select && (matched || !job->options->select_optional);
+    if (list->count == 0 || !options_change_names(job, checkpoint))
         return 0;
-    cJSON *root = manifest_load(config, error);
-    const char *name = json_get_string(root, "quantization");
-    *scheme = name ? mlc_scheme_named(name, error) : NULL;
-    bool faulty = !root || (name && !*scheme);
-    cJSON_Delete(root);
-    checkpoint->scheme_source = config;
-    if (faulty && error->code == ENOMEM)
-        return -1;
-    if (faulty)
-        store_problem(job->store, PROBLEM_NOTE, source_path(config), "%s", error->text);
+    struct tensor *copy = arena_copy(job->arena, list->items, list->count * sizeof *copy);
+    if (!copy)
+        return fail_memory(error);
+    checkpoint->stored = (tensor_list){copy, list->count, list->count};
+    if (checkpoint->selected && !matched)
+        checkpoint->passed_over = checkpoint->stored;
+    naming_select(job, checkpoint->selected, list);
     return 0;
+}
+
+static int name_files(const struct derivation *job, struct tensor_set *set, struct error *error)
+{
+    return naming_rename(job, &set->list, error) < 0 ? -1
+                                                     : tensor_set_index(set, job->arena, error);
 }
 
 int derive_checkpoint(const struct derivation *job, struct model *model,
                       struct checkpoint *checkpoint, struct error *error)
 {
-    const struct mlc_scheme *scheme = NULL;
-    bool tensor_cache = model->format->rank == 0;
+    const struct scheme *own = scheme_of_format(model->format->name);
 
     checkpoint->format = model->format->name;
     checkpoint->metadata = model->metadata;
@@ -91,19 +50,50 @@ int derive_checkpoint(const struct derivation *job, struct model *model,
     checkpoint->indexes = model->indexes;
     checkpoint->headers = model->headers;
     checkpoint->files = model->files;
+    const struct model taken = *model;
     *model = (struct model){.format = model->format};
-    apply_options(job, checkpoint);
-    if (tensor_set_index(&checkpoint->params, job->arena, error) < 0 ||
-        (tensor_cache && find_scheme(job, checkpoint, &scheme, error) < 0))
+    if (choose_tensors(job, checkpoint, error) < 0 ||
+        (own && own->recognise(job, &taken, checkpoint, error) < 0) ||
+        name_files(job, &checkpoint->params, error) < 0)
         return -1;
-    if (!scheme)
-        return 0;
-    struct merging merging = {job->store, source_path(checkpoint->files.items[0])};
-    checkpoint->decoded = &checkpoint->merged;
-    if (mlc_merge(job->arena, scheme, &checkpoint->params.list, &checkpoint->merged.list,
-                  note_refusal, &merging, error) < 0)
-        return -1;
-    return tensor_set_index(&checkpoint->merged, job->arena, error);
+    return checkpoint->decoded == &checkpoint->merged ? name_files(job, &checkpoint->merged, error)
+                                                      : 0;
+}
+
+static bool append_sources(source_list *to, const source_list *from)
+{
+    for (size_t i = 0; i < from->count; i++) {
+        if (!VEC_PUSH(to, from->items[i]))
+            return false;
+    }
+    return true;
+}
+
+int checkpoint_draw_on(struct checkpoint *out, const struct checkpoint *input, struct error *error)
+{
+    out->incomplete |= input->incomplete;
+    return append_sources(&out->indexes, &input->indexes) &&
+                   append_sources(&out->headers, &input->headers)
+               ? 0
+               : fail_memory(error);
+}
+
+int checkpoint_inherit(struct checkpoint *out, const struct checkpoint *base, struct error *error)
+{
+    out->path = base->path;
+    out->metadata = base->metadata;
+    out->decoded = &out->params;
+    out->selected = base->selected;
+    out->adapter = base->adapter;
+    out->companions = base->companions;
+    out->companion_count = base->companion_count;
+    out->neighbours = base->neighbours;
+    return checkpoint_draw_on(out, base, error);
+}
+
+int checkpoint_rest_on(struct checkpoint *out, struct source *source, struct error *error)
+{
+    return !source || VEC_PUSH(&out->indexes, source) ? 0 : fail_memory(error);
 }
 
 void checkpoint_free(struct checkpoint *checkpoint)

@@ -30,6 +30,11 @@ struct checkpoint {
     size_t companion_count;
     const struct neighbours *neighbours;
     struct tensor_set merged;
+    const void
+        *variant; /* how its format's own scheme was applied, in that scheme's terms; or NULL */
+    /* These two are in the arena, and usually empty. */
+    tensor_list stored;      /* its tensors before select=, exclude= and rename=, if any applied */
+    tensor_list passed_over; /* the same, if select= matched none of them */
 
     /* The rest is discovery's own. */
     struct model model;
@@ -43,6 +48,13 @@ struct checkpoint {
     bool takes_folder;
     struct reading *reading;
 };
+
+/* For the steps that derive one from others. Out takes on what an input rests on and lacks. */
+int checkpoint_draw_on(struct checkpoint *out, const struct checkpoint *input, struct error *error);
+/* The same, and it is like base in all but its tensors, name and format. */
+int checkpoint_inherit(struct checkpoint *out, const struct checkpoint *base, struct error *error);
+/* Adds to its indexes. Takes NULL. */
+int checkpoint_rest_on(struct checkpoint *out, struct source *source, struct error *error);
 
 /* Frees what is not in the arena. Takes NULL. */
 void checkpoint_free(struct checkpoint *checkpoint);

@@ -35,8 +35,9 @@ struct derive_options {
 };
 
 /*
- * A result lives in the arena, points into its inputs, and is freed with checkpoint_free. What is
- * wrong with an input is a problem in the store; a step fails only where it says so, or for memory.
+ * A result lives in the arena, points into its inputs, and is freed with checkpoint_free, even
+ * after a failure. What is wrong with an input is a problem in the store; a step fails only where
+ * it says so, or for memory.
  */
 struct derivation {
     struct arena *arena;
@@ -50,6 +51,13 @@ struct derivation {
  */
 int derive_checkpoint(const struct derivation *job, struct model *model,
                       struct checkpoint *checkpoint, struct error *error);
+
+/*
+ * Fills a zeroed checkpoint, whose format stays NULL if there is none to show. It costs one read of
+ * config.json if no scheme is named. Besides memory, it fails for an I/O error in a weight file.
+ */
+int derive_dequantized(const struct derivation *job, const struct checkpoint *base,
+                       struct checkpoint *out, struct error *error);
 
 struct member {
     const struct checkpoint *checkpoint; /* NULL if it is missing or cannot be read */
@@ -66,8 +74,16 @@ struct averaging {
     const char *metadata;  /* the record's text, or NULL */
 };
 
-/* Fills a zeroed checkpoint. */
+/* Fills a zeroed checkpoint, whose format stays NULL if the weights give no mean. */
 int derive_average(const struct derivation *job, const struct averaging *averaging,
                    struct checkpoint *average, struct error *error);
+
+/*
+ * Fills a zeroed checkpoint with base plus each adapter times its weight. Fails with EINVAL, and a
+ * message that starts with the adapter's label, for one that cannot be merged.
+ */
+int derive_merged(const struct derivation *job, const struct checkpoint *base,
+                  const struct member *adapters, size_t count, struct checkpoint *out,
+                  struct error *error);
 
 #endif

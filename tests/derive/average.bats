@@ -75,9 +75,9 @@ load ../views
 
 @test "another method is refused by name" {
     copy_fixture average
-    edit_json src/average.json '.method = "ema" | .decay = 0.9'
+    edit_json src/average.json '.method = "slerp" | .decay = 0.9'
     mount_fs src mnt
-    assert_problem mnt average.json '"ema"'
+    assert_problem mnt average.json '"slerp"'
     [ ! -e mnt/average ]
     [ -d mnt/checkpoints/step_4000/params ]
 }

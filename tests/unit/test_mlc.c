@@ -2,6 +2,36 @@
 #include "rig.h"
 
 #include "derive/mlc.h"
+#include "verify/store.h"
+
+/* The rig stands in for the store, and pairing calls none of these. */
+const char *source_path(const struct source *source)
+{
+    (void)source;
+    abort();
+}
+const struct store_options *store_options(const struct store *store)
+{
+    (void)store;
+    abort();
+}
+void store_problem(struct store *store, enum problem_kind kind, const char *path,
+                   const char *format, ...)
+{
+    (void)store, (void)kind, (void)path, (void)format;
+    abort();
+}
+int source_read_header(struct source *source, uint64_t offset, size_t length, void *out,
+                       struct error *error)
+{
+    (void)source, (void)offset, (void)length, (void)out, (void)error;
+    abort();
+}
+int source_read_text(struct source *source, uint64_t limit, struct buf *text, struct error *error)
+{
+    (void)source, (void)limit, (void)text, (void)error;
+    abort();
+}
 
 static struct tensor matrix(const char *name, enum dtype type, uint64_t rows, uint64_t columns)
 {

@@ -1,29 +1,34 @@
-/* Finding the pairs of words and scales, and checking them against the scheme. */
+/* MLC's group quantisation. It is the one scheme that f32/ undoes too. */
 #include "derive/mlc.h"
 
 #include <stdlib.h>
 
-#include "derive/mlc_groups.h"
+#include "derive/model_config.h"
+#include "derive/schemes/mlc_pairs.h"
+#include "derive/schemes/scheme.h"
+#include "reader/convert.h"
 #include "reader/layout.h"
-#include "util/checked.h"
-#include "util/map.h"
-#include "util/text.h"
+#include "reader/support.h"
 
-struct mlc_scheme {
-    const char *name;
-    unsigned bits; /* 0 if nothing is packed */
-    unsigned group;
-    bool transposed; /* linear layers are stored [K, N]; embeddings and experts never are */
-    bool minimums;   /* each group has a minimum beside its scale */
+#define MLC_CONFIG "mlc-chat-config.json"
+
+enum {
+    BATCH_WORDS = 8 * 1024
 };
 
 static const struct mlc_scheme schemes[] = {
-    {"q0f16", 0, 0, false, false},    {"q0bf16", 0, 0, false, false},
-    {"q0f32", 0, 0, false, false},    {"q3f16_0", 3, 40, true, false},
-    {"q3f16_1", 3, 40, false, false}, {"q4f16_0", 4, 32, true, false},
-    {"q4f16_1", 4, 32, false, false}, {"q4f16_2", 4, 32, false, false},
-    {"q4bf16_0", 4, 32, true, false}, {"q4bf16_1", 4, 32, false, false},
-    {"q4f32_0", 4, 32, true, true},   {"q4f32_1", 4, 32, false, false},
+    {.name = "q0f16"},
+    {.name = "q0bf16"},
+    {.name = "q0f32"},
+    {"q3f16_0", DTYPE_F16, 3, 40, .transposed = true, .floats = true},
+    {"q3f16_1", DTYPE_F16, 3, 40, .floats = true},
+    {"q4f16_0", DTYPE_F16, 4, 32, .transposed = true, .floats = true},
+    {"q4f16_1", DTYPE_F16, 4, 32, .floats = true},
+    {"q4f16_2", DTYPE_F16, 4, 32, .floats = true},
+    {"q4bf16_0", DTYPE_BF16, 4, 32, .transposed = true, .floats = true},
+    {"q4bf16_1", DTYPE_BF16, 4, 32, .floats = true},
+    {"q4f32_0", DTYPE_F32, 4, 32, .transposed = true, .minimums = true},
+    {"q4f32_1", DTYPE_F32, 4, 32, .floats = true, .minimums = true},
 };
 
 const struct mlc_scheme *mlc_scheme_named(const char *name, struct error *error)
@@ -42,140 +47,114 @@ const struct mlc_scheme *mlc_scheme_named(const char *name, struct error *error)
     return NULL;
 }
 
-/* ---- Pairs ---- */
+/* ---- Values ---- */
 
-#define WORDS_LEAF "q_weight"
-#define SCALES_LEAF "q_scale"
-#define NUMBERED_PREFIX "param_"
-
-struct role {
-    enum {
-        ROLE_PLAIN,
-        ROLE_WORDS,
-        ROLE_SCALES
-    } kind;
-    const struct tensor *partner; /* NULL if it is missing */
+/* Three-bit codes leave the top bits of each word unused, so they are no string of bits. */
+struct triples {
+    struct unit_reader units;
+    const struct reader *words;
+    unsigned width; /* of a word, in bytes */
+    int lowest;
 };
 
-struct pairing {
-    const struct mlc_scheme *scheme;
-    const tensor_list *tensors;
-    struct role *roles; /* one for each tensor */
-    struct map by_name;
-    struct buf name;
-};
-
-struct numbered {
-    uint64_t number;
-    const struct tensor *tensor;
-};
-
-static bool has_leaf(const struct tensor *tensor, const char *leaf)
+static inline void unpack_triples(const uint8_t *in, unsigned width, int lowest, size_t count,
+                                  float *out)
 {
-    size_t length = strlen(leaf);
+    for (size_t word = 0; word < count; word++, in += width) {
+        uint32_t codes = width == sizeof(uint32_t) ? load_le32(in) : load_le16(in);
 
-    if (tensor->name_length < length)
-        return false;
-    const char *tail = tensor->name + tensor->name_length - length;
-    return memcmp(tail, leaf, length) == 0 && (tail == tensor->name || tail[-1] == '.');
-}
-
-/* The name of the words, with another last component. */
-static void put_sibling_name(struct buf *name, const struct tensor *words, const char *leaf)
-{
-    buf_truncate(name, 0);
-    buf_add(name, words->name, words->name_length - strlen(WORDS_LEAF));
-    buf_puts(name, leaf);
-}
-
-/* The q3f16_0 of 2023 has 16-bit words. */
-static bool is_word_type(const struct mlc_scheme *scheme, enum dtype type)
-{
-    return type == DTYPE_U32 || (type == DTYPE_U16 && scheme->bits == 3);
-}
-
-static bool is_scale_type(const struct mlc_scheme *scheme, enum dtype type)
-{
-    if (scheme->minimums)
-        return type == DTYPE_U32;
-    return type == DTYPE_F16 || type == DTYPE_BF16 || type == DTYPE_F32;
-}
-
-static struct role *role_of(const struct pairing *pairing, const struct tensor *tensor)
-{
-    return &pairing->roles[tensor - pairing->tensors->items];
-}
-
-static void join(struct pairing *pairing, const struct tensor *words, const struct tensor *scales)
-{
-    *role_of(pairing, words) = (struct role){ROLE_WORDS, scales};
-    if (scales)
-        *role_of(pairing, scales) = (struct role){ROLE_SCALES, words};
-}
-
-static bool pair_named(struct pairing *pairing)
-{
-    const tensor_list *tensors = pairing->tensors;
-
-    for (size_t i = 0; i < tensors->count; i++) {
-        struct tensor *tensor = &tensors->items[i];
-
-        if (!has_leaf(tensor, SCALES_LEAF))
-            continue;
-        pairing->roles[i].kind = ROLE_SCALES;
-        if (!map_put(&pairing->by_name, tensor->name, tensor->name_length, tensor))
-            return false;
+        for (unsigned i = 0; i < 8 * width / 3; i++)
+            *out++ = (float)((int)(codes >> 3 * i & 7) + lowest);
     }
-    for (size_t i = 0; i < tensors->count; i++) {
-        if (!has_leaf(&tensors->items[i], WORDS_LEAF))
-            continue;
-        put_sibling_name(&pairing->name, &tensors->items[i], SCALES_LEAF);
-        if (pairing->name.failed)
-            return false;
-        join(pairing, &tensors->items[i],
-             map_get(&pairing->by_name, pairing->name.data, pairing->name.length));
-    }
-    return true;
 }
 
-static int compare_numbered(const void *a, const void *b)
+static int fill_triples(const struct reader *self, struct read_ctx *ctx, uint64_t first,
+                        size_t count, uint8_t *out, struct error *error)
 {
-    uint64_t left = ((const struct numbered *)a)->number;
-    uint64_t right = ((const struct numbered *)b)->number;
+    const struct triples *triples = (const struct triples *)self;
+    uint8_t *in = read_ctx_push(ctx, count * triples->width);
 
-    return (left > right) - (left < right);
+    if (!in)
+        return fail_memory(error);
+    int result =
+        reader_read(triples->words, ctx, first * triples->width, count * triples->width, in, error);
+    if (result == 0)
+        unpack_triples(in, triples->width, triples->lowest, count, (float *)(void *)out);
+    read_ctx_pop(ctx);
+    return result;
 }
 
-/* The scales of param_N are param_N+1, wherever the index lists them. */
-static bool pair_numbered(struct pairing *pairing)
+static int triples_parts(const struct reader *self, uint64_t offset, uint64_t length,
+                         reader_visit visit, void *context, struct error *error)
 {
-    const size_t prefix = strlen(NUMBERED_PREFIX);
-    VEC(struct numbered) list = {0};
+    const struct triples *triples = (const struct triples *)self;
 
-    for (size_t i = 0; i < pairing->tensors->count; i++) {
-        const struct tensor *tensor = &pairing->tensors->items[i];
-        uint64_t number;
+    return unit_visit(&triples->units, offset, length, triples->words, triples->width, visit,
+                      context, error);
+}
 
-        if (starts_with(tensor->name, NUMBERED_PREFIX) &&
-            parse_u64(tensor->name + prefix, tensor->name_length - prefix, &number) &&
-            !VEC_PUSH(&list, (struct numbered){number, tensor})) {
-            free(list.items);
-            return false;
-        }
-    }
-    VEC_SORT(&list, compare_numbered);
-    for (size_t i = 0; i < list.count; i++) {
-        const struct numbered *words = &list.items[i];
+static unsigned codes_in_word(const struct mlc_scheme *scheme, const struct tensor *words)
+{
+    return 8U * dtype_info(words->type)->block_bytes / scheme->bits;
+}
 
-        if (!is_word_type(pairing->scheme, words->tensor->type))
-            continue;
-        bool paired = i + 1 < list.count && words[1].number == words->number + 1 &&
-                      is_scale_type(pairing->scheme, words[1].tensor->type);
-        join(pairing, words->tensor, paired ? words[1].tensor : NULL);
-        i += paired;
-    }
-    free(list.items);
-    return true;
+static const struct reader *in_row_order(struct arena *arena, const struct tensor *tensor,
+                                         bool transposed)
+{
+    if (!transposed)
+        return tensor->data;
+    return reader_transposed(arena, tensor->data, dtype_info(tensor->type)->block_bytes,
+                             tensor->shape[0], tensor->shape[1]);
+}
+
+static const struct reader *codes_of(struct arena *arena, const struct mlc_scheme *scheme,
+                                     const struct tensor *words, bool transposed, int lowest)
+{
+    static const struct reader_ops ops = {.read = unit_read, .parts = triples_parts};
+    const struct reader *stored = in_row_order(arena, words, transposed);
+    uint64_t count = tensor_elements(words) * codes_in_word(scheme, words);
+
+    if (scheme->bits != 3)
+        return reader_codes_along_rows(
+            arena, stored,
+            (struct packed){.bits = scheme->bits, .rows = 1, .columns = count, .lowest = lowest});
+    struct triples triples = {{{&ops, count * sizeof(float)},
+                               fill_triples,
+                               codes_in_word(scheme, words) * (unsigned)sizeof(float),
+                               BATCH_WORDS},
+                              stored,
+                              dtype_info(words->type)->block_bytes,
+                              lowest};
+    return stored ? arena_copy(arena, &triples, sizeof triples) : NULL;
+}
+
+/* One of the two bf16 values in each word. */
+static const struct reader *halves_of(struct arena *arena, const struct reader *words,
+                                      uint64_t count, unsigned half)
+{
+    return reader_f32(
+        arena, reader_strided(arena, words, sizeof(uint16_t), half, 1, &count, &(uint64_t){2}),
+        DTYPE_BF16, count);
+}
+
+/* The product is not rounded to the scale's type, as MLC's kernels round it: so it is exact. */
+static const struct reader *values_of(struct arena *arena, const struct mlc_scheme *scheme,
+                                      const struct tensor *words, const struct tensor *scales,
+                                      bool transposed)
+{
+    const struct reader *stored = in_row_order(arena, scales, transposed);
+    uint64_t groups = tensor_elements(scales);
+
+    if (scales->type != DTYPE_U32)
+        return reader_combined_runs(
+            arena, codes_of(arena, scheme, words, transposed, 1 - (1 << (scheme->bits - 1))),
+            OPERATION_MULTIPLY, reader_f32(arena, stored, scales->type, groups), scheme->group);
+    stored = reader_kept(arena, stored);
+    const struct reader *scaled = reader_combined_runs(
+        arena, codes_of(arena, scheme, words, transposed, 0), OPERATION_MULTIPLY,
+        halves_of(arena, stored, groups, 0), scheme->group);
+    return reader_combined_runs(arena, scaled, OPERATION_ADD, halves_of(arena, stored, groups, 1),
+                                scheme->group);
 }
 
 /* ---- Weights ---- */
@@ -206,103 +185,170 @@ static int refuse_pair(const struct mlc_scheme *scheme, const struct tensor *wor
     return -1;
 }
 
-static int check_pair(const struct mlc_scheme *scheme, const struct tensor *words,
-                      const struct tensor *scales, struct group_packing *packing, bool *transposed,
-                      struct error *error)
+/* Sets the module's suffix, shape and values, from words or scales and their role. */
+static int make_weight(struct module *module, const struct mlc_scheme *scheme,
+                       const struct tensor *words, const struct mlc_role *role, struct error *error)
 {
-    *packing = (struct group_packing){scheme->bits, scheme->group, words->type, scales->type};
-    if (!is_word_type(scheme, words->type) || !is_scale_type(scheme, scales->type) ||
+    const struct tensor *scales = role->partner;
+
+    if (role->kind == MLC_SCALES)
+        return fail(error, "scales without their packed words");
+    if (module->name_length < words->name_length)
+        module->suffix = ".weight";
+    if (!scales)
+        return fail(error, "packed words without their scales");
+    if (!mlc_is_word_type(scheme, words->type) || !mlc_is_scale_type(scheme, scales->type) ||
         words->rank == 0 || words->rank != scales->rank)
         return refuse_pair(scheme, words, scales, error);
-    *transposed = !packed_along(words, scales, words->rank - 1U, group_words(packing));
-    if (*transposed && !(scheme->transposed && words->rank == 2 &&
-                         packed_along(words, scales, 0, group_words(packing))))
+    unsigned group_words = scheme->group / codes_in_word(scheme, words);
+    bool transposed = !packed_along(words, scales, words->rank - 1U, group_words);
+    if (transposed &&
+        !(scheme->transposed && words->rank == 2 && packed_along(words, scales, 0, group_words)))
         return refuse_pair(scheme, words, scales, error);
     if (tensor_elements(scales) > TENSOR_SIZE_MAX / sizeof(float) / scheme->group)
         return fail(error, "the unpacked weight would pass the limit of %s",
                     human_size(TENSOR_SIZE_MAX).text);
+    if (transposed)
+        module_is_matrix(module, scales->shape[1], scales->shape[0] * scheme->group);
+    else
+        module_is_like(module, scales, scheme->group, 1);
+    module->values = values_of(module->arena, scheme, words, scales, transposed);
     return 0;
 }
 
-static const struct reader *in_row_order(struct arena *arena, const struct tensor *tensor,
-                                         bool transposed)
+/* Scales go with their words, if they have any. */
+static bool starts_module(const struct mlc_role *role)
 {
-    if (!transposed)
-        return tensor->data;
-    const uint64_t shape[] = {tensor->shape[1], tensor->shape[0]};
-    const uint64_t strides[] = {1, tensor->shape[1]};
-    return reader_strided(arena, tensor->data, dtype_info(tensor->type)->block_bytes, 0, 2, shape,
-                          strides);
+    return role->kind == MLC_WORDS || (role->kind == MLC_SCALES && !role->partner);
 }
 
-static int make_weight(struct arena *arena, struct pairing *pairing, const struct tensor *words,
-                       const struct tensor *scales, struct tensor *weight, struct error *error)
+static size_t module_name_length(const struct tensor *words)
 {
-    struct group_packing packing;
-    bool transposed;
+    size_t length = name_before(words, "." MLC_WORDS_LEAF);
 
-    if (!scales)
-        return fail(error, "packed words without their scales");
-    if (check_pair(pairing->scheme, words, scales, &packing, &transposed, error) < 0)
-        return -1;
-
-    uint64_t *shape = arena_copy(arena, scales->shape, scales->rank * sizeof *shape);
-    if (!shape)
-        return fail_memory(error);
-    if (transposed) {
-        shape[0] = scales->shape[1];
-        shape[1] = scales->shape[0];
-    }
-    shape[scales->rank - 1] *= packing.values;
-
-    *weight = *words;
-    weight->type = DTYPE_F32;
-    weight->shape = shape;
-    weight->data = reader_groups(arena, &packing, in_row_order(arena, words, transposed),
-                                 in_row_order(arena, scales, transposed));
-    if (has_leaf(words, WORDS_LEAF)) {
-        put_sibling_name(&pairing->name, words, "weight");
-        weight->name = arena_text(arena, buf_text(&pairing->name), pairing->name.length);
-        weight->name_length = (uint32_t)pairing->name.length;
-    }
-    return weight->data && weight->name && !pairing->name.failed ? 0 : fail_memory(error);
+    return length == NO_MODULE ? words->name_length : length;
 }
+
+/* ---- f32/ ---- */
 
 /* Adds what one tensor becomes. EINVAL means that it is refused. */
-static int add_tensor(struct arena *arena, struct pairing *pairing, const struct tensor *tensor,
-                      tensor_list *out, struct error *error)
+static int add_tensor(struct arena *arena, const struct mlc_scheme *scheme, struct tensor tensor,
+                      const struct mlc_role *role, tensor_list *out, struct error *error)
 {
-    const struct role *role = role_of(pairing, tensor);
-    struct tensor result = *tensor;
+    struct module module = {.arena = arena,
+                            .name = tensor.name,
+                            .name_length = module_name_length(&tensor),
+                            .suffix = "",
+                            .type = DTYPE_F32};
 
-    if (role->kind == ROLE_SCALES)
-        return role->partner ? 0 : fail(error, "scales without their packed words");
-    if (role->kind == ROLE_WORDS &&
-        make_weight(arena, pairing, tensor, role->partner, &result, error) < 0)
-        return -1;
-    return VEC_PUSH(out, result) ? 0 : fail_memory(error);
+    if (starts_module(role)) {
+        if (make_weight(&module, scheme, &tensor, role, error) < 0)
+            return -1;
+        if (!module_describe(&module, &tensor) || !(tensor.data = module.values))
+            return fail_memory(error);
+    } else if (role->kind == MLC_SCALES) {
+        return 0;
+    }
+    return VEC_PUSH(out, tensor) ? 0 : fail_memory(error);
 }
 
 int mlc_merge(struct arena *arena, const struct mlc_scheme *scheme, const tensor_list *in,
               tensor_list *out, void (*refused)(void *context, const char *reason), void *context,
               struct error *error)
 {
-    struct pairing pairing = {.scheme = scheme, .tensors = in};
-    int result = 0;
+    struct mlc_role *roles = mlc_roles(scheme, in);
+    int result = roles ? 0 : fail_memory(error);
 
-    pairing.roles = calloc(in->count + 1, sizeof *pairing.roles);
-    if (!pairing.roles || (scheme->bits && !(pair_named(&pairing) && pair_numbered(&pairing))))
-        result = fail_memory(error);
     for (size_t i = 0; result == 0 && i < in->count; i++) {
-        result = add_tensor(arena, &pairing, &in->items[i], out, error);
+        result = add_tensor(arena, scheme, in->items[i], &roles[i], out, error);
         if (result < 0 && error->code == EINVAL) {
             error_prefix(error, "tensor \"%.200s\" is left out of f32/", in->items[i].name);
             refused(context, error->text);
             result = 0;
         }
     }
-    buf_free(&pairing.name);
-    map_free(&pairing.by_name);
-    free(pairing.roles);
+    free(roles);
     return result;
 }
+
+struct merging {
+    struct store *store;
+    const char *path;
+};
+
+static void note_refusal(void *context, const char *reason)
+{
+    const struct merging *merging = context;
+
+    store_problem(merging->store, PROBLEM_NOTE, merging->path, "%s", reason);
+}
+
+/* Sets the checkpoint's variant to the scheme that quant= or the configuration names, if any. */
+static int find_scheme(const struct derivation *job, struct checkpoint *checkpoint,
+                       struct error *error)
+{
+    struct model_config config = {0};
+    struct buf name = {0};
+    struct json_span value;
+
+    if (job->options->quant)
+        return (checkpoint->variant = mlc_scheme_named(job->options->quant, error)) ? 0 : -1;
+    int result = config_file_read(checkpoint, MLC_CONFIG, &config, error);
+    checkpoint->scheme_source = config.source;
+    if (json_member(config.document, "quantization", &value) && json_is_string(value)) {
+        json_unquote(&name, value);
+        checkpoint->variant = mlc_scheme_named(buf_text(&name), error);
+        result = name.failed ? fail_memory(error) : checkpoint->variant ? 0 : -1;
+    }
+    model_config_free(&config);
+    buf_free(&name);
+    if (result == 0 || error->code == ENOMEM)
+        return result;
+    store_problem(job->store, PROBLEM_NOTE, source_path(config.source), "%s", error->text);
+    return 0;
+}
+
+static int recognise(const struct derivation *job, const struct model *model,
+                     struct checkpoint *checkpoint, struct error *error)
+{
+    (void)model;
+    if (find_scheme(job, checkpoint, error) < 0)
+        return -1;
+    if (!checkpoint->variant)
+        return 0;
+    struct merging merging = {job->store, source_path(checkpoint->files.items[0])};
+    checkpoint->decoded = &checkpoint->merged;
+    return mlc_merge(job->arena, checkpoint->variant, &checkpoint->params.list,
+                     &checkpoint->merged.list, note_refusal, &merging, error);
+}
+
+/* ---- dequantized/ ---- */
+
+static int unpack_pair(struct module *module)
+{
+    const struct mlc_scheme *scheme = module->all->base->variant;
+    const struct mlc_role *role = module->context;
+    const struct tensor *words = module_adopt(module, module->claimed);
+
+    module_adopt(module, role->partner);
+    module->type = scheme->model_type;
+    return make_weight(module, scheme, words, role, module->all->error);
+}
+
+static int unpack(struct unpacking *all)
+{
+    struct mlc_role *roles = mlc_roles(all->base->variant, all->tensors);
+    int result = roles ? 0 : fail_memory(all->error);
+
+    for (size_t i = 0; result == 0 && i < all->tensors->count; i++) {
+        const struct tensor *tensor = &all->tensors->items[i];
+
+        if (starts_module(&roles[i]))
+            result = unpack_module(all, tensor, module_name_length(tensor), unpack_pair, &roles[i]);
+    }
+    free(roles);
+    return result;
+}
+
+const struct scheme scheme_mlc = {
+    .title = "MLC", .format = "tensor-cache", .unpack = unpack, .recognise = recognise};

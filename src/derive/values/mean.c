@@ -1,76 +1,95 @@
 /* The mean of several readers, with one member in memory at a time. */
 #include <math.h>
 
+#include "derive/values/patch.h"
 #include "dtype/decode.h"
 #include "dtype/floats.h"
-#include "reader/convert.h"
-#include "reader/support.h"
 
 enum {
-    /* Many, because each turn to another member may cost its source a block. */
-    BATCH_ELEMENTS = 64 * 1024,
-    PIECE_ELEMENTS = 1024,
+    PIECE_ELEMENTS = 1024
 };
 
 struct mean {
     struct unit_reader units;
     enum dtype type;
+    bool moving;
+    double decay;
+    double divisor;
     size_t count;
-    const struct reader *members[];
+    struct term terms[];
 };
 
-bool dtype_averageable(enum dtype type)
+/* sum = kept * sum + weight * value */
+struct step {
+    double kept;
+    double weight;
+};
+
+bool dtype_has_mean(enum dtype type)
 {
-    return dtype_info(type)->class == CLASS_FLOAT && dtype_decodable(type);
+    const struct dtype_info *info = dtype_info(type);
+
+    return info->class == CLASS_FLOAT && dtype_decodable(type);
 }
 
 /* Of two NaNs, a bare sum keeps the first in one loop and the second in another. */
-static inline double add_keeping_nan(double sum, double value)
+static inline double take_step(struct step step, double sum, double value)
 {
-    return sum + (isnan(sum) ? 0 : value);
+    return step.kept * sum + (isnan(sum) ? 0 : step.weight * value);
 }
 
-static void add_member(enum dtype type, const uint8_t *in, size_t elements, double *restrict sums)
+static void add_term(enum dtype type, struct step step, const uint8_t *in, size_t elements,
+                     double *restrict sums)
 {
     const struct dtype_info *info = dtype_info(type);
     float values[PIECE_ELEMENTS];
 
     if (type == DTYPE_F64) {
         for (size_t i = 0; i < elements; i++)
-            sums[i] = add_keeping_nan(sums[i], load_f64(in + i * sizeof(double)));
+            sums[i] = take_step(step, sums[i], load_f64(in + i * sizeof(double)));
         return;
     }
     for (size_t done = 0; done < elements; done += PIECE_ELEMENTS) {
-        size_t step = (size_t)min_u64(PIECE_ELEMENTS, elements - done);
+        size_t count = (size_t)min_u64(PIECE_ELEMENTS, elements - done);
 
         decode_floats(type, in + done / info->block_elements * info->block_bytes,
-                      step / info->block_elements, values);
-        for (size_t i = 0; i < step; i++)
-            sums[done + i] = add_keeping_nan(sums[done + i], values[i]);
+                      count / info->block_elements, values);
+        for (size_t i = 0; i < count; i++)
+            sums[done + i] = take_step(step, sums[done + i], values[i]);
     }
+}
+
+static struct step step_of(const struct mean *mean, size_t index)
+{
+    if (!mean->moving)
+        return (struct step){1, mean->terms[index].weight};
+    /* The start, +0, becomes -0, which leaves even a -0 that is added to it as it is. */
+    return index == 0 ? (struct step){-1, 1} : (struct step){mean->decay, 1 - mean->decay};
 }
 
 static int mean_fill(const struct reader *self, struct read_ctx *ctx, uint64_t first, size_t count,
                      uint8_t *out, struct error *error)
 {
     const struct mean *mean = (const struct mean *)self;
-    size_t unit = mean->units.unit_bytes;
     size_t elements = count * dtype_info(mean->type)->block_elements;
-    double *sums = read_ctx_push(ctx, elements * sizeof *sums);
+    double *sums = read_ctx_push(ctx, 2 * elements * sizeof *sums);
     int result = 0;
 
     if (!sums)
         return fail_memory(error);
-    /* A sum starts at +0, as NumPy's does. Until the end, out holds the member at hand. */
-    memset(sums, 0, elements * sizeof *sums);
+    uint8_t *stored = (uint8_t *)(sums + elements);
+    memset(sums, 0, elements * sizeof *sums); /* a sum starts at +0, as NumPy's does */
     for (size_t i = 0; result == 0 && i < mean->count; i++) {
-        result = reader_read(mean->members[i], ctx, first * unit, count * unit, out, error);
+        const struct term *term = &mean->terms[i];
+        size_t unit = dtype_info(term->type)->block_bytes;
+
+        result = reader_read(term->data, ctx, first * unit, count * unit, stored, error);
         if (result == 0)
-            add_member(mean->type, out, elements, sums);
+            add_term(term->type, step_of(mean, i), stored, elements, sums);
     }
     if (result == 0) {
         for (size_t i = 0; i < elements; i++)
-            sums[i] /= (double)mean->count;
+            sums[i] /= mean->divisor;
         round_doubles(mean->type, sums, elements, out);
     }
     read_ctx_pop(ctx);
@@ -83,31 +102,37 @@ static int mean_parts(const struct reader *self, uint64_t offset, uint64_t lengt
     const struct mean *mean = (const struct mean *)self;
 
     for (size_t i = 0; i < mean->count; i++)
-        if (unit_visit(&mean->units, offset, length, mean->members[i], mean->units.unit_bytes,
-                       visit, context, error) < 0)
+        if (unit_visit(&mean->units, offset, length, mean->terms[i].data,
+                       dtype_info(mean->terms[i].type)->block_bytes, visit, context, error) < 0)
             return -1;
     return 0;
 }
 
-const struct reader *reader_mean(struct arena *arena, const struct reader *const *members,
-                                 size_t count, enum dtype type)
+const struct reader *reader_average(struct arena *arena, const struct term *terms, size_t count,
+                                    const double *decay, enum dtype type)
 {
     static const struct reader_ops ops = {.read = unit_read, .parts = mean_parts};
     const struct dtype_info *info = dtype_info(type);
-    struct mean *mean = arena_alloc(arena, sizeof *mean + count * sizeof(const struct reader *));
+    struct mean *mean = arena_alloc(arena, sizeof *mean + count * sizeof *terms);
+    double weights = 0;
 
-    if (!mean || count == 0 || !dtype_averageable(type))
+    if (!mean)
         return NULL;
     for (size_t i = 0; i < count; i++) {
-        if (!members[i])
+        if (!terms[i].data)
             return NULL;
-        mean->members[i] = members[i];
+        mean->terms[i] = terms[i];
+        weights += terms[i].weight;
     }
-    mean->units = (struct unit_reader){{&ops, members[0]->size},
+    uint64_t units = terms[0].data->size / dtype_info(terms[0].type)->block_bytes;
+    mean->units = (struct unit_reader){{&ops, units * info->block_bytes},
                                        mean_fill,
                                        info->block_bytes,
-                                       (uint32_t)(BATCH_ELEMENTS / info->block_elements)};
+                                       (uint32_t)(BATCH_VALUES / info->block_elements)};
     mean->type = type;
+    mean->moving = decay != NULL;
+    mean->decay = decay ? *decay : 0;
+    mean->divisor = decay ? 1 : weights;
     mean->count = count;
     return &mean->units.reader;
 }

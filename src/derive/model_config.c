@@ -1,0 +1,73 @@
+#include "derive/model_config.h"
+
+#include <string.h>
+
+#include "derive/naming.h"
+
+enum {
+    CONFIG_BYTES_MAX = 16 << 20
+};
+
+static const struct json_span null_value = {"null", sizeof "null" - 1};
+
+int config_file_read(const struct checkpoint *checkpoint, const char *name,
+                     struct model_config *config, struct error *error)
+{
+    const struct neighbours *neighbours = checkpoint->neighbours;
+
+    config->document = null_value;
+    config->source = neighbours ? neighbours->find(neighbours->context, name) : NULL;
+    if (!config->source)
+        return 0;
+    if (source_read_text(config->source, CONFIG_BYTES_MAX, &config->text, error) < 0) {
+        buf_truncate(&config->text, 0);
+        return -1;
+    }
+    struct json_span document = {buf_text(&config->text), config->text.length};
+    if (json_validate(&document, error) < 0)
+        return -1;
+    if (!json_is_object(document))
+        return fail(error, "is not a JSON object");
+    config->document = document;
+    return 0;
+}
+
+static bool find_set(struct json_span object, const char *key, struct json_span *value)
+{
+    return json_member(object, key, value) && value->text[0] != null_value.text[0];
+}
+
+bool model_config_get(const struct model_config *config, const char *key, struct json_span *value)
+{
+    struct json_span inner;
+
+    return find_set(config->document, key, value) ||
+           (json_member(config->document, TEXT_CONFIG, &inner) && find_set(inner, key, value));
+}
+
+bool model_config_is_gpt2(const struct model_config *config)
+{
+    struct json_span type;
+
+    return json_member(config->document, "model_type", &type) && json_string_equals(type, "gpt2");
+}
+
+bool gpt2_keeps_transposed(const char *name, size_t length)
+{
+    size_t module = length_before(name, length, ".weight");
+
+    return length_before(name, module == NO_SUFFIX ? length : module,
+                         ".c_attn .q_attn .c_proj .c_fc") != NO_SUFFIX;
+}
+
+void model_config_free(struct model_config *config)
+{
+    buf_free(&config->text);
+}
+
+struct json_span checkpoint_metadata(const struct checkpoint *checkpoint)
+{
+    const char *text = checkpoint->metadata;
+
+    return text ? (struct json_span){text, strlen(text)} : null_value;
+}

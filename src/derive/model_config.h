@@ -1,0 +1,30 @@
+/* A JSON file beside a checkpoint, such as transformers' config.json. */
+#ifndef DERIVE_MODEL_CONFIG_H
+#define DERIVE_MODEL_CONFIG_H
+
+#include "derive/checkpoint.h"
+#include "util/json.h"
+
+#define MODEL_CONFIG "config.json"
+#define TEXT_CONFIG "text_config" /* the language model's part of a multimodal model's */
+
+struct model_config {
+    struct source *source;     /* NULL if there is no such file, or none that may steer */
+    struct json_span document; /* null unless it was read */
+    struct buf text;
+};
+
+/* Fills a zeroed one, which the caller frees in any case. The error does not name the file. */
+int config_file_read(const struct checkpoint *checkpoint, const char *name,
+                     struct model_config *config, struct error *error);
+/* A member that is not null, of the document or else of its text_config. */
+bool model_config_get(const struct model_config *config, const char *key, struct json_span *value);
+bool model_config_is_gpt2(const struct model_config *config);
+/* Whether GPT-2 keeps this module, or this weight, as [in, out]. */
+bool gpt2_keeps_transposed(const char *name, size_t length);
+void model_config_free(struct model_config *config);
+
+/* The metadata of a checkpoint; null if it has none. */
+struct json_span checkpoint_metadata(const struct checkpoint *checkpoint);
+
+#endif

@@ -1,0 +1,58 @@
+/* The table of quantisation schemes, and how they read their settings. */
+#include <stdlib.h>
+
+#include "derive/schemes/scheme.h"
+
+static const struct scheme *const schemes[] = {
+    &scheme_awq, &scheme_bitsandbytes, &scheme_compressed_tensors, &scheme_fp8,   &scheme_gptq,
+    &scheme_mlc, &scheme_mlx,          &scheme_modelopt,           &scheme_mxfp4, &scheme_onnx,
+};
+
+const struct scheme *scheme_of_method(const char *method)
+{
+    for (size_t i = 0; i < COUNT_OF(schemes); i++) {
+        if (schemes[i]->methods && is_one_of(method, schemes[i]->methods))
+            return schemes[i];
+    }
+    return NULL;
+}
+
+const struct scheme *scheme_of_format(const char *format)
+{
+    for (size_t i = 0; i < COUNT_OF(schemes); i++) {
+        if (schemes[i]->format && strcmp(format, schemes[i]->format) == 0)
+            return schemes[i];
+    }
+    return NULL;
+}
+
+int refuse_setting(const struct unpacking *all, const cJSON *settings, const char *key)
+{
+    const cJSON *value = json_get(settings, key);
+    char *text = value ? cJSON_PrintUnformatted(value) : NULL;
+
+    if (value && !text)
+        return fail_memory(all->error);
+    if (text)
+        error_set(all->error, ENOTSUP, "%s with \"%s\": %.200s is not supported", all->title, key,
+                  text);
+    else
+        error_set(all->error, ENOTSUP, "%s needs the setting \"%s\"", all->title, key);
+    free(text);
+    return -1;
+}
+
+bool setting_allows(const cJSON *settings, const char *key, const char *words)
+{
+    const cJSON *value = json_get(settings, key);
+
+    return !value || cJSON_IsNull(value) ||
+           (cJSON_IsString(value) && is_one_of(value->valuestring, words));
+}
+
+uint64_t setting_count(const cJSON *settings, const char *key, uint64_t fallback)
+{
+    uint64_t value;
+
+    return json_get_u64(settings, key, &value) && value > 0 ? value : fallback;
+}
