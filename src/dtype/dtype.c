@@ -26,11 +26,13 @@ static const struct dtype_info types[DTYPE_COUNT] = {
     [DTYPE_F8_E3M4] = {"f8_e3m4", NULL, NULL, CLASS_FLOAT, 1, 1},
     [DTYPE_F8_E4M3] = {"f8_e4m3", NULL, NULL, CLASS_FLOAT, 1, 1},
     [DTYPE_F8_E4M3B11FNUZ] = {"f8_e4m3b11fnuz", NULL, NULL, CLASS_FLOAT, 1, 1},
-    [DTYPE_F6_E2M3] = {"f6_e2m3", NULL, "F6_E2M3", CLASS_FLOAT, 4, 3},
-    [DTYPE_F6_E3M2] = {"f6_e3m2", NULL, "F6_E3M2", CLASS_FLOAT, 4, 3},
+    [DTYPE_F6_E2M3] = {"f6_e2m3", NULL, NULL, CLASS_FLOAT, 4, 3},
+    [DTYPE_F6_E3M2] = {"f6_e3m2", NULL, NULL, CLASS_FLOAT, 4, 3},
     [DTYPE_F4] = {"f4", NULL, "F4", CLASS_FLOAT, 2, 1},
     [DTYPE_I4] = {"i4", NULL, NULL, CLASS_SIGNED, 2, 1},
     [DTYPE_U4] = {"u4", NULL, NULL, CLASS_UNSIGNED, 2, 1},
+    [DTYPE_F6_E2M3_OPAQUE] = {"f6_e2m3", NULL, "F6_E2M3", CLASS_FLOAT, 4, 3},
+    [DTYPE_F6_E3M2_OPAQUE] = {"f6_e3m2", NULL, "F6_E3M2", CLASS_FLOAT, 4, 3},
     [DTYPE_Q4_0] = {"q4_0", NULL, NULL, CLASS_BLOCK, 32, 18},
     [DTYPE_Q4_1] = {"q4_1", NULL, NULL, CLASS_BLOCK, 32, 20},
     [DTYPE_Q5_0] = {"q5_0", NULL, NULL, CLASS_BLOCK, 32, 22},
@@ -78,5 +80,5 @@ bool dtype_bytes(enum dtype type, uint64_t count, uint64_t *bytes)
 
 bool dtype_decodable(enum dtype type)
 {
-    return types[type].class != CLASS_COMPLEX;
+    return types[type].class != CLASS_COMPLEX && type != DTYPE_F6_E2M3_OPAQUE && type != DTYPE_F6_E3M2_OPAQUE;
 }

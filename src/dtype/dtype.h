@@ -35,6 +35,8 @@ enum dtype {
     DTYPE_F4,
     DTYPE_I4,
     DTYPE_U4,
+    DTYPE_F6_E2M3_OPAQUE, /* safetensors does not say in which order these fill their bytes */
+    DTYPE_F6_E3M2_OPAQUE,
     DTYPE_Q4_0,
     DTYPE_Q4_1,
     DTYPE_Q5_0,

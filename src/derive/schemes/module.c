@@ -147,7 +147,7 @@ bool has_shape(const struct tensor *tensor, uint64_t rows, uint64_t columns)
 
 bool holds_floats(const struct tensor *tensor)
 {
-    return dtype_info(tensor->type)->class == CLASS_FLOAT;
+    return dtype_info(tensor->type)->class == CLASS_FLOAT && dtype_decodable(tensor->type);
 }
 
 bool holds_float8(const struct tensor *tensor)
