@@ -86,8 +86,9 @@ bool is_control(uint32_t code)
 void text_fold(struct buf *out, const char *text, size_t length)
 {
     utf8proc_uint8_t *folded = NULL;
-    utf8proc_ssize_t size = utf8proc_map((const utf8proc_uint8_t *)text, (utf8proc_ssize_t)length,
-                                         &folded, UTF8PROC_DECOMPOSE | UTF8PROC_CASEFOLD);
+    utf8proc_ssize_t size =
+        utf8proc_map((const utf8proc_uint8_t *)text, (utf8proc_ssize_t)length, &folded,
+                     UTF8PROC_DECOMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD);
 
     out->failed |= size == UTF8PROC_ERROR_NOMEM;
     if (size >= 0)

@@ -21,16 +21,16 @@ static const struct {
     bool strong;
     const char *properties;
 } kinds[DIGEST_KINDS] = {
-    [DIGEST_NONE] = {"none", NULL, "", 0, false},
+    [DIGEST_NONE] = {"none", NULL, "", 0, false, NULL},
     [DIGEST_MD5] = {"md5", "MD5", "md5", 16, false, NOT_FIPS},
-    [DIGEST_SHA1] = {"sha1", "SHA1", "sha1", 20, false},
-    [DIGEST_GIT_SHA1] = {"git-sha1", "SHA1", "gitsha1", 20, false},
-    [DIGEST_SHA224] = {"sha224", "SHA224", "sha224 sha2224", 28, false},
-    [DIGEST_SHA256] = {"sha256", "SHA256", "sha256 sha2256", 32, true},
-    [DIGEST_SHA384] = {"sha384", "SHA384", "sha384 sha2384", 48, true},
-    [DIGEST_SHA512] = {"sha512", "SHA512", "sha512 sha2512", 64, true},
-    [DIGEST_SHA3_256] = {"sha3-256", "SHA3-256", "sha3256", 32, true},
-    [DIGEST_SHA3_512] = {"sha3-512", "SHA3-512", "sha3512", 64, true},
+    [DIGEST_SHA1] = {"sha1", "SHA1", "sha1", 20, false, NULL},
+    [DIGEST_GIT_SHA1] = {"git-sha1", "SHA1", "gitsha1", 20, false, NULL},
+    [DIGEST_SHA224] = {"sha224", "SHA224", "sha224 sha2224", 28, false, NULL},
+    [DIGEST_SHA256] = {"sha256", "SHA256", "sha256 sha2256", 32, true, NULL},
+    [DIGEST_SHA384] = {"sha384", "SHA384", "sha384 sha2384", 48, true, NULL},
+    [DIGEST_SHA512] = {"sha512", "SHA512", "sha512 sha2512", 64, true, NULL},
+    [DIGEST_SHA3_256] = {"sha3-256", "SHA3-256", "sha3256", 32, true, NULL},
+    [DIGEST_SHA3_512] = {"sha3-512", "SHA3-512", "sha3512", 64, true, NULL},
     [DIGEST_BLAKE2B] = {"blake2b", "BLAKE2b512", "blake2b blake2b512 blake2 b2", 64, true,
                         NOT_FIPS},
 };
