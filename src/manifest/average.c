@@ -9,6 +9,7 @@
 #include "util/checked.h"
 #include "util/text.h"
 
+#define METHODS "simple weighted ema"
 #define RECORD_KEYS "method decay checkpoints num_checkpoints step_range"
 #define MEMBER_KEYS "step weight"
 /* A key with one of these words says how to average, whatever its value. */
@@ -153,7 +154,9 @@ static void read_method(struct manifest *manifest, const struct manifest_documen
         sum += record->members[i].weight;
     }
     record->has_decay = is_one_of(method, "ema");
-    if (!is_one_of(method, "simple weighted ema"))
+    if (!*method)
+        refuse(manifest, record, "names no averaging method, such as \"simple\"");
+    else if (!is_one_of(method, METHODS))
         refuse(manifest, record,
                "the averaging method \"%.60s\" is not supported, only \"simple\", \"weighted\" and "
                "\"ema\"",
@@ -205,8 +208,7 @@ static enum manifest_result read_average(struct manifest *manifest,
 
     /* A release can have a "method" too, but its checkpoints have sizes. */
     if (!cJSON_IsArray(list) || json_get(list->child, "checkpoint") ||
-        (method ? !counted && entry_size_member(list->child) &&
-                      !is_one_of(method, "simple weighted ema")
+        (method ? !counted && entry_size_member(list->child) && !is_one_of(method, METHODS)
                 : !json_get(document->root, "step_range")))
         return MANIFEST_OTHER;
     if (!manifest->shows)

@@ -124,6 +124,37 @@ static bool holds_whole_entry(const cJSON *list, const char *algorithm)
     return false;
 }
 
+/* A URL, say, or a path under a key of the project's own. */
+static bool has_other_text(const cJSON *object)
+{
+    for (const cJSON *item = object->child; item; item = item->next) {
+        struct key key = plain_key(item);
+
+        if (cJSON_IsString(item) && *item->valuestring && !key_holds_digests(&key))
+            return true;
+    }
+    return false;
+}
+
+/* Among entries that have a path, one that has only a digest has lost it. */
+static void report_nameless(struct walk *walk, const cJSON *list, const char *algorithm)
+{
+    struct entry_digests entry;
+    size_t number = 0;
+
+    for (const cJSON *item = list->child; item; item = item->next) {
+        const char *path = entry_path(item);
+
+        number++;
+        if (!cJSON_IsObject(item) || (path && *path) || has_other_text(item))
+            continue;
+        entry_find_digests(item, algorithm, &entry);
+        if (entry.count > 0)
+            manifest_lost(walk->manifest, "entry %zu of a list of files has a digest and no path",
+                          number);
+    }
+}
+
 static int walk_value(struct walk *walk, const cJSON *value, const char *algorithm, bool in_table)
 {
     size_t before = walk->claims.count;
@@ -151,6 +182,8 @@ static int walk_value(struct walk *walk, const cJSON *value, const char *algorit
         if (result < 0)
             return -1;
     }
+    if (holds_whole_entry(value, algorithm))
+        report_nameless(walk, value, algorithm);
     return 0;
 }
 

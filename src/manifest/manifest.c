@@ -139,6 +139,20 @@ static enum manifest_result read_json(struct manifest *manifest, struct manifest
     return taken != 0 ? manifest_outcome(taken) : try_kinds(FORM_JSON, manifest, document, error);
 }
 
+static enum manifest_result read_json_lines(struct manifest *manifest,
+                                            struct manifest_document *document, struct error *error)
+{
+    struct json_span whole = {document->text.data, document->text.length};
+    bool suspected = is_suspected(whole);
+
+    /* One value may take any number of lines. */
+    if ((json_validate(&whole, error) == 0 && json_is_array(whole)) ||
+        json_from_lines(&document->text, error) == 0)
+        return read_json(manifest, document, error);
+    return error->code != EINVAL || suspected || is_expected(manifest, document) ? MANIFEST_FAILED
+                                                                                 : MANIFEST_OTHER;
+}
+
 /* A list may start with a heading such as "[SHA256]". */
 static bool starts_as_json(const char *text)
 {
@@ -158,9 +172,8 @@ static enum manifest_result read_text(struct manifest *manifest, struct manifest
 
         return matters ? MANIFEST_FAILED : MANIFEST_OTHER;
     }
-    if (is_one_of(extension, JSON_LINES_EXTENSIONS) && json_from_lines(&document->text, error) < 0)
-        return error->code != EINVAL || is_expected(manifest, document) ? MANIFEST_FAILED
-                                                                        : MANIFEST_OTHER;
+    if (is_one_of(extension, JSON_LINES_EXTENSIONS))
+        return read_json_lines(manifest, document, error);
     if (is_one_of(extension, "json") || starts_as_json(buf_text(&document->text)))
         return read_json(manifest, document, error);
     return document->hint == HINT_JSON ? MANIFEST_OTHER

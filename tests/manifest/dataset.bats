@@ -81,9 +81,10 @@ assert_edit_is_problem() {
 @test "a shard's path cannot leave SOURCE" {
     copy_fixture dataset
     echo outside >secret.parquet
-    edit_json src/dataset-cache.json '.rank_stats[1].owned_shards = ["../secret.parquet"]'
+    echo inside >src/open.parquet
+    edit_json src/dataset-cache.json '.rank_stats[1].owned_shards = ["../secret.parquet", "open.parquet"]'
     mount_fs src mnt
     assert_contains "$(<mnt/status.json)" secret.parquet
-    run grep -rsl outside mnt/dataset mnt/files
-    assert_equal "$output" ''
+    run grep -rshx -e outside -e inside mnt/dataset mnt/files
+    assert_equal "$(sort -u <<<"$output")" inside
 }

@@ -88,7 +88,8 @@ UNTRUSTED_FORMS = [
     "{name},{hex},see notes.txt\n",
 ]
 NAMES = """SUMS hashes.txt HASHES checksum.chk checksums.csv CHECKSUMS.md file_hashes.tsv DIGESTS
-    sha256.lst SHA-256.txt release-sha256.txt model.hash model.sum SHA256SUMS.asc MANIFEST""".split()
+    sha256.lst SHA-256.txt release-sha256.txt model.hash model.sum SHA256SUMS.asc
+    MANIFEST""".split()
 SIDECARS = [
     "{hex}",
     "{base64}\n",

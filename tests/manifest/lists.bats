@@ -60,9 +60,9 @@ make_files() {
 
 @test "a title that names an unsupported algorithm keeps its digests from passing for SHA-256" {
     make_files
-    printf '%s\n' 'BLAKE3 checksums' "$two  one.dat" >src/checksums.txt
+    printf '%s\n' 'BLAKE3 checksums' "$two  one.dat" >src/hashes.txt
     run ! weightfs verify src
-    assert_contains "$output" checksums.txt
+    assert_contains "$output" hashes.txt
     assert_lacks "$output" mismatch
 }
 

@@ -275,3 +275,17 @@ END
     assert_fails_with libanswer.so.1 mnt/files/ask
     assert_state mnt libanswer.so.1 failed
 }
+
+@test "an entry that has lost its path, and JSON Lines that do not parse, are problems" {
+    copy_example
+    write_file_manifest config.json model.safetensors
+    jq .files src/build.json >src/manifest.jsonl
+    edit_json src/build.json '.files[1].path = null'
+    run -1 weightfs verify src
+    assert_contains "$output" 'build.json: entry 2'
+    assert_lacks "$output" manifest.jsonl
+    rm src/build.json
+    echo , >>src/manifest.jsonl
+    run -1 weightfs verify src
+    assert_contains "$output" manifest.jsonl
+}

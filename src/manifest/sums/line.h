@@ -2,26 +2,11 @@
 #ifndef MANIFEST_SUMS_LINE_H
 #define MANIFEST_SUMS_LINE_H
 
-#include "verify/digest.h"
+#include "manifest/sums/words.h"
 
 enum {
     LINE_DIGESTS_MAX = 8,
     LINE_READINGS_MAX = 32
-};
-
-struct span {
-    const char *start;
-    const char *end;
-};
-
-static inline size_t span_length(struct span span)
-{
-    return (size_t)(span.end - span.start);
-}
-
-struct algorithm {
-    enum digest_kind kind;
-    bool unsupported; /* one was named, and it is none that can be computed */
 };
 
 /* What a list has said of its algorithm so far. A line's own word comes first, the length last. */
@@ -52,7 +37,11 @@ struct sums_line {
 
 /* The spans point into text. A line without a digest may name an algorithm for the context. */
 void sums_line_parse(const char *text, struct sums_context *context, struct sums_line *line);
-/* Whether it has an extension or a folder, and is no URL. */
-bool looks_like_file(struct span name);
+
+/* For sums_line_parse, in file_name.c. parts are the stretches of a line between its digests. */
+void find_free_name(struct sums_line *line, const struct span *parts, size_t count);
+/* The same where a program wrote the name, so that "01 intro.bin" is one. */
+void find_formal_name(struct sums_line *line, struct span text);
+void add_reading(struct sums_line *line, struct span name);
 
 #endif

@@ -2,89 +2,19 @@
  * Checksum lists and sidecars, whatever wrote them. A line, or a record of several lines, that has
  * one digest and one name is a claim. Other lines are harmless, unless they hold a digest.
  */
-#include <ctype.h>
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "manifest/entry.h"
 #include "manifest/kind.h"
-#include "manifest/sums_line.h"
+#include "manifest/sums/line.h"
+#include "manifest/sums/list_name.h"
 #include "util/checked.h"
 #include "util/path.h"
 #include "util/text.h"
 
-#define LIST_WORDS                                                                                 \
-    "sum sums hash hashes hashsum hashsums checksum checksums chksum cksum cksums checklist "      \
-    "digest digests sha shasum shasums"
-#define LIST_EXTENSIONS "txt text csv tsv md lst list chk log out asc yml yaml"
-
 enum {
     SPACED_BYTES_MIN = 16
 };
-
-/* ---- Which names are those of lists ---- */
-
-static size_t first_word(const char *name)
-{
-    return strcspn(name, ".");
-}
-
-/* The algorithm that "SHA256SUMS", "sha256.txt" or "model.bin.sha256" names. */
-static enum digest_kind kind_from_name(const char *name)
-{
-    const char *extension = path_extension(name);
-    enum digest_kind kind = digest_kind_named(extension, strlen(extension));
-
-    return kind != DIGEST_NONE ? kind : digest_kind_named(name, first_word(name));
-}
-
-static bool names_unsupported(const char *name)
-{
-    return is_one_of(name, UNSUPPORTED_DIGESTS) ||
-           is_one_of(path_extension(name), UNSUPPORTED_DIGESTS);
-}
-
-static bool is_surely_list(const char *name)
-{
-    const char *extension = path_extension(name);
-
-    if (digest_kind_named(extension, strlen(extension)) != DIGEST_NONE || names_unsupported(name) ||
-        is_one_of(extension, "checksum checksums") || ends_with_any_case(name, "checklist.chk"))
-        return true;
-    if (*extension && !is_one_of(extension, "txt"))
-        return false;
-    return kind_from_name(name) != DIGEST_NONE ||
-           is_one_of(plain_text(name, first_word(name)).text, "checksum checksums shasums") ||
-           strcasestr(name, "sha256sum") || strcasestr(name, "md5sum") ||
-           strcasestr(name, "sha512sum") || strcasestr(name, "shasums");
-}
-
-static bool is_likely_list(const char *name)
-{
-    const char *extension = path_extension(name);
-
-    if (*extension && !is_one_of(extension, LIST_EXTENSIONS " " LIST_WORDS))
-        return false;
-    for (size_t length; *name; name += length + (name[length] != '\0')) {
-        length = strcspn(name, " ._-()");
-        struct key word = plain_text(name, length), with_size = plain_text(name, first_word(name));
-
-        if (is_one_of(word.text, LIST_WORDS) || kind_of_key(&with_size) != DIGEST_NONE ||
-            kind_of_key(&word) != DIGEST_NONE || ends_with(word.text, "sums") ||
-            ends_with(word.text, "hashes"))
-            return true;
-    }
-    return false;
-}
-
-static enum manifest_hint hint(const char *name)
-{
-    return is_surely_list(name) ? HINT_LIST : is_likely_list(name) ? HINT_POSSIBLE : HINT_NONE;
-}
-
-/* ---- From lines to claims ---- */
 
 /* A name and its digests, from lines that each have only one or the other. */
 struct record {
@@ -329,15 +259,6 @@ static void read_lines(struct list *list, struct buf *text)
 
 /* ---- Sidecars ---- */
 
-/* "model.bin" for model.bin.sha256 and for model.bin.sha256.txt. */
-static void sidecar_stem(const char *own, char stem[NAME_MAX + 1])
-{
-    size_t length = strlen(own) - (ends_with_any_case(own, ".txt") ? strlen(".txt") : 0);
-    const char *dot = memrchr(own, '.', length);
-
-    snprintf(stem, NAME_MAX + 1, "%.*s", dot ? (int)(dot - own) : 0, own);
-}
-
 /* The one name that the list has, or NULL. */
 static const char *sole_name(const claim_list *claims)
 {
@@ -396,13 +317,23 @@ static void apply_sidecar(struct list *list, const char *stem)
     list->claims.count = kept;
 }
 
+/* Release notes may give the digests of files that were never meant to be here. */
+static bool is_list(const struct list *list, const char *own)
+{
+    enum list_likeness likeness = list_name_likeness(own);
+
+    if (list->claims.count > 0)
+        return list->convincing || likeness >= NAME_HAS_WORD || list->manifest->trusted;
+    if (list->unusable > 0)
+        return list->convincing || likeness >= NAME_IS_WORD;
+    return likeness == NAME_SURE;
+}
+
 static enum manifest_result conclude(struct list *list, const char *own, struct error *error)
 {
     if (list->failed)
         return manifest_outcome(fail_memory(error));
-    /* Release notes may give the digests of files that were never meant to be here. */
-    if (!is_surely_list(own) && !(list->convincing && list->claims.count + list->unusable > 0) &&
-        !(list->claims.count > 0 && (is_likely_list(own) || list->manifest->trusted)))
+    if (!is_list(list, own))
         return MANIFEST_OTHER;
     if (list->claims.count == 0)
         return manifest_outcome(
@@ -420,20 +351,27 @@ static enum manifest_result read_list(struct manifest *manifest, struct manifest
                                       struct error *error)
 {
     const char *own = document->name;
-    struct list list = {.manifest = manifest, .context.by_name = kind_from_name(own)};
+    struct list list = {.manifest = manifest, .context.by_name = list_name_algorithm(own)};
     char stem[NAME_MAX + 1];
 
-    if (names_unsupported(own))
+    if (list_name_is_unsupported(own))
         return manifest_outcome(
             fail(error, "holds digests of a kind that is not supported; make a SHA256SUMS"));
     read_lines(&list, &document->text);
-    sidecar_stem(own, stem);
+    list_name_stem(own, stem);
     apply_sidecar(&list, stem);
     enum manifest_result result = conclude(&list, own, error);
     free(list.claims.items);
     buf_free(&list.name);
     arena_free(&list.arena);
     return result;
+}
+
+static enum manifest_hint hint(const char *name)
+{
+    enum list_likeness likeness = list_name_likeness(name);
+
+    return likeness == NAME_SURE ? HINT_LIST : likeness == NAME_UNLIKE ? HINT_NONE : HINT_POSSIBLE;
 }
 
 const struct manifest_kind sums_kind = {.form = FORM_TEXT, .hint = hint, .read = read_list};
