@@ -78,6 +78,7 @@ assert_stranger_reads() {
     assert_contains "$(<mnt/status.json)" "$(sha256_of src/private)" secret-name
 
     run as_stranger sh -c 'cat mnt/status.json; getfattr -Rd mnt'
+    assert_contains "$output" config.json user.weightfs.shape
     assert_lacks "$output" "$(sha256_of src/private)"
     assert_lacks "$output" secret-name
 }
@@ -88,8 +89,11 @@ assert_stranger_reads() {
     chmod 600 src/params_shard_1.bin
     mount_fs src mnt -o allow_other
     assert_open_eio mnt/safetensors/model.safetensors
-    run as_stranger getfattr -d mnt/safetensors/model.safetensors mnt/params/middle.f32
-    assert_lacks "$output" "$(md5sum <src/params_shard_1.bin | cut -c-32)"
+    digest=$(md5sum <src/params_shard_1.bin | cut -c-32)
+    assert_contains "$(getfattr -d mnt/params/middle.f32)" "$digest"
+    run as_stranger getfattr -d mnt/safetensors/model.safetensors mnt/params/{first,middle}.f32
+    assert_contains "$output" user.weightfs.shape
+    assert_lacks "$output" "$digest"
 }
 
 @test "a private checkpoint stays private once it has been deleted" {
