@@ -15,8 +15,12 @@ enum {
         }                                                                                          \
     }
 
+static void from_f32(const uint8_t *restrict in, size_t count, float *restrict out)
+{
+    memcpy(out, in, count * sizeof *out);
+}
+
 ELEMENT_KERNEL(from_f64, 8, load_f64(at))
-ELEMENT_KERNEL(from_f32, 4, load_f32(at))
 ELEMENT_KERNEL(from_f16, 2, load_f16(at))
 ELEMENT_KERNEL(from_bf16, 2, load_bf16(at))
 ELEMENT_KERNEL(from_i64, 8, (int64_t)load_le64(at))
@@ -92,8 +96,14 @@ static void widen_floats(enum dtype type, const uint8_t *in, size_t count, doubl
         size_t elements = blocks * info->block_elements;
 
         decode_floats(type, in, blocks, narrow);
-        for (size_t i = 0; i < elements; i++)
-            out[i] = narrow[i];
+        /* At -O2, only a loop whose length is known is vectorised. */
+        if (elements == WIDEN_ELEMENTS) {
+            for (size_t i = 0; i < WIDEN_ELEMENTS; i++)
+                out[i] = narrow[i];
+        } else {
+            for (size_t i = 0; i < elements; i++)
+                out[i] = narrow[i];
+        }
         in += blocks * info->block_bytes;
         out += elements;
         count -= blocks;
