@@ -141,6 +141,7 @@ int configuration_strip(struct arena *arena, const struct configuration *configu
     if (!companions)
         return fail_memory(error);
     out->companions = companions;
+    out->companion_count = 0;
     for (size_t i = 0; i < base->companion_count; i++) {
         struct companion companion = base->companions[i];
 
