@@ -92,7 +92,8 @@ static int load(struct build *build, const struct named_file *file, const struct
 
     if (!checkpoint || !around)
         return fail_memory(build->error);
-    *around = (struct around){{around, require, find, list}, build, *file};
+    *around = (struct around){
+        {.context = around, .require = require, .find = find, .list = list}, build, *file};
     struct model *model = &checkpoint->model;
     struct load job = {&build->tree->arena, build->store,          &around->neighbours,
                        file->source,        path_name(file->path), file->source == build->named};
