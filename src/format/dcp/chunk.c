@@ -116,6 +116,7 @@ static const struct reader *open_chunk(const struct lazy *lazy, struct read_ctx 
     struct saved saved = {
         .torch = {.parse = &saved.parse, .error = error},
         .parse = {.source = chunk->form.source,
+                  .name = "",
                   .tensors = &saved.tensors,
                   .problem = ignore_problem},
     };

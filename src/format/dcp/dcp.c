@@ -9,6 +9,7 @@
 #include "format/dcp/index.h"
 #include "format/ranks/assembly.h"
 #include "format/ranks/saved.h"
+#include "reader/chunks/piece.h"
 #include "util/checked.h"
 #include "util/text.h"
 
@@ -70,9 +71,7 @@ static void report_if_short(struct parse *parse, struct dcp_name *path)
     struct parse own = rank_file_parse(parse, &path->file, NULL);
 
     if (!path->file.lost && own.end < path->extent)
-        parse_unfinished(&own,
-                         "is cut short: it has %s of %s bytes; let the save or the copy finish",
-                         grouped(own.end).text, grouped(path->extent).text);
+        parse_cut_short(&own, path->extent);
     path->extent = 0;
 }
 
@@ -137,7 +136,7 @@ static int add_chunk(struct dcp *dcp, struct whole *whole, const struct dcp_box 
         .offsets = box->numbers,
         .sizes = sizes,
         .data = dcp_chunk(arena, dcp->group, &form,
-                          reader_slice(arena, file->source, item->offset, item->length), bytes),
+                          reader_piece(arena, file->source, item->offset, item->length), bytes),
         .source = file->source,
         .lost =
             file->lost || !range_fits(item->offset, item->length, source_found_size(file->source)),

@@ -14,7 +14,6 @@ enum {
     /* A smaller index takes so little memory that a second reading would not pay. */
     SKIM_FROM_BYTES = 2 << 20,
     RECORD_BYTES_MAX = 512 << 20,
-    NAME_BYTES_LONGEST = 4096, /* each of a million records may repeat one for two bytes */
 };
 
 enum record_kind {
@@ -68,7 +67,7 @@ static struct dcp_name *keep_name(struct dcp_index *index, const struct value *t
 
 static bool is_name(const struct value *value)
 {
-    return value_is(value, VALUE_TEXT) && value->count <= NAME_BYTES_LONGEST;
+    return value_is(value, VALUE_TEXT) && value->count <= PIECE_NAME_MAX;
 }
 
 static int set_record(struct value *value, enum record_kind kind, const void *record,

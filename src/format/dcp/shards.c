@@ -7,6 +7,7 @@
 
 #include "format/ranks/assembly.h"
 #include "format/record.h"
+#include "reader/chunks/piece.h"
 #include "util/checked.h"
 #include "util/text.h"
 
@@ -176,6 +177,16 @@ static int visit_file(void *context, const char *name, struct error *error)
     return result;
 }
 
+/* The file by itself serves nothing while it is short, but a piece needs only its own bytes. */
+static const struct reader *as_piece(struct arena *arena, const struct reader *data)
+{
+    struct place place;
+
+    if (reader_locate(data, LOCATE_KNOWN, &place) != LOCATE_FOUND)
+        return data;
+    return reader_piece(arena, place.source, place.offset, data->size);
+}
+
 static int place_piece(struct shards *shards, const struct placed *piece)
 {
     struct assembly *assembly = &shards->assembly;
@@ -198,9 +209,10 @@ static int place_piece(struct shards *shards, const struct placed *piece)
     /* No hole would show that the last rank held more of it. */
     if (shards->last_shard_lost == shards->last_shard && assembly->lost && entry.rank > 0)
         return assembly_break(assembly, whole, "has no known shape without %s", assembly->lost);
-    return assembly_add(
-        assembly, whole,
-        &(struct piece){piece->offsets, tensor->shape, tensor->data, tensor->source, false});
+    return assembly_add(assembly, whole,
+                        &(struct piece){piece->offsets, tensor->shape,
+                                        as_piece(assembly->parse->arena, tensor->data),
+                                        tensor->source, false});
 }
 
 static int report_gap(struct shards *shards)

@@ -7,6 +7,7 @@
 enum {
     RANKS_MAX = 131072,
     PIECES_MAX = 8000000,    /* of all the tensors in one folder */
+    PIECE_NAME_MAX = 4096,   /* a pickle can repeat a name a million times, for two bytes each */
     MISSING_NAMED_MAX = 100, /* one name can promise a hundred thousand files */
 };
 

@@ -187,6 +187,28 @@ static bool set_aliases(struct zero *zero, struct state_dict *dict, const struct
     return true;
 }
 
+/* Stage 1 does not record which parameters were frozen, and its converter leaves them out. */
+static void name_omissions(struct zero *zero, const struct state_dict *dict,
+                           const struct value *module)
+{
+    const char *first = NULL;
+    size_t count = 0;
+
+    for (size_t i = 0; module && i < module->count; i += 2) {
+        const struct value *name = module->items[i];
+
+        if (zero_is_name(name) && saved_unwrap(module->items[i + 1], &(struct object){0}) &&
+            !map_get(&dict->by_name, name->text, name->count) && count++ == 0)
+            first = name->text;
+    }
+    if (first)
+        parse_problem(
+            zero->parse,
+            "is part of a ZeRO checkpoint that leaves out %s of the tensors in %s, such as "
+            "%.200s; as with zero_to_fp32.py, take those from that file",
+            grouped(count).text, source_path(zero->model.source), first);
+}
+
 static int list_all(struct zero *zero, struct value *root)
 {
     struct state_dict dict = {0};
@@ -200,6 +222,8 @@ static int list_all(struct zero *zero, struct value *root)
     int result = fine ? 0 : fail_memory(zero->error);
     for (size_t i = 0; i < dict.items.count && result == 0; i++)
         result = list_parameter(zero, dict.items.items[i]);
+    if (result == 0)
+        name_omissions(zero, &dict, value_dict(value_lookup(root, "module")));
     map_free(&dict.by_name);
     free(dict.items.items);
     return result;

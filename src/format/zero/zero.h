@@ -11,12 +11,11 @@
 
 enum {
     PARAMETERS_MAX = 1000000,
-    PARAMETER_NAME_MAX = 4096, /* a pickle can repeat a name a million times, for two bytes each */
 };
 
 static inline bool zero_is_name(const struct value *value)
 {
-    return value_is(value, VALUE_TEXT) && value->count <= PARAMETER_NAME_MAX;
+    return value_is(value, VALUE_TEXT) && value->count <= PIECE_NAME_MAX;
 }
 
 /* A tensor of the model. It is flat until it is listed. */
