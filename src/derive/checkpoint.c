@@ -52,7 +52,8 @@ int derive_checkpoint(const struct derivation *job, struct model *model,
     checkpoint->files = model->files;
     const struct model taken = *model;
     *model = (struct model){.format = model->format};
-    if (choose_tensors(job, checkpoint, error) < 0 ||
+    if (naming_translate(job, checkpoint, error) < 0 ||
+        choose_tensors(job, checkpoint, error) < 0 ||
         (own && own->recognise(job, &taken, checkpoint, error) < 0) ||
         name_files(job, &checkpoint->params, error) < 0)
         return -1;

@@ -75,6 +75,19 @@ static int list_tensors(const struct unpacking *all, enum dtype usual, tensor_li
     return 0;
 }
 
+/*
+ * A shard that fails takes with it the weights that have a part in it, and no more: index.json goes
+ * on listing them, as the folders do. A file with tensors is checked for those tensors' sake.
+ */
+static bool shards_stand_alone(const struct unpacking *all)
+{
+    for (size_t i = 0; i < all->tensors->count; i++) {
+        if (all->tensors->items[i].header != all->tensors->items[i].source)
+            return false;
+    }
+    return all->base->headers.count > 1 && store_options(all->job->store)->verify != VERIFY_REQUIRE;
+}
+
 static int fill_checkpoint(const struct unpacking *all, const struct configuration *configuration,
                            struct checkpoint *out)
 {
@@ -89,6 +102,8 @@ static int fill_checkpoint(const struct unpacking *all, const struct configurati
         checkpoint_rest_on(out, all->base->scheme_source, error) < 0 ||
         list_tensors(all, model_type(all, &configuration->model), &out->params.list) < 0)
         return -1;
+    if (shards_stand_alone(all))
+        out->headers.count = 0;
     /* The parts were found by their stored names, so only now do the options apply. */
     naming_select(job, all->base->selected, &out->params.list);
     if (naming_rename(job, &out->params.list, error) < 0 ||
@@ -151,7 +166,7 @@ int derive_dequantized(const struct derivation *job, const struct checkpoint *ba
     struct unpacking all = {.job = job, .base = base, .tensors = stored, .error = error};
     struct configuration configuration = {.model.document = {"{}", 2}};
 
-    if (!base->format || base->adapter)
+    if (!base->format || base->adapter || checkpoint_is_gguf(base))
         return 0;
     const struct scheme *own = scheme_of_format(base->format);
     int result = own ? unpack_as_format(&all, own) : unpack_as_configured(&all, &configuration);

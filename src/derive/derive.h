@@ -47,7 +47,8 @@ struct derivation {
 
 /*
  * Takes over a model, applies the options and names the tensors' files. The caller has set the
- * checkpoint's path, adapter, companions and neighbours. Fails for a quant= that is not known.
+ * checkpoint's path, adapter, companions and neighbours. Fails with EINVAL for a quant=, or under
+ * names=hf an architecture, that is not known. The error does not name the file.
  */
 int derive_checkpoint(const struct derivation *job, struct model *model,
                       struct checkpoint *checkpoint, struct error *error);

@@ -71,3 +71,8 @@ struct json_span checkpoint_metadata(const struct checkpoint *checkpoint)
 
     return text ? (struct json_span){text, strlen(text)} : null_value;
 }
+
+bool checkpoint_is_gguf(const struct checkpoint *checkpoint)
+{
+    return strcmp(checkpoint->format, "gguf") == 0;
+}

@@ -26,5 +26,6 @@ void model_config_free(struct model_config *config);
 
 /* The metadata of a checkpoint; null if it has none. */
 struct json_span checkpoint_metadata(const struct checkpoint *checkpoint);
+bool checkpoint_is_gguf(const struct checkpoint *checkpoint);
 
 #endif

@@ -15,6 +15,9 @@ size_t length_before(const char *name, size_t length, const char *suffixes);
 /* Maps each name to the first tensor that has it. */
 int map_tensors(struct map *by_name, const tensor_list *list, struct error *error);
 
+/* Applies names=hf. Fails with EINVAL for a GGUF of a family that is not known. */
+int naming_translate(const struct derivation *job, struct checkpoint *checkpoint,
+                     struct error *error);
 /* Whether select= would keep any of them. */
 bool naming_selects_any(const struct derivation *job, const tensor_list *list);
 /* Applies exclude=, and select= too if selected. */

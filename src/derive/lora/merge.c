@@ -13,18 +13,14 @@ const struct tensor *merge_find(const struct merge *merge, const char *name, siz
 
 /* ---- Refusals ---- */
 
-static bool is_gguf(const struct checkpoint *checkpoint)
-{
-    return strcmp(checkpoint->format, "gguf") == 0;
-}
-
 static const char *likely_cause(const struct merge *merge)
 {
     const struct derive_options *options = merge->job->options;
 
     if (merge->base->incomplete)
         return ", some of whose tensors cannot be read";
-    if (is_gguf(merge->base) && is_gguf(merge->adapter->checkpoint) == options->hf_names)
+    if (checkpoint_is_gguf(merge->base) &&
+        checkpoint_is_gguf(merge->adapter->checkpoint) == options->hf_names)
         return options->hf_names ? "; a GGUF adapter does not fit names=hf"
                                  : "; a PEFT adapter fits a GGUF model only with names=hf";
     if (merge->base->selected || options->rename_count > 0)
@@ -263,7 +259,7 @@ static int add_adapter(struct merge *merge)
         if (checkpoint_rest_on(merge->out, adapter->headers.items[i], merge->error) < 0)
             return -1;
     }
-    return is_gguf(adapter) ? merge_gguf(merge) : merge_peft(merge);
+    return checkpoint_is_gguf(adapter) ? merge_gguf(merge) : merge_peft(merge);
 }
 
 static int start(struct merge *merge)
