@@ -14,6 +14,7 @@ struct torch {
     bool big_endian;
     bool scripted;
     bool pickle_damaged;
+    bool distributed; /* it holds a DTensor or a ShardedTensor */
     /*
      * May be NULL. Gets each tensor that torch_walk finds, in place of torch_add_tensor. A subclass
      * with no data of its own comes too, and what is inside it then does not.

@@ -204,6 +204,21 @@ static void set_shape(struct entry *entry, const struct view *view)
         entry->shape[entry->rank - 1] *= values;
 }
 
+static bool is_distributed(const struct object *object)
+{
+    return *value_global(value_item(object->arguments, 0), "torch.distributed") != '\0';
+}
+
+/* A problem for each tensor of each rank would crowd out those that matter. */
+static int note_distributed(struct torch *torch)
+{
+    if (!torch->distributed && !format_folder_marked_by(torch->parse->name))
+        parse_problem(torch->parse, "holds one rank's pieces of DTensors or ShardedTensors, which "
+                                    "are shown as they are, not whole");
+    torch->distributed = torch->parse->incomplete = true;
+    return 0;
+}
+
 int torch_add_tensor(struct torch *torch, const struct object *object, struct entry *entry)
 {
     struct parse *parse = torch->parse;
@@ -212,6 +227,8 @@ int torch_add_tensor(struct torch *torch, const struct object *object, struct en
     bool typed = rebuilder && ends_with(rebuilder->name, "_v3");
     struct view view = {0};
 
+    if (rebuilder && is_distributed(object))
+        return note_distributed(torch);
     if (rebuilder && rebuilder->refusal)
         return entry_drop(parse, entry, torch->error, "%s", rebuilder->refusal);
     if (!torch_storage(value_item(arguments, STORAGE), &view.storage))
