@@ -19,12 +19,4 @@ const struct reader *reader_negated(struct arena *arena, const struct reader *in
 /* Bytes with their two nibbles exchanged. */
 const struct reader *reader_nibbles_swapped(struct arena *arena, const struct reader *inner);
 
-/*
- * The mean of members of one size and a type for which dtype_averageable holds: summed in float64
- * in order, divided once, and rounded once to the type, ties to even.
- */
-const struct reader *reader_mean(struct arena *arena, const struct reader *const *members,
-                                 size_t count, enum dtype type);
-bool dtype_averageable(enum dtype type);
-
 #endif

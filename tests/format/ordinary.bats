@@ -8,9 +8,8 @@ load ../formats
 assert_unfinished() {
     echo {} >src/config.json
     (cd src && sha256sum config.json >SHA256SUMS)
-    run "$WEIGHTFS" verify src
+    run -1 weightfs verify src
     assert_contains "$output" "$1"
-    assert_equal "$status" 1
 }
 
 @test "weights under a habit's name are checkpoints, and other files under one are just files" {
