@@ -111,6 +111,16 @@ offset_of() {
     assert_tensor tensorflow types/float16 mnt/params/types%2Ffloat16.f16
 }
 
+@test "TensorFlow: a short data file still serves the tensors that it holds whole" {
+    copy_fixture saved-model
+    truncate -s 50 src/variables/variables.data-00000-of-00001
+    mount_fs src mnt
+    assert_tensor saved-model kernel/.ATTRIBUTES/VARIABLE_VALUE mnt/params/kernel*
+    assert_open_eio mnt/params/bias*
+    assert_problem mnt variables.data-00000-of-00001 'cut short at 50 bytes'
+    run -1 weightfs verify src
+}
+
 @test "TensorFlow: a damaged index lists nothing, and another program's is just a file" {
     copy_fixture tensorflow
     flip_within src/model.ckpt.index types/

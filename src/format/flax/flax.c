@@ -1,6 +1,4 @@
 /* Flax's serialization: nested MessagePack maps, whose arrays are an extension type. */
-#include <stdlib.h>
-
 #include "format/flax/msgpack.h"
 #include "format/numpy/types.h"
 #include "util/checked.h"
@@ -12,6 +10,7 @@
 enum {
     FLAX_VALUES_MAX = 20000000,
     FLAX_DEPTH_MAX = 100,
+    FLAX_CHUNKS_MAX = 1000000, /* of one array */
     EXTENSION_ARRAY = 1,
     EXTENSION_SCALAR = 3,
     WORD_BYTES = 32,
@@ -141,36 +140,62 @@ static int add_tensor(struct parse *parse, struct entry *entry, const char *type
     return entry_add(parse, entry, numpy_packed(parse->arena, held, entry->type), error);
 }
 
-/* The members of a map that stands for a list are keyed "0", "1" and so on. */
-static void expect_index(struct flax *flax, uint64_t index)
+/* A map that stands for a list has the keys "0", "1" and so on, in any order. */
+static uint64_t expect_index(struct flax *flax, uint64_t count)
 {
     struct word key = expect_word(flax);
-    uint64_t number;
+    uint64_t index = 0;
 
-    require(flax, parse_u64(key.text, strlen(key.text), &number) && number == index);
+    require(flax, parse_u64(key.text, strlen(key.text), &index) && index < count);
+    return flax->cursor.failed ? 0 : index;
 }
 
-/* NULL if the cursor has failed. */
+static void read_shape(struct flax *flax, struct entry *entry)
+{
+    uint64_t rank = expect(flax, MSGPACK_MAP);
+
+    require(flax, rank <= TENSOR_RANK_MAX);
+    for (; entry->rank < rank && !flax->cursor.failed; entry->rank++) {
+        uint64_t axis = expect_index(flax, rank);
+
+        entry->shape[axis] = expect(flax, MSGPACK_UNSIGNED);
+    }
+}
+
+/* NULL if memory ran out or the cursor has failed. */
 static const struct reader *read_chunks(struct flax *flax, struct word *type)
 {
     struct cursor *cursor = &flax->cursor;
-    VEC(const struct reader *) chunks = {0};
     uint64_t count = expect(flax, MSGPACK_MAP);
 
-    for (uint64_t i = 0; i < count && !cursor->failed; i++) {
+    if (count > FLAX_CHUNKS_MAX)
+        cursor_refuse(cursor, "has an array in more than the limit of %s chunks",
+                      grouped(FLAX_CHUNKS_MAX).text);
+    const struct reader **chunks =
+        cursor->failed ? NULL : arena_array(flax->parse->arena, count + 1, sizeof(struct reader *));
+
+    if (!chunks)
+        cursor_out_of_memory(cursor);
+    for (uint64_t i = 0; chunks && i < count && !cursor->failed; i++) {
+        uint64_t index = expect_index(flax, count);
         struct array chunk;
 
-        expect_index(flax, i);
         read_array(flax, expect(flax, MSGPACK_EXTENSION), &chunk);
-        require(flax, i == 0 || strcmp(type->text, chunk.type.text) == 0);
+        require(flax, !chunks[index] && (i == 0 || strcmp(type->text, chunk.type.text) == 0));
         *type = chunk.type;
-        if (!VEC_PUSH(&chunks, array_bytes(flax, &chunk)))
-            cursor_out_of_memory(cursor);
+        chunks[index] = array_bytes(flax, &chunk);
     }
-    const struct reader *whole =
-        cursor->failed ? NULL : reader_concat(flax->parse->arena, chunks.items, chunks.count);
-    free(chunks.items);
-    return whole;
+    return cursor->failed ? NULL : reader_concat(flax->parse->arena, chunks, (size_t)count);
+}
+
+/* Whether the next key is "shape". If not, it must be "chunks". */
+static bool shape_is_next(struct flax *flax)
+{
+    struct word key = expect_word(flax);
+    bool shape = strcmp(key.text, "shape") == 0;
+
+    require(flax, shape || strcmp(key.text, "chunks") == 0);
+    return shape;
 }
 
 /* An array past 1 GiB is {CHUNKED_KEY: true, "shape": ..., "chunks": ...}, from its first value. */
@@ -181,13 +206,16 @@ static void walk_chunked(struct flax *flax)
     struct word type = {""};
 
     expect(flax, MSGPACK_OTHER);
-    require(flax, strcmp(expect_word(flax).text, "shape") == 0);
-    for (uint64_t i = 0, rank = expect(flax, MSGPACK_MAP); i < rank && !cursor->failed; i++) {
-        expect_index(flax, i);
-        entry_add_dimension(&entry, expect(flax, MSGPACK_UNSIGNED));
+    bool shape_first = shape_is_next(flax);
+    if (shape_first) {
+        read_shape(flax, &entry);
+        require(flax, !shape_is_next(flax));
     }
-    require(flax, strcmp(expect_word(flax).text, "chunks") == 0);
     const struct reader *held = read_chunks(flax, &type);
+    if (!shape_first) {
+        require(flax, shape_is_next(flax));
+        read_shape(flax, &entry);
+    }
     if (!cursor->failed)
         cursor->failed = add_tensor(flax->parse, &entry, type.text, held, cursor->error) < 0;
 }
