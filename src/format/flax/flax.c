@@ -102,7 +102,8 @@ static void read_array(struct flax *flax, uint64_t length, struct array *array)
     struct cursor *cursor = &flax->cursor;
     uint64_t end = cursor->position + length;
 
-    *array = (struct array){.entry = {buf_text(&flax->name), flax->name.length}};
+    *array =
+        (struct array){.entry = {.name = buf_text(&flax->name), .name_length = flax->name.length}};
     require(flax, expect(flax, MSGPACK_ARRAY) == 3);
     for (uint64_t left = expect(flax, MSGPACK_ARRAY); left > 0 && !cursor->failed; left--)
         entry_add_dimension(&array->entry, expect(flax, MSGPACK_UNSIGNED));

@@ -8,24 +8,24 @@
 struct form {
     uint8_t first;
     uint8_t last;
+    uint8_t width;
     enum msgpack_kind kind;
     enum {
         IN_BYTE,      /* the number is the byte, counted from first */
         IN_FOLLOWING, /* it follows, in "width" bytes, doubled for each step from first */
         IS_WIDTH,     /* it is that width itself */
     } number;
-    uint8_t width;
 };
 
 static const struct form forms[] = {
-    {0x00, 0x7f, MSGPACK_UNSIGNED, IN_BYTE, 0},    {0x80, 0x8f, MSGPACK_MAP, IN_BYTE, 0},
-    {0x90, 0x9f, MSGPACK_ARRAY, IN_BYTE, 0},       {0xa0, 0xbf, MSGPACK_STRING, IN_BYTE, 0},
-    {0xc0, 0xc0, MSGPACK_OTHER, IN_BYTE, 0},       {0xc2, 0xc3, MSGPACK_OTHER, IN_BYTE, 0},
-    {0xc4, 0xc6, MSGPACK_BINARY, IN_FOLLOWING, 1}, {0xc7, 0xc9, MSGPACK_EXTENSION, IN_FOLLOWING, 1},
-    {0xca, 0xcb, MSGPACK_OTHER, IN_FOLLOWING, 4},  {0xcc, 0xcf, MSGPACK_UNSIGNED, IN_FOLLOWING, 1},
-    {0xd0, 0xd3, MSGPACK_OTHER, IN_FOLLOWING, 1},  {0xd4, 0xd8, MSGPACK_EXTENSION, IS_WIDTH, 1},
-    {0xd9, 0xdb, MSGPACK_STRING, IN_FOLLOWING, 1}, {0xdc, 0xdd, MSGPACK_ARRAY, IN_FOLLOWING, 2},
-    {0xde, 0xdf, MSGPACK_MAP, IN_FOLLOWING, 2},    {0xe0, 0xff, MSGPACK_OTHER, IN_BYTE, 0},
+    {0x00, 0x7f, 0, MSGPACK_UNSIGNED, IN_BYTE},    {0x80, 0x8f, 0, MSGPACK_MAP, IN_BYTE},
+    {0x90, 0x9f, 0, MSGPACK_ARRAY, IN_BYTE},       {0xa0, 0xbf, 0, MSGPACK_STRING, IN_BYTE},
+    {0xc0, 0xc0, 0, MSGPACK_OTHER, IN_BYTE},       {0xc2, 0xc3, 0, MSGPACK_OTHER, IN_BYTE},
+    {0xc4, 0xc6, 1, MSGPACK_BINARY, IN_FOLLOWING}, {0xc7, 0xc9, 1, MSGPACK_EXTENSION, IN_FOLLOWING},
+    {0xca, 0xcb, 4, MSGPACK_OTHER, IN_FOLLOWING},  {0xcc, 0xcf, 1, MSGPACK_UNSIGNED, IN_FOLLOWING},
+    {0xd0, 0xd3, 1, MSGPACK_OTHER, IN_FOLLOWING},  {0xd4, 0xd8, 1, MSGPACK_EXTENSION, IS_WIDTH},
+    {0xd9, 0xdb, 1, MSGPACK_STRING, IN_FOLLOWING}, {0xdc, 0xdd, 2, MSGPACK_ARRAY, IN_FOLLOWING},
+    {0xde, 0xdf, 2, MSGPACK_MAP, IN_FOLLOWING},    {0xe0, 0xff, 0, MSGPACK_OTHER, IN_BYTE},
 };
 
 static const struct form *form_of(uint8_t first)

@@ -149,7 +149,9 @@ struct text *node_strings(struct node *node, struct string_lengths lengths, stru
     struct text *strings = allocate(node, &node->arena, lengths.count, sizeof *strings);
     struct text last = prefix;
 
-    for (uint64_t i = 0; strings && i < lengths.count && !node->cursor.failed; i++) {
+    if (!strings || !lengths.shared || !lengths.suffixes)
+        return NULL;
+    for (uint64_t i = 0; i < lengths.count && !node->cursor.failed; i++) {
         uint64_t shared = i ? lengths.shared[i - 1] : 0, suffix = lengths.suffixes[i];
 
         if (shared > last.length - prefix.length)

@@ -179,6 +179,10 @@ int array_store_add(struct array_store *store, const char *key, size_t name_leng
         result = entry_drop(parse, &entry, error, "%s", cause.text);
     else
         result = fail_code(error, cause.code, "%s", cause.text);
+    store->document_bytes += text.length;
     buf_free(&text);
+    if (result >= 0 && store->document_bytes > HEADER_BYTES_MAX)
+        return fail(error, "has more than the limit of %s of zarr documents",
+                    human_size(HEADER_BYTES_MAX).text);
     return result > 0 ? add_array(store, &entry, zarr, source, error) : result;
 }

@@ -16,6 +16,7 @@ struct array_store {
     struct lazy_group *shards;
     uint64_t chunks;
     uint64_t key_bytes;
+    uint64_t document_bytes;
     struct source *first_file; /* of the array at hand */
 };
 

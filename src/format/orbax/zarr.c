@@ -179,13 +179,13 @@ static bool read_document(const cJSON *root, struct description *found)
     if (!found->zarr->sharded)
         memcpy(found->chunk_shape, found->cell_shape, sizeof found->cell_shape);
     for (size_t i = 0; i < found->entry->rank; i++) {
-        if (found->cell_shape[i] % found->chunk_shape[i] != 0)
+        if (found->chunk_shape[i] == 0 || found->cell_shape[i] % found->chunk_shape[i] != 0)
             return false;
+        found->zarr->chunks_per_cell *= found->cell_shape[i] / found->chunk_shape[i];
     }
     return true;
 }
 
-/* Neither product passes the number of elements in a box that has been measured. */
 static int keep_shapes(struct arena *arena, const struct description *found, struct error *error)
 {
     const struct entry *entry = found->entry;
@@ -193,11 +193,8 @@ static int keep_shapes(struct arena *arena, const struct description *found, str
 
     zarr->rank = entry->rank;
     zarr->element_bytes = dtype_info(entry->type)->block_bytes;
-    zarr->cells = zarr->chunks_per_cell = 1;
-    for (size_t i = 0; i < entry->rank; i++) {
+    for (size_t i = 0; i < entry->rank; i++)
         zarr->cells *= divide_up(entry->shape[i], found->cell_shape[i]);
-        zarr->chunks_per_cell *= found->cell_shape[i] / found->chunk_shape[i];
-    }
     zarr->cell_shape = arena_copy(arena, found->cell_shape, entry->rank * sizeof(uint64_t));
     zarr->chunk_shape = arena_copy(arena, found->chunk_shape, entry->rank * sizeof(uint64_t));
     return zarr->cell_shape && zarr->chunk_shape ? 1 : fail_memory(error);
@@ -211,7 +208,7 @@ int zarr_describe(struct parse *parse, struct json_span document, struct entry *
 
     if (!root && error->code != EINVAL)
         return -1;
-    *zarr = (struct zarr){0};
+    *zarr = (struct zarr){.cells = 1, .chunks_per_cell = 1};
     bool sound = root && read_document(root, &found);
     cJSON_Delete(root);
     if (!sound && found.unsupported[0])

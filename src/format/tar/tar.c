@@ -18,7 +18,8 @@ enum {
 /* A member with a name that is given to weights. */
 struct candidate {
     const char *path;
-    const char *stem; /* its path without extension or shard number, with dots for slashes */
+    const char *stem;    /* its path without extension or shard number, with dots for slashes */
+    unsigned *with_stem; /* how many members have it */
     uint64_t start;
     uint64_t size;
     bool sparse;
@@ -34,6 +35,7 @@ struct archive {
     const struct format *folder_format; /* of a folder in it that is one checkpoint */
     VEC(struct candidate *) candidates;
     struct map by_path;
+    struct map by_stem; /* to such a count */
     struct arena scratch;
 };
 
@@ -61,6 +63,19 @@ static const char *stem_of(struct arena *arena, const char *path)
     return stem;
 }
 
+/* False when memory runs out. */
+static bool count_stem(struct archive *archive, struct candidate *candidate)
+{
+    unsigned *count = map_find(&archive->by_stem, candidate->stem);
+
+    if (!count && (!(count = arena_alloc(&archive->scratch, sizeof *count)) ||
+                   !map_add(&archive->by_stem, candidate->stem, count)))
+        return false;
+    ++*count;
+    candidate->with_stem = count;
+    return true;
+}
+
 /* As when the archive is unpacked, a later member replaces one of the same path. */
 static bool add_candidate(struct archive *archive, const char *path,
                           const struct tar_member *member)
@@ -72,6 +87,7 @@ static bool add_candidate(struct archive *archive, const char *path,
         candidate = arena_alloc(scratch, sizeof *candidate);
         if (!candidate || !(candidate->path = arena_string(scratch, path)) ||
             !(candidate->stem = stem_of(scratch, candidate->path)) ||
+            !count_stem(archive, candidate) ||
             !map_add(&archive->by_path, candidate->path, candidate) ||
             !VEC_PUSH(&archive->candidates, candidate))
             return false;
@@ -207,22 +223,18 @@ static int prefix_names(struct archive *archive, const struct candidate *candida
 }
 
 /* A member named as one of N shards needs the others. */
-static void count_shards(struct archive *archive)
+static void report_lost_shards(struct archive *archive)
 {
     for (size_t i = 0; i < archive->candidates.count; i++) {
         const struct candidate *candidate = archive->candidates.items[i];
         struct shard_number shard;
-        unsigned found = 0;
 
-        if (candidate->end_tensor == candidate->first_tensor ||
-            !find_shard_number(path_name(candidate->path), &shard))
-            continue;
-        for (size_t other = 0; other < archive->candidates.count; other++)
-            found += strcmp(archive->candidates.items[other]->stem, candidate->stem) == 0;
-        if (found < shard.total) {
+        if (candidate->end_tensor > candidate->first_tensor &&
+            find_shard_number(path_name(candidate->path), &shard) &&
+            *candidate->with_stem < shard.total) {
             archive->parse->incomplete = true;
-            parse_problem(archive->parse, "holds only %u of the %u shards of %.200s", found,
-                          shard.total, candidate->stem);
+            parse_problem(archive->parse, "holds only %u of the %u shards of %.200s",
+                          *candidate->with_stem, shard.total, candidate->stem);
             return;
         }
     }
@@ -241,7 +253,7 @@ static int parse_members(struct archive *archive)
         if (parse_member(archive, archive->candidates.items[i]) < 0)
             return -1;
     }
-    count_shards(archive);
+    report_lost_shards(archive);
     for (size_t i = 0, count = holds_several(archive) ? archive->candidates.count : 0; i < count;
          i++) {
         if (prefix_names(archive, archive->candidates.items[i]) < 0)
@@ -275,6 +287,7 @@ static int parse_tar(struct parse *parse, struct error *error)
         result = parse_members(&archive);
     free(archive.candidates.items);
     map_free(&archive.by_path);
+    map_free(&archive.by_stem);
     arena_free(&archive.scratch);
     return result;
 }
