@@ -93,6 +93,7 @@ NAMES = """SUMS hashes.txt HASHES checksum.chk checksums.csv CHECKSUMS.md file_h
 SIDECARS = [
     "{hex}",
     "{base64}\n",
+    "# made by hash.py\n{hex}\n",
     "{hex}  -\n",
     "{hex} *stdin\n",
     "(stdin)= {hex}\n",

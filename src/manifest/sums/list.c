@@ -153,11 +153,18 @@ static void record_digest(struct list *list, const struct digest *digest, size_t
     record->digests[record->digest_count++] = *digest;
 }
 
-static void record_name(struct list *list, const struct sums_line *line)
+static bool is_comment(const char *text)
+{
+    return *text == '#' || *text == ';';
+}
+
+/* "# made by hash.py" names no file, but "## model.bin" is a heading. */
+static void record_name(struct list *list, const struct sums_line *line, const char *text)
 {
     struct record *record = &list->record;
-    bool labelled = line->form == LINE_LABELLED;
-    bool like_file = looks_like_file(line->name) ||
+    bool remark = is_comment(text) && !starts_with(text, "##");
+    bool labelled = line->form == LINE_LABELLED && !remark;
+    bool like_file = (looks_like_file(line->name) && !remark) ||
                      (!manifest_is_exact(list->manifest) && is_there(list, line, line->name));
     bool was_labelled = record->named && record->naming.form == LINE_LABELLED;
 
@@ -205,8 +212,8 @@ static void read_line(struct list *list, char *text, size_t number)
     close_up_bytes(text);
     sums_line_parse(text, &list->context, &line);
     if (line.digest_count == 0 && !line.spoilt) {
-        record_name(list, &line);
-    } else if (*text == '#' || *text == ';') {
+        record_name(list, &line, text);
+    } else if (is_comment(text)) {
         return;
     } else if (line.spoilt) {
         count_unusable(list, number);
@@ -293,11 +300,11 @@ static void apply_sidecar(struct list *list, const char *stem)
         struct listed_claim listed = list->claims.items[i];
         bool namesake = subject && strcmp(portable_name(listed.path), subject) == 0;
 
+        list->convincing |= subject && !*listed.path;
         if (listed.claim.digest.kind == DIGEST_NONE)
             continue;
         if (!*listed.path) {
             listed.path = subject ? subject : *path_extension(stem) ? stem : NULL;
-            list->convincing |= subject != NULL;
         } else if (subject && !manifest_is_exact(manifest) &&
                    (namesake ? is_absolute_anywhere(listed.path) ||
                                    !manifest_finds(manifest, listed.path)
