@@ -88,6 +88,23 @@ static void note_problem(void *context, const struct source *file, enum problem_
     store_problem(loading->load->store, kind, source_path(file), "%s", text);
 }
 
+/* Ollama has stored each tensor in a file of its own as "data". False when memory runs out. */
+static bool take_given_name(struct loading *loading, const struct parse *parse)
+{
+    const struct neighbours *neighbours = parse->neighbours;
+
+    if (!neighbours->tensor_name || parse->tensors->count != parse->first_tensor + 1)
+        return true;
+    struct tensor *tensor = &parse->tensors->items[parse->first_tensor];
+    const char *name = neighbours->tensor_name(neighbours->context, loading->path);
+
+    if (!name || strlen(name) > TENSOR_NAME_MAX || strcmp(tensor->name, "data") != 0)
+        return true;
+    tensor->name = arena_string(parse->arena, name);
+    tensor->name_length = (uint32_t)strlen(name);
+    return tensor->name != NULL;
+}
+
 static enum load_result keep_results(struct loading *loading, const struct parse *parse)
 {
     struct model *model = loading->model;
@@ -106,7 +123,7 @@ static enum load_result keep_results(struct loading *loading, const struct parse
     }
     if (!add_header(model, parse->source))
         return loading_out_of_memory(loading);
-    return LOAD_DONE;
+    return take_given_name(loading, parse) ? LOAD_DONE : loading_out_of_memory(loading);
 }
 
 /* With neither a document nor a format, the file's first bytes choose the parser. */

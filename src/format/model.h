@@ -23,6 +23,8 @@ struct neighbours {
     /* Visits a folder, "" for its own, in order of name. One that is absent is empty. */
     int (*list)(void *context, const char *folder, neighbour_visit visit, void *visit_context,
                 struct error *error);
+    /* May be NULL. The name that a store's manifest gives to this file's one tensor, or NULL. */
+    const char *(*tensor_name)(void *context, const char *path);
 };
 
 struct format;
