@@ -3,6 +3,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "analysis/pairs.h"
 #include "util/checked.h"
 
 /* Exact values: each is real + rest + imaginary * i. */
@@ -70,21 +71,6 @@ static void add_nonfinite(struct distance *distance, bool same)
     distance->nonfinite += !same;
 }
 
-/* The vectors that every 64-bit processor has. A comparison gives -1 where it holds. */
-typedef double double_pair __attribute__((vector_size(16)));
-typedef int64_t mask_pair __attribute__((vector_size(16)));
-
-static double_pair magnitude(double_pair values)
-{
-    return (double_pair)((mask_pair)values & INT64_MAX);
-}
-
-static double_pair larger(double_pair kept, double_pair values)
-{
-    return (double_pair){kept[0] > values[0] ? kept[0] : values[0],
-                         kept[1] > values[1] ? kept[1] : values[1]};
-}
-
 static bool fits_sum(double squares, double largest)
 {
     return isfinite(squares) && (squares > 1e-280 || largest == 0);
@@ -101,8 +87,8 @@ static bool compare_ordinary(struct tolerance tolerance, const double *a, const 
     if (count % 2 != 0)
         return false;
     for (size_t i = 0; i < count; i += 2) {
-        double_pair x = {a[i], a[i + 1]}, y = {b[i], b[i + 1]};
-        double_pair error = magnitude(x - y), reference = magnitude(y);
+        double_pair x = pair_load(a + i), y = pair_load(b + i);
+        double_pair error = pair_abs(x - y), reference = pair_abs(y);
 
         errors += error * error;
         a_squares += x * x;
@@ -110,11 +96,11 @@ static bool compare_ordinary(struct tolerance tolerance, const double *a, const 
         products += x * y;
         unequal -= error != 0;
         differing -= error > tolerance.absolute + tolerance.relative * reference;
-        absolute = larger(absolute, error);
+        absolute = pair_max(absolute, error);
         relative =
-            larger(relative, (double_pair)((mask_pair)(error / reference) & (reference != 0)));
-        a_largest = larger(a_largest, magnitude(x));
-        b_largest = larger(b_largest, reference);
+            pair_max(relative, (double_pair)((mask_pair)(error / reference) & (reference != 0)));
+        a_largest = pair_max(a_largest, pair_abs(x));
+        b_largest = pair_max(b_largest, reference);
     }
     *distance = (struct distance){
         .unequal = (uint64_t)(unequal[0] + unequal[1]),

@@ -2,11 +2,8 @@
 
 #include <math.h>
 
+#include "analysis/pairs.h"
 #include "util/checked.h"
-
-enum {
-    LANES = 8, /* sums that do not wait for each other, and so are vectorised */
-};
 
 static void decode_magnitudes(struct piece piece, size_t count, double *values)
 {
@@ -53,34 +50,45 @@ static void add_value(struct summary *summary, long double value)
     summary_add(summary, &(struct summary){0, 0, 1, value, value, value, value * value});
 }
 
-/* Adds nothing, and is false, unless the values are finite and their squares fit a double. */
-static bool add_ordinary(struct summary *summary, const double *restrict values, size_t count)
+struct running {
+    double_pair low;
+    double_pair high;
+    double_pair sum;
+    double_pair squares;
+};
+
+static inline struct running running_of(double_pair values)
 {
-    double low[LANES], high[LANES], sum[LANES] = {0}, squares[LANES] = {0};
+    return (struct running){values, values, values, values * values};
+}
 
-    if (count % LANES != 0)
-        return false;
-    memcpy(low, values, sizeof low);
-    memcpy(high, values, sizeof high);
-    for (size_t i = 0; i < count; i += LANES) {
-        for (size_t lane = 0; lane < LANES; lane++) {
-            double value = values[i + lane];
+static inline struct running join(struct running a, struct running b)
+{
+    return (struct running){pair_min(a.low, b.low), pair_max(a.high, b.high), a.sum + b.sum,
+                            a.squares + b.squares};
+}
 
-            low[lane] = low[lane] < value ? low[lane] : value;
-            high[lane] = high[lane] > value ? high[lane] : value;
-            sum[lane] += value;
-            squares[lane] += value * value;
-        }
-    }
-    for (size_t lane = 1; lane < LANES; lane++) {
-        low[0] = low[0] < low[lane] ? low[0] : low[lane];
-        high[0] = high[0] > high[lane] ? high[0] : high[lane];
-        sum[0] += sum[lane];
-        squares[0] += squares[lane];
-    }
-    if (!isfinite(squares[0]) || (squares[0] < 1e-280 && (low[0] != 0 || high[0] != 0)))
+/* As a tree, so that the additions do not wait for each other. */
+static inline struct running running_of_eight(const double *values)
+{
+    return join(join(running_of(pair_load(values)), running_of(pair_load(values + 2))),
+                join(running_of(pair_load(values + 4)), running_of(pair_load(values + 6))));
+}
+
+/* Adds nothing, and is false, unless the values are finite and their squares fit a double. */
+static bool add_ordinary(struct summary *summary, const double *values, size_t count)
+{
+    if (count % 8 != 0)
         return false;
-    summary_add(summary, &(struct summary){0, 0, count, low[0], high[0], sum[0], squares[0]});
+    struct running all = running_of_eight(values);
+    for (size_t i = 8; i < count; i += 8)
+        all = join(all, running_of_eight(values + i));
+    double low = fmin(all.low[0], all.low[1]), high = fmax(all.high[0], all.high[1]);
+    double squares = all.squares[0] + all.squares[1];
+    if (!isfinite(squares) || (squares < 1e-280 && (low != 0 || high != 0)))
+        return false;
+    summary_add(summary,
+                &(struct summary){0, 0, count, low, high, all.sum[0] + all.sum[1], squares});
     return true;
 }
 
