@@ -147,6 +147,7 @@ struct excerpt_reader {
     struct arena arena;
     struct tensor span; /* the tensor, with only the blocks that the excerpt spans as its data */
     uint64_t origin;    /* the first element of those */
+    uint64_t end;
     int64_t row_stride;
     struct read_ctx *ctx;
     struct handle *handle;
@@ -174,10 +175,10 @@ static const struct reader *window_on(struct excerpt_reader *reader, const struc
     for (size_t i = 0; i < excerpt->rank; i++)
         ends[excerpt->strides[i] > 0] += excerpt->strides[i] * (int64_t)(excerpt->shape[i] - 1);
     reader->origin = block_start(tensor->type, (uint64_t)ends[0]);
-    uint64_t end =
-        block_start(tensor->type, (uint64_t)ends[1]) + dtype_info(tensor->type)->block_elements;
+    reader->end = min_u64(tensor_elements(tensor), block_start(tensor->type, (uint64_t)ends[1]) +
+                                                       dtype_info(tensor->type)->block_elements);
     return reader_window(&reader->arena, tensor->data, bytes_of(tensor->type, reader->origin),
-                         bytes_of(tensor->type, end - reader->origin));
+                         bytes_of(tensor->type, reader->end - reader->origin));
 }
 
 struct excerpt_reader *excerpt_open(const struct subject *subject, const struct excerpt *excerpt,
@@ -211,7 +212,7 @@ static int load(struct excerpt_reader *reader, uint64_t place, uint64_t followin
     uint64_t reach = step > 0 ? step * min_u64(following, (SLICE_ELEMENTS - block) / step) : 0;
     uint64_t low = reader->row_stride < 0 ? place - reach : place;
     uint64_t first = block_start(type, low);
-    size_t count = (size_t)(block_start(type, low + reach) + block - first);
+    size_t count = (size_t)(min_u64(block_start(type, low + reach) + block, reader->end) - first);
 
     reader->count = 0;
     if (handle_read(reader->handle, reader->ctx, bytes_of(type, first - reader->origin),

@@ -13,8 +13,6 @@ struct subject {
 
 /* The tensors whose values a user means: MLC's weights in place of their words and scales. */
 const struct tensor_set *valued_tensors(const struct checkpoint *checkpoint);
-/* Whether it has values to look at: all types but those with no agreed bit order. */
-bool has_values(enum dtype type);
 bool is_integer(enum dtype type);
 /* By checkpoint and then by name, in natural order. */
 int subject_compare(const struct subject *a, const struct subject *b);

@@ -60,7 +60,9 @@ static int input_open(struct input *input, struct lane *lane, const struct subje
                                      &(struct opening){.ctx = lane->ctx, .may_wait = true}, error);
     if (!input->handle)
         return -1;
-    input->buffer = read_ctx_push(lane->ctx, (size_t)bytes_of(subject->tensor->type, elements));
+    /* A last block that is partial is decoded whole. */
+    input->buffer = read_ctx_push(lane->ctx, (size_t)bytes_of(subject->tensor->type, elements) +
+                                                 dtype_info(subject->tensor->type)->block_bytes);
     return input->buffer ? 0 : fail_memory(error);
 }
 

@@ -74,6 +74,9 @@ void say_to_syslog(void);
 /* What to do about a source without a digest. */
 #define SEAL_ADVICE "once it is sound and no longer changes, run \"weightfs seal\" on it"
 
+/* A SOURCE as a message may show it: a URL loses its password and its query. */
+const char *source_label(struct invocation *invocation, const char *source);
+
 /* Builds the tree of a SOURCE. If that fails, says why and sets the exit status. */
 struct tree *open_tree(struct invocation *invocation, const char *source, int *status);
 

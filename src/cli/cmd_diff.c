@@ -97,7 +97,7 @@ static int choose_pair(const struct job *job, const struct checkpoint *pair[2])
 {
     for (size_t side = 0; side < 2; side++) {
         if (!selection_at(&job->sides[side], 0)) {
-            say("%s: holds no checkpoint to compare", job->sides[side].operand);
+            say("%s: holds no checkpoint to compare", job->sides[side].label);
             return EXIT_SOURCE;
         }
         pair[side] = selection_sole(&job->sides[side]);
@@ -105,8 +105,8 @@ static int choose_pair(const struct job *job, const struct checkpoint *pair[2])
     if (!pair[0] == !pair[1])
         return EXIT_DONE;
     const struct selection *several = &job->sides[pair[0] ? 1 : 0];
-    say("%s: holds several checkpoints and no main one; name one, as in %s::%s", several->operand,
-        several->operand, selection_at(several, 0)->name);
+    say("%s: holds several checkpoints and no main one; name one, as in %s::%s", several->label,
+        several->label, selection_at(several, 0)->name);
     return EXIT_USAGE;
 }
 

@@ -20,7 +20,8 @@ int cmd_mount(struct invocation *invocation)
         return status;
     int result = mountpoint_check(serving.mountpoint, &error);
     if (result == 0 && invocation->tree.store.verify != VERIFY_OFF && tree_digest_count(tree) == 0)
-        say("%s: has no digest%s, so nothing in it can be verified; " SEAL_ADVICE, source,
+        say("%s: has no digest%s, so nothing in it can be verified; " SEAL_ADVICE,
+            source_label(invocation, source),
             store_options(tree_store(tree))->trusted_only ? " that is trusted" : "");
     if (result < 0 || serve(tree, &serving, &error) < 0) {
         say_error(&error);

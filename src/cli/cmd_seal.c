@@ -7,6 +7,7 @@
 
 #include "cli/cli.h"
 #include "manifest/seal.h"
+#include "source/remote/remote.h"
 #include "util/file.h"
 #include "util/path.h"
 #include "util/text.h"
@@ -171,8 +172,9 @@ int cmd_seal(struct invocation *invocation)
     invocation->tree.derive.select = NULL;
     if (invocation->force && !set_aside_old_seal(invocation))
         return out_of_memory();
-    if (strstr(invocation->operands[0], "://") && !invocation->output) {
-        say("%s: cannot be written to; give --output", invocation->operands[0]);
+    if (remote_is_url(invocation->operands[0]) && !invocation->output) {
+        say("%s: cannot be written to; give --output",
+            source_label(invocation, invocation->operands[0]));
         return EXIT_USAGE;
     }
     struct tree *tree = open_tree(invocation, invocation->operands[0], &status);

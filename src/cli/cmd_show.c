@@ -76,7 +76,7 @@ static int say_not_found(struct showing *showing, const char *name)
     for (size_t i = 0; (checkpoint = selection_at(&showing->selection, i)); i++) {
         if (find_in(showing, checkpoint, name)) {
             say("%s: holds several checkpoints; name one, as in \"%s/%s\"",
-                showing->selection.operand, checkpoint->name, name);
+                showing->selection.label, checkpoint->name, name);
             return EXIT_USAGE;
         }
     }
@@ -101,11 +101,6 @@ static int choose(struct showing *showing, char *text)
             return say_not_found(showing, text);
     }
     const struct tensor *tensor = showing->subject.tensor;
-    if (!has_values(tensor->type)) {
-        say("%s: cannot be decoded: %s has no agreed bit order", text,
-            dtype_info(tensor->type)->name);
-        return EXIT_SOURCE;
-    }
     if (excerpt_parse(&showing->excerpt, tensor, indices, &showing->error) == 0)
         return EXIT_DONE;
     tensor_put_shape(&shape, tensor);

@@ -17,8 +17,7 @@ struct survey {
     VEC(struct pass) passes; /* of one batch */
     struct stats_report report;
     struct histogram histogram; /* has no bins if there is none to draw */
-    size_t undecodable;
-    int status; /* not EXIT_DONE if some could not be listed or read */
+    int status;                 /* not EXIT_DONE if some could not be listed or read */
 };
 
 static int compare_passes(const void *a, const void *b)
@@ -36,15 +35,9 @@ static bool add_checkpoint(struct survey *survey, const struct checkpoint *check
     for (size_t i = 0; i < tensors->count; i++) {
         struct subject subject = {survey->selection.tree, checkpoint, &tensors->items[i]};
 
-        if (!subject_matches(&subject, survey->glob))
-            continue;
-        if (!has_values(subject.tensor->type)) {
-            say("%s: tensor \"%s\" is left out: %s has no agreed bit order", checkpoint->name,
-                subject.tensor->name, dtype_info(subject.tensor->type)->name);
-            survey->undecodable++;
-        } else if (!VEC_PUSH(&survey->passes, (struct pass){.subjects = {subject}})) {
+        if (subject_matches(&subject, survey->glob) &&
+            !VEC_PUSH(&survey->passes, (struct pass){.subjects = {subject}}))
             return false;
-        }
     }
     if (survey->passes.count > start)
         vec_sort(survey->passes.items + start, survey->passes.count - start, sizeof(struct pass),
@@ -127,11 +120,11 @@ static bool measure_all(struct survey *survey)
 
 static int say_nothing_read(const struct survey *survey)
 {
-    if (survey->glob && selection_at(&survey->selection, 0) && survey->undecodable == 0) {
+    if (survey->glob && selection_at(&survey->selection, 0)) {
         say_no_match(&survey->selection, 1, "", survey->glob);
         return survey->status == EXIT_DONE ? EXIT_USAGE : survey->status;
     }
-    say("%s: has no tensor that can be decoded", survey->selection.operand);
+    say("%s: has no tensor", survey->selection.label);
     return EXIT_SOURCE;
 }
 
@@ -147,7 +140,7 @@ static int survey_all(struct survey *survey)
     if (report->tensors > 0)
         stats_report_finish(
             report, report->tensors == 1 && survey->histogram.bins > 0 ? &survey->histogram : NULL,
-            survey->status == EXIT_DONE && survey->undecodable == 0);
+            survey->status == EXIT_DONE);
     if (report->spoilt_only && report->spoilt > 0)
         raise_status(&survey->status, EXIT_FAILED);
     return output_finish(&report->output, survey->status);

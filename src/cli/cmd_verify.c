@@ -180,7 +180,8 @@ int cmd_verify(struct invocation *invocation)
     report.options = store_options(tree_store(report.tree));
     status = check_and_report(&report);
     if (status == EXIT_NO_DIGEST)
-        say("%s: has no digest to check; " SEAL_ADVICE, invocation->operands[0]);
+        say("%s: has no digest to check; " SEAL_ADVICE,
+            source_label(invocation, invocation->operands[0]));
     tree_free(report.tree);
     return status;
 }

@@ -4,9 +4,20 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "source/remote/remote.h"
 #include "util/file.h"
 #include "util/path.h"
 #include "util/text.h"
+
+const char *source_label(struct invocation *invocation, const char *source)
+{
+    struct buf text = {0};
+
+    remote_put_public_url(&text, source);
+    const char *label = text.failed ? NULL : arena_string(&invocation->arena, buf_text(&text));
+    buf_free(&text);
+    return label ? label : "SOURCE";
+}
 
 void choose_named_views(struct invocation *invocation, size_t first)
 {

@@ -40,7 +40,7 @@ static void put_extremes(struct buf *out, const struct distance *distance)
 /* The columns are fixed, so that an outlier stands out. */
 static void put_figures(struct buf *out, const struct distance *distance)
 {
-    buf_printf(out, "rel_l2 %-9.3g rmse %-9.3g cosine %-9.6f ", distance_rel_l2(distance),
+    buf_printf(out, "rel_l2 %-9.4g rmse %-9.4g cosine %-9.6f  ", distance_rel_l2(distance),
                distance_rmse(distance), distance_cosine(distance));
 }
 
@@ -65,9 +65,7 @@ static void put_values(struct buf *out, const struct outcome *outcome)
         put_figures(out, distance);
     if (a->type != b->type)
         buf_printf(out, "%s -> %s; ", dtype_info(a->type)->name, dtype_info(b->type)->name);
-    if (distance->opaque)
-        buf_puts(out, "the bytes differ, and cannot be decoded");
-    else if (distance->differing)
+    if (distance->differing)
         buf_printf(out, "%s of %s differ", grouped(distance->differing).text,
                    grouped(tensor_elements(a)).text);
     else
@@ -187,8 +185,7 @@ static void put_json_outcome(struct buf *out, const struct outcome *outcome)
     } else if (outcome->failure) {
         buf_puts(out, ", \"error\": ");
         json_put_string(out, outcome->failure->text);
-    } else if (finding == FINDING_CLOSE || finding == FINDING_TYPE ||
-               (finding == FINDING_VALUES && !outcome->distance.opaque)) {
+    } else if (finding == FINDING_CLOSE || finding == FINDING_TYPE || finding == FINDING_VALUES) {
         put_json_distance(out, &outcome->distance);
     }
     buf_putc(out, '}');

@@ -96,7 +96,7 @@ static int plan_path(struct plan *plan, const char *written)
         return read_failure(&walk.error);
     if (!is_glob || walk.matches > 0)
         return EXIT_DONE;
-    say_no_match(&(struct selection){.operand = written, .tree = plan->tree}, 1, "",
+    say_no_match(&(struct selection){.label = written, .tree = plan->tree}, 1, "",
                  path_name(written));
     return EXIT_USAGE;
 }
@@ -120,7 +120,7 @@ static int plan_tensors(struct plan *plan)
     if (status != EXIT_DONE || plan->items.count > 0)
         return status;
     say("%s: holds no tensor; name what to extract, such as \"files\"",
-        plan->invocation->operands[0]);
+        source_label(plan->invocation, plan->invocation->operands[0]));
     return EXIT_USAGE;
 }
 

@@ -28,7 +28,7 @@ static bool exists(const char *path)
 /* A path that exists is a path, whatever it holds. So is the host of http://[::1]/. */
 static bool split_part(struct arena *arena, struct selection *selection)
 {
-    const char *operand = selection->operand, *host = strstr(operand, "://[");
+    const char *operand = selection->source, *host = strstr(operand, "://[");
     const char *mark = strstr(host ? host + strcspn(host, "]") : operand, PART_MARK);
 
     if (!mark || exists(operand))
@@ -126,19 +126,20 @@ static int check_select(const struct invocation *invocation, const struct select
 {
     const struct derive_options *options = &invocation->tree.derive;
     const struct checkpoint *checkpoint;
-    bool readable = false;
+    bool missed = false;
 
     if (!options->select || invocation->tree.allow_empty)
         return EXIT_DONE;
     for (size_t side = 0; side < count; side++) {
         for (size_t i = 0; (checkpoint = selection_at(&selections[side], i)); i++) {
-            if (checkpoint->params.list.count > 0 &&
-                (checkpoint->selected || !options->select_optional))
+            bool applied = checkpoint->selected || !options->select_optional;
+
+            if (checkpoint->params.list.count > 0 && applied)
                 return EXIT_DONE;
-            readable |= checkpoint->format != NULL;
+            missed |= checkpoint->params.list.count + checkpoint->passed_over.count > 0;
         }
     }
-    if (!readable)
+    if (!missed)
         return EXIT_DONE;
     say_no_match(selections, count, "select=", options->select);
     return EXIT_USAGE;
@@ -147,7 +148,7 @@ static int check_select(const struct invocation *invocation, const struct select
 struct tree *open_tree(struct invocation *invocation, const char *source, int *status)
 {
     struct selection selection = {
-        .operand = source, .source = source, .options = &invocation->tree};
+        .label = source_label(invocation, source), .source = source, .options = &invocation->tree};
 
     *status = look_through_mount(&invocation->arena, &selection, false)
                   ? open_trees(invocation, &selection, 1)
@@ -177,7 +178,8 @@ static int share_options(struct invocation *invocation, struct selection sides[2
 {
     if (invocation->tree.derive.lora_count > 0 && !part_is(&sides[0], "merged") &&
         !part_is(&sides[1], "merged")) {
-        say("lora= needs a side to apply to, as in %s" PART_MARK "merged", sides[0].source);
+        say("lora= needs a side to apply to, as in %s" PART_MARK "merged",
+            source_label(invocation, sides[0].source));
         return EXIT_USAGE;
     }
     for (size_t side = 0; side < 2; side++) {
@@ -194,7 +196,7 @@ static int share_options(struct invocation *invocation, struct selection sides[2
     return EXIT_DONE;
 }
 
-static int find_part(struct selection *selection)
+static int find_part(struct invocation *invocation, struct selection *selection)
 {
     const char *inner = path_within(selection->part, CHECKPOINTS),
                *name = inner ? inner : selection->part;
@@ -208,7 +210,7 @@ static int find_part(struct selection *selection)
     }
     if (selection->named)
         return EXIT_DONE;
-    say("%s: has no \"%s\"; %s", selection->source, selection->part,
+    say("%s: has no \"%s\"; %s", source_label(invocation, selection->source), selection->part,
         part_is(selection, "merged")    ? "that needs -o lora=PATH"
         : part_is(selection, "average") ? "that needs -o average=GLOB or an averaging record"
         : strcmp(path_name(name), "dequantized") == 0
@@ -222,8 +224,9 @@ int open_selections(struct invocation *invocation, struct selection *selections,
     for (size_t i = 0; i < count; i++) {
         const char *operand = invocation->operands[i];
 
-        selections[i] =
-            (struct selection){.operand = operand, .source = operand, .options = &invocation->tree};
+        selections[i] = (struct selection){.label = source_label(invocation, operand),
+                                           .source = operand,
+                                           .options = &invocation->tree};
     }
     for (size_t i = 0; i < count; i++) {
         if (!split_part(&invocation->arena, &selections[i]) ||
@@ -236,7 +239,7 @@ int open_selections(struct invocation *invocation, struct selection *selections,
     if (status == EXIT_DONE)
         status = open_trees(invocation, selections, count);
     for (size_t i = 0; i < count && status == EXIT_DONE; i++)
-        status = selections[i].part ? find_part(&selections[i]) : EXIT_DONE;
+        status = selections[i].part ? find_part(invocation, &selections[i]) : EXIT_DONE;
     return status == EXIT_DONE ? check_select(invocation, selections, count) : status;
 }
 
@@ -302,11 +305,12 @@ void say_no_match(const struct selection *selections, size_t count, const char *
 
     for (size_t side = 0; side < count; side++) {
         for (size_t i = 0; (checkpoint = selection_at(&selections[side], i)); i++) {
-            if (!nearest_consider(&nearest, &valued_tensors(checkpoint)->list))
+            if (!nearest_consider(&nearest, &valued_tensors(checkpoint)->list) ||
+                !nearest_consider(&nearest, &checkpoint->passed_over))
                 break;
         }
     }
     put_nearest(&names, &nearest);
-    say("%s: no tensor matches %s\"%s\"%s", selections->operand, what, wanted, buf_text(&names));
+    say("%s: no tensor matches %s\"%s\"%s", selections->label, what, wanted, buf_text(&names));
     buf_free(&names);
 }

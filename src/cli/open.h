@@ -12,7 +12,7 @@ struct ranked {
 
 /* SOURCE, which stands for all its checkpoints, or SOURCE::PART, which stands for one. */
 struct selection {
-    const char *operand;
+    const char *label; /* for messages */
     const char *source;
     const char *part; /* may be NULL */
     const struct tree_options *options;

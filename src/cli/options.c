@@ -6,6 +6,7 @@
 
 #include "cli/option_values.h"
 #include "cli/suggest.h"
+#include "source/remote/remote.h"
 #include "util/checked.h"
 #include "util/text.h"
 
@@ -249,7 +250,7 @@ void start_options(struct invocation *invocation)
     *invocation = (struct invocation){
         .tree = {.views = views_by_default(),
                  .rescan = 10,
-                 .store = {.log = say_logged, .cache_size = UINT64_C(10) << 30}},
+                 .store = {.log = say_logged, .cache_size = REMOTE_CACHE_SIZE_DEFAULT}},
     };
 }
 

@@ -100,7 +100,8 @@ static int find_peaks(const struct picture *picture, struct read_ctx *ctx, doubl
 
         result = reader_read(picture->data, ctx, offset, length, stored, error);
         if (result == 0) {
-            decode_doubles(picture->type, stored, length / info->block_bytes, values);
+            decode_doubles(picture->type, stored, (size_t)divide_up(length, info->block_bytes),
+                           values);
             add_values(&picture->frame, first, values,
                        (size_t)min_u64(PIECE_ELEMENTS, elements - first), peaks);
         }

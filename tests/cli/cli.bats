@@ -176,6 +176,10 @@ stats src layers.0.*
 diff src src layers.0.*
 show src layers.0.bias[0]
 extract src out npy/layers.0.*
+ls src -o select=layers.0.
+diff src src -o select=layers.0.
+extract src out -o select=layers.0.
+src mnt -o select=layers.0.
 END
 }
 

@@ -39,7 +39,7 @@ write_b() {
 only in B new i8[1]
 shape shape f32[2,3] -> f32[3,2]
 type type f32 -> f16; the same values
-values v rel_l2 0.36 rmse 1.83 cosine 0.982406 2 of 3 differ; max abs 3, max rel 0.5"
+values v rel_l2 0.3604 rmse 1.826 cosine 0.982406 2 of 3 differ; max abs 3, max rel 0.5"
 }
 
 @test "tolerances add up, and the relative one is of B" {

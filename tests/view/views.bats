@@ -60,15 +60,16 @@ check_fixture() {
     [ ! -e mnt/f32/proj.weight.f32 ]
 }
 
-@test "a tensor that cannot be decoded is left out and named, never zeros" {
+@test "6-bit floats stay packed in params/, and are decoded from the low bits up" {
     mkdir src
     header='{"six":{"dtype":"F6_E2M3","shape":[4],"data_offsets":[0,3]},'
     header+='"one":{"dtype":"U8","shape":[1],"data_offsets":[3,4]}}'
     printf '\x80\0\0\0\0\0\0\0%-128sabcd' "$header" >src/model.safetensors
     mount_fs src mnt
-    assert_equal "$(entries mnt/f32) $(entries mnt/npy)" 'one.f32 one.npy'
     assert_equal "$(cat mnt/params/six.f6_e2m3)" abc
-    assert_problem mnt six f6_e2m3
+    # 0x636261 holds the codes 0x21, 0x09, 0x36 and 0x18.
+    assert_equal "$(od -An -f mnt/f32/six.f32 | xargs)" '-0.125 1.125 -3.5 4'
+    assert_equal "$(weightfs show src 'six[1:]')" '1.125 -3.5 4'
 }
 
 @test "a pickled model is one safetensors file beside its configuration and tokenizer" {
