@@ -68,7 +68,9 @@ def print_pixels(path):
     lines, palette = zlib.decompress(chunks[b"IDAT"]), chunks[b"PLTE"]
     assert len(lines) == height * (width + 1) and not any(lines[:: width + 1])
     colours = [list(palette[i : i + 3]) for i in range(0, len(palette), 3)]
-    rows = [[colours[i] for i in lines[y + 1 : y + 1 + width]] for y in range(0, len(lines), width + 1)]
+    rows = [
+        [colours[i] for i in lines[y + 1 : y + 1 + width]] for y in range(0, len(lines), width + 1)
+    ]
     json.dump({"width": width, "height": height, "rows": rows}, sys.stdout)
 
 
