@@ -70,7 +70,7 @@ END
 }
 
 @test "bash completes commands, flags, options and their values" {
-    assert_equal "$(complete_in_bash s)" 'seal stats'
+    assert_equal "$(complete_in_bash s)" 'seal show stats'
     assert_equal "$(complete_in_bash extract --f)" --force
     assert_equal "$(complete_in_bash ls -o ma)" 'manifest= map='
     assert_equal "$(complete_in_bash ls -o allow_other,fo)" allow_other,follow_symlinks
