@@ -48,7 +48,7 @@ static const char *const allowed[] = {
     "recv", "recvfrom", "recvmsg", "send", "sendmsg", "sendto", "shutdown",
 #ifdef SANITIZED
     "clone", "execve", "fork", "getppid", "pipe", "prctl", "prlimit64", "ptrace", "vfork",
-    "arch_prctl", "set_tid_address",
+    "arch_prctl", "getdents", "set_tid_address",
 #endif
 };
 /* clang-format on */
