@@ -39,6 +39,7 @@ def prepared(name, build):
             "FUZZ_FOLDER": str(folder),
             "FUZZ_FILES": "\n".join(str(folder / file) for file in target.files),
             "FUZZ_MODE": target.mode,
+            **dict(target.environment),
         }
         yield environment, [path for path in (seeds, HERE / "findings" / name) if path.is_dir()]
 

@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <openssl/evp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -102,6 +103,15 @@ static void splice_into(struct buf *file, const struct buf *original, const uint
     buf_add(file, original->data + at + room, original->length - at - room);
 }
 
+static void wrap_payload(struct buf *file, const uint8_t *data, size_t size)
+{
+    buf_puts(file, "{\"dsseEnvelope\": {\"payload\": \"");
+    char *text = buf_extend(file, (size + 2) / 3 * 4);
+    REQUIRE(text);
+    EVP_EncodeBlock((unsigned char *)text, data, (int)size);
+    buf_puts(file, "\"}}");
+}
+
 static void mend_seal(struct buf *file)
 {
     char *end = memmem(buf_text(file), file->length, "\nend ", 5), digits[2 * SHA256_BYTES + 1];
@@ -181,6 +191,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     if (starts_with(setup.mode, "splice:"))
         splice_into(&file, &slot->original, data, size);
+    else if (strcmp(setup.mode, "payload") == 0)
+        wrap_payload(&file, data, size);
     else
         buf_add(&file, data, size);
     if (strcmp(setup.mode, "seal") == 0)

@@ -14,9 +14,11 @@
  *                  masked:N:AT:SIZE...
  *                                  the same in TensorFlow's masked form
  *                  tar             the checksum of each tar header is put right
+ *                  payload         it is the statement in a model.sig that nobody has signed
  *                  receipt         FUZZ_FILES is a cache folder, and the input is XORed onto a real
  *                                  receipt, whose checksum is put right
  *                  remote:KIND     there is no file: it is a server's answer, for fuzz_remote
+ *   FUZZ_KEY, FUZZ_CA  if set, the value of key= or of ca=
  *
  * A fault that no sanitizer would see is reported with abort().
  */

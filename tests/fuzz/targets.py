@@ -24,6 +24,7 @@ class Target(NamedTuple):
     files: list[str]
     seeds: list[bytes]
     mode: str = "plain"
+    environment: tuple[tuple[str, str], ...] = ()
 
 
 def fixtures(*patterns):
