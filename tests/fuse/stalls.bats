@@ -27,6 +27,15 @@ teardown() {
     common_teardown
 }
 
+all_are_stopped() {
+    ! grep -qsE '^State:\s+[^T[:space:]]' "/proc/$FAULTY_PID"/task/*/status
+}
+
+stall_source() {
+    kill -STOP "$FAULTY_PID"
+    wait_until all_are_stopped
+}
+
 # start_reader COMMAND...: sets READER once the command waits for the daemon.
 start_reader() {
     env --default-signal "$@" >/dev/null 2>&1 3>&- &
@@ -64,7 +73,7 @@ hold_all() {
 @test "a crowd that waits to open holds up nothing else, and is served in the end" {
     mount_fs src mnt -o cache=none
     ls -l mnt/files/far >/dev/null
-    kill -STOP "$FAULTY_PID"
+    stall_source
     readers=()
     for ((number = 1; number <= CROWD; number++)); do
         cat "mnt/files/far/slow$number" >"got$number" 3>&- &
@@ -99,7 +108,7 @@ hold_all() {
 @test "a caller can be killed in open, and its retries cost no thread" {
     mount_fs src mnt -o cache=none
     ls -l mnt/files/far >/dev/null
-    kill -STOP "$FAULTY_PID"
+    stall_source
     start_reader cat mnt/files/far/slow1
     kill_reader
     before=$(thread_count)
@@ -132,7 +141,7 @@ hold_all() {
     mount_fs src mnt -o cache=none
     exec 7<mnt/files/far/slow1
     ls -l mnt/files/far >/dev/null
-    kill -STOP "$FAULTY_PID"
+    stall_source
     cat <&7 >/dev/null 2>&1 3>&- &
     reading=$!
     exec 7<&-
