@@ -88,6 +88,11 @@ make_files() {
     echo "$(printf %064d 1)  tokenizer.json" >src/model.sha256
     run -1 weightfs verify src
     assert_contains "$output" '0 failed, 1 missing'
+    make_files vae/model.bin
+    list /out/model.bin model.bin /out/vae/model.bin vae/model.bin
+    mv src/SHA256SUMS src/model.sha256
+    run -0 weightfs verify src
+    assert_contains "$output" '2 verified'
 }
 
 @test "under trust, paths are exact" {

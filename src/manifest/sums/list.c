@@ -305,10 +305,9 @@ static void apply_sidecar(struct list *list, const char *stem)
             continue;
         if (!*listed.path) {
             listed.path = subject ? subject : *path_extension(stem) ? stem : NULL;
-        } else if (subject && !manifest_is_exact(manifest) &&
-                   (namesake ? is_absolute_anywhere(listed.path) ||
-                                   !manifest_finds(manifest, listed.path)
-                             : sole && !manifest_finds(manifest, sole))) {
+        } else if (subject && !manifest_is_exact(manifest) && (namesake || sole) &&
+                   ((namesake && sole && is_absolute_anywhere(sole)) ||
+                    !manifest_finds(manifest, listed.path))) {
             if (!namesake)
                 manifest_note(manifest,
                               "lists %.300s, which is taken for %.300s, after which it is named",
