@@ -23,7 +23,7 @@
 /* clang-format on */
 
 #define DECLARE(row) extern const struct format row;
-#define ADDRESS(row) &row,
+#define ADDRESS(row) &(row),
 
 FORMATS(DECLARE)
 
