@@ -79,14 +79,12 @@ void confine_begin(struct confinement *confinement)
         note_failure(confinement, "Landlock");
 }
 
-static void grant(struct confinement *confinement, const char *path, uint64_t access)
+static void grant_open(struct confinement *confinement, int fd, uint64_t access)
 {
-    int fd = confinement->ruleset < 0 ? -1 : open(path, O_PATH | O_CLOEXEC);
     struct landlock_path_beneath_attr rule = {access & forbiddable(confinement->version).files, fd};
     struct stat status;
 
-    /* Whatever keeps it from being opened will be reported by whoever needs it. */
-    if (fd < 0)
+    if (fd < 0 || confinement->ruleset < 0)
         return;
     if (fstat(fd, &status) == 0 && !S_ISDIR(status.st_mode))
         rule.allowed_access &= ACCESS_TO_FILES;
@@ -95,13 +93,27 @@ static void grant(struct confinement *confinement, const char *path, uint64_t ac
         syscall(SYS_landlock_add_rule, confinement->ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule,
                 0) &&
         errno != EBADFD)
-        note_failure(confinement, path);
-    close(fd);
+        note_failure(confinement, "Landlock");
+}
+
+/* Whatever keeps the path from being opened will be reported by whoever needs it. */
+static void grant(struct confinement *confinement, const char *path, uint64_t access)
+{
+    int fd = open(path, O_PATH | O_CLOEXEC);
+
+    grant_open(confinement, fd, access);
+    if (fd >= 0)
+        close(fd);
 }
 
 void confine_allow(struct confinement *confinement, const char *path, enum permission permission)
 {
     grant(confinement, path, access_for[permission]);
+}
+
+void confine_allow_open(struct confinement *confinement, int fd, enum permission permission)
+{
+    grant_open(confinement, fd, access_for[permission]);
 }
 
 static void allow_sanitizers(struct confinement *confinement)

@@ -29,6 +29,8 @@ void confine_begin(struct confinement *confinement);
 /* Links are followed, and a path that leads nowhere gives nothing. confine_enter reports failure.
  */
 void confine_allow(struct confinement *confinement, const char *path, enum permission permission);
+/* The same for what a descriptor is open on. -1 gives nothing. */
+void confine_allow_open(struct confinement *confinement, int fd, enum permission permission);
 
 /*
  * Call it while the process has one thread. Descriptors that are open keep working, and so do stat

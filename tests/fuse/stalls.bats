@@ -6,7 +6,7 @@ load ../stress/common
 
 # More than the 64 threads or 48 reads ahead that a daemon with fixed pools would have.
 CROWD=70
-WAIT_TIMEOUT=15
+export WAIT_TIMEOUT=15
 
 # SOURCE has a healthy checkpoint, and links to a faulty folder with the files slow1, slow2, ...
 setup() {

@@ -59,13 +59,13 @@ assert_prefix_then_eio() {
 mount_faulty() {
     need_fuse
     mkdir -p faults "$2"
-    local state
-    state=$(mktemp -d "$STATE/faulty.XXXXXX")
-    in_background supervise "$state" "$FAULTFS" "$1" faults "$2" -f
+    local folder
+    folder=$(mktemp -d "$STATE/faulty.XXXXXX")
+    in_background supervise "$folder" "$FAULTFS" "$1" faults "$2" -f
     wait_until is_mounted "$2"
-    wait_until test -s "$state/pid"
+    wait_until test -s "$folder/pid"
     # shellcheck disable=SC2034 # the tests use it
-    FAULTY_PID=$(<"$state/pid")
+    FAULTY_PID=$(<"$folder/pid")
 }
 
 # hold_reads NAME OFFSET: reads of NAME past OFFSET wait, until release_reads.
