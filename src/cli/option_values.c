@@ -233,13 +233,13 @@ int take_rename(const struct given *given)
 
 int take_dtype(const struct given *given)
 {
-    static const enum dtype types[] = {DTYPE_F32, DTYPE_BF16, DTYPE_F16};
-    int index = choose(given);
+    struct derive_options *options = &given->invocation->tree.derive;
 
-    if (index < 0)
+    if (choose(given) < 0)
         return -1;
-    given->invocation->tree.derive.has_dtype = true;
-    given->invocation->tree.derive.dtype = types[index];
+    options->has_dtype = true;
+    for (options->dtype = 0; !is_one_of(given->value, dtype_info(options->dtype)->name);)
+        options->dtype++;
     return 0;
 }
 
@@ -248,14 +248,14 @@ static int add_weighted(const struct given *given, const struct weighted **list,
 {
     struct weighted *longer = lengthen(&given->invocation->arena, *list, *count, sizeof *longer);
     char *value = given->value, *colon = strrchr(value, ':');
-    double weight;
+    double weight = 1, number;
 
     if (!longer)
         return fail_memory(given->error);
-    if (colon && colon != value && parse_number(colon + 1, &weight))
+    if (colon && colon != value && parse_number(colon + 1, &number)) {
         *colon = '\0';
-    else
-        weight = 1;
+        weight = number;
+    }
     drop_final_slashes(value);
     longer[(*count)++] = (struct weighted){value, weight};
     *list = longer;

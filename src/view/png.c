@@ -62,8 +62,9 @@ static double stronger(double kept, double value)
 static void add_values(const struct frame *frame, uint64_t first, const double *values,
                        size_t count, double *peaks)
 {
-    while (count > 0) {
-        uint64_t row = first / frame->columns, column = first % frame->columns;
+    uint64_t row = first / frame->columns, column = first % frame->columns;
+
+    for (; count > 0; row++, column = 0) {
         double *line = peaks + row * frame->height / frame->rows * frame->width;
 
         for (uint64_t x = column * frame->width / frame->columns; x < frame->width && count > 0;
@@ -77,7 +78,6 @@ static void add_values(const struct frame *frame, uint64_t first, const double *
             line[x] = peak;
             values += run;
             column += run;
-            first += run;
             count -= run;
         }
     }
