@@ -5,7 +5,6 @@
 #include "util/text.h"
 
 #define WRAPPER "base_model.model."
-#define BASE_LAYER ".base_layer"
 #define HEAD "lm_head.weight"
 
 enum part {
@@ -84,15 +83,28 @@ static const struct tensor *find_member(struct peft *peft, const struct adapted 
     return find_target(peft, module->first);
 }
 
+/* Where these components start in the name, or NULL. */
+static const char *find_within(const char *name, size_t length, const char *components)
+{
+    return memmem(name, length, components, strlen(components));
+}
+
+/*
+ * Trained biases are saved under the names that they have inside PEFT's wrappers. Those of a module
+ * that is replaced come for its copy and for the original, which the merge discards.
+ */
 static int replace(struct peft *peft, const struct tensor *tensor, const char *name, size_t length)
 {
-    const char *wrapped = memmem(name, length, BASE_LAYER ".", strlen(BASE_LAYER "."));
-    size_t before = wrapped ? (size_t)(wrapped - name) : length;
-    size_t after = wrapped ? before + strlen(BASE_LAYER) : length;
+    const char *wrapper = find_within(name, length, ".base_layer.");
 
+    if (find_within(name, length, ".original_module."))
+        return 0;
+    if (!wrapper)
+        wrapper = find_within(name, length, ".modules_to_save.");
+    const char *rest = wrapper ? strchr(wrapper + 1, '.') : name;
     buf_truncate(&peft->name, 0);
-    buf_add(&peft->name, name, before);
-    buf_add(&peft->name, name + after, length - after);
+    buf_add(&peft->name, name, wrapper ? (size_t)(wrapper - name) : 0);
+    buf_add(&peft->name, rest, length - (size_t)(rest - name));
     const struct tensor *target = find_target(peft, tensor);
     return target ? merge_replace(peft->merge, target, tensor) : -1;
 }
