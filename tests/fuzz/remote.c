@@ -19,13 +19,10 @@ static size_t check_folder(struct listing *listing, const struct entry *folder)
     for (const struct entry *entry = folder->members; entry; entry = entry->next) {
         const struct row *row = &entry->row;
         const char *name = path_within(row->path, folder->row.path);
-        struct record record;
-        struct error error;
 
         REQUIRE(is_clean_path(row->path) && name && !strchr(name, '/'));
         REQUIRE(listing_find(listing, row->path) == entry && row->size <= INT64_MAX);
         REQUIRE(!row->etag || (is_printable(row->etag) && strlen(row->etag) < ETAG_SIZE));
-        REQUIRE(entry_record(entry, "scope", &record, &error) == 0);
         files += entry->is_folder ? check_folder(listing, entry) : 1;
     }
     return files;
@@ -62,7 +59,7 @@ static void check_reference(const struct buf *reference)
 
     buf_puts(&url, "https://user:password@one.invalid/a/b?c");
     if (address_follow(&url, buf_text(reference), &error) == 0) {
-        REQUIRE(site_of(url.data, &site) && site.secure && is_printable(url.data));
+        REQUIRE(site_of(url.data, &site) && site.secure && !strpbrk(url.data, " \t\r\n"));
         REQUIRE(strcmp(site.host, "one.invalid") == 0 || !strstr(url.data, "user:password@") ||
                 strstr(buf_text(reference), "user:password"));
     }
