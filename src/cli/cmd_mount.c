@@ -14,12 +14,14 @@ int cmd_mount(struct invocation *invocation)
     };
     struct error error;
     int status = EXIT_DONE;
+
+    invocation->tree.lazy = invocation->tree.live = true;
     struct tree *tree = open_tree(invocation, source, &status);
 
     if (!tree)
         return status;
     int result = mountpoint_check(serving.mountpoint, &error);
-    if (result == 0 && invocation->tree.store.verify != VERIFY_OFF && tree_digest_count(tree) == 0)
+    if (result == 0 && invocation->tree.store.verify != VERIFY_OFF && !tree_has_digests(tree))
         say("%s: has no digest%s, so nothing in it can be verified; " SEAL_ADVICE,
             source_label(invocation, source),
             store_options(tree_store(tree))->trusted_only ? " that is trusted" : "");

@@ -1,179 +1,263 @@
-/* The catalog: the sources, under the paths by which checkpoints are found and named. */
+/* The catalog's life. */
+#include <stdlib.h>
 #include <string.h>
 
-#include "tree/internal.h"
+#include "discover/internal.h"
+#include "source/listing.h"
+#include "util/checked.h"
+#include "util/deadline.h"
 #include "util/path.h"
 #include "util/text.h"
+#include "verify/check.h"
+#include "verify/signature/signature.h"
 
-#define HUB_PREFIX "models--"
+#define STOP_SECONDS 1.0
 
-bool is_taken(const struct build *build, const char *path)
+enum {
+    /* With no more weight files than this, all are read at once, and their faults said on the spot.
+     */
+    EAGER_FILES_MAX = 32,
+    REMARKS_MAX = 5,
+};
+
+void catalog_lock(struct catalog *catalog)
 {
-    return map_find(&build->taken, path) != NULL;
+    pthread_mutex_lock(&catalog->lock);
 }
 
-int take(struct build *build, const char *path)
+void catalog_unlock(struct catalog *catalog)
 {
-    return map_add(&build->taken, path, build) ? 0 : fail_memory(build->error);
+    struct reading *retired = catalog->retired;
+
+    catalog->retired = NULL;
+    pthread_mutex_unlock(&catalog->lock);
+    for (struct reading *next; retired; retired = next) {
+        next = retired->next_retired;
+        reading_retire(retired);
+    }
 }
 
-const char *folder_of(struct build *build, const char *path)
+void retire_later(struct catalog *catalog, struct reading *reading)
 {
-    return arena_text(&build->tree->arena, path, path_folder_length(path));
+    if (!reading)
+        return;
+    reading->retired = true;
+    reading->next_retired = catalog->retired;
+    catalog->retired = reading;
+    catalog->losses++;
 }
 
-int report_file(struct build *build, enum problem_kind kind, struct source *source)
+uint64_t generation(const struct catalog *catalog)
 {
-    if (build->error->code == ENOMEM)
-        return fail_within(build->error, "%s", source_path(source));
-    store_problem(build->store, kind, source_path(source), "%s", build->error->text);
-    return 0;
+    return 1 + catalog->changes + catalog->round + ledger_changes(catalog->workshop.ledger);
 }
 
-/* The length of the path's models--* folder: 0 if that is SOURCE itself, -1 if there is none. */
-static ptrdiff_t hub_folder_length(const struct build *build, const char *path)
+struct catalog *catalog_new(const char *source, const struct tree_options *options,
+                            const struct presenter *presenter, struct log *log, struct error *error)
 {
-    if (path[0] != '/' && starts_with(path_name(store_root(build->store)), HUB_PREFIX))
+    struct catalog *catalog = malloc(sizeof *catalog);
+
+    if (!catalog) {
+        error_set(error, ENOMEM, "out of memory");
+        return NULL;
+    }
+    *catalog = (struct catalog){
+        .options = *options,
+        .workshop = {.options = &catalog->options,
+                     .presenter = *presenter,
+                     .lock = PTHREAD_MUTEX_INITIALIZER,
+                     .parsed = PTHREAD_COND_INITIALIZER},
+        .log = log,
+        .cache_folder = -1,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .loaded = PTHREAD_COND_INITIALIZER,
+    };
+    if (options->manifest || options->pin.kind != DIGEST_NONE || options->key || options->ca) {
+        catalog->options.store.trusted_only = true;
+        catalog->options.store.verify = VERIFY_REQUIRE;
+    }
+    if (open_source(catalog, source, error) == 0)
+        return catalog;
+    catalog_free(catalog);
+    return NULL;
+}
+
+static bool stop_at_first(void *context, struct candidate *candidate)
+{
+    (void)context;
+    return has_tensors(candidate);
+}
+
+static int find_shard(void *context, const char *name, const struct file_info *info,
+                      struct error *error)
+{
+    const char *advice = info->type == FILE_REGULAR && starts_with(name, "params_shard_")
+                             ? "no tensor-cache.json or ndarray-cache.json that says what is in "
+                               "them; fetch that index, or convert the model again"
+                             : NULL;
+
+    return advice ? fail(error, "%s: has shards such as %s, but %s", (const char *)context, name,
+                         advice)
+                  : 0;
+}
+
+/* Why a sound file gave no tensor is noise beside a checkpoint, and the answer where there is none.
+ */
+static int explain_absence(struct catalog *catalog, bool *claimed, struct error *error)
+{
+    candidate_list all = {0};
+    int result = survey_all(catalog, error) < 0 ? -1 : all_candidates(catalog, &all, error);
+
+    for (size_t i = 0, said = 0; i < all.count; i++) {
+        const struct reading *reading = all.items[i]->reading;
+
+        *claimed |= reading && reading->findings.claims > 0;
+        if (reading && reading->remark && said++ < REMARKS_MAX)
+            store_problem(reading->store, PROBLEM_NOTE, reading->subject.path, "%s",
+                          reading->remark);
+    }
+    candidates_free(&all);
+    return result;
+}
+
+static int check_usable(struct catalog *catalog, struct error *error)
+{
+    int found = survey_below(catalog, NULL, TIER_UNVOUCHED, stop_at_first, NULL, error);
+    bool claimed =
+        catalog->implied_digests || (catalog->trusted && catalog->trusted->findings.claims > 0);
+
+    if (found != 0)
+        return found < 0 ? -1 : 0;
+    if (explain_absence(catalog, &claimed, error) < 0)
+        return -1;
+    if (claimed || catalog->members || catalog->dataset || catalog->options.allow_empty)
         return 0;
-    for (const char *at = path, *slash; (slash = strchr(at, '/')); at = slash + 1) {
-        if (starts_with(at, HUB_PREFIX))
-            return slash - path;
+    if (volume_each(catalog->volume, "", find_shard, (void *)catalog->source, error) < 0)
+        return -1;
+    return fail(error, "%s: holds no checkpoint, manifest or claim that can be used",
+                catalog->source);
+}
+
+static int read_eager_sites(struct catalog *catalog, struct error *error)
+{
+    site_list sites = {0};
+    int result = sites_copy(catalog, &sites, false, error);
+
+    for (size_t i = 0; i < sites.count && result == 0; i++)
+        result = survey_eager(catalog, sites.items[i], error);
+    sites_free(&sites);
+    return result;
+}
+
+int catalog_load(struct catalog *catalog, struct error *error)
+{
+    const struct tree_options *options = &catalog->options;
+
+    if (sites_start(catalog, error) < 0 || trust_choose(catalog, error) < 0)
+        return -1;
+    catalog_lock(catalog);
+    catalog->irregular |= catalog->named || options->store.trusted_only ||
+                          options->derive.average_count > 0 || options->derive.lora_count > 0;
+    /* A tree that is to stay as it was cannot be read later, when its files may have gone. */
+    bool all = !options->lazy || (options->live && options->rescan <= 0) || catalog->irregular ||
+               catalog->weight_files <= EAGER_FILES_MAX;
+    int result = all ? survey_all(catalog, error) : read_eager_sites(catalog, error);
+    if (result == 0 && (choose_main(catalog, error) < 0 || check_usable(catalog, error) < 0 ||
+                        derive_all(catalog, true, error) < 0))
+        result = -1;
+    catalog->batch = 1;
+    catalog_unlock(catalog);
+    return result;
+}
+
+void catalog_tidy(struct catalog *catalog)
+{
+    struct error error;
+
+    catalog_lock(catalog);
+    site_list pending = catalog->pending;
+    catalog->pending = (site_list){0};
+    catalog->batch++;
+    catalog->changes += catalog->waiting;
+    catalog->waiting = false;
+    for (size_t i = 0; i < pending.count; i++) {
+        pending.items[i]->pending = false;
+        if (survey_eager(catalog, pending.items[i], &error) < 0)
+            log_line(catalog->log, "%s", error.text);
     }
-    return -1;
+    sites_free(&pending);
+    catalog_unlock(catalog);
 }
 
-static const struct hub_folder *hub_folder(struct build *build, const char *path, size_t length)
+bool catalog_stop(struct catalog *catalog)
 {
-    struct hub_folder *hub = map_get(&build->hub_folders, path, length);
-    struct buf snapshot = {0};
-
-    if (hub)
-        return hub;
-    const char *folder = arena_text(&build->arena, path, length);
-    hub = arena_alloc(&build->arena, sizeof *hub);
-    int found =
-        folder && hub && map_put(&build->hub_folders, folder, length, hub)
-            ? hub_main_snapshot(build->store, folder, &snapshot, &hub->reference, build->error)
-            : -1;
-    if (found > 0 && !(hub->snapshot = arena_string(&build->arena, snapshot.data)))
-        found = -1;
-    buf_free(&snapshot);
-    return found < 0 ? NULL : hub;
+    if (!catalog || !catalog->surveyor_started)
+        return true;
+    catalog->surveyor_started = !thread_join_within(catalog->surveyor, STOP_SECONDS);
+    return !catalog->surveyor_started;
 }
 
-/* A models--* folder stands for its main snapshot. Sets a NULL path for its other contents. */
-static int apply_hub(struct build *build, struct named_file *entry)
+void catalog_free(struct catalog *catalog)
 {
-    const char *path = entry->path;
-    ptrdiff_t length = build->tree->whole && path[0] != '/' ? hub_folder_length(build, path) : -1;
-    const struct hub_folder *hub = length < 0 ? NULL : hub_folder(build, path, (size_t)length);
+    if (!catalog)
+        return;
+    catalog_lock(catalog);
+    struct reading *readings[] = {catalog->merged, catalog->average, catalog->dataset,
+                                  catalog->members, catalog->given};
+    for (size_t i = 0; i < COUNT_OF(readings); i++)
+        retire_later(catalog, readings[i]);
+    for (size_t i = 0; i < catalog->adapters.count; i++)
+        candidate_remove(catalog, catalog->adapters.items[i]);
+    candidate_release(catalog->main);
+    if (catalog->trusted_candidate)
+        candidate_remove(catalog, catalog->trusted_candidate);
+    sites_close(catalog);
+    catalog_unlock(catalog);
 
-    if (length >= 0 && !hub)
-        return fail_memory(build->error);
-    if (!hub || !hub->snapshot)
-        return 0;
-    const char *inner = path_within(path, hub->snapshot);
-    if (!inner) {
-        entry->path = strchr(path + length + (length > 0), '/') ? NULL : path;
-        return 0;
-    }
-    entry->named_by = hub->reference;
-    entry->path = arena_printf(&build->tree->arena, "%.*s%s%s", (int)length, path,
-                               length > 0 ? "/" : "", inner);
-    return entry->path ? 0 : fail_memory(build->error);
+    ledger_free(catalog->workshop.ledger);
+    volume_free(catalog->volume);
+    signature_keys_free(catalog->workshop.keys);
+    free(catalog->adapters.items);
+    map_free(&catalog->taken);
+    map_free(&catalog->slots);
+    map_free(&catalog->conventional);
+    problems_free(&catalog->notes);
+    buf_free(&catalog->latest);
+    arena_free(&catalog->arena);
+    free(catalog);
 }
 
-static int compare_entries(const void *a, const void *b)
+struct volume *catalog_volume(const struct catalog *catalog)
 {
-    const struct named_file *x = a, *y = b;
-    int order = strcmp(x->path, y->path);
-
-    return order ? order : strcmp(source_path(x->source), source_path(y->source));
+    return catalog->volume;
 }
 
-int catalog_refresh(struct build *build)
+struct ledger *catalog_ledger(const struct catalog *catalog)
 {
-    const source_list *sources = store_all_sources(build->store);
-    size_t before = build->catalog.count;
-
-    while (build->sources_cataloged < sources->count) {
-        struct source *source = sources->items[build->sources_cataloged++];
-        struct named_file entry = {source_path(source), source, NULL};
-
-        if (apply_hub(build, &entry) < 0)
-            return -1;
-        if (entry.path && !VEC_PUSH(&build->catalog, entry))
-            return fail_memory(build->error);
-    }
-    while (build->aliases_cataloged < build->findings.aliases.count) {
-        const struct alias *alias = &build->findings.aliases.items[build->aliases_cataloged++];
-
-        if (!VEC_PUSH(&build->catalog,
-                      (struct named_file){alias->path, alias->file, alias->manifest}))
-            return fail_memory(build->error);
-    }
-    if (build->catalog.count > before)
-        VEC_SORT(&build->catalog, compare_entries);
-    return 0;
+    return catalog->workshop.ledger;
 }
 
-/* The first entry that is not before the text "prefix" followed by the byte "next". */
-static size_t lower_bound(const struct build *build, const char *prefix, char next)
+int catalog_cache_folder(const struct catalog *catalog)
 {
-    size_t low = 0, high = build->catalog.count, length = strlen(prefix);
-
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        const char *path = build->catalog.items[middle].path;
-        int order = strncmp(path, prefix, length);
-
-        if (order < 0 || (order == 0 && (uint8_t)path[length] < (uint8_t)next))
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return catalog->cache_folder;
 }
 
-const struct named_file *catalog_find(const struct build *build, const char *path)
+bool catalog_is_whole(const struct catalog *catalog)
 {
-    size_t at = lower_bound(build, path, '\0');
-
-    return at < build->catalog.count && strcmp(build->catalog.items[at].path, path) == 0
-               ? &build->catalog.items[at]
-               : NULL;
+    return !catalog->named;
 }
 
-void catalog_range(const struct build *build, const char *folder, size_t *first, size_t *end)
+const char *catalog_trusted_path(const struct catalog *catalog)
 {
-    *first = *folder ? lower_bound(build, folder, '/') : 0;
-    *end = *folder ? lower_bound(build, folder, '/' + 1) : build->catalog.count;
+    return catalog->trusted ? catalog->trusted->subject.path : NULL;
 }
 
-int catalog_sibling(struct build *build, const struct named_file *from, const char *written,
-                    struct named_file *sibling)
+const char *catalog_signer(const struct catalog *catalog)
 {
-    const char *real = source_path(from->source);
-    const struct named_file *named = NULL;
-    struct buf path = {0};
+    return catalog->trusted ? catalog->trusted->findings.signer : NULL;
+}
 
-    /* The siblings of a blob are other blobs, known by the names that they were given. */
-    buf_add(&path, from->path, path_folder_length(from->path));
-    if (from->named_by && path_resolve(&path, written, 0) && !path.failed)
-        named = catalog_find(build, buf_text(&path));
-    if (named && named->named_by == from->named_by) {
-        *sibling = *named;
-    } else {
-        buf_truncate(&path, 0);
-        buf_add(&path, real, path_folder_length(real));
-        sibling->source =
-            path.failed ? NULL : store_resolve(build->store, buf_text(&path), written);
-        sibling->path = sibling->source ? source_path(sibling->source) : NULL;
-        sibling->named_by = NULL;
-    }
-    buf_free(&path);
-    if (!sibling->source)
-        return fail_memory(build->error);
-    source_show(sibling->source);
-    return take(build, sibling->path);
+uint64_t catalog_losses(const struct catalog *catalog)
+{
+    return catalog->losses;
 }

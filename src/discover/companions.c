@@ -1,10 +1,15 @@
-/* The files that go beside a virtual safetensors file: its configuration and its tokenizer. */
+/*
+ * The files that a loader wants beside the weights. A configuration is part of its checkpoint's
+ * version, since values may rest on it. The rest are only files, so that a log which is being
+ * written beside a checkpoint does not make a new one of it.
+ */
+#include <ctype.h>
 #include <string.h>
 
-#include "format/format.h"
-#include "tree/internal.h"
+#include "discover/internal.h"
 #include "util/path.h"
 #include "util/text.h"
+#include "verify/check.h"
 
 #define EXTENSIONS "json txt model jinja py tiktoken bpe spm vocab codes yaml yml"
 
@@ -12,19 +17,60 @@ enum {
     COMPANIONS_MAX = 256
 };
 
-struct companions {
-    size_t count;
-    struct companion entries[];
-};
-
-static bool is_companion(const struct named_file *entry, const char *name)
+static bool is_companion(const char *name)
 {
-    if (strchr(name, '/') || !source_shown(entry->source) ||
-        !is_one_of(path_extension(name), EXTENSIONS))
+    if (!is_one_of(path_extension(name), EXTENSIONS))
         return false;
     enum manifest_hint hint = manifest_hint(name);
-    return hint != HINT_LIST && hint != HINT_POSSIBLE && format_role(name) != ROLE_INDEX &&
-           format_role(name) != ROLE_SPARE;
+    enum file_role role = format_role(name);
+    return hint != HINT_LIST && hint != HINT_POSSIBLE && role != ROLE_INDEX && role != ROLE_SPARE;
+}
+
+bool is_configuration(const char *name)
+{
+    return ends_with(name, "config.json") && is_companion(name);
+}
+
+const char *configuration_key(struct arena *arena, const char *path)
+{
+    return arena_printf(arena, "%.*s//", (int)path_folder_length(path), path);
+}
+
+static int note_name(void *context, const char *name, bool folder, struct error *error)
+{
+    struct reading *reading = context;
+
+    if (folder || !is_configuration(name))
+        return 0;
+    return (name = arena_string(&reading->arena, name)) && VEC_PUSH(&reading->configurations, name)
+               ? 0
+               : fail_memory(error);
+}
+
+int companions_find(struct reading *reading, struct body *body, struct error *error)
+{
+    struct checkpoint *checkpoint = &body->editions[EDITION_OWN].checkpoint;
+    const char *key = configuration_key(&body->arena, reading->subject.path);
+
+    if (!key || !store_depend(reading->store, key))
+        return fail_memory(error);
+    if (reading->subject.aliased && !reading->settled &&
+        reading->neighbours.list(reading, "", note_name, reading, error) < 0)
+        return -1;
+    struct companion *companions =
+        arena_array(&body->arena, reading->configurations.count, sizeof *companions);
+    if (!companions)
+        return fail_memory(error);
+    checkpoint->companions = companions;
+    for (size_t i = 0; i < reading->configurations.count && i < COMPANIONS_MAX; i++) {
+        const char *name = reading->configurations.items[i];
+        struct source *source = reading->neighbours.find(reading, name);
+
+        if (source && source_shown(source))
+            companions[checkpoint->companion_count++] =
+                (struct companion){.path = name, .source = source};
+    }
+    return 0;
 }
 
 /* A folder with too many candidates holds data, and only these are taken from it. */
@@ -34,39 +80,60 @@ static bool is_essential(const char *name)
            strstr(name, "merges");
 }
 
-/* Found once for a folder, which may hold thousands of checkpoints. */
-static const struct companions *find_companions(struct build *build, const char *folder)
+/* A tokenizer's named chat templates, or a module of sentence-transformers such as 1_Pooling. */
+static bool is_companion_folder(const char *name, bool has_modules)
 {
-    struct companions *found = map_find(&build->companions, folder);
-    const struct named_file *entries = build->catalog.items;
-    size_t first, end, count = 0;
+    size_t digits = strspn(name, "0123456789");
 
-    if (found)
-        return found;
-    catalog_range(build, folder, &first, &end);
-    for (size_t i = first; i < end; i++)
-        count += is_companion(&entries[i], path_within(entries[i].path, folder));
-    bool crowded = count > COMPANIONS_MAX;
-    count = crowded ? COMPANIONS_MAX : count;
-    found = arena_alloc(&build->arena, sizeof *found + count * sizeof(struct companion));
-    if (!found || !map_add(&build->companions, folder, found))
-        return NULL;
-    for (size_t i = first; i < end && found->count < count; i++) {
-        const char *name = path_within(entries[i].path, folder);
-
-        if (is_companion(&entries[i], name) && (!crowded || is_essential(name)))
-            found->entries[found->count++] = (struct companion){name, entries[i].source, NULL};
-    }
-    return found;
+    return strcmp(name, "additional_chat_templates") == 0 ||
+           (has_modules && digits > 0 && name[digits] == '_');
 }
 
-int companions_find(struct build *build, struct checkpoint *checkpoint)
+static bool is_admitted(struct store *store, const struct folder_entry *entry)
 {
-    const struct companions *companions = find_companions(build, checkpoint->folder);
+    struct source *source = store ? store_source(store, entry->path) : NULL;
 
-    if (!companions)
-        return fail_memory(build->error);
-    checkpoint->companions = companions->entries;
-    checkpoint->companion_count = companions->count;
-    return 0;
+    return !store || (source && source_vouched_for(source));
+}
+
+int catalog_companions(struct catalog *catalog, struct reading *reading, struct entries *entries,
+                       struct error *error)
+{
+    struct store *store =
+        catalog->trusted ? store_new(catalog->workshop.ledger, STORE_PASSING) : NULL;
+    struct entries all = {0};
+    bool has_modules = false;
+    size_t count = 0;
+
+    /* A mean has those of its last member, and a merge those of its base. */
+    while (reading && reading->inputs.count > 0) {
+        size_t at = reading->subject.kind == READ_MERGED ? 0 : reading->inputs.count - 1;
+
+        while (at > 0 && !reading->inputs.items[at].reading)
+            at--;
+        reading = reading->inputs.items[at].reading;
+    }
+    int result = catalog->trusted && !store ? fail_memory(error)
+                 : reading                  ? add_files_beside(catalog, reading, "", &all, error)
+                                            : 0;
+    for (size_t i = 0; i < all.list.count; i++) {
+        count += all.list.count > COMPANIONS_MAX && is_companion(all.list.items[i].name);
+        has_modules |= strcmp(all.list.items[i].name, "modules.json") == 0 &&
+                       is_admitted(store, &all.list.items[i]);
+    }
+    for (size_t i = 0; i < all.list.count && result == 0; i++) {
+        const struct folder_entry *entry = &all.list.items[i];
+
+        if (!entry->path || !entries_want(entries, entry->name))
+            continue;
+        if (entry->folder ? is_companion_folder(entry->name, has_modules)
+                          : is_companion(entry->name) && !is_configuration(entry->name) &&
+                                (count <= COMPANIONS_MAX || is_essential(entry->name)) &&
+                                is_admitted(store, entry))
+            result = entries_add(entries, entry->name, strlen(entry->name), entry->path,
+                                 entry->folder, error);
+    }
+    entries_free(&all);
+    store_free(store);
+    return result;
 }

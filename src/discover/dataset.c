@@ -1,26 +1,31 @@
 /* dataset/: the shards of a dataset-cache manifest, and a summary of it. */
+#include <stdlib.h>
 #include <string.h>
 
-#include "tree/internal.h"
+#include "discover/internal.h"
 #include "util/checked.h"
 #include "util/path.h"
 
 struct placing {
-    struct build *build;
+    struct catalog *catalog;
+    struct reading *reading;
+    struct store *store;
+    struct error *error;
+    struct arena arena;
     const struct dataset_record *record;
-    struct map by_name; /* the catalog, to a chain of struct link */
+    struct map by_name; /* every path, to a chain of struct link */
     struct buf path;
     size_t keep; /* how many last components of an absolute path tell the shards apart */
 };
 
 struct link {
-    struct source *source;
+    const char *path;
     struct link *next;
 };
 
 static bool is_file(struct placing *job, const char *written, size_t keep)
 {
-    struct store *store = job->build->store;
+    struct store *store = job->store;
 
     return store_locate(store, job->record->folder, written, keep, &job->path) &&
            store_path_kind(store, buf_text(&job->path)) == PATH_FILE;
@@ -28,32 +33,32 @@ static bool is_file(struct placing *job, const char *written, size_t keep)
 
 static int index_by_name(struct placing *job)
 {
-    struct build *build = job->build;
+    path_list paths = {0};
+    int result = searchable_paths(job->catalog, &job->arena, &paths, job->error);
 
-    for (size_t i = 0; i < build->catalog.count; i++) {
-        struct source *source = build->catalog.items[i].source;
-        const char *name = path_name(source_path(source));
-        struct link *link = arena_alloc(&build->arena, sizeof *link);
+    for (size_t i = 0; i < paths.count && result == 0; i++) {
+        const char *name = path_name(paths.items[i]);
+        struct link *link = arena_alloc(&job->arena, sizeof *link);
 
-        if (!link)
-            return fail_memory(build->error);
-        *link = (struct link){source, map_find(&job->by_name, name)};
-        if (source_present(source) && !map_add(&job->by_name, name, link))
-            return fail_memory(build->error);
+        if (link)
+            *link = (struct link){paths.items[i], map_find(&job->by_name, name)};
+        if (!link || !map_add(&job->by_name, name, link))
+            result = fail_memory(job->error);
     }
-    return 0;
+    free(paths.items);
+    return result;
 }
 
 /* The one file, at any depth, whose path ends in all of the listed one. */
-static struct source *find_anywhere(const struct placing *job, const char *listed)
+static const char *find_anywhere(const struct placing *job, const char *listed)
 {
     size_t components = common_tail(listed, listed), count = 0;
-    struct source *found = NULL;
+    const char *found = NULL;
 
     for (const struct link *link = map_find(&job->by_name, path_name(listed)); link;
          link = link->next) {
-        if (common_tail(listed, source_path(link->source)) == components) {
-            found = link->source;
+        if (common_tail(listed, link->path) == components) {
+            found = link->path;
             count++;
         }
     }
@@ -75,46 +80,44 @@ static int count_telling_components(struct placing *job)
         stored = map_add(&names, path_name(shard->path), (void *)shard);
     }
     map_free(&names);
-    return stored ? 0 : fail_memory(job->build->error);
+    return stored ? 0 : fail_memory(job->error);
 }
 
 /* Shards of different configs share file names, so no part of a relative path is ever dropped. */
 static struct source *find_shard(struct placing *job, const char *listed)
 {
-    struct build *build = job->build;
     const char *root = listed[0] == '/' ? NULL : job->record->source_root;
-    const char *original = root ? arena_printf(&build->arena, "%s/%s", root, listed) : listed;
+    const char *original = root ? arena_printf(&job->arena, "%s/%s", root, listed) : listed;
 
     if (!original)
         return NULL;
-    if (store_maps(build->store, original))
-        return store_resolve(build->store, job->record->folder, original);
+    if (store_maps(job->store, original))
+        return store_resolve(job->store, job->record->folder, original);
     if (is_file(job, listed, job->keep) ||
         (root && is_file(job, original, common_tail(listed, listed))))
-        return job->path.failed ? NULL : store_source(build->store, buf_text(&job->path));
+        return job->path.failed ? NULL : store_source(job->store, buf_text(&job->path));
     if (job->by_name.count == 0 && index_by_name(job) < 0)
         return NULL;
-    struct source *found = find_anywhere(job, listed);
+    const char *found = find_anywhere(job, listed);
     if (found)
-        return found;
-    if (!store_locate(build->store, job->record->folder, listed, job->keep, &job->path))
-        return store_resolve(build->store, job->record->folder, listed);
-    return job->path.failed ? NULL : store_source(build->store, buf_text(&job->path));
+        return store_source(job->store, found);
+    if (!store_locate(job->store, job->record->folder, listed, job->keep, &job->path))
+        return store_resolve(job->store, job->record->folder, listed);
+    return job->path.failed ? NULL : store_source(job->store, buf_text(&job->path));
 }
 
-static int place_shard(struct placing *job, struct node *shards, const struct dataset_shard *shard,
-                       struct buf *summary)
+static int place_shard(struct placing *job, const struct dataset_shard *shard, struct buf *summary)
 {
-    struct build *build = job->build;
     const char *manifest = source_path(job->record->source);
     struct source *source = find_shard(job, shard->path);
-    char *path = arena_string(&build->arena, shard->path);
+    char *path = arena_string(&job->arena, shard->path);
 
     if (!source || !path)
-        return fail_memory(build->error);
+        return fail_memory(job->error);
     source_show(source);
+    job->reading->incomplete |= !source_present(source);
     if (!source_present(source) && source_shown(source))
-        store_problem(build->store, PROBLEM_NOTE, manifest,
+        store_problem(job->store, PROBLEM_NOTE, manifest,
                       "the shard %.400s is missing; put it in SOURCE, or give map=OLD:NEW", path);
     buf_puts(summary, "\n    {\"path\": ");
     json_put_string(summary, shard->path);
@@ -127,41 +130,41 @@ static int place_shard(struct placing *job, struct node *shards, const struct da
     for (char *at = path; !strchr(path_name(source_path(source)), '\\') && (at = strchr(at, '\\'));)
         *at = '/';
     buf_truncate(&job->path, 0);
-    if (source_claim(source, &(struct claim){.origin = manifest}, build->error) < 0)
+    if (source_claim(source, &(struct claim){.origin = manifest}, job->error) < 0)
         return -1;
     if (!path_resolve(&job->path, path, 0) || !source_shown(source))
         return 0;
-    return job->path.failed ? fail_memory(build->error)
-                            : place_source(build, shards, buf_text(&job->path), source);
+    if (!path_is_tame(buf_text(&job->path), job->path.length) && !source_present(source))
+        return 0;
+    struct placed placed = {arena_string(&job->reading->arena, buf_text(&job->path)),
+                            source_path(source)};
+    return !job->path.failed && placed.path && VEC_PUSH(&job->reading->dataset.shards, placed)
+               ? 0
+               : fail_memory(job->error);
 }
 
-int dataset_place(struct build *build, struct node *root)
+int place_dataset(struct catalog *catalog, struct reading *reading, struct error *error)
 {
-    struct tree *tree = build->tree;
-    struct placing job = {.build = build, .record = &build->findings.dataset};
+    struct placing job = {catalog, reading, reading->store, error,
+                          .record = &reading->subject.named_by->findings.dataset};
+    struct dataset *dataset = &reading->dataset;
     struct buf summary = {0};
-
-    if (!job.record->source)
-        return 0;
-    struct node *folder = node_add(tree, root, "dataset", NODE_FOLDER);
-    struct node *text = folder ? node_add(tree, folder, "summary.json", NODE_TEXT) : NULL;
-    struct node *shards =
-        job.record->shards.count > 0 && text ? node_add(tree, folder, "shards", NODE_FOLDER) : text;
-    int result = shards ? count_telling_components(&job) : fail_memory(build->error);
+    int result = count_telling_components(&job);
 
     buf_printf(&summary, "{\n%s  \"shards\": [", job.record->facts);
     for (size_t i = 0; i < job.record->shards.count && result == 0; i++) {
         buf_puts(&summary, i > 0 ? "," : "");
-        result = place_shard(&job, shards, &job.record->shards.items[i], &summary);
+        result = place_shard(&job, &job.record->shards.items[i], &summary);
     }
     buf_puts(&summary, "\n  ]\n}\n");
     if (result == 0) {
-        folder->folder->mirrors = source_path(job.record->source);
-        text->source = job.record->source;
-        text->text =
-            summary.failed ? NULL : reader_memory(&tree->arena, summary.data, summary.length);
-        result = text->text ? 0 : fail_memory(build->error);
+        placed_sort(&dataset->shards);
+        dataset->record = job.record->source;
+        dataset->summary =
+            summary.failed ? NULL : reader_memory(&reading->arena, summary.data, summary.length);
+        result = dataset->summary ? 0 : fail_memory(error);
     }
+    arena_free(&job.arena);
     buf_free(&summary);
     buf_free(&job.path);
     map_free(&job.by_name);

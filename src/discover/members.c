@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tree/internal.h"
+#include "discover/internal.h"
 #include "util/checked.h"
 #include "util/path.h"
 
@@ -69,127 +69,103 @@ static void consider(struct search *search, const char *path)
 }
 
 /* The one folder or file, at any depth, that ends most as the written path does. */
-static const char *find_anywhere(const struct build *build, const char *written, size_t keep)
+static const char *find_anywhere(const path_list *paths, const char *written, size_t keep)
 {
     struct search search = {.written = written, .best = keep - 1};
 
-    for (size_t i = 0; i < build->folders.count; i++)
-        consider(&search, build->folders.items[i]);
-    for (size_t i = 0; i < build->catalog.count && *path_extension(written); i++) {
-        if (source_present(build->catalog.items[i].source))
-            consider(&search, build->catalog.items[i].path);
-    }
+    for (size_t i = 0; i < paths->count; i++)
+        consider(&search, paths->items[i]);
     return search.found;
 }
 
-static int bring_in(struct build *build, const char *path)
-{
-    enum path_kind kind = store_path_kind(build->store, path);
+struct showing {
+    struct store *store;
+    const char *folder;
+    struct buf path;
+};
 
-    if (kind == PATH_FOLDER && (path[0] == '/' || !build->tree->whole))
-        return store_scan(build->store, path, true, NULL, build->error);
-    if (kind == PATH_FOLDER)
-        return 0;
-    struct source *source = store_source(build->store, path);
-    if (!source)
-        return fail_memory(build->error);
-    source_show(source);
-    return source_claim(source,
-                        &(struct claim){.origin = source_path(build->findings.average.source)},
-                        build->error);
+static int show_file(void *context, const char *name, bool folder, struct error *error)
+{
+    struct showing *job = context;
+
+    buf_truncate(&job->path, 0);
+    buf_printf(&job->path, "%s/%s", job->folder, name);
+    struct source *source = job->path.failed ? NULL : store_source(job->store, job->path.data);
+    if (source && !folder)
+        source_show(source);
+    return source ? 0 : fail_memory(error);
 }
 
-int average_find_members(struct build *build)
+static int bring_in(struct reading *reading, const char *path, struct error *error)
 {
-    const struct average_record *record = &build->findings.average;
+    struct showing job = {.store = reading->store, .folder = path};
+    enum path_kind kind = store_path_kind(reading->store, path);
+
+    reading->incomplete |= kind == PATH_ABSENT;
+    if (kind == PATH_FOLDER) {
+        int result = *path && (path[0] == '/' || !reading->workshop->whole)
+                         ? store_list(reading->store, path, show_file, &job, error)
+                         : 0;
+
+        buf_free(&job.path);
+        return result;
+    }
+    struct source *source = store_source(reading->store, path);
+    if (!source)
+        return fail_memory(error);
+    source_show(source);
+    return source_claim(source, &(struct claim){.origin = reading->subject.named_by->subject.path},
+                        error);
+}
+
+int find_members(struct catalog *catalog, struct reading *reading, struct error *error)
+{
+    const struct average_record *record = &reading->subject.named_by->findings.average;
     size_t keep = telling_components(record);
+    struct arena arena = {0};
+    path_list everything = {0};
     struct buf path = {0};
 
-    build->member_paths = arena_array(&build->arena, record->count, sizeof *build->member_paths);
-    int result = build->member_paths ? 0 : fail_memory(build->error);
+    reading->member_paths = arena_array(&reading->arena, record->count, sizeof(char *));
+    int result = reading->member_paths ? 0 : fail_memory(error);
     for (size_t i = 0; i < record->count && result == 0; i++) {
         const char *written = record->members[i].path, *found = NULL;
 
-        if (!store_locate(build->store, record->folder, written, keep, &path))
+        if (!store_locate(reading->store, record->folder, written, keep, &path))
             continue;
-        if (!store_maps(build->store, written) &&
-            store_path_kind(build->store, buf_text(&path)) == PATH_ABSENT)
-            found = find_anywhere(build, written, keep);
-        found = found ? found : arena_string(&build->arena, buf_text(&path));
-        build->member_paths[i] = found;
-        result = found && !path.failed ? bring_in(build, found) : fail_memory(build->error);
+        bool lost = !store_maps(reading->store, written) &&
+                    store_path_kind(reading->store, buf_text(&path)) == PATH_ABSENT;
+        if (lost && everything.count == 0)
+            result = searchable_paths(catalog, &arena, &everything, error);
+        found = lost ? find_anywhere(&everything, written, keep) : NULL;
+        found = reading->member_paths[i] =
+            arena_string(&reading->arena, found ? found : buf_text(&path));
+        if (result == 0)
+            result = found && !path.failed ? bring_in(reading, found, error) : fail_memory(error);
     }
+    free(everything.items);
+    arena_free(&arena);
     buf_free(&path);
     return result;
 }
 
-/* The checkpoint that a file is, or that a folder stands for. */
-static struct checkpoint *checkpoint_at(const struct tree *tree, const char *path)
+struct candidate *member_at(const candidate_list *all, const char *path)
 {
-    struct checkpoint *only = NULL;
+    struct candidate *only = NULL;
     size_t count = 0;
 
-    for (size_t i = 0; path && i < tree->checkpoints.count; i++) {
-        struct checkpoint *checkpoint = tree->checkpoints.items[i];
-        bool inside = strcmp(checkpoint->folder, path) == 0;
+    for (size_t i = 0; path && i < all->count; i++) {
+        struct candidate *candidate = all->items[i];
+        const char *own = shown_path(candidate);
+        bool inside =
+            path_folder_length(own) == strlen(path) && strncmp(own, path, strlen(path)) == 0;
 
-        if (!checkpoint->format)
+        if (!has_tensors(candidate) || tier_of(candidate) == TIER_UNVOUCHED)
             continue;
-        if (strcmp(checkpoint->path, path) == 0 || (inside && checkpoint->conventional))
-            return checkpoint;
+        if (strcmp(own, path) == 0 || (inside && candidate->standing))
+            return candidate;
         count += inside;
-        only = inside ? checkpoint : only;
+        only = inside ? candidate : only;
     }
     return count == 1 ? only : NULL;
-}
-
-static int find_members(struct build *build, struct member *members)
-{
-    const struct average_record *record = &build->findings.average;
-
-    for (size_t i = 0; i < record->count; i++) {
-        const struct average_member *listed = &record->members[i];
-        const char *path = build->member_paths[i];
-        struct checkpoint *member = checkpoint_at(build->tree, path);
-
-        members[i] = (struct member){member, listed->path, 1};
-        if (!member) {
-            bool absent = !path || store_path_kind(build->store, path) == PATH_ABSENT;
-
-            store_problem(build->store, PROBLEM_NOTE, source_path(record->source),
-                          "the member %.400s %s", listed->path,
-                          absent ? "is missing; put it in SOURCE, or give map=OLD:NEW"
-                                 : "is not one checkpoint that can be read");
-        } else if (listed->has_step) {
-            member->takes_folder = strcmp(member->folder, path) == 0 || member->takes_folder;
-            member->name =
-                arena_printf(&build->tree->arena, "step_%llu", (unsigned long long)listed->step);
-            if (!member->name)
-                return fail_memory(build->error);
-        }
-    }
-    return 0;
-}
-
-int average_build(struct build *build)
-{
-    const struct average_record *record = &build->findings.average;
-    struct tree *tree = build->tree;
-    struct derivation job = {&tree->arena, build->store, &tree->options.derive};
-
-    if (!record->source)
-        return 0;
-    struct member *members = arena_array(&build->arena, record->count, sizeof *members);
-    struct averaging plan = {.members = members,
-                             .count = record->count,
-                             .record = record->source,
-                             .metadata = record->json};
-    if (!members)
-        return fail_memory(build->error);
-    if (find_members(build, members) < 0)
-        return -1;
-    if (record->refused)
-        return 0;
-    tree->average = checkpoint_new(build, source_path(record->source));
-    return tree->average ? derive_average(&job, &plan, tree->average, build->error) : -1;
 }

@@ -1,160 +1,150 @@
-/* Hands a file and its neighbours to its format. */
+/* The life of a reading. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "format/format.h"
-#include "format/load.h"
-#include "tree/internal.h"
+#include "discover/parse.h"
+#include "util/parallel.h"
 #include "util/path.h"
+#include "verify/check.h"
 
-struct around {
-    struct neighbours neighbours;
-    struct build *build;
-    struct named_file file;
-};
+#define RETRY_SECONDS 1.0
 
-struct checkpoint *checkpoint_new(struct build *build, const char *path)
+static bool keep_text(struct arena *arena, const char **text)
 {
-    struct checkpoint *checkpoint = arena_alloc(&build->tree->arena, sizeof *checkpoint);
-    struct name_parts parts;
+    return !*text || (*text = arena_string(arena, *text));
+}
 
-    if (!checkpoint || !(checkpoint->folder = folder_of(build, path)) ||
-        !format_split_name(&build->tree->arena, path_name(path), &parts) ||
-        !VEC_PUSH(&build->tree->checkpoints, checkpoint)) {
-        error_set(build->error, ENOMEM, "out of memory");
+struct reading *reading_new(struct workshop *workshop, const struct subject_file *subject)
+{
+    struct reading *reading = malloc(sizeof *reading);
+
+    if (!reading)
         return NULL;
-    }
-    checkpoint->path = path;
-    checkpoint->decoded = &checkpoint->params;
-    checkpoint->stem = parts.stem;
-    checkpoint->extension = parts.extension;
-    return checkpoint;
+    *reading = (struct reading){
+        .references = 1,
+        .workshop = workshop,
+        .subject = *subject,
+        .store = store_new(workshop->ledger, subject->trusted ? STORE_TRUSTED : STORE_FOLLOWED)};
+    reading_hold(subject->named_by);
+    neighbours_start(reading);
+    if (reading->store && keep_text(&reading->arena, &reading->subject.path) &&
+        keep_text(&reading->arena, &reading->subject.shown_path) &&
+        keep_text(&reading->arena, &reading->subject.stem))
+        return reading;
+    reading_release(reading);
+    return NULL;
 }
 
-static struct source *require(void *context, const char *path)
+struct reading *reading_hold(struct reading *reading)
 {
-    struct around *around = context;
-    struct named_file sibling;
-
-    return catalog_sibling(around->build, &around->file, path, &sibling) < 0 ? NULL
-                                                                             : sibling.source;
+    if (reading)
+        reading->references++;
+    return reading;
 }
 
-static const char *beside(struct around *around, const char *path)
+void reading_release(struct reading *reading)
 {
-    struct buf full = {0};
-
-    buf_add(&full, around->file.path, path_folder_length(around->file.path));
-    const char *kept =
-        path_resolve(&full, path, 0) ? arena_string(&around->build->arena, buf_text(&full)) : NULL;
-    buf_free(&full);
-    return kept;
+    if (!reading || --reading->references > 0)
+        return;
+    store_free(reading->store);
+    reading_release(reading->subject.named_by);
+    for (size_t i = 0; i < reading->inputs.count; i++)
+        reading_release(reading->inputs.items[i].reading);
+    findings_free(&reading->findings);
+    free(reading->inputs.items);
+    free(reading->configurations.items);
+    free(reading->files.items);
+    free(reading->lost.items);
+    free(reading->took.items);
+    free(reading->own.items);
+    free(reading->dataset.shards.items);
+    arena_free(&reading->arena);
+    free(reading);
 }
 
-static struct source *find(void *context, const char *path)
+void reading_retire(struct reading *reading)
 {
-    struct around *around = context;
-    const char *full = beside(around, path);
-    const struct named_file *file = full ? catalog_find(around->build, full) : NULL;
+    struct error unused;
 
-    return file && source_present(file->source) ? file->source : NULL;
+    if (!reading)
+        return;
+    reading->retired = true;
+    store_publish(NULL, reading->store, &unused);
+    body_forget(reading);
+    reading_release(reading);
 }
 
-static int list(void *context, const char *folder, neighbour_visit visit, void *visit_context,
-                struct error *error)
+struct store *reading_store(const struct reading *reading)
 {
-    struct around *around = context;
-    struct build *build = around->build;
-    const char *full = beside(around, folder), *last = "";
-    size_t first = 0, end = 0;
-
-    if (full)
-        catalog_range(build, full, &first, &end);
-    for (size_t i = first; i < end; i++) {
-        const char *inner = path_within(build->catalog.items[i].path, full);
-        const char *name = arena_text(&build->arena, inner, strcspn(inner, "/"));
-
-        if (!name)
-            return fail_memory(error);
-        if (!source_present(build->catalog.items[i].source) || strcmp(name, last) == 0)
-            continue;
-        if (visit(visit_context, last = name, strchr(inner, '/'), error) < 0)
-            return -1;
-    }
-    return 0;
+    return reading->store;
 }
 
-static int load(struct build *build, const struct named_file *file, const struct json_span *json,
-                const struct format *format)
+const struct dataset *reading_dataset(const struct reading *reading)
 {
-    struct checkpoint *checkpoint = checkpoint_new(build, file->path);
-    struct around *around = arena_alloc(&build->arena, sizeof *around);
+    return &reading->dataset;
+}
 
-    if (!checkpoint || !around)
-        return fail_memory(build->error);
-    *around = (struct around){
-        {.context = around, .require = require, .find = find, .list = list}, build, *file};
-    struct model *model = &checkpoint->model;
-    struct load job = {&build->tree->arena, build->store,          &around->neighbours,
-                       file->source,        path_name(file->path), file->source == build->named};
-    enum load_result result = format ? load_folder(&job, format, model, build->error)
-                              : json ? load_index(&job, *json, model, build->error)
-                                     : load_weights(&job, model, build->error);
+bool reading_is_retired(const struct reading *reading)
+{
+    return reading->retired;
+}
 
-    if (result == LOAD_FAILED)
+bool reading_is_current(const struct reading *reading)
+{
+    return !store_is_stale(reading->store) &&
+           (!store_was_unlucky(reading->store) ||
+            monotonic_seconds() < reading->read_at + RETRY_SECONDS);
+}
+
+bool reading_is_whole(const struct reading *reading)
+{
+    bool whole = reading->format && !reading->incomplete &&
+                 !store_has_problem(reading->store, PROBLEM_UNFINISHED);
+
+    for (size_t i = 0; i < reading->files.count && whole; i++)
+        whole = source_is_whole(reading->files.items[i]);
+    return whole;
+}
+
+/*
+ * A checkpoint's bytes are checked when it is opened. What a record says takes effect at once, so
+ * it must also be the very record that the trusted manifest lists.
+ */
+static bool is_vouched_for(struct reading *reading)
+{
+    const struct findings *found = &reading->findings;
+    struct need need = {.source = reading->source, .kind = NEED_INDEX};
+    struct error error;
+
+    if (!reading->workshop->options->store.trusted_only || !reading->source)
+        return true;
+    if (!source_vouched_for(reading->source))
+        return false;
+    bool steers = found->release || found->average.source || found->dataset.source ||
+                  found->aliases.count > 0 || reading->subject.kind == READ_POINTER;
+    return !steers || needs_check(&(need_list){&need, 1, 1}, &error) == 0;
+}
+
+static int compare_aliases(const void *a, const void *b)
+{
+    return strcmp(((const struct alias *)a)->path, ((const struct alias *)b)->path);
+}
+
+int reading_read(struct reading *reading, struct reading *old, struct error *error)
+{
+    const char *path = reading->subject.path;
+
+    if (path && !(reading->source = store_source(reading->store, path)))
+        return fail_memory(error);
+    struct body *body = body_make(reading, error);
+    if (!body)
         return -1;
-    if (model->tensors.count == 0) {
-        model_free(model);
-        build->tree->checkpoints.count--;
-        return result != LOAD_OTHER;
-    }
-    if (file->named_by && !VEC_PUSH(&model->indexes, file->named_by))
-        return fail_memory(build->error);
-    if (format) {
-        checkpoint->stem = "model";
-        checkpoint->extension = format->name;
-    }
-    checkpoint->neighbours = &around->neighbours;
-    checkpoint->rank = model->format->rank;
-    build->tensors_found += checkpoint->tensors_found = model->tensors.count;
-    return 1;
-}
-
-int load_binary(struct build *build, const struct named_file *entry)
-{
-    return take(build, entry->path) < 0 ? -1 : load(build, entry, NULL, NULL);
-}
-
-int load_json(struct build *build, const struct named_file *entry, struct json_span document)
-{
-    return load(build, entry, &document, NULL);
-}
-
-int load_folders(struct build *build)
-{
-    for (size_t i = 0; i < build->catalog.count; i++) {
-        const struct named_file *file = &build->catalog.items[i];
-        const struct format *format = format_folder_marked_by(path_name(file->path));
-
-        if (!format || !source_shown(file->source) || !source_present(file->source))
-            continue;
-        const char *key =
-            arena_printf(&build->arena, "%.*s//%s", (int)path_folder_length(file->path), file->path,
-                         format->name);
-        if (!key)
-            return fail_memory(build->error);
-        if (!is_taken(build, key) && (take(build, key) < 0 || load(build, file, NULL, format) < 0))
-            return -1;
-    }
-    return 0;
-}
-
-int finish_tensors(struct build *build, struct checkpoint *checkpoint)
-{
-    struct derivation job = {&build->tree->arena, build->store, &build->tree->options.derive};
-
-    checkpoint->adapter = format_stem_is_adapter(checkpoint->stem);
-    if (catalog_refresh(build) < 0 || companions_find(build, checkpoint) < 0)
-        return -1;
-    return derive_checkpoint(&job, &checkpoint->model, checkpoint, build->error);
+    reading->settled = true;
+    VEC_SORT(&reading->findings.aliases, compare_aliases);
+    int result = store_publish(reading->store, old ? old->store : NULL, error);
+    reading->vouched = is_vouched_for(reading);
+    reading->read_at = monotonic_seconds();
+    store_settle(reading->store);
+    body_release(body);
+    return result;
 }

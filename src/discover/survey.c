@@ -1,249 +1,266 @@
-/* Which files are looked at, and in what order: manifests and indexes first, then weight files. */
+/* Reading as much as a question needs: manifests first, then indexes, then the weight files left.
+ */
 #include <stdlib.h>
 #include <string.h>
 
-#include "format/format.h"
-#include "tree/internal.h"
+#include "discover/internal.h"
 #include "util/path.h"
-#include "util/text.h"
 
-enum {
-    /* A folder with more JSON files holds data. Only those named as manifests are read. */
-    JSON_FILES_MAX = 256
-};
-
-struct place_to_look {
-    size_t json_files;
-};
-
-static bool is_twin(const char *name)
+static bool is_index(const struct candidate *candidate)
 {
-    return format_role(name) == ROLE_SPARE;
+    return format_role(path_name(candidate->subject.shown_path)) == ROLE_INDEX;
 }
 
-static bool names_index(const char *name)
+int survey_eager(struct catalog *catalog, struct site *site, struct error *error)
 {
-    return format_role(name) == ROLE_INDEX;
-}
+    candidate_list documents = {0};
 
-static bool wants_binary(const char *name)
-{
-    return format_role(name) == ROLE_WEIGHTS || format_role(name) == ROLE_HABIT;
-}
-
-static bool in_tool_folder(const char *path)
-{
-    for (const char *at = path, *slash; (slash = strchr(at, '/')); at = slash + 1) {
-        if (path[0] != '/' && (starts_with(at, ".git/") || starts_with(at, ".cache/")))
-            return true;
-    }
-    /* macOS leaves these beside every file that it copies to another kind of disk. */
-    return starts_with(path_name(path), "._");
-}
-
-static bool may_be_weights(const struct named_file *entry)
-{
-    const char *name = path_name(entry->path);
-
-    return source_shown(entry->source) && (wants_binary(name) || names_index(name)) &&
-           !in_tool_folder(entry->path);
-}
-
-struct offer {
-    struct build *build;
-    const struct named_file *entry;
-};
-
-static int offer_to_formats(void *context, struct json_span document, struct error *error)
-{
-    const struct offer *offer = context;
-
-    (void)error;
-    if (source_shown(offer->entry->source))
-        return load_json(offer->build, offer->entry, document);
-    return names_index(path_name(offer->entry->path));
-}
-
-int read_text_file(struct build *build, const struct named_file *entry, enum manifest_hint hint)
-{
-    struct tree *tree = build->tree;
-    struct source *source = entry->source;
-    bool trusted = source == tree->trusted;
-    struct manifest manifest = {
-        .store = build->store,
-        .arena = &tree->arena,
-        .findings = &build->findings,
-        .source = source,
-        .folder = trusted && !source_inside(source) ? "" : folder_of(build, source_path(source)),
-        .trusted = trusted,
-        .given = source == build->named,
-        .index = names_index(path_name(entry->path)),
-        .offer = offer_to_formats,
-        .offer_context = &(struct offer){build, entry},
-        .shows = tree->whole || source == build->named,
-    };
-
-    if (!manifest.folder)
-        return fail_memory(build->error);
-    if (take(build, entry->path) < 0)
-        return -1;
-    enum manifest_result result =
-        manifest_read(&manifest, path_name(entry->path), hint, build->error);
-    return result == MANIFEST_FAILED ? -1 : result != MANIFEST_OTHER;
-}
-
-/* Adds a folder and those above it. Outside SOURCE, only the folder itself. */
-static int add_place(struct build *build, struct map *places, const char *path)
-{
-    for (size_t length = path_folder_length(path); !map_get(places, path, length);) {
-        struct place_to_look *place = arena_alloc(&build->arena, sizeof *place);
-
-        if (!place || !map_put(places, path, length, place))
-            return fail_memory(build->error);
-        while (path[0] != '/' && length > 0 && path[--length] != '/')
-            continue;
-    }
-    return 0;
-}
-
-/* When SOURCE is a file there has been no walk, so its checkpoints' folders are listed now. */
-static int scan_beside(struct build *build, const char *path)
-{
-    size_t length = path_folder_length(path);
-
-    if (build->tree->whole || length == 0 || map_get(&build->scanned, path, length))
+    if (!site->eager)
         return 0;
-    const char *folder = arena_text(&build->arena, path, length);
-    if (!folder || !map_add(&build->scanned, folder, build))
-        return fail_memory(build->error);
-    if (store_path_kind(build->store, folder) != PATH_FOLDER)
-        return 0;
-    return store_scan(build->store, folder, false, NULL, build->error);
-}
+    int result = site_open(catalog, site, error) < 0
+                     ? -1
+                     : candidates_copy(&documents, &site->documents, error);
+    for (size_t i = 0; i < documents.count && result == 0; i++) {
+        struct candidate *document = documents.items[i];
 
-static int find_places(struct build *build, struct map *places)
-{
-    if (add_place(build, places, "") < 0)
-        return -1;
-    for (size_t i = 0; i < build->catalog.count; i++) {
-        const struct named_file *entry = &build->catalog.items[i];
-
-        if (source_present(entry->source) && may_be_weights(entry) &&
-            (add_place(build, places, entry->path) < 0 || scan_beside(build, entry->path) < 0))
-            return -1;
+        if (document->eager && (site->beside || document->anywhere))
+            result = candidate_load(catalog, document, error);
     }
-    return catalog_refresh(build);
-}
-
-static enum manifest_hint hint_for(const struct build *build, const struct named_file *entry,
-                                   const struct place_to_look *place)
-{
-    const char *name = path_name(entry->path);
-
-    if (!place || !source_present(entry->source) || is_twin(name) || starts_with(name, "._") ||
-        is_taken(build, entry->path))
-        return HINT_NONE;
-    return names_index(name) ? HINT_POSSIBLE : manifest_hint(name);
-}
-
-static struct place_to_look *place_of(const struct map *places, const struct named_file *entry)
-{
-    return map_get(places, entry->path, path_folder_length(entry->path));
-}
-
-int find_candidates(struct build *build, candidate_list *candidates)
-{
-    struct map places = {0};
-    int result = find_places(build, &places);
-
-    for (size_t i = 0; i < build->catalog.count && result == 0; i++) {
-        struct place_to_look *place = place_of(&places, &build->catalog.items[i]);
-
-        if (hint_for(build, &build->catalog.items[i], place) == HINT_JSON)
-            place->json_files++;
-    }
-    for (size_t i = 0; i < build->catalog.count && result == 0; i++) {
-        const struct named_file *entry = &build->catalog.items[i];
-        const struct place_to_look *place = place_of(&places, entry);
-        enum manifest_hint hint = hint_for(build, entry, place);
-
-        if (!entry->named_by && source_present(entry->source) && !is_taken(build, entry->path) &&
-            oci_wants(build->store, entry->path))
-            hint = HINT_POSSIBLE;
-        if (hint == HINT_NONE || (hint == HINT_JSON && place->json_files > JSON_FILES_MAX))
-            continue;
-        if (!VEC_PUSH(candidates, (struct candidate){*entry, hint}))
-            result = fail_memory(build->error);
-    }
-    map_free(&places);
+    candidates_free(&documents);
     return result;
 }
 
-static int read_candidates(struct build *build)
+int survey_documents(struct catalog *catalog, struct site *site, struct error *error)
 {
-    candidate_list candidates = {0};
-    int result = find_candidates(build, &candidates);
+    uint64_t now = generation(catalog);
+    candidate_list documents = {0};
 
-    for (size_t i = 0; i < candidates.count && result >= 0; i++) {
-        const struct candidate *candidate = &candidates.items[i];
-
-        if (!is_taken(build, candidate->entry.path))
-            result = read_text_file(build, &candidate->entry, candidate->hint);
-    }
-    free(candidates.items);
-    return result < 0 ? -1 : 0;
-}
-
-/* A file that is given as SOURCE is judged by its content, whatever its name. */
-static int read_named(struct build *build)
-{
-    struct named_file entry = {source_path(build->named), build->named, NULL};
-    enum manifest_hint hint = manifest_hint(entry.path);
-    bool text =
-        hint != HINT_NONE || names_index(entry.path) || build->named == build->tree->trusted;
-
-    if (is_taken(build, entry.path))
+    if (site->documents_read == now)
         return 0;
-    int result = text ? 0 : load_binary(build, &entry);
-    if (result == 0 && (text || !wants_binary(entry.path)))
-        result = read_text_file(build, &entry, hint == HINT_NONE ? HINT_POSSIBLE : hint);
-    return result < 0 ? -1 : 0;
+    if ((site->parent && survey_documents(catalog, site->parent, error) < 0) ||
+        site_open(catalog, site, error) < 0)
+        return -1;
+    bool beside = site->beside;
+    int result = candidates_copy(&documents, &site->documents, error);
+    for (size_t i = 0; i < 2 * documents.count && result == 0; i++) {
+        struct candidate *document = documents.items[i % documents.count];
+
+        if ((beside || document->anywhere) && is_index(document) == (i >= documents.count))
+            result = candidate_load(catalog, document, error);
+    }
+    candidates_free(&documents);
+    if (result == 0 && beside == site->beside)
+        site->documents_read = now;
+    return result;
 }
 
-static int read_weights(struct build *build)
+/* A name that only a habit gives makes the manifests beside it count once it is a checkpoint's. */
+static int load_weights_of(struct catalog *catalog, struct candidate *candidate,
+                           struct error *error)
 {
-    for (size_t i = 0; i < build->findings.checkpoints.count; i++) {
-        struct source *file = build->findings.checkpoints.items[i].file;
-        const struct named_file *entry = catalog_find(build, source_path(file));
+    if (candidate_load(catalog, candidate, error) < 0)
+        return -1;
+    return candidate->habit && has_tensors(candidate)
+               ? survey_documents(catalog, candidate->site, error)
+               : 0;
+}
 
-        if (entry && source_shown(file) && source_present(file) && !is_taken(build, entry->path) &&
-            !wants_binary(path_name(entry->path)) && load_binary(build, entry) < 0)
-            return -1;
+static int survey_group(struct catalog *catalog, struct site *site, const char *stem,
+                        enum tier tier, candidate_list *found, struct error *error)
+{
+    const struct group *group = map_find(&site->groups, stem);
+    candidate_list members = {0};
+    int result = group ? candidates_copy(&members, &group->members, error) : 0;
+
+    for (size_t i = 0; i < members.count && result == 0; i++) {
+        struct candidate *member = members.items[i];
+
+        if (tier == TIER_CLASSIC && (member->habit || member->subject.kind == READ_FOLDER))
+            continue;
+        result = load_weights_of(catalog, member, error);
+        if (result == 0 && (has_tensors(member) || member->listed) && tier_of(member) <= tier)
+            result = candidates_add(found, member, error);
     }
-    for (size_t i = 0; i < build->catalog.count; i++) {
-        const struct named_file *entry = &build->catalog.items[i];
+    candidates_free(&members);
+    return result;
+}
 
-        /* Two stores can each have a model of one name. */
-        bool namesake = i > 0 && entry->named_by && strcmp(entry[-1].path, entry->path) == 0;
+static int add_documents(const struct site *site, const char *stem, candidate_list *found,
+                         struct error *error)
+{
+    for (size_t i = 0; i < site->documents.count; i++) {
+        struct candidate *document = site->documents.items[i];
 
-        if (source_present(entry->source) && may_be_weights(entry) &&
-            (namesake || !is_taken(build, entry->path)) && load_binary(build, entry) < 0)
+        if ((has_tensors(document) || document->listed) &&
+            (!stem || strcmp(document->subject.stem, stem) == 0) &&
+            candidates_add(found, document, error) < 0)
             return -1;
     }
     return 0;
 }
 
-int discover(struct build *build)
+static int compare_texts(const void *a, const void *b)
 {
-    if (catalog_refresh(build) < 0 || trust_choose(build) < 0 ||
-        (build->named && read_named(build) < 0) || catalog_refresh(build) < 0 ||
-        read_candidates(build) < 0)
-        return -1;
-    /* An average's members and a store's layers may bring manifests and indexes of their own. */
-    if (build->findings.average.source || build->findings.aliases.count > 0) {
-        if (average_find_members(build) < 0 || catalog_refresh(build) < 0 ||
-            read_candidates(build) < 0)
-            return -1;
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static int copy_stems(const struct site *site, bool conventional, struct arena *arena,
+                      path_list *stems, struct error *error)
+{
+    const struct group *group;
+
+    for (size_t at = 0; (group = map_next(&site->groups, &at));) {
+        if (conventional && !format_stem_is_conventional(group->stem))
+            continue;
+        const char *stem = arena_string(arena, group->stem);
+        if (!stem || !VEC_PUSH(stems, stem))
+            return fail_memory(error);
     }
-    return catalog_refresh(build) < 0 || read_weights(build) < 0 ? -1 : load_folders(build);
+    VEC_SORT(stems, compare_texts);
+    return 0;
+}
+
+int survey_stem(struct catalog *catalog, struct site *site, const char *stem, candidate_list *found,
+                struct error *error)
+{
+    struct arena arena = {0};
+    path_list stems = {0};
+    int result = survey_documents(catalog, site, error);
+
+    if (result == 0 && stem)
+        result = survey_group(catalog, site, stem, TIER_UNVOUCHED, found, error);
+    else if (result == 0)
+        result = copy_stems(site, true, &arena, &stems, error);
+    for (size_t i = 0; i < stems.count && result == 0; i++)
+        result = survey_group(catalog, site, stems.items[i], TIER_UNVOUCHED, found, error);
+    free(stems.items);
+    arena_free(&arena);
+    return result < 0 ? -1 : add_documents(site, stem, found, error);
+}
+
+/* Empties the list. 1 if a visit returned true. */
+static int visit_all(candidate_list *found, enum tier tier, checkpoint_visit visit, void *context)
+{
+    bool done = false;
+
+    for (size_t i = 0; i < found->count && visit && !done; i++)
+        done = tier_of(found->items[i]) <= tier && visit(context, found->items[i]);
+    candidates_free(found);
+    return done;
+}
+
+static int survey_blobs(struct catalog *catalog, const struct candidate *manifest,
+                        candidate_list *found, struct error *error)
+{
+    candidate_list blobs = {0};
+    int result = candidates_copy(&blobs, &manifest->blobs, error);
+
+    for (size_t i = 0; i < 2 * blobs.count && result == 0; i++) {
+        struct candidate *blob = blobs.items[i % blobs.count];
+
+        if (is_index(blob) == (i < blobs.count) &&
+            (result = candidate_load(catalog, blob, error)) == 0 && has_tensors(blob))
+            result = candidates_add(found, blob, error);
+    }
+    candidates_free(&blobs);
+    return result;
+}
+
+static int survey_indexes(struct catalog *catalog, struct site *site, candidate_list *found,
+                          struct error *error)
+{
+    candidate_list documents = {0};
+    int result = survey_documents(catalog, site, error);
+
+    if (result == 0)
+        result = candidates_copy(&documents, &site->documents, error);
+    if (result == 0 && !*site->path && catalog->trusted_candidate)
+        result = candidates_add(&documents, catalog->trusted_candidate, error);
+    for (size_t i = 0; i < documents.count && result == 0; i++)
+        result = survey_blobs(catalog, documents.items[i], found, error);
+    candidates_free(&documents);
+    return result < 0 ? -1 : add_documents(site, NULL, found, error);
+}
+
+int survey_site(struct catalog *catalog, struct site *site, enum tier tier, checkpoint_visit visit,
+                void *context, struct error *error)
+{
+    uint64_t now = generation(catalog);
+    struct arena arena = {0};
+    candidate_list found = {0};
+    path_list stems = {0};
+
+    if (!visit && site->weights_read == now)
+        return 0;
+    int result = survey_indexes(catalog, site, &found, error);
+    if (result == 0)
+        result = visit_all(&found, tier, visit, context);
+    if (result == 0)
+        result = copy_stems(site, false, &arena, &stems, error);
+    for (size_t i = 0; i < stems.count && result == 0; i++) {
+        result = survey_group(catalog, site, stems.items[i], tier, &found, error);
+        if (result == 0)
+            result = visit_all(&found, tier, visit, context);
+    }
+    if (result == 0 && !visit)
+        site->weights_read = now;
+    candidates_free(&found);
+    free(stems.items);
+    arena_free(&arena);
+    return result;
+}
+
+static bool lies_below(const struct site *site, const char *folder)
+{
+    return !folder || (site->path[0] != '/' && path_within(site->path, folder));
+}
+
+int survey_below(struct catalog *catalog, const char *folder, enum tier tier,
+                 checkpoint_visit visit, void *context, struct error *error)
+{
+    site_list sites = {0};
+    int result = sites_copy(catalog, &sites, !visit, error);
+
+    /* Where a name promises weights, there are likely to be some. */
+    for (size_t i = 0; i < 2 * sites.count && result == 0; i++) {
+        struct site *site = sites.items[i % sites.count];
+
+        if (lies_below(site, folder) &&
+            (i < sites.count ? site->beside : tier > TIER_CLASSIC && !site->beside))
+            result = survey_site(catalog, site, tier, visit, context, error);
+    }
+    sites_free(&sites);
+    return result;
+}
+
+static int by_shown_path(const void *a, const void *b)
+{
+    const struct candidate *x = *(struct candidate *const *)a, *y = *(struct candidate *const *)b;
+    int order = strcmp(shown_path(x), shown_path(y));
+
+    return order ? order : strcmp(x->subject.path, y->subject.path);
+}
+
+static int add_with_blobs(candidate_list *list, struct candidate *candidate, struct error *error)
+{
+    return candidates_add(list, candidate, error) < 0
+               ? -1
+               : candidates_copy(list, &candidate->blobs, error);
+}
+
+int all_candidates(struct catalog *catalog, candidate_list *list, struct error *error)
+{
+    const struct site *site;
+    struct candidate *candidate = catalog->trusted_candidate;
+
+    if (candidate && add_with_blobs(list, candidate, error) < 0)
+        return -1;
+    for (size_t at = 0; (site = map_next(&catalog->sites, &at));) {
+        for (size_t inner = 0; (candidate = map_next(&site->by_name, &inner));) {
+            if (candidate->reading && add_with_blobs(list, candidate, error) < 0)
+                return -1;
+        }
+    }
+    VEC_SORT(list, by_shown_path);
+    return 0;
 }

@@ -1,24 +1,33 @@
-/* Names, attributes and listings. The tree is fixed, so the kernel may keep them for good. */
+/*
+ * Names, attributes and listings. An inode is of one version, so the kernel may keep its attributes
+ * for good, and the names in a view too. Other names it keeps for a moment, and is never told of.
+ */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/statvfs.h>
 
-#include "fuse/internal.h"
+#include "fuse/meta.h"
+#include "fuse/request.h"
 #include "util/checked.h"
 #include "util/text.h"
 
 #define FOREVER 31536000.0
+#define A_MOMENT 0.5
 #define ATTRIBUTE_PREFIX "user.weightfs."
 
 enum {
     SECTOR_BYTES = 512,
     FRAGMENT_BYTES = 4096,
-    PREFERRED_READ_BYTES = 128 * 1024,
-    DOT_ENTRIES = 2
+    PREFERRED_READ_BYTES = 128 * 1024
 };
 
-static int describe(struct daemon *daemon, node_id node, struct fuse_entry_param *entry,
-                    struct error *error)
+static double name_timeout(bool fixed)
+{
+    return fixed ? FOREVER : A_MOMENT;
+}
+
+int node_describe(struct daemon *daemon, node_id node, bool fixed, struct fuse_entry_param *entry,
+                  struct error *error)
 {
     struct node_info info;
 
@@ -26,12 +35,14 @@ static int describe(struct daemon *daemon, node_id node, struct fuse_entry_param
         return -1;
     *entry = (struct fuse_entry_param){
         .ino = node,
-        .attr_timeout = info.size_final ? FOREVER : 0,
-        .entry_timeout = FOREVER,
+        .attr_timeout = info.restless ? 0 : FOREVER,
+        .entry_timeout = info.restless && !info.link ? 0 : name_timeout(fixed),
         .attr =
             {
                 .st_ino = node,
-                .st_mode = info.folder ? S_IFDIR | 0755 : S_IFREG | (info.executable ? 0755 : 0644),
+                .st_mode = info.folder ? S_IFDIR | 0755
+                           : info.link ? S_IFLNK | 0777
+                                       : S_IFREG | (info.executable ? 0755 : 0644),
                 .st_nlink = 1,
                 .st_uid = daemon->uid,
                 .st_gid = daemon->gid,
@@ -46,143 +57,75 @@ static int describe(struct daemon *daemon, node_id node, struct fuse_entry_param
     return 0;
 }
 
-void op_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
+bool node_is_fixed(struct daemon *daemon, node_id folder)
 {
-    struct daemon *daemon = fuse_req_userdata(request);
-    node_id node = tree_lookup(daemon->tree, parent, name);
-    struct fuse_entry_param entry = {.entry_timeout = FOREVER};
-    struct error error;
+    struct node_info info;
+    struct error unused;
 
-    if (node && describe(daemon, node, &entry, &error) < 0)
-        reply_error(request, &error);
-    else
-        fuse_reply_entry(request, &entry);
+    return tree_stat(daemon->tree, folder, &info, &unused) == 0 && info.fixed;
 }
 
-void op_getattr(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
+static void op_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
+{
+    struct daemon *daemon = fuse_req_userdata(request);
+    bool fixed = node_is_fixed(daemon, parent);
+    struct fuse_entry_param entry = {.entry_timeout = name_timeout(fixed)};
+    struct caller caller;
+    struct error error;
+    node_id node = 0;
+    int result = caller_identify(&caller, request)
+                     ? tree_find(daemon->tree, parent, name, caller.visitor, &node, &error)
+                     : fail_memory(&error);
+
+    caller_forget(&caller);
+    if (result == 0 && node)
+        result = node_describe(daemon, node, fixed, &entry, &error);
+    if (result < 0)
+        reply_error(request, &error);
+    if (result < 0 || fuse_reply_entry(request, &entry) != 0)
+        tree_forget(daemon->tree, node, 1);
+}
+
+static void op_forget_multi(fuse_req_t request, size_t count, struct fuse_forget_data *nodes)
+{
+    const struct daemon *daemon = fuse_req_userdata(request);
+
+    for (size_t i = 0; i < count; i++)
+        tree_forget(daemon->tree, nodes[i].ino, nodes[i].nlookup);
+    fuse_reply_none(request);
+}
+
+static void op_forget(fuse_req_t request, fuse_ino_t node, uint64_t count)
+{
+    op_forget_multi(request, 1, &(struct fuse_forget_data){node, count});
+}
+
+static void op_getattr(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
 {
     struct fuse_entry_param entry;
     struct error error;
 
     (void)info;
-    if (describe(fuse_req_userdata(request), node, &entry, &error) < 0)
+    if (node_describe(fuse_req_userdata(request), node, false, &entry, &error) < 0)
         reply_error(request, &error);
     else
         fuse_reply_attr(request, &entry.attr, entry.attr_timeout);
 }
 
-/* 0, or the errno to answer with. */
-static int permission(fuse_req_t request, node_id node)
+static void op_readlink(fuse_req_t request, fuse_ino_t node)
 {
     const struct daemon *daemon = fuse_req_userdata(request);
-    struct caller caller;
-    int code = ENOMEM;
-
-    if (caller_identify(&caller, request))
-        code = tree_permits(daemon->tree, node, caller.visitor) ? 0 : EACCES;
-    caller_forget(&caller);
-    return code;
-}
-
-void op_opendir(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
-{
-    const struct daemon *daemon = fuse_req_userdata(request);
-    int code = tree_is_folder(daemon->tree, node) ? permission(request, node) : ENOTDIR;
-
-    /* Users see different listings, and the kernel would keep one for them all. */
-    info->cache_readdir = info->keep_cache = !daemon->serving->shared;
-    if (code)
-        fuse_reply_err(request, code);
-    else
-        fuse_reply_open(request, info);
-}
-
-struct listing {
-    fuse_req_t request;
-    struct daemon *daemon;
-    const struct visitor *visitor;
-    bool plus;
-    char *bytes;
-    size_t size;
-    size_t used;
-};
-
-/* 1 if there was room. */
-static int add_entry(struct listing *listing, const char *name, node_id node, uint64_t next,
-                     struct error *error)
-{
-    struct tree *tree = listing->daemon->tree;
-    bool folder = tree_is_folder(tree, node), dot = next <= DOT_ENTRIES;
-    struct fuse_entry_param entry = {
-        .attr = {.st_ino = node, .st_mode = folder ? S_IFDIR : S_IFREG}};
-    char *at = listing->bytes + listing->used;
-    size_t room = listing->size - listing->used;
-
-    if (folder && !dot && !tree_permits(tree, node, listing->visitor))
-        return 1;
-    if (listing->plus && !dot && describe(listing->daemon, node, &entry, error) < 0)
-        return -1;
-    size_t length =
-        listing->plus
-            ? fuse_add_direntry_plus(listing->request, at, room, name, &entry, (off_t)next)
-            : fuse_add_direntry(listing->request, at, room, name, &entry.attr, (off_t)next);
-    listing->used += length <= room ? length : 0;
-    return length <= room;
-}
-
-static int fill_listing(struct listing *listing, node_id folder, uint64_t offset,
-                        struct error *error)
-{
-    const struct tree *tree = listing->daemon->tree;
-    uint64_t position = offset > DOT_ENTRIES ? offset - DOT_ENTRIES : 0;
-    char name[NODE_NAME_BYTES];
-    int result = 1;
-
-    if (offset < 1)
-        result = add_entry(listing, ".", folder, 1, error);
-    if (offset < 2 && result > 0)
-        result = add_entry(listing, "..", tree_parent(tree, folder), 2, error);
-    for (node_id node; result > 0 && (node = tree_entry(tree, folder, &position, name));)
-        result = add_entry(listing, name, node, position + DOT_ENTRIES, error);
-    return result;
-}
-
-static void list(fuse_req_t request, node_id folder, size_t size, off_t offset, bool plus)
-{
-    struct daemon *daemon = fuse_req_userdata(request);
-    struct worker *worker = worker_get(daemon, size);
-    struct caller caller;
+    struct buf path = {0};
     struct error error;
 
-    if (!caller_identify(&caller, request) || !worker) {
-        fuse_reply_err(request, ENOMEM);
-    } else {
-        struct listing listing = {request, daemon, caller.visitor, plus, (char *)worker->bytes,
-                                  size,    0};
-
-        if (fill_listing(&listing, folder, (uint64_t)offset, &error) < 0)
-            reply_error(request, &error);
-        else
-            fuse_reply_buf(request, listing.bytes, listing.used);
-    }
-    caller_forget(&caller);
+    if (tree_read_link(daemon->tree, node, &path, &error) < 0)
+        reply_error(request, &error);
+    else
+        fuse_reply_readlink(request, path.data);
+    buf_free(&path);
 }
 
-void op_readdir(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
-                struct fuse_file_info *info)
-{
-    (void)info;
-    list(request, node, size, offset, false);
-}
-
-void op_readdirplus(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
-                    struct fuse_file_info *info)
-{
-    (void)info;
-    list(request, node, size, offset, true);
-}
-
-void op_statfs(fuse_req_t request, fuse_ino_t node)
+static void op_statfs(fuse_req_t request, fuse_ino_t node)
 {
     const struct daemon *daemon = fuse_req_userdata(request);
     uint64_t bytes, files;
@@ -218,25 +161,27 @@ static void reply_attributes(fuse_req_t request, node_id node, const char *wante
 {
     const struct daemon *daemon = fuse_req_userdata(request);
     struct buf all = {0}, out = {0};
-    int code = permission(request, node);
+    struct caller caller;
+    struct error error;
+    int result = caller_identify(&caller, request)
+                     ? tree_attributes(daemon->tree, node, caller.visitor, &all, &error)
+                     : fail_memory(&error);
+    bool found = result == 0 && pick(&all, wanted, &out);
 
-    if (!code)
-        tree_attributes(daemon->tree, node, &all);
-    if (!code && !all.failed && !pick(&all, wanted, &out))
-        code = ENODATA;
-    if (all.failed || out.failed)
-        code = ENOMEM;
-    if (code || (size > 0 && size < out.length))
-        fuse_reply_err(request, code ? code : ERANGE);
+    if (result < 0)
+        reply_error(request, &error);
+    else if (!found || out.failed || (size > 0 && size < out.length))
+        fuse_reply_err(request, out.failed ? ENOMEM : found ? ERANGE : ENODATA);
     else if (size == 0)
         fuse_reply_xattr(request, out.length);
     else
         fuse_reply_buf(request, out.data, out.length);
+    caller_forget(&caller);
     buf_free(&all);
     buf_free(&out);
 }
 
-void op_getxattr(fuse_req_t request, fuse_ino_t node, const char *name, size_t size)
+static void op_getxattr(fuse_req_t request, fuse_ino_t node, const char *name, size_t size)
 {
     /* ls -l asks every file for its security label and ACL, and stops once one has neither. */
     if (!starts_with(name, ATTRIBUTE_PREFIX))
@@ -245,7 +190,20 @@ void op_getxattr(fuse_req_t request, fuse_ino_t node, const char *name, size_t s
         reply_attributes(request, node, name, size);
 }
 
-void op_listxattr(fuse_req_t request, fuse_ino_t node, size_t size)
+static void op_listxattr(fuse_req_t request, fuse_ino_t node, size_t size)
 {
     reply_attributes(request, node, NULL, size);
+}
+
+void meta_operations(struct fuse_lowlevel_ops *operations)
+{
+    operations->lookup = op_lookup;
+    operations->forget = op_forget;
+    operations->forget_multi = op_forget_multi;
+    operations->getattr = op_getattr;
+    operations->readlink = op_readlink;
+    operations->statfs = op_statfs;
+    operations->getxattr = op_getxattr;
+    operations->listxattr = op_listxattr;
+    listing_operations(operations);
 }

@@ -103,26 +103,13 @@ int mountpoint_check_overlap(const char *mountpoint, struct tree *tree, struct e
     /* If it is not there, mountpoint_check says so. */
     if (!realpath(mountpoint, real))
         return 0;
-    struct store *store = tree_store(tree);
-    const path_list *roots = store_readable_roots(store);
-    const source_list *sources = store_sources(store);
-    const char *inner = path_within(real, store_root(store));
-
-    for (size_t i = 0; i < roots->count; i++) {
-        if (path_within(roots->items[i], real))
-            return fail(error, "%s: the mount would hide %s, which it reads from; mount elsewhere",
-                        real, roots->items[i]);
-    }
-    for (size_t i = 0; i < sources->count; i++) {
-        const char *path = source_path(sources->items[i]);
-
-        if (path[0] == '/'                      ? path_within(path, real)
-            : inner && path_within(path, inner) ? path
-                                                : NULL)
-            return fail(error, "%s: the mount would hide %s of SOURCE; use an empty directory",
-                        real, path);
-    }
-    return 0;
+    const char *hidden = tree_hidden_by(tree, real);
+    if (hidden && hidden[0] == '/')
+        return fail(error, "%s: the mount would hide %s, which it reads from; mount elsewhere",
+                    real, hidden);
+    return hidden ? fail(error, "%s: the mount would hide %s of SOURCE; use an empty directory",
+                         real, hidden)
+                  : 0;
 }
 
 dev_t mountpoint_device(const char *mountpoint)

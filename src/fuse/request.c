@@ -72,7 +72,7 @@ void reply_error(fuse_req_t request, const struct error *error)
                error->code == ESTALE;
 
     if (!own && error->code != ECANCELED)
-        store_log(daemon->store, "%s", error->text);
+        log_line(tree_log(daemon->tree), "%s", error->text);
     /* Never the source's own errno: one ENOSYS from open would switch every later check off. */
     fuse_reply_err(request, own || error->code == ENOMEM ? error->code : EIO);
 }

@@ -15,7 +15,7 @@
 /* The userdata of every request. */
 struct daemon {
     struct tree *tree;
-    struct store *store;
+
     const struct serving *serving;
     uid_t uid;
     gid_t gid;

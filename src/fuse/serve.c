@@ -17,6 +17,7 @@
 #include "confine/confine.h"
 #include "fuse/files.h"
 #include "fuse/loop.h"
+#include "fuse/meta.h"
 #include "fuse/mounter.h"
 #include "fuse/mountpoint.h"
 #include "fuse/session.h"
@@ -162,10 +163,10 @@ static int connect_session(struct mount *mount, struct tree *tree, struct fuse_s
     if (!mountpoint_is_descriptor(connection)) {
         if (mountpoint_check_overlap(connection, tree, error) < 0)
             return -1;
-        int fd = mounter_mount(&mount->mounter, store_root(tree_store(tree)), &device, error);
+        int fd = mounter_mount(&mount->mounter, tree_root(tree), &device, error);
         if (fd < 0)
             return -1;
-        store_shun_device(tree_store(tree), device);
+        tree_shun_device(tree, device);
         snprintf(path, sizeof path, "/dev/fd/%d", fd);
         connection = path;
     }
@@ -221,7 +222,8 @@ static int run_session(struct mount *mount, struct daemon *daemon, struct fuse_s
     sigset_t ending;
 
     hold_ending_signals(&ending);
-    if (connect_session(mount, daemon->tree, session, error) == 0)
+    if (connect_session(mount, daemon->tree, session, error) == 0 &&
+        tree_follow(daemon->tree, error) == 0)
         loop = loop_start(session, &ending, error);
     if (!loop) {
         mounter_finish(&mount->mounter, true);
@@ -235,21 +237,22 @@ static int run_session(struct mount *mount, struct daemon *daemon, struct fuse_s
 
     set_deadline(result < 0 ? mount->serving.failure_status : 0, session);
     mounter_finish(&mount->mounter, !is_unmounted(session));
-    store_cancel(daemon->store);
+    tree_cancel(daemon->tree);
     loop_free(loop);
     files_close_all(daemon);
+    listings_close_all();
     return result;
 }
 
 int mount_serve(struct mount *mount, struct tree *tree, struct error *error)
 {
     struct daemon daemon = {.tree = tree,
-                            .store = tree_store(tree),
+
                             .serving = &mount->serving,
                             .uid = getuid(),
                             .gid = getgid(),
                             .files_lock = PTHREAD_MUTEX_INITIALIZER};
-    struct fuse_session *session = session_new(&daemon, store_root(daemon.store), error);
+    struct fuse_session *session = session_new(&daemon, tree_root(tree), error);
 
     if (!session)
         return -1;
@@ -261,7 +264,7 @@ int mount_serve(struct mount *mount, struct tree *tree, struct error *error)
 int serve(struct tree *tree, const struct serving *serving, struct error *error)
 {
     struct mount *mount = mount_prepare(serving, error);
-    const path_list *roots = store_readable_roots(tree_store(tree));
+    const path_list *roots = tree_rights(tree).readable;
     struct confinement confinement;
     char cache[40];
 
@@ -270,7 +273,7 @@ int serve(struct tree *tree, const struct serving *serving, struct error *error)
     confine_begin(&confinement);
     for (size_t i = 0; i < roots->count; i++)
         confine_allow(&confinement, roots->items[i], MAY_READ);
-    snprintf(cache, sizeof cache, "/proc/self/fd/%d", store_cache_folder(tree_store(tree)));
+    snprintf(cache, sizeof cache, "/proc/self/fd/%d", tree_rights(tree).cache);
     confine_allow(&confinement, cache, MAY_WRITE);
     confinement.syslog = !serving->foreground;
     int result = confine_enter(&confinement, error) < 0 ? -1 : mount_serve(mount, tree, error);

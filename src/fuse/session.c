@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "fuse/files.h"
-#include "fuse/internal.h"
 #include "fuse/loop.h"
+#include "fuse/meta.h"
 
 /* Linux 6.6 has it, and the headers may be older than the kernel. */
 #ifndef FUSE_DIRECT_IO_ALLOW_MMAP
@@ -70,19 +70,12 @@ struct fuse_session *session_new(struct daemon *daemon, const char *name, struct
 {
     struct fuse_lowlevel_ops operations = {
         .init = op_init,
-        .lookup = op_lookup,
-        .getattr = op_getattr,
-        .opendir = op_opendir,
-        .readdir = op_readdir,
-        .readdirplus = op_readdirplus,
-        .statfs = op_statfs,
-        .getxattr = op_getxattr,
-        .listxattr = op_listxattr,
     };
     struct fuse_args args = FUSE_ARGS_INIT(0, NULL);
     struct fuse_session *session = NULL;
     struct buf options = {0};
 
+    meta_operations(&operations);
     files_operations(&operations);
     put_options(&options, daemon->serving, name);
     if (options.failed || fuse_opt_add_arg(&args, "weightfs") < 0 ||

@@ -1,11 +1,14 @@
-/* Digests that download tools leave behind: blob names, and Hugging Face's records. */
+#include "manifest/hub.h"
+
+#include <stdio.h>
 #include <string.h>
 
-#include "manifest/manifest.h"
+#include "manifest/kind.h"
 #include "util/path.h"
 #include "util/text.h"
 
 #define RECORDS ".cache/huggingface/download/"
+#define REPOSITORY "models--"
 #define RECORD_SUFFIX ".metadata"
 
 enum {
@@ -39,30 +42,102 @@ static bool digest_from_name(const char *path, bool hub, struct digest *digest)
         return digest_parse(name, length, DIGEST_SHA512, digest);
     if (!lies_in(path, "blobs"))
         return false;
-    if (starts_with(name, "sha256-"))
+    if (starts_with(name, "sha256-") || starts_with(name, "sha256:"))
         return digest_parse(name + 7, length - 7, DIGEST_SHA256, digest);
     return hub && parse_etag(name, length, digest);
 }
 
-/* Only a link's own text counts: the blob may link on into a store that names files otherwise. */
-static int claim_by_name(struct manifest *base, struct source *file, struct error *error)
+bool oci_may_want(const char *path)
 {
-    const char *link = source_link(file);
-    struct claim claim = {.origin = "its blob name"};
-    struct buf full = {0};
+    return strstr(path, "manifests/") || strcmp(path_name(path), "index.json") == 0;
+}
 
-    if (!link && hex_span(path_name(source_path(file))) < COMMIT_DIGITS &&
-        !starts_with(path_name(source_path(file)), "sha256-"))
-        return 0;
-    buf_printf(&full, "%s/%s", store_root(base->store), source_path(file));
-    bool hub = strstr(buf_text(&full), "/models--") || strstr(buf_text(&full), "/datasets--");
-    bool named = digest_from_name(buf_text(&full), hub, &claim.digest) ||
-                 (link && digest_from_name(link, true, &claim.digest));
-    bool failed = full.failed;
-    buf_free(&full);
-    if (failed)
-        return fail_memory(error);
-    return named ? manifest_claim(base, file, claim, error) : 0;
+bool hub_is_blob(const char *path)
+{
+    return lies_in(path, "blobs") || lies_in(path, "blobs/sha256") || lies_in(path, "blobs/sha512");
+}
+
+static bool in_cache(const char *path)
+{
+    return strstr(path, "/" REPOSITORY) || strstr(path, "/datasets--");
+}
+
+bool hub_claim_by_name(const char *root, const char *path, const char *link, struct claim *claim)
+{
+    char full[2 * PATH_MAX];
+
+    *claim = (struct claim){.origin = "its blob name"};
+    if (link && digest_from_name(link, true, &claim->digest))
+        return true;
+    if (hex_span(path_name(path)) < COMMIT_DIGITS && !starts_with(path_name(path), "sha256"))
+        return false;
+    snprintf(full, sizeof full, "%s/%s", root, path);
+    return digest_from_name(full, in_cache(full), &claim->digest);
+}
+
+bool hub_repository_of(const char *root, const char *path, size_t *length)
+{
+    *length = 0;
+    if (path[0] == '/')
+        return false;
+    if (starts_with(path_name(root), REPOSITORY))
+        return true;
+    for (const char *at = path, *slash; (slash = strchr(at, '/')); at = slash + 1) {
+        *length = (size_t)(slash - path);
+        if (starts_with(at, REPOSITORY))
+            return true;
+    }
+    return false;
+}
+
+/* What follows the folder of records, if the path lies in one. */
+static const char *in_records(const char *path)
+{
+    const char *inner = strstr(path, RECORDS);
+
+    return inner && (inner == path || inner[-1] == '/') ? inner + strlen(RECORDS) : NULL;
+}
+
+enum hub_record hub_wants(const char *root, const char *path)
+{
+    const char *name = path_name(path);
+    size_t length;
+
+    if (name == path)
+        return HUB_NOTHING;
+    if (ends_with(name, ".incomplete") && (in_records(path) || lies_in(path, "blobs")))
+        return HUB_UNFINISHED;
+    if (ends_with(name, RECORD_SUFFIX) && in_records(path))
+        return HUB_DOWNLOAD_RECORD;
+    if (lies_in(path, "trees") && hex_span(name) == COMMIT_DIGITS &&
+        strcmp(name + COMMIT_DIGITS, ".json") == 0)
+        return HUB_TREE;
+    bool main = strcmp(name, HUB_MAIN) == 0 && hub_repository_of(root, path, &length) &&
+                strcmp(path + length + (length > 0), HUB_REFERENCES "/" HUB_MAIN) == 0;
+    return main ? HUB_MAIN_REFERENCE : HUB_NOTHING;
+}
+
+const char *hub_record_of(struct arena *arena, const char *path)
+{
+    return arena_printf(arena, RECORDS "%s" RECORD_SUFFIX, path);
+}
+
+/* A snapshot's files are links into its repository's blobs, and those into the cache's. */
+void hub_surroundings(const char *root, struct hub_surroundings *around)
+{
+    const char *start = strstr(root, "/" REPOSITORY), *commit = path_name(root);
+
+    around->blobs[0][0] = around->blobs[1][0] = around->tree[0] = '\0';
+    start = start ? start : strstr(root, "/datasets--");
+    const char *end = start ? start + 1 + strcspn(start + 1, "/") : NULL;
+    if (end && (!*end || starts_with(end, "/snapshots"))) {
+        snprintf(around->blobs[0], sizeof around->blobs[0], "%.*s/blobs", (int)(end - root), root);
+        snprintf(around->blobs[1], sizeof around->blobs[1], "%.*s/blobs", (int)(start - root),
+                 root);
+    }
+    if (lies_in(root, "snapshots") && hex_span(commit) == COMMIT_DIGITS)
+        snprintf(around->tree, sizeof around->tree, "%.*strees/%s.json",
+                 (int)(path_folder_length(root) - strlen("snapshots")), root, commit);
 }
 
 static int report(struct manifest *manifest, struct error *error)
@@ -74,51 +149,27 @@ static int report(struct manifest *manifest, struct error *error)
 }
 
 /* A record has three lines: the commit, the etag and the time of the download. */
-static int read_record(struct manifest *base, struct source *record, const char *path,
-                       struct error *error)
+static int read_record(struct manifest *manifest, struct error *error)
 {
-    struct manifest manifest = *base;
-    struct source *file = store_source(base->store, path);
+    const char *record = source_path(manifest->source), *inner = in_records(record);
+    const char *path =
+        arena_printf(manifest->arena, "%.*s%.*s", (int)((size_t)(inner - record) - strlen(RECORDS)),
+                     record, (int)(strlen(inner) - strlen(RECORD_SUFFIX)), inner);
+    struct source *file = path ? store_source(manifest->store, path) : NULL;
     struct claim claim = {0};
     struct buf text = {0};
 
-    if (!file || !record)
+    if (!file)
         return fail_memory(error);
-    if (!source_present(file) || !source_present(record))
+    if (!source_present(file) || !source_shown(file))
         return 0;
-    manifest.source = record;
-    int result = source_read_text(record, RECORD_BYTES_MAX, &text, error);
+    int result = source_read_text(manifest->source, RECORD_BYTES_MAX, &text, error);
     const char *etag = buf_text(&text) + strcspn(buf_text(&text), "\n");
     etag += strspn(etag, "\n\"");
     if (result == 0 && !parse_etag(etag, strcspn(etag, "\r\n\""), &claim.digest))
         result = fail(error, "its second line is not a digest");
     buf_free(&text);
-    return result < 0 ? report(&manifest, error) : manifest_claim(&manifest, file, claim, error);
-}
-
-/* A walk of a folder meets the records. Without one, the record of each shown file is asked for. */
-static int claim_by_record(struct manifest *base, struct source *source, struct error *error)
-{
-    const char *path = source_path(source), *inner = strstr(path, RECORDS);
-    struct source *record = source;
-    struct buf other = {0};
-    int result = 0;
-
-    if (inner && (inner == path || inner[-1] == '/') && ends_with(inner, RECORD_SUFFIX)) {
-        buf_add(&other, path, (size_t)(inner - path));
-        buf_puts(&other, inner + strlen(RECORDS));
-        buf_truncate(&other, other.length - strlen(RECORD_SUFFIX));
-        path = other.data;
-    } else if (!base->shows && source_shown(source) && source_inside(source)) {
-        buf_printf(&other, RECORDS "%s" RECORD_SUFFIX, path);
-        record = other.failed ? NULL : store_source(base->store, other.data);
-    }
-    if (other.failed)
-        result = fail_memory(error);
-    else if (other.length > 0)
-        result = read_record(base, record, path, error);
-    buf_free(&other);
-    return result;
+    return result < 0 ? report(manifest, error) : manifest_claim(manifest, file, claim, error);
 }
 
 /* The list covers the whole repository, so a file that is absent was simply not downloaded. */
@@ -159,73 +210,55 @@ static int read_tree(struct manifest manifest, struct error *error)
     return result;
 }
 
-/* REPOSITORY/trees/COMMIT.json describes REPOSITORY/snapshots/COMMIT. */
-static int claim_by_tree(struct manifest *base, struct source *source, struct error *error)
+/* REPOSITORY/trees/COMMIT.json describes REPOSITORY/snapshots/COMMIT, which may be SOURCE itself.
+ */
+static int read_snapshot_list(struct manifest *manifest, struct error *error)
 {
-    const char *path = source_path(source), *name = path_name(path);
-    struct manifest manifest = *base;
+    const char *path = source_path(manifest->source);
 
-    if (!lies_in(path, "trees") || hex_span(name) != COMMIT_DIGITS ||
-        strcmp(name + COMMIT_DIGITS, ".json") != 0)
-        return 0;
-    manifest.source = source;
-    manifest.folder = arena_printf(base->arena, "%.*ssnapshots/%.40s",
-                                   (int)(path_folder_length(path) - strlen("trees")), path, name);
-    if (!manifest.folder)
+    manifest->folder = path[0] == '/'
+                           ? ""
+                           : arena_printf(manifest->arena, "%.*ssnapshots/%.40s",
+                                          (int)(path_folder_length(path) - strlen("trees")), path,
+                                          path_name(path));
+    if (!manifest->folder)
         return fail_memory(error);
-    return store_path_kind(base->store, manifest.folder) == PATH_FOLDER ? read_tree(manifest, error)
-                                                                        : 0;
+    return store_path_kind(manifest->store, manifest->folder) == PATH_FOLDER
+               ? read_tree(*manifest, error)
+               : 0;
 }
 
-/* If SOURCE is itself a snapshot, its list lies above it. */
-static int claim_by_tree_above(struct manifest *base, struct error *error)
+int hub_read(struct manifest *manifest, struct error *error)
 {
-    const char *root = store_root(base->store), *commit = path_name(root);
-    struct manifest manifest = *base;
+    const char *path = source_path(manifest->source);
 
-    if (!lies_in(root, "snapshots") || hex_span(commit) != COMMIT_DIGITS)
+    switch (hub_wants(store_root(manifest->store), path)) {
+    case HUB_DOWNLOAD_RECORD:
+        return read_record(manifest, error);
+    case HUB_TREE:
+        return read_snapshot_list(manifest, error);
+    default:
+        if (manifest->shows)
+            store_problem(manifest->store, PROBLEM_UNFINISHED, path,
+                          "is an incomplete download; run the download again, or delete this file");
         return 0;
-    const char *path =
-        arena_printf(base->arena, "%.*strees/%s.json",
-                     (int)(path_folder_length(root) - strlen("snapshots")), root, commit);
-    manifest.source = path ? store_source(base->store, path) : NULL;
-    manifest.folder = "";
-    if (!manifest.source)
-        return fail_memory(error);
-    return source_present(manifest.source) ? read_tree(manifest, error) : 0;
-}
-
-int hub_add_claims(struct manifest *base, struct error *error)
-{
-    const source_list *sources = store_all_sources(base->store);
-
-    for (size_t i = 0, count = sources->count; i < count; i++) {
-        struct source *source = sources->items[i];
-
-        if (claim_by_name(base, source, error) < 0 || claim_by_record(base, source, error) < 0 ||
-            claim_by_tree(base, source, error) < 0)
-            return -1;
     }
-    return claim_by_tree_above(base, error);
 }
 
-int hub_main_snapshot(struct store *store, const char *folder, struct buf *snapshot,
-                      struct source **reference, struct error *error)
+int hub_read_main_snapshot(struct manifest *manifest, const char **snapshot, struct error *error)
 {
+    const char *path = source_path(manifest->source);
     struct buf text = {0};
-
-    buf_puts(snapshot, folder);
-    path_append(snapshot, "refs/main", strlen("refs/main"));
-    *reference = snapshot->failed ? NULL : store_source(store, snapshot->data);
-    if (!*reference)
-        return fail_memory(error);
-    int result = source_read_text(*reference, RECORD_BYTES_MAX, &text, error);
+    int result = source_read_text(manifest->source, RECORD_BYTES_MAX, &text, error);
     size_t digits = hex_span(buf_text(&text));
-    buf_truncate(snapshot, strlen(folder));
-    path_append(snapshot, "snapshots", strlen("snapshots"));
-    path_append(snapshot, buf_text(&text), digits);
+
+    *snapshot = arena_printf(manifest->arena, "%.*ssnapshots/%.*s",
+                             (int)(strlen(path) - strlen(HUB_REFERENCES "/" HUB_MAIN)), path,
+                             (int)digits, buf_text(&text));
     buf_free(&text);
-    if (snapshot->failed || (result < 0 && error->code == ENOMEM))
+    if (!*snapshot || (result < 0 && error->code == ENOMEM))
         return fail_memory(error);
-    return result == 0 && digits > 0 && store_path_kind(store, snapshot->data) == PATH_FOLDER;
+    if (result < 0 || digits == 0 || store_path_kind(manifest->store, *snapshot) != PATH_FOLDER)
+        *snapshot = NULL;
+    return 0;
 }

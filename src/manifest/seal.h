@@ -2,7 +2,7 @@
 #ifndef MANIFEST_SEAL_H
 #define MANIFEST_SEAL_H
 
-#include "verify/store.h"
+#include "verify/audit.h"
 
 #define SEAL_NAME "weightfs.seal"
 

@@ -1,12 +1,13 @@
-/* What a user other than the one who mounted may read. */
+#include "source/access.h"
+
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/xattr.h>
 
+#include "source/open_files.h"
 #include "util/checked.h"
 #include "util/path.h"
-#include "verify/internal.h"
 
 enum {
     MAY_READ = 4,
@@ -65,9 +66,9 @@ static bool permits(const char *path, const struct stat *status, const struct vi
 }
 
 /* The folders above path, from the root that holds it; from "/" if none does. */
-static bool can_reach(const struct store *store, const char *path, const struct visitor *visitor)
+static bool can_reach(const struct volume *volume, const char *path, const struct visitor *visitor)
 {
-    const char *root = links_allowed_root(store, path);
+    const char *root = volume_allowed_root(volume, path);
     size_t length = strlen(path);
     char folder[PATH_MAX];
     struct stat status;
@@ -87,58 +88,53 @@ static bool can_reach(const struct store *store, const char *path, const struct 
     return true;
 }
 
-static bool can_reach_name(const struct store *store, const char *path,
+static bool can_reach_name(const struct volume *volume, const char *path,
                            const struct visitor *visitor, char real[PATH_MAX])
 {
-    struct buf full = {0};
+    char full[PATH_MAX];
+    bool reachable = volume_full_path(volume, path, full) && can_reach(volume, full, visitor);
 
-    store_full_path(store, path, &full);
-    bool reachable = !full.failed && can_reach(store, full.data, visitor);
-    if (!reachable || !realpath(full.data, real))
+    if (!reachable || !realpath(full, real))
         real[0] = '\0';
-    buf_free(&full);
     return reachable;
 }
 
-bool store_path_readable_by(struct store *store, const char *path, const struct visitor *visitor)
+/* A remote file has no mode: allow_other lends it to everyone. */
+bool path_readable_by(struct volume *volume, const char *path, bool was_there,
+                      const struct visitor *visitor)
 {
     char real[PATH_MAX];
     struct stat status;
 
-    if (!can_reach_name(store, path, visitor, real))
+    if (!backend_for(volume, path)->local)
+        return true;
+    if (!can_reach_name(volume, path, visitor, real))
         return false;
-    /* A file that never was there has nothing to hide. One that has gone may have been private. */
-    if (!real[0]) {
-        const struct source *source = map_find(&store->by_path, path);
-
-        return !source || !source->present;
-    }
-    return stat(real, &status) == 0 && can_reach(store, real, visitor) &&
+    if (!real[0])
+        return !was_there;
+    return stat(real, &status) == 0 && can_reach(volume, real, visitor) &&
            permits(real, &status, visitor,
                    S_ISDIR(status.st_mode) ? MAY_READ | MAY_SEARCH : MAY_READ);
 }
 
-bool source_readable_by(struct source *source, const struct visitor *visitor)
+bool version_readable_by(struct version *version, const struct visitor *visitor)
 {
-    struct store *store = source->store;
     char named[PATH_MAX];
     struct stat status;
     struct error error;
 
-    if (!can_reach_name(store, source->path, visitor, named))
+    if (version_remote(version))
+        return true;
+    if (!can_reach_name(version->volume, version->path, visitor, named))
         return false;
-    /* It is the file that reads will use that counts, not whatever has its name by now. */
-    struct descriptor *descriptor = descriptor_get(source, &error);
+    struct descriptor *descriptor = descriptor_get(version, &error);
     if (!descriptor)
         return false;
-    char *real = descriptor_real_path(descriptor->fd);
-    const struct file_state *record = source->record;
-    pthread_mutex_lock(&store->lock);
-    bool judged = identity_same_content(&descriptor->identity, &record->identity);
-    pthread_mutex_unlock(&store->lock);
-    bool readable = judged && real && fstat(descriptor->fd, &status) == 0 &&
-                    can_reach(store, real, visitor) && permits(real, &status, visitor, MAY_READ);
+    char *real = descriptor_real_path(descriptor->file->fd);
+    bool readable = real && fstat(descriptor->file->fd, &status) == 0 &&
+                    can_reach(version->volume, real, visitor) &&
+                    permits(real, &status, visitor, MAY_READ);
     free(real);
-    descriptor_put(store, descriptor);
+    descriptor_put(descriptor);
     return readable;
 }

@@ -60,6 +60,7 @@ struct backend {
     const struct backend_ops *ops;
     const char *root; /* the real, absolute path of the folder, or its URL */
     bool local;
+    bool unlisted; /* list gives only some of the files that stat knows */
 };
 
 #endif

@@ -1,225 +1,260 @@
-/* The walk of a folder. It opens no file. */
-#include <dirent.h>
-#include <fcntl.h>
-#include <limits.h>
+/* Questions to the listing. scan.c fills it. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "source/folder.h"
 #include "util/path.h"
-#include "util/text.h"
-#include "verify/internal.h"
 
-enum {
-    DEPTH_MAX = 64,
-    FILES_MAX = 16000000,
-    /* Links can give a few folders 2^n paths. */
-    VISITS_THROUGH_LINKS_MAX = 16,
-};
-
-struct walk {
-    struct store *store;
-    bool show;
-    path_list *folders;
-    struct error *error;
-};
-
-struct folder {
-    const char *path;
-    uint64_t id[2]; /* device and inode */
-    bool linked;    /* a link is on its path */
-    const struct folder *parent;
-    int depth;
-};
-
-typedef VEC(struct folder) folder_list;
-
-static int add_file(struct walk *walk, const char *path, const struct stat *status,
-                    const char *link, const char *refusal)
+struct listing *folders_new(void)
 {
-    struct store *store = walk->store;
-    struct source *source = map_find(&store->by_path, path);
+    struct listing *listing = calloc(1, sizeof *listing);
 
-    if (store->all.count >= FILES_MAX)
-        return fail(walk->error, "SOURCE has more than the limit of %s files; use exclude=",
-                    grouped(FILES_MAX).text);
-    if (!source) {
-        source = store_add(store, path, refusal ? NULL : status);
-        if (source && link)
-            source->link = arena_string(&store->arena, link);
-        if (!source || (link && !source->link))
-            return fail_memory(walk->error);
-        source->refusal = refusal;
+    if (listing)
+        pthread_mutex_init(&listing->lock, NULL);
+    return listing;
+}
+
+void folders_free(struct listing *listing)
+{
+    struct folder *folder;
+    void *visits;
+
+    if (!listing)
+        return;
+    for (size_t at = 0; (folder = map_next(&listing->folders, &at));) {
+        for (size_t i = 0; i < folder->items.count; i++)
+            free(folder->items.items[i]);
+        free(folder->items.items);
+        free(folder);
     }
-    if (walk->show)
-        source_show(source);
+    for (size_t at = 0; (visits = map_next(&listing->visits, &at));)
+        free(visits);
+    map_free(&listing->folders);
+    map_free(&listing->visits);
+    pthread_mutex_destroy(&listing->lock);
+    free(listing);
+}
+
+struct item *folder_search(const struct folder *folder, const char *name, size_t *at)
+{
+    size_t low = 0, high = folder->items.count;
+
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+
+        if (strcmp(folder->items.items[middle]->name, name) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    *at = low;
+    bool there = low < folder->items.count && strcmp(folder->items.items[low]->name, name) == 0;
+    return there ? folder->items.items[low] : NULL;
+}
+
+struct file_info item_info(const struct item *item)
+{
+    const char *link = item->name + strlen(item->name) + 1;
+    const char *digest = item->has_link ? link + strlen(link) + 1 : link;
+    struct file_info info = {.link = item->has_link ? link : NULL};
+
+    if (item->omission == OMIT_LEAVES)
+        return info;
+    info.type = item->type;
+    info.executable = item->executable;
+    info.identity = item->identity;
+    info.digest = item->has_digest ? digest : NULL;
+    return info;
+}
+
+static bool is_shown(const struct item *item)
+{
+    return item->omission == OMIT_NOTHING || item->omission == OMIT_UNLISTED ||
+           (item->omission == OMIT_LEAVES && item->type != FILE_FOLDER);
+}
+
+bool item_problem(const struct item *item, const char *path, struct error *text,
+                  struct problem *problem)
+{
+    static const char *const causes[] = {
+        [OMIT_IRREGULAR] = "is not a regular file, and is left out",
+        [OMIT_UNEXAMINED] = "cannot be examined: ",
+        [OMIT_UNLISTED] = "cannot be listed: ",
+        [OMIT_LEAVES] = link_leaves_source,
+        [OMIT_LOOP] = "is a link loop, and is left out",
+        [OMIT_DEEP] = "is nested deeper than the limit of 64 folders, and is left out",
+        [OMIT_REVISITED] = "is reached by more than the limit of 16 links, and is left out",
+    };
+
+    if (is_shown(item) && item->omission != OMIT_UNLISTED)
+        return false;
+    error_set(text, 0, "%s%s", causes[item->omission], item->fault ? strerror(item->fault) : "");
+    *problem = (struct problem){path, text->text, item->fault ? PROBLEM_UNSEEN : PROBLEM_NOTE};
+    return true;
+}
+
+bool volume_has_scanned(struct volume *volume, const char *folder)
+{
+    pthread_mutex_lock(&volume->listing->lock);
+    bool scanned = map_find(&volume->listing->folders, folder);
+    pthread_mutex_unlock(&volume->listing->lock);
+    return scanned;
+}
+
+size_t volume_folder_size(struct volume *volume, const char *folder)
+{
+    pthread_mutex_lock(&volume->listing->lock);
+    const struct folder *listed = map_find(&volume->listing->folders, folder);
+    size_t size = listed ? listed->items.count : 0;
+    pthread_mutex_unlock(&volume->listing->lock);
+    return size;
+}
+
+static int keep_texts(struct file_info *info, struct arena *arena, struct error *error)
+{
+    if ((info->link && !(info->link = arena_string(arena, info->link))) ||
+        (info->digest && !(info->digest = arena_string(arena, info->digest))))
+        return fail_memory(error);
     return 0;
 }
 
-static int add_folder(struct walk *walk, const struct folder *parent, const char *path,
-                      const struct stat *status, bool link, folder_list *children)
+static int ask_backend(struct volume *volume, const char *path, struct arena *arena,
+                       struct found_file *found, struct error *error)
 {
-    struct folder child = {arena_string(&walk->store->arena, path),
-                           {status->st_dev, status->st_ino},
-                           link || parent->linked,
-                           parent,
-                           parent->depth + 1};
+    struct backend *backend = backend_for(volume, path);
+    char link[PATH_MAX];
 
-    return child.path && VEC_PUSH(children, child) ? 0 : fail_memory(walk->error);
+    if (!backend->local)
+        return backend->ops->stat(backend, path, &found->info, error);
+    if (links_admit(volume, path) == LINK_LEAVES)
+        found->refusal = link_leaves_source;
+    else
+        local_examine(backend, path, &found->info, link);
+    return keep_texts(&found->info, arena, error);
 }
 
-static int add_entry(struct walk *walk, const struct folder *parent, int fd, const char *path,
-                     folder_list *children)
+static int find_item(struct volume *volume, const char *path, struct arena *arena,
+                     struct found_file *found, bool *known, struct error *error)
 {
-    struct store *store = walk->store;
-    const char *name = path_name(path), *refusal = NULL;
-    char target[PATH_MAX];
-    struct stat status;
+    struct listing *listing = volume->listing;
+    size_t at;
 
-    if (fstatat(fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0) {
-        if (errno != ENOENT)
-            store_problem(store, PROBLEM_UNSEEN, path, "cannot be examined: %s", strerror(errno));
+    *found = (struct found_file){.info.type = *path ? FILE_ABSENT : FILE_FOLDER};
+    if ((*known = !*path))
         return 0;
+    pthread_mutex_lock(&listing->lock);
+    const struct folder *folder = map_get(&listing->folders, path, path_folder_length(path));
+    const struct item *item = folder ? folder_search(folder, path_name(path), &at) : NULL;
+    /* A server that cannot list a folder can still say whether it has a name. */
+    found->folder_size = folder ? folder->items.count : 0;
+    *known = item || (folder && !backend_for(volume, path)->unlisted);
+    if (item) {
+        found->info = item_info(item);
+        found->refusal = item->omission == OMIT_LEAVES ? link_leaves_source : NULL;
+        found->listed = is_shown(item) && item->type != FILE_FOLDER;
     }
-    bool link = S_ISLNK(status.st_mode);
-    if (link) {
-        ssize_t length = readlinkat(fd, name, target, sizeof target - 1);
-
-        target[length > 0 ? length : 0] = '\0';
-        if (links_admit(store, path, &refusal, walk->error) < 0)
-            return -1;
-        if (fstatat(fd, name, &status, 0) < 0)
-            return add_file(walk, path, NULL, target, refusal);
-    }
-    if (S_ISREG(status.st_mode))
-        return add_file(walk, path, &status, link ? target : NULL, refusal);
-    if (!S_ISDIR(status.st_mode))
-        store_problem(store, PROBLEM_NOTE, path, "is not a regular file, and is left out");
-    else if (refusal)
-        store_problem(store, PROBLEM_NOTE, path, "%s", refusal);
-    else if (walk->folders)
-        return add_folder(walk, parent, path, &status, link, children);
-    return 0;
+    int result = keep_texts(&found->info, arena, error);
+    pthread_mutex_unlock(&listing->lock);
+    return result;
 }
 
-static int unreadable(struct walk *walk, const struct folder *folder)
+int volume_find_listed(struct volume *volume, const char *path, struct arena *arena,
+                       struct found_file *found, struct error *error)
 {
-    if (errno == ENOMEM || !folder->path[0])
-        return fail_errno(walk->error, "%s", walk->store->root);
-    store_problem(walk->store, PROBLEM_UNSEEN, folder->path, "cannot be listed: %s",
-                  strerror(errno));
-    return 0;
+    bool known;
+
+    return find_item(volume, path, arena, found, &known, error);
 }
 
-static int read_folder(struct walk *walk, const struct folder *folder, folder_list *children)
+int volume_find(struct volume *volume, const char *path, struct arena *arena,
+                struct found_file *found, struct error *error)
 {
-    int fd = openat(walk->store->root_fd, folder->path[0] ? folder->path : ".",
-                    O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *dir = fd < 0 ? NULL : fdopendir(fd);
-    struct buf path = {0};
+    bool known;
+
+    if (find_item(volume, path, arena, found, &known, error) < 0)
+        return -1;
+    return known ? 0 : ask_backend(volume, path, arena, found, error);
+}
+
+int volume_visit(struct volume *volume, const char *folder, const char *name, backend_visit visit,
+                 void *context, struct error *error)
+{
+    size_t at;
+
+    pthread_mutex_lock(&volume->listing->lock);
+    const struct folder *listed = map_find(&volume->listing->folders, folder);
+    const struct item *item = listed ? folder_search(listed, name, &at) : NULL;
+    struct file_info info = item ? item_info(item) : (struct file_info){0};
+    int result = item && is_shown(item) ? visit(context, item->name, &info, error) : 0;
+    pthread_mutex_unlock(&volume->listing->lock);
+    return result;
+}
+
+int volume_each(struct volume *volume, const char *folder, backend_visit visit, void *context,
+                struct error *error)
+{
     int result = 0;
 
-    if (!dir) {
-        result = unreadable(walk, folder);
-        if (fd >= 0)
-            close(fd);
-        return result;
-    }
-    buf_puts(&path, folder->path);
-    for (size_t length = path.length; result == 0; buf_truncate(&path, length)) {
-        errno = 0;
-        const struct dirent *entry = readdir(dir);
+    pthread_mutex_lock(&volume->listing->lock);
+    const struct folder *listed = map_find(&volume->listing->folders, folder);
+    for (size_t i = 0; listed && i < listed->items.count && result == 0; i++) {
+        const struct item *item = listed->items.items[i];
+        struct file_info info = item_info(item);
 
-        if (!entry) {
-            result = errno ? unreadable(walk, folder) : 0;
-            break;
+        if (is_shown(item))
+            result = visit(context, item->name, &info, error);
+    }
+    pthread_mutex_unlock(&volume->listing->lock);
+    return result;
+}
+
+int volume_folders(struct volume *volume, struct arena *arena, path_list *folders,
+                   struct error *error)
+{
+    const struct folder *folder;
+    int result = 0;
+
+    pthread_mutex_lock(&volume->listing->lock);
+    for (size_t at = 0; result == 0 && (folder = map_next(&volume->listing->folders, &at));) {
+        const char *path = arena_string(arena, folder->path);
+
+        result = path && VEC_PUSH(folders, path) ? 0 : fail_memory(error);
+    }
+    pthread_mutex_unlock(&volume->listing->lock);
+    return result;
+}
+
+void volume_problems(struct volume *volume, struct problems *problems)
+{
+    const struct folder *folder;
+    struct problem problem;
+    struct error text;
+    char path[ERROR_TEXT_MAX];
+
+    pthread_mutex_lock(&volume->listing->lock);
+    for (size_t at = 0; (folder = map_next(&volume->listing->folders, &at));) {
+        for (size_t i = 0; i < folder->items.count; i++) {
+            const struct item *item = folder->items.items[i];
+
+            if (item_problem(item, path, &text, &problem) &&
+                snprintf(path, sizeof path, "%s%s%s", folder->path, *folder->path ? "/" : "",
+                         item->name) > 0)
+                problems_add(problems, problem);
         }
-        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
-            continue;
-        path_append(&path, entry->d_name, strlen(entry->d_name));
-        if (path.failed)
-            result = fail_memory(walk->error);
-        else if (!store_excludes(walk->store, path.data))
-            result = add_entry(walk, folder, fd, path.data, children);
     }
-    buf_free(&path);
-    closedir(dir);
-    return result;
+    pthread_mutex_unlock(&volume->listing->lock);
 }
 
-static bool leads_above_source(struct store *store, const char *path)
+struct listing_totals volume_totals(struct volume *volume)
 {
-    struct buf full = {0};
-    char real[PATH_MAX];
-
-    store_full_path(store, path, &full);
-    bool above = full.failed || (realpath(full.data, real) && path_within(store->root, real));
-    buf_free(&full);
-    return above;
+    pthread_mutex_lock(&volume->listing->lock);
+    struct listing_totals totals = volume->listing->totals;
+    pthread_mutex_unlock(&volume->listing->lock);
+    return totals;
 }
 
-static const char *reason_to_skip(struct store *store, const struct folder *folder)
+void volume_observe(struct volume *volume, struct listing_observer observer)
 {
-    static const char loop[] = "is a link loop";
-
-    if (folder->depth > DEPTH_MAX)
-        return "is nested deeper than the limit of 64 folders";
-    for (const struct folder *above = folder->parent; above; above = above->parent) {
-        if (memcmp(above->id, folder->id, sizeof folder->id) == 0)
-            return loop;
-    }
-    if (!folder->linked)
-        return NULL;
-    if (leads_above_source(store, folder->path))
-        return loop;
-    unsigned *visits = map_get(&store->linked, folder->id, sizeof folder->id);
-    if (!visits) {
-        const void *key = arena_copy(&store->arena, folder->id, sizeof folder->id);
-
-        visits = arena_alloc(&store->arena, sizeof *visits);
-        if (!key || !visits || !map_put(&store->linked, key, sizeof folder->id, visits))
-            return "needs more memory than there is";
-    }
-    return ++*visits > VISITS_THROUGH_LINKS_MAX ? "is reached by more than the limit of 16 links"
-                                                : NULL;
-}
-
-static int compare_folders(const void *a, const void *b)
-{
-    return strcmp(((const struct folder *)a)->path, ((const struct folder *)b)->path);
-}
-
-static int walk_folder(struct walk *walk, const struct folder *folder)
-{
-    folder_list children = {0};
-    int result = read_folder(walk, folder, &children);
-
-    VEC_SORT(&children, compare_folders);
-    for (size_t i = 0; i < children.count && result == 0; i++) {
-        const struct folder *child = &children.items[i];
-        const char *reason = reason_to_skip(walk->store, child);
-
-        if (reason)
-            store_problem(walk->store, PROBLEM_NOTE, child->path, "%s, and is left out", reason);
-        else if (!VEC_PUSH(walk->folders, child->path))
-            result = fail_memory(walk->error);
-        else
-            result = walk_folder(walk, child);
-    }
-    free(children.items);
-    return result;
-}
-
-int store_scan(struct store *store, const char *folder, bool show, path_list *folders,
-               struct error *error)
-{
-    struct walk walk = {store, show, folders, error};
-    struct folder top = {.path = folder};
-    struct stat status;
-
-    if (fstatat(store->root_fd, folder, &status, AT_EMPTY_PATH) < 0)
-        return unreadable(&walk, &top);
-    top.id[0] = status.st_dev;
-    top.id[1] = status.st_ino;
-    return walk_folder(&walk, &top);
+    volume->listing->observer = observer;
 }

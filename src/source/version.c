@@ -1,201 +1,343 @@
-/* A bounded cache of open files. */
-#include <fcntl.h>
+/* Versions of files, and the cache of their descriptors. */
 #include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
-#include "source/lfs.h"
+#include "source/listing.h"
+#include "source/open_files.h"
 #include "util/checked.h"
-#include "util/file.h"
-#include "util/text.h"
-#include "verify/internal.h"
 
-static void unlist(struct store *store, struct descriptor *descriptor)
+enum {
+    IDLE_MAX = 256,
+    PINNED_MAX = 65536,
+};
+
+struct open_files *open_files_new(void)
 {
-    *(descriptor->newer ? &descriptor->newer->older : &store->newest) = descriptor->older;
-    *(descriptor->older ? &descriptor->older->newer : &store->oldest) = descriptor->newer;
-    store->descriptors--;
+    struct open_files *files = malloc(sizeof *files);
+
+    if (files)
+        *files = (struct open_files){.lock = PTHREAD_MUTEX_INITIALIZER, .inotify = -1};
+    return files;
 }
 
-static void list_as_newest(struct store *store, struct descriptor *descriptor)
+void open_files_free(struct open_files *files)
+{
+    if (files && files->inotify >= 0)
+        close(files->inotify);
+    free(files);
+}
+
+static size_t descriptor_limit(void)
+{
+    struct rlimit limit;
+
+    return getrlimit(RLIMIT_NOFILE, &limit) < 0
+               ? IDLE_MAX
+               : (size_t)min_u64(limit.rlim_cur / 2 + 1, PINNED_MAX);
+}
+
+static void unlist(struct open_files *files, struct descriptor *descriptor)
+{
+    *(descriptor->newer ? &descriptor->newer->older : &files->newest) = descriptor->older;
+    *(descriptor->older ? &descriptor->older->newer : &files->oldest) = descriptor->newer;
+    files->count--;
+}
+
+static void list_as_newest(struct open_files *files, struct descriptor *descriptor)
 {
     descriptor->newer = NULL;
-    descriptor->older = store->newest;
-    *(store->newest ? &store->newest->newer : &store->oldest) = descriptor;
-    store->newest = descriptor;
-    store->descriptors++;
+    descriptor->older = files->newest;
+    *(files->newest ? &files->newest->newer : &files->oldest) = descriptor;
+    files->newest = descriptor;
+    files->count++;
+    descriptor->used = true;
 }
 
 /* Closing can block on a network filesystem, so it is done outside the lock. */
 static void destroy(struct descriptor *descriptor)
 {
-    if (descriptor)
-        close(descriptor->fd);
-    free(descriptor);
+    for (struct descriptor *next; descriptor; descriptor = next) {
+        next = descriptor->older;
+        descriptor->backend->ops->close(descriptor->backend, descriptor->file);
+        free(descriptor);
+    }
 }
 
-/* Takes it out of the cache. Returns it if the caller is to destroy it. */
-static struct descriptor *evict(struct store *store, struct descriptor *descriptor)
+/* Under the lock. Takes it out of the cache, and onto the chain to destroy unless it is in use. */
+static void evict(struct descriptor *descriptor, struct descriptor **chain)
 {
     if (!descriptor || !descriptor->owner)
-        return NULL;
-    unlist(store, descriptor);
+        return;
+    struct open_files *files = descriptor->volume->open_files;
+    unlist(files, descriptor);
+    rewrites_unwatch(descriptor);
+    files->pinned -= descriptor->owner->pins > 0;
     descriptor->owner->descriptor = NULL;
     descriptor->owner = NULL;
-    return descriptor->users == 0 ? descriptor : NULL;
+    descriptor->older = descriptor->users == 0 ? *chain : NULL;
+    if (descriptor->users == 0)
+        *chain = descriptor;
 }
 
-static void trim(struct store *store, size_t keep)
+/* A pinned one goes only when there are no others. It is opened again if its path still has it. */
+static void trim(struct open_files *files, size_t limit)
 {
-    for (bool more = true; more;) {
-        pthread_mutex_lock(&store->lock);
-        more = store->descriptors > keep;
-        struct descriptor *idle = more ? evict(store, store->oldest) : NULL;
-        pthread_mutex_unlock(&store->lock);
-        destroy(idle);
+    size_t idle_max = (size_t)min_u64(IDLE_MAX, limit / 2);
+    struct descriptor *chain = NULL;
+
+    pthread_mutex_lock(&files->lock);
+    for (struct descriptor *at = files->oldest, *next;
+         at && files->count - files->pinned > (files->count > limit ? 0 : idle_max); at = next) {
+        next = at->newer;
+        if (at->owner->pins == 0)
+            evict(at, &chain);
     }
+    while (files->count > limit)
+        evict(files->oldest, &chain);
+    pthread_mutex_unlock(&files->lock);
+    destroy(chain);
 }
 
-void descriptors_close_idle(struct store *store)
+void volume_close_idle(struct volume *volume)
 {
-    trim(store, 0);
-}
+    struct open_files *files = volume->open_files;
+    struct descriptor *chain = NULL;
 
-static int open_regular(const struct source *source, struct stat *status, struct error *error)
-{
-    static const char irregular[] = "is not a regular file";
-    struct store *store = source->store;
-    const int flags = O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
+    pthread_mutex_lock(&files->lock);
+    for (struct descriptor *at = files->oldest, *next; at; at = next) {
+        bool idle = !at->used && at->users == 0 && at->owner->pins == 0;
 
-    /* Opening a device can itself do something, so look first. */
-    bool there = fstatat(store->root_fd, source->path, status, 0) == 0;
-    if (there && !S_ISREG(status->st_mode))
-        return fail(error, irregular);
-    if (there && store->own_device && status->st_dev == store->own_device)
-        return fail(error, "is a link into the mount itself");
-    int fd = openat(store->root_fd, source->path, flags);
-    if (fd < 0 && (errno == EMFILE || errno == ENFILE)) {
-        descriptors_close_idle(store);
-        fd = openat(store->root_fd, source->path, flags);
+        next = at->newer;
+        at->used = false;
+        if (idle)
+            evict(at, &chain);
     }
-    if (fd < 0 && (errno == ENOENT || errno == ENOTDIR || errno == ENAMETOOLONG))
-        return fail_code(error, ENOENT, "is missing");
-    if (fd < 0)
-        return errno == ELOOP ? fail(error, "is a link loop")
-                              : fail_errno(error, "cannot be opened");
-    int result = fd;
-    if (fstat(fd, status) < 0)
-        result = fail_errno(error, "cannot be examined");
-    else if (!S_ISREG(status->st_mode))
-        result = fail(error, irregular);
-    if (result < 0)
-        close(fd);
-    return result;
+    pthread_mutex_unlock(&files->lock);
+    destroy(chain);
+}
+
+struct version *version_new(struct volume *volume, const char *path,
+                            const struct identity *identity)
+{
+    struct version *version = malloc(sizeof *version + strlen(path) + 1);
+
+    if (!version)
+        return NULL;
+    *version = (struct version){
+        .volume = volume, .references = 1, .identity = *identity, .harmless = *identity};
+    memcpy(version->path, path, strlen(path) + 1);
+    return version;
+}
+
+struct version *version_hold(struct version *version)
+{
+    if (version)
+        version->references++;
+    return version;
+}
+
+void version_rest(struct version *version)
+{
+    struct open_files *files = version->volume->open_files;
+    struct descriptor *chain = NULL;
+
+    pthread_mutex_lock(&files->lock);
+    if (version->pins == 0)
+        evict(version->descriptor, &chain);
+    pthread_mutex_unlock(&files->lock);
+    destroy(chain);
+}
+
+void version_release(struct version *version)
+{
+    if (!version || --version->references > 0)
+        return;
+    version_rest(version);
+    free(version);
+}
+
+struct backend *version_remote(const struct version *version)
+{
+    struct backend *backend = backend_for(version->volume, version->path);
+
+    return backend->local ? NULL : backend;
+}
+
+int path_unchanged(struct volume *volume, const char *path, const struct identity *identity,
+                   struct file_info *now, struct error *error)
+{
+    struct backend *backend = backend_for(volume, path);
+
+    *now = (struct file_info){0};
+    if (!backend->local)
+        return 0;
+    if (backend->ops->stat(backend, path, now, error) < 0)
+        return -1;
+    if (volume->own_device && now->identity.device == volume->own_device) return fail(error, "is a link into the mount itself");
+if (now->type != FILE_REGULAR)
+        now->identity = (struct identity){0};
+    if (identity_equal(identity, &now->identity))
+        return 0;
+    return fail_code(error, ESTALE, "has changed on disk; try again");
 }
 
 /* Asks of the open file, since a link can be turned elsewhere at any moment. */
-static bool stays_in_source(const struct store *store, int fd)
+static bool stays_in_source(const struct volume *volume, int fd)
 {
     char *real = descriptor_real_path(fd);
-    bool allowed = real && links_allowed_root(store, real);
+    bool allowed = real && volume_allowed_root(volume, real);
 
     free(real);
     return allowed;
 }
 
-static struct descriptor *open_source(struct source *source, struct error *error)
+static struct backend_file *open_path(struct version *version, struct backend *backend,
+                                      struct error *error)
 {
-    struct stat status;
+    struct volume *volume = version->volume;
+    struct file_info now;
 
-    if (source->refusal) {
-        error_set(error, EINVAL, "%s", source->refusal);
+    /* Opening a device can itself do something, so look first. */
+    if (path_unchanged(volume, version->path, &version->identity, &now, error) < 0 &&
+        (error->code != ESTALE || !identity_same_file(&now.identity, &version->identity)))
         return NULL;
+    struct backend_file *file = backend->ops->open(backend, version->path, error);
+    if (!file && (error->code == EMFILE || error->code == ENFILE)) {
+        trim(volume->open_files, 0);
+        file = backend->ops->open(backend, version->path, error);
     }
-    int fd = open_regular(source, &status, error);
-    if (fd < 0)
-        return NULL;
-    struct descriptor *descriptor = NULL;
-    if (source->store->options.confine_links && !stays_in_source(source->store, fd))
+    if (!file || !backend->local)
+        return file;
+    if (!identity_same_file(&file->identity, &version->identity))
+        error_set(error, ESTALE, "has changed on disk; try again");
+    else if (volume->options.confine_links && !stays_in_source(volume, file->fd))
         error_set(error, EINVAL, "%s", link_leaves_source);
-    else if (!source_state_of(source) || !(descriptor = malloc(sizeof *descriptor)))
-        error_set(error, ENOMEM, "out of memory");
     else
-        *descriptor = (struct descriptor){.fd = fd, .identity = identity_of(&status), .users = 1};
-    if (!descriptor)
-        close(fd);
-    return descriptor;
+        return file;
+    backend->ops->close(backend, file);
+    return NULL;
 }
 
-struct descriptor *descriptor_renew(struct source *source, struct error *error)
+/* Under the lock. */
+static struct descriptor *use_cached(struct version *version)
 {
-    struct store *store = source->store;
-    struct descriptor *descriptor = open_source(source, error);
+    struct descriptor *descriptor = version->descriptor;
 
-    if (!descriptor)
-        return NULL;
-    struct file_state *record = source->record;
-    pthread_mutex_lock(&store->lock);
-    struct descriptor *idle = evict(store, record->descriptor);
-    descriptor->owner = record;
-    record->descriptor = descriptor;
-    list_as_newest(store, descriptor);
-    pthread_mutex_unlock(&store->lock);
-    destroy(idle);
-    trim(store, store->descriptors_max);
-    return descriptor;
-}
-
-struct descriptor *descriptor_get(struct source *source, struct error *error)
-{
-    struct store *store = source->store;
-    const struct file_state *record = source->record;
-
-    pthread_mutex_lock(&store->lock);
-    struct descriptor *descriptor = record ? record->descriptor : NULL;
     if (descriptor) {
         descriptor->users++;
-        unlist(store, descriptor);
-        list_as_newest(store, descriptor);
+        unlist(version->volume->open_files, descriptor);
+        list_as_newest(version->volume->open_files, descriptor);
     }
-    pthread_mutex_unlock(&store->lock);
-    return descriptor ? descriptor : descriptor_renew(source, error);
+    return descriptor;
 }
 
-void descriptor_put(struct store *store, struct descriptor *descriptor)
+struct descriptor *descriptor_get(struct version *version, struct error *error)
 {
-    pthread_mutex_lock(&store->lock);
+    struct open_files *files = version->volume->open_files;
+    struct backend *backend = backend_for(version->volume, version->path);
+
+    pthread_mutex_lock(&files->lock);
+    struct descriptor *cached = use_cached(version);
+    pthread_mutex_unlock(&files->lock);
+    if (cached)
+        return cached;
+    struct descriptor *fresh = calloc(1, sizeof *fresh);
+    if (!fresh) {
+        error_set(error, ENOMEM, "out of memory");
+        return NULL;
+    }
+    fresh->volume = version->volume;
+    fresh->backend = backend;
+    if (!(fresh->file = open_path(version, backend, error))) {
+        free(fresh);
+        return NULL;
+    }
+    pthread_mutex_lock(&files->lock);
+    if (!(cached = use_cached(version))) {
+        fresh->users = 1;
+        fresh->owner = version;
+        version->descriptor = fresh;
+        files->pinned += version->pins > 0;
+        list_as_newest(files, fresh);
+    }
+    pthread_mutex_unlock(&files->lock);
+    if (cached) {
+        destroy(fresh);
+        return cached;
+    }
+    trim(files, descriptor_limit());
+    return fresh;
+}
+
+struct backend_file *descriptor_file(const struct descriptor *descriptor)
+{
+    return descriptor->file;
+}
+
+void descriptor_put(struct descriptor *descriptor)
+{
+    struct open_files *files = descriptor->volume->open_files;
+
+    pthread_mutex_lock(&files->lock);
     bool last = --descriptor->users == 0 && !descriptor->owner;
-    pthread_mutex_unlock(&store->lock);
+    pthread_mutex_unlock(&files->lock);
     if (last)
         destroy(descriptor);
 }
 
-int descriptor_read(struct store *store, struct descriptor *descriptor, uint64_t offset,
-                    size_t length, void *out, struct error *error)
+int descriptor_read(struct descriptor *descriptor, uint64_t offset, size_t length, void *out,
+                    struct error *error)
 {
-    ssize_t got = read_at(descriptor->fd, out, length, offset);
+    struct open_files *files = descriptor->volume->open_files;
+    struct backend *backend = descriptor->backend;
+    struct descriptor *unused = NULL;
 
-    if (got >= 0 && (size_t)got == length)
+    if (backend->ops->read(backend, descriptor->file, offset, length, out, error) == 0)
         return 0;
-    if (got >= 0)
-        error_set(error, EINVAL, "is cut short: it ends before byte %s",
-                  grouped(offset + length).text);
-    else
-        error_set_errno(error, "cannot be read");
     /* On a network filesystem a handle can stay broken after the server is back. */
-    pthread_mutex_lock(&store->lock);
-    evict(store, descriptor);
-    pthread_mutex_unlock(&store->lock);
+    pthread_mutex_lock(&files->lock);
+    if (error->code != EINVAL)
+        evict(descriptor, &unused);
+    pthread_mutex_unlock(&files->lock);
     return -1;
 }
 
-int descriptor_is_pointer(struct store *store, struct descriptor *descriptor, struct error *error)
+int version_read(struct version *version, uint64_t offset, size_t length, void *out,
+                 struct error *error)
 {
-    uint64_t size = descriptor->identity.size;
-    char head[LFS_HEAD_BYTES];
+    struct descriptor *descriptor = descriptor_get(version, error);
 
-    if (size > LFS_POINTER_BYTES_MAX || size < sizeof head)
-        return 0;
-    if (descriptor_read(store, descriptor, 0, sizeof head, head, error) < 0)
+    if (!descriptor)
         return -1;
-    return lfs_is_pointer(head, sizeof head, size);
+    int result = descriptor_read(descriptor, offset, length, out, error);
+    descriptor_put(descriptor);
+    return result;
+}
+
+int version_pin(struct version *version, bool unguarded, struct error *error)
+{
+    struct open_files *files = version->volume->open_files;
+    struct descriptor *descriptor = version_remote(version) ? NULL : descriptor_get(version, error);
+
+    if (!descriptor && !version_remote(version))
+        return -1;
+    pthread_mutex_lock(&files->lock);
+    files->pinned += version->pins++ == 0 && version->descriptor;
+    pthread_mutex_unlock(&files->lock);
+    if (descriptor && unguarded && version->volume->options.long_lived)
+        rewrites_watch(descriptor);
+    if (descriptor)
+        descriptor_put(descriptor);
+    return 0;
+}
+
+void version_unpin(struct version *version)
+{
+    struct open_files *files = version->volume->open_files;
+
+    pthread_mutex_lock(&files->lock);
+    files->pinned -= --version->pins == 0 && version->descriptor;
+    pthread_mutex_unlock(&files->lock);
 }

@@ -1,12 +1,13 @@
-/*
- * Checking ahead. Once a reader is plainly sweeping a sharded checkpoint, the next few shards are
- * hashed while it reads this one. Anything less checks only what it opens.
- */
+#include "tree/ahead.h"
+
 #include <stdlib.h>
 
-#include "tree/internal.h"
 #include "util/checked.h"
+#include "util/deadline.h"
 #include "util/parallel.h"
+#include "verify/check.h"
+
+#define STOP_SECONDS 1.0
 
 enum {
     SWEEP_FILES = 3,
@@ -20,62 +21,62 @@ struct shard {
     bool begun;
 };
 
-struct reading {
+struct shards {
     atomic_uint_fast64_t bytes;
     struct map by_path;
     size_t opened;
     size_t count;
-    struct shard shards[];
+    struct shard items[];
+};
+
+struct task {
+    struct body *body; /* held */
+    struct source *source;
 };
 
 struct ahead {
     pthread_mutex_t lock;
     pthread_cond_t moved;
-    struct reading *reading; /* the latest sweep, and the shard that it is at */
-    size_t position;
+    struct task tasks[WINDOW]; /* the next is first */
+    size_t task_count;
     bool stopping;
     pthread_t threads[WINDOW];
     size_t started;
 };
 
-int ahead_prepare(struct tree *tree, struct checkpoint *checkpoint, struct error *error)
+struct ahead *ahead_new(void)
 {
-    size_t count = checkpoint->files.count;
+    struct ahead *ahead = malloc(sizeof *ahead);
 
-    if (count <= SWEEP_FILES)
+    if (ahead)
+        *ahead =
+            (struct ahead){.lock = PTHREAD_MUTEX_INITIALIZER, .moved = PTHREAD_COND_INITIALIZER};
+    return ahead;
+}
+
+int shards_prepare(struct layout *layout, struct error *error)
+{
+    const source_list *files = &layout->checkpoint->files;
+
+    if (files->count <= SWEEP_FILES)
         return 0;
-    if (!tree->ahead && (tree->ahead = arena_alloc(&tree->arena, sizeof *tree->ahead))) {
-        pthread_mutex_init(&tree->ahead->lock, NULL);
-        pthread_cond_init(&tree->ahead->moved, NULL);
-    }
-    struct reading *reading =
-        arena_alloc(&tree->arena, sizeof *reading + count * sizeof(struct shard));
-    if (!tree->ahead || !reading)
+    struct shards *shards = layout->shards =
+        arena_alloc(&layout->body->arena, sizeof *shards + files->count * sizeof(struct shard));
+    if (!shards)
         return fail_memory(error);
-    checkpoint->reading = reading;
-    reading->count = count;
-    for (size_t i = 0; i < count; i++) {
-        reading->shards[i].source = checkpoint->files.items[i];
-        if (!map_add(&reading->by_path, source_path(checkpoint->files.items[i]),
-                     &reading->shards[i]))
+    shards->count = files->count;
+    for (size_t i = 0; i < files->count; i++) {
+        shards->items[i].source = files->items[i];
+        if (!map_add(&shards->by_path, source_path(files->items[i]), &shards->items[i]))
             return fail_memory(error);
     }
     return 0;
 }
 
-static struct source *next_in_window(const struct ahead *ahead)
+void shards_free(struct shards *shards)
 {
-    struct reading *reading = ahead->reading;
-
-    for (size_t i = ahead->position + 1; i <= ahead->position + WINDOW && i < reading->count; i++) {
-        struct shard *shard = &reading->shards[i];
-
-        if (!shard->opened && !shard->begun) {
-            shard->begun = true;
-            return shard->source;
-        }
-    }
-    return NULL;
+    if (shards)
+        map_free(&shards->by_path);
 }
 
 static void *check_ahead(void *argument)
@@ -84,60 +85,72 @@ static void *check_ahead(void *argument)
 
     pthread_mutex_lock(&ahead->lock);
     while (!ahead->stopping) {
-        struct source *source = next_in_window(ahead);
-
-        if (!source) {
+        if (ahead->task_count == 0) {
             pthread_cond_wait(&ahead->moved, &ahead->lock);
             continue;
         }
+        struct task task = ahead->tasks[0];
+        memmove(ahead->tasks, ahead->tasks + 1, --ahead->task_count * sizeof task);
         pthread_mutex_unlock(&ahead->lock);
-        source_check_early(source);
+        source_check_early(task.source);
+        body_release(task.body);
         pthread_mutex_lock(&ahead->lock);
     }
     pthread_mutex_unlock(&ahead->lock);
     return NULL;
 }
 
-atomic_uint_fast64_t *ahead_note_open(struct tree *tree, const struct checkpoint *checkpoint,
-                                      const struct source *source)
+static void queue_window(struct ahead *ahead, const struct layout *layout, size_t position)
 {
-    struct reading *reading = checkpoint->reading;
-    struct shard *shard = reading ? map_find(&reading->by_path, source_path(source)) : NULL;
-    struct ahead *ahead = tree->ahead;
+    struct shards *shards = layout->shards;
 
-    if (!shard || !source_reads_blocks(source))
+    for (size_t i = position + 1;
+         i <= position + WINDOW && i < shards->count && ahead->task_count < WINDOW; i++) {
+        struct shard *shard = &shards->items[i];
+
+        if (!shard->opened && !shard->begun)
+            ahead->tasks[ahead->task_count++] =
+                (struct task){body_hold(layout->body), shard->source};
+        shard->begun = true;
+    }
+    while (ahead->started < min_u64(WINDOW, processor_count()) &&
+           thread_start(&ahead->threads[ahead->started], check_ahead, ahead))
+        ahead->started++;
+    pthread_cond_broadcast(&ahead->moved);
+}
+
+atomic_uint_fast64_t *ahead_note_open(struct ahead *ahead, const struct layout *layout,
+                                      struct source *source)
+{
+    struct shards *shards = layout->shards;
+    struct shard *shard = shards ? map_find(&shards->by_path, source_path(source)) : NULL;
+
+    if (!shard || (!source_reads_blocks(source) && !source_vouched_for(source)))
         return NULL;
     pthread_mutex_lock(&ahead->lock);
     bool fresh = !shard->opened;
     shard->opened = true;
-    reading->opened += fresh;
-    if (fresh && reading->opened >= SWEEP_FILES && reading->bytes >= SWEEP_BYTES) {
-        ahead->reading = reading;
-        ahead->position = (size_t)(shard - reading->shards);
-        while (ahead->started < min_u64(WINDOW, processor_count()) &&
-               thread_start(&ahead->threads[ahead->started], check_ahead, ahead))
-            ahead->started++;
-        pthread_cond_broadcast(&ahead->moved);
-    }
+    shards->opened += fresh;
+    if (fresh && shards->opened >= SWEEP_FILES && shards->bytes >= SWEEP_BYTES && !ahead->stopping)
+        queue_window(ahead, layout, (size_t)(shard - shards->items));
     pthread_mutex_unlock(&ahead->lock);
-    return &reading->bytes;
+    return &shards->bytes;
 }
 
-void ahead_stop(struct tree *tree)
+bool ahead_stop(struct ahead *ahead)
 {
-    struct ahead *ahead = tree->ahead;
-
     if (!ahead)
-        return;
-    store_cancel(tree->store);
+        return true;
     pthread_mutex_lock(&ahead->lock);
     ahead->stopping = true;
     pthread_cond_broadcast(&ahead->moved);
     pthread_mutex_unlock(&ahead->lock);
-    for (size_t i = 0; i < ahead->started; i++)
-        pthread_join(ahead->threads[i], NULL);
-    for (size_t i = 0; i < tree->checkpoints.count; i++) {
-        if (tree->checkpoints.items[i]->reading)
-            map_free(&tree->checkpoints.items[i]->reading->by_path);
+    for (size_t i = 0; i < ahead->started; i++) {
+        if (!thread_join_within(ahead->threads[i], STOP_SECONDS))
+            return false;
     }
+    for (size_t i = 0; i < ahead->task_count; i++)
+        body_release(ahead->tasks[i].body);
+    free(ahead);
+    return true;
 }

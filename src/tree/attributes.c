@@ -1,8 +1,8 @@
-/* What can be learnt of a node without opening it, and by whom. */
+/* What can be learnt of a node without opening it. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "tree/internal.h"
+#include "tree/node.h"
 #include "util/text.h"
 
 #define PREFIX "user.weightfs."
@@ -35,13 +35,13 @@ static void put_text(struct buf *out, const char *name, const char *text, struct
 static void put_tensor(struct buf *out, const struct target *target, struct buf *value)
 {
     const struct tensor *tensor = target->tensor;
-    const struct view *view = target->node->view;
+    const struct view *view = target->view;
     enum dtype type = view->type(tensor);
     struct place place;
 
     text_escape(value, tensor->name, tensor->name_length);
     put_buf(out, "name", value);
-    buf_printf(value, "%s.%s", target->set->stems[tensor - target->set->list.items],
+    buf_printf(value, "%s.%s", view_set(view, target->layout->checkpoint)->stems[target->position],
                view_suffix(view, tensor));
     put_buf(out, "file", value);
     put_text(out, "dtype", dtype_info(type)->name, value);
@@ -59,11 +59,8 @@ static void put_tensor(struct buf *out, const struct target *target, struct buf 
 
 static int severity(enum source_state state)
 {
-    static const int order[] = {[STATE_VERIFIED] = 0,
-                                [STATE_PENDING] = 1,
-                                [STATE_UNHASHED] = 2,
-                                [STATE_MISSING] = 3,
-                                [STATE_FAILED] = 4};
+    static const int order[] = {[STATE_VERIFIED] = 0, [STATE_PENDING] = 1, [STATE_STREAMED] = 2,
+                                [STATE_UNHASHED] = 3, [STATE_MISSING] = 4, [STATE_FAILED] = 5};
 
     return order[state];
 }
@@ -101,69 +98,112 @@ static void put_state(struct buf *out, const struct target *target, struct buf *
     put_text(out, "reason", worst.reason, value);
 }
 
-void tree_attributes(struct tree *tree, node_id id, struct buf *out)
+static int put_attributes(struct target *target, struct buf *out, struct error *error)
 {
-    struct target target;
     struct buf value = {0};
-    struct error error;
 
-    if (!node_target(tree, id, &target) || tree_is_folder(tree, id) ||
-        target.node->kind == NODE_STATUS)
-        return;
-    if (target.tensor) {
-        put_tensor(out, &target, &value);
-    } else if (target.node->kind == NODE_DOCUMENT) {
-        out->failed |= !document_reader(target.node->document, &error);
-    } else {
-        put_text(out, "source", source_path(target.node->source), &value);
-    }
-    put_state(out, &target, &value);
+    if (target_open(target, error) < 0)
+        return -1;
+    if (target->tensor)
+        put_tensor(out, target, &value);
+    else if (target->source)
+        put_text(out, "source", source_path(target->source), &value);
+    else if (!target->file)
+        return 0;
+    else if (!document_reader(target->file->document, error))
+        return -1;
+    put_state(out, target, &value);
     buf_free(&value);
+    return out->failed ? fail_memory(error) : 0;
 }
 
-static bool all_readable(struct store *store, const source_list *sources,
-                         const struct visitor *visitor)
-{
-    for (size_t i = 0; i < sources->count; i++) {
-        if (!store_path_readable_by(store, source_path(sources->items[i]), visitor))
-            return false;
-    }
-    return true;
-}
-
-static bool needs_readable(struct store *store, const struct target *target,
-                           const struct visitor *visitor)
-{
-    need_list needs = {0};
-    struct error error;
-    bool readable = target_needs(target, &needs, &error) == 0 || error.code != ENOMEM;
-
-    for (size_t i = 0; i < needs.count && readable; i++) {
-        if (i == 0 || needs.items[i - 1].source != needs.items[i].source)
-            readable = store_path_readable_by(store, source_path(needs.items[i].source), visitor);
-    }
-    free(needs.items);
-    return readable;
-}
-
-bool tree_permits(struct tree *tree, node_id id, const struct visitor *visitor)
+int tree_attributes(struct tree *tree, node_id id, const struct visitor *visitor, struct buf *out,
+                    struct error *error)
 {
     struct target target;
+    int result =
+        target_get(tree, id, &target, error) < 0 || target_permits(&target, visitor, error) < 0 ? -1
+                                                                                                : 0;
 
-    if (!visitor || !node_target(tree, id, &target) || target.node->kind == NODE_STATUS)
-        return true;
-    const struct node *node = target.node;
-    const struct checkpoint *checkpoint = target.checkpoint;
-    const char *path = NULL;
+    if (result == 0 && (target.is_tensor || !node_is_folder(target.node)))
+        result = put_attributes(&target, out, error);
+    target_put(&target);
+    return result;
+}
 
-    if (!tree_is_folder(tree, id))
-        return needs_readable(tree->store, &target, visitor);
-    if (node->kind == NODE_FOLDER) {
-        path = node->folder->mirrors;
-        checkpoint = node->folder->checkpoint;
+static struct timespec time_of(const struct target *target)
+{
+    const source_list *headers = target->layout ? &target->layout->checkpoint->headers : NULL;
+    const struct source *source = target->tensor                  ? target->tensor->source
+                                  : target->source                ? target->source
+                                  : headers && headers->count > 0 ? headers->items[0]
+                                                                  : NULL;
+
+    return source && source_present(source) ? source_modified(source) : target->tree->built;
+}
+
+static int stat_made(const struct target *target, struct node_info *info, struct error *error)
+{
+    const struct view_file *file = target->file;
+    const struct reader *reader = !file            ? reading_dataset(target->node->reading)->summary
+                                  : file->document ? document_reader(file->document, error)
+                                                   : file->text;
+    struct source_facts facts = {0};
+
+    if (!reader && (file->document || source_facts(file->source, &facts, error) < 0))
+        return -1;
+    info->size = reader ? reader->size : facts.size;
+    info->executable = !reader && source_executable(file->source);
+    return 0;
+}
+
+static int stat_link(const struct tree *tree, node_id id, struct node_info *info,
+                     struct error *error)
+{
+    struct buf path = {0};
+    int result = tree_read_link(tree, id, &path, error);
+
+    info->link = info->restless = true;
+    info->size = path.length;
+    buf_free(&path);
+    return result;
+}
+
+static int stat_target(struct tree *tree, node_id id, struct target *target, struct node_info *info,
+                       struct error *error)
+{
+    const struct tree_inode *inode = target->inode;
+    enum node_kind kind = target->node->kind;
+
+    if (kind == NODE_SOURCE) {
+        *info = (struct node_info){.executable = inode->executable,
+                                   .restless = inode->facts.doubtful,
+                                   .size = inode->facts.size,
+                                   .modified = inode->modified};
+        return 0;
     }
-    if (path && !store_path_readable_by(tree->store, path, visitor))
-        return false;
-    return !checkpoint || (all_readable(tree->store, &checkpoint->indexes, visitor) &&
-                           all_readable(tree->store, &checkpoint->headers, visitor));
+    if (target_open(target, error) < 0)
+        return -1;
+    *info = (struct node_info){.modified = time_of(target)};
+    if (target->tensor)
+        return view_file_size(target->view, target->tensor, &info->size, error);
+    if (kind == NODE_MADE || kind == NODE_SUMMARY)
+        return stat_made(target, info, error);
+    if (kind == NODE_LATEST)
+        return stat_link(tree, id, info, error);
+    info->restless = kind == NODE_STATUS;
+    info->size = kind == NODE_STATUS ? status_size(tree) : 0;
+    info->folder = kind != NODE_STATUS;
+    info->fixed = kind == NODE_VIEW;
+    return 0;
+}
+
+int tree_stat(struct tree *tree, node_id id, struct node_info *info, struct error *error)
+{
+    struct target target;
+    int result =
+        target_get(tree, id, &target, error) < 0 ? -1 : stat_target(tree, id, &target, info, error);
+
+    target_put(&target);
+    return result;
 }

@@ -22,7 +22,7 @@ static bool overlaps(const range_list *ranges, uint64_t start, uint64_t length)
     return length > 0 && low < ranges->count && ranges->items[low].start < start + length;
 }
 
-/* The file has failed, so its readers cannot be prepared: their plain slices are glanced at. */
+/* The file has failed, so its readers cannot be prepared: their plain slices are read unchecked. */
 static int visit(void *context, const struct reader *reader, uint64_t offset, uint64_t length,
                  struct error *error)
 {

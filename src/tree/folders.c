@@ -1,344 +1,307 @@
-/* Where everything goes in the tree. */
-#include <limits.h>
+/* What is in each kind of folder. Of two with one name the first stays, so views are added first.
+ */
 #include <stdlib.h>
 #include <string.h>
 
-#include "tree/internal.h"
+#include "tree/node.h"
+#include "util/checked.h"
 #include "util/path.h"
-#include "util/text.h"
 
-static bool fits_as_name(const char *name, size_t length)
+struct gathering {
+    const struct tree *tree;
+    const struct node *folder;
+    const char *only;
+    struct children *children;
+    struct error *error;
+};
+
+/* Nothing is worked out for a name that is not wanted, or once the wanted one has been found. */
+static bool wants(const struct gathering *job, const char *name)
 {
-    return length > 0 && length <= NAME_MAX && (length > 2 || strspn(name, ".") < length);
+    return !job->only ||
+           (job->children->list.count == 0 && (!name || strcmp(job->only, name) == 0));
 }
 
-/* A path that only a manifest gave is not let into the tree if it could act on a terminal. */
-static bool is_tame(const char *path)
+static int add(struct gathering *job, const char *name, struct node node)
 {
-    for (size_t at = 0, length = strlen(path), size; at < length; at += size) {
-        uint32_t code = 0;
-
-        size = utf8_decode(path + at, length - at, &code);
-        if (size == 0 || is_control(code))
-            return false;
-    }
-    return true;
-}
-
-static struct node *add_named(struct tree *tree, struct node *parent, const char *name,
-                              size_t length, enum node_kind kind)
-{
-    const char *copy = arena_text(&tree->arena, name, length);
-
-    return copy ? node_add(tree, parent, copy, kind) : NULL;
-}
-
-/* Goes down to the folder with the first length bytes of path. *folder is NULL if it cannot be. */
-static int descend(struct build *build, struct node **folder, const char *path, size_t length)
-{
-    for (size_t at = 0, size; at < length && *folder; at += size + 1) {
-        size = strcspn(path + at, "/");
-        struct node *child = node_child(*folder, path + at, size);
-
-        if (!child && fits_as_name(path + at, size) &&
-            !(child = add_named(build->tree, *folder, path + at, size, NODE_FOLDER)))
-            return fail_memory(build->error);
-        *folder = child && child->kind == NODE_FOLDER && !child->closed ? child : NULL;
-    }
+    if (!name)
+        return fail_memory(job->error);
+    if (!wants(job, name))
+        return 0;
+    if (!VEC_PUSH(&job->children->list, (struct child){name, node, job->children->list.count}))
+        return fail_memory(job->error);
+    reading_hold(node.reading);
     return 0;
 }
 
-int place_source(struct build *build, struct node *top, const char *path, struct source *source)
+static struct arena *texts(struct gathering *job)
 {
-    const char *real = source_path(source), *name = path_name(path);
-    size_t length = strlen(name);
-    struct node *folder = top;
-
-    if (!is_tame(path) && (!source_present(source) || !ends_with(real, path)))
-        return 0;
-    if (descend(build, &folder, path, path_folder_length(path)) < 0)
-        return -1;
-    if (!folder || !fits_as_name(name, length) || node_child(folder, name, length))
-        return 0;
-    struct node *node = strcmp(name, path_name(real)) == 0
-                            ? node_add(build->tree, folder, path_name(real), NODE_SOURCE)
-                            : add_named(build->tree, folder, name, length, NODE_SOURCE);
-    if (!node)
-        return fail_memory(build->error);
-    node->source = source;
-    if (folder != top && !folder->folder->mirrors &&
-        !(folder->folder->mirrors = folder_of(build, real)))
-        return fail_memory(build->error);
-    return 0;
+    return &job->children->entries[0].arena;
 }
 
-static int place_files(struct build *build, struct node *root)
+static const char *below(struct gathering *job, const char *folder, const char *name)
 {
-    const source_list *sources = store_all_sources(build->store);
-    struct node *files = node_add(build->tree, root, "files", NODE_FOLDER);
+    return arena_printf(texts(job), "%s%s%s", folder, *folder ? "/" : "", name);
+}
 
-    if (!files)
-        return fail_memory(build->error);
-    files->folder->mirrors = "";
-    for (size_t i = 0; i < build->folders.count; i++) {
-        const char *path = build->folders.items[i];
-        struct node *folder = files;
+/* Its folders are like "folder" but for their path. */
+static int add_entries(struct gathering *job, const struct entries *entries, struct node folder)
+{
+    for (size_t i = 0; i < entries->list.count; i++) {
+        const struct folder_entry *entry = &entries->list.items[i];
+        struct node node = {.kind = NODE_SOURCE, .path = entry->path};
 
-        if (descend(build, &folder, path, strlen(path)) < 0)
-            return -1;
-        if (folder)
-            folder->folder->mirrors = path;
-    }
-    for (size_t i = 0; i < sources->count; i++) {
-        struct source *source = sources->items[i];
-
-        if (source_shown(source) && source_inside(source) &&
-            place_source(build, files, source_path(source), source) < 0)
+        if (entry->folder) {
+            node = folder;
+            node.mirrors = entry->path;
+            node.path =
+                folder.kind == NODE_FILES ? entry->path : below(job, folder.path, entry->name);
+        }
+        if (add(job, node.path ? entry->name : NULL, node) < 0)
             return -1;
     }
     return 0;
 }
 
-static int place_view_file(struct build *build, const struct checkpoint *checkpoint,
-                           struct node *parent, const struct view_file *file)
+static int add_view_files(struct gathering *job, const struct layout *layout, const char *folder)
 {
-    struct node *folder = parent;
+    for (size_t i = 0; i < layout->files.count; i++) {
+        const char *inner = path_within(layout->files.items[i].path, folder);
+        const char *name = inner ? arena_text(texts(job), inner, strcspn(inner, "/")) : "";
+        struct node node = {.kind = NODE_MADE,
+                            .edition = job->folder->edition,
+                            .index = (uint32_t)i,
+                            .reading = layout->body->reading};
 
-    if (file->document && !VEC_PUSH(&build->tree->documents, file->document))
-        return fail_memory(build->error);
-    if (descend(build, &folder, file->path, path_folder_length(file->path)) < 0)
-        return -1;
-    if (!folder)
-        return 0;
-    struct node *node = node_add(build->tree, folder, path_name(file->path),
-                                 file->document ? NODE_DOCUMENT
-                                 : file->text   ? NODE_TEXT
-                                                : NODE_SOURCE);
-    if (!node)
-        return fail_memory(build->error);
-    if (folder != parent)
-        folder->folder->checkpoint = checkpoint;
-    if (file->document)
-        node->document = file->document;
-    else
-        node->source = file->source;
-    node->text = file->text;
+        if (name && inner && strchr(inner, '/')) {
+            node.kind = NODE_BUNDLE;
+            node.index = 0;
+            name = (node.path = below(job, folder, name)) ? name : NULL;
+        }
+        if (inner && add(job, name, node) < 0)
+            return -1;
+    }
     return 0;
 }
 
-static int place_views(struct build *build, struct checkpoint *checkpoint, struct node *parent)
+int host_reading(const struct tree *tree, const struct node *host, struct reading **reading,
+                 struct error *error)
 {
-    struct tree *tree = build->tree;
-    struct view_job job = {&tree->arena, build->store, checkpoint};
-    view_file_list files = {0};
+    *reading = NULL;
+    if (host->standing != HOST_NAMED)
+        return catalog_standing(tree->catalog, host->standing, reading, error);
+    return *host->path ? catalog_find(tree->catalog, host->path, reading, error) : 0;
+}
+
+static bool may_be_view(const char *name)
+{
     const struct view *view;
-    int result = 0;
 
-    for (size_t i = 0; checkpoint->params.list.count > 0 && result == 0 && (view = view_at(i));
-         i++) {
-        if (!view_is_chosen(view, tree->options.views))
-            continue;
-        if (view->files) {
-            result = view->files(&job, &files, build->error);
-            continue;
-        }
-        if (view_count_tensors(view, &job) == 0)
-            continue;
-        struct node *node = node_add(tree, parent, view->name, NODE_VIEW);
-        if (!node) {
-            result = fail_memory(build->error);
-            break;
-        }
-        node->view = view;
-        node->folder->checkpoint = checkpoint;
+    for (size_t i = 0; name && (view = view_at(i)); i++) {
+        if (strcmp(view->name, name) == 0)
+            return true;
     }
-    for (size_t i = 0; i < files.count && result == 0; i++)
-        result = place_view_file(build, checkpoint, parent, &files.items[i]);
-    for (size_t i = 0; i < files.count; i++) {
-        struct node *top =
-            node_child(parent, files.items[i].path, strcspn(files.items[i].path, "/"));
+    return !name || strcmp(name, DEQUANTIZED) == 0;
+}
 
-        if (top)
-            top->closed = true;
+/* A checkpoint that is replaced between the two steps is asked for again. */
+static int open_hosted(struct gathering *job, struct body **body)
+{
+    enum {
+        ATTEMPTS_MAX = 3
+    };
+    struct reading *reading;
+
+    for (int attempt = 1;; attempt++) {
+        if (host_reading(job->tree, job->folder, &reading, job->error) < 0)
+            return -1;
+        *body = reading ? body_open(reading, job->error) : NULL;
+        reading_release(reading);
+        if (*body || !reading)
+            return 0;
+        if (job->error->code != ESTALE || attempt == ATTEMPTS_MAX)
+            return -1;
     }
-    free(files.items);
+}
+
+static int add_views(struct gathering *job)
+{
+    const struct node *host = job->folder;
+    const struct view *view;
+    struct body *body = NULL;
+    int result = may_be_view(job->only) ? open_hosted(job, &body) : 0;
+    const struct layout *layout = body ? body->editions[host->edition].layout : NULL;
+
+    for (uint32_t i = 0; layout && result == 0 && (view = view_at(i)); i++) {
+        if (layout->tensor_views >> i & 1)
+            result = add(job, view->name,
+                         (struct node){.kind = NODE_VIEW,
+                                       .edition = host->edition,
+                                       .index = i,
+                                       .reading = body->reading});
+    }
+    if (layout && result == 0)
+        result = add_view_files(job, layout, "");
+    if (layout && result == 0 && host->edition == EDITION_OWN &&
+        body->editions[EDITION_DEQUANTIZED].layout)
+        result = add(job, DEQUANTIZED,
+                     (struct node){.kind = NODE_HOST,
+                                   .standing = host->standing,
+                                   .edition = EDITION_DEQUANTIZED,
+                                   .path = host->path});
+    body_release(body);
     return result;
 }
 
-static bool is_view_name(const char *name, size_t length)
+static int add_standings(struct gathering *job)
 {
-    return view_named(name, length) ||
-           (length == strlen("index.json") && memcmp(name, "index.json", length) == 0);
-}
+    static const struct {
+        const char *name;
+        enum standing standing;
+    } parts[] = {
+        {"average", STANDING_AVERAGE}, {"merged", STANDING_MERGED}, {"dataset", STANDING_DATASET}};
+    int result = 0;
 
-/* A component is free unless it is, or would hide, another checkpoint's folder or view. */
-static struct node *claim_component(struct build *build, struct node *parent, const char *name,
-                                    size_t length, bool last, struct buf *path)
-{
-    size_t start = path->length + (path->length > 0);
+    for (size_t i = 0; i < COUNT_OF(parts) && result == 0; i++) {
+        struct node node = {.kind = NODE_HOST, .standing = (uint8_t)parts[i].standing};
+        struct reading *reading = NULL;
 
-    for (unsigned repeat = 1; !path->failed; repeat++) {
-        buf_truncate(path, start - (start > 0));
-        buf_puts(path, start > 0 ? "/" : "");
-        text_escape(path, name, length);
-        if (path->length - start > NAME_MAX)
-            buf_truncate(path, start + NAME_MAX);
-        if (repeat > 1) {
-            buf_truncate(path, start + NAME_MAX - 12);
-            buf_printf(path, "~%u", repeat);
-        }
-        if (path->failed)
-            break;
-        const char *own = path->data + start;
-        struct node *child = node_child(parent, own, path->length - start);
-        if (parent->folder->checkpoint && is_view_name(own, strlen(own)))
-            continue;
-        if (!child)
-            return add_named(build->tree, parent, own, strlen(own), NODE_FOLDER);
-        if (!last || !child->folder->checkpoint)
-            return child;
+        if (wants(job, parts[i].name))
+            result = catalog_standing(job->tree->catalog, parts[i].standing, &reading, job->error);
+        if (parts[i].standing == STANDING_DATASET)
+            node = (struct node){.kind = NODE_DATASET, .reading = reading};
+        if (reading)
+            result = add(job, parts[i].name, node);
+        reading_release(reading);
     }
-    return NULL;
+    return result;
 }
 
-/* Makes the checkpoint's folder, and gives it the name that the folder got. */
-static struct node *claim_folder(struct build *build, struct node *top,
-                                 struct checkpoint *checkpoint)
+static int add_root(struct gathering *job)
 {
-    struct node *folder = top;
-    struct buf path = {0};
+    struct catalog *catalog = job->tree->catalog;
+    struct buf latest = {0};
+    bool any = false;
 
-    for (const char *name = checkpoint->name; folder && *name;) {
-        size_t length = strcspn(name, "/");
-
-        folder = claim_component(build, folder, name, length, !name[length], &path);
-        name += length + (name[length] == '/');
-        if (folder && *name && !folder->folder->mirrors)
-            folder->folder->mirrors = checkpoint->folder;
-    }
-    checkpoint->name = folder ? arena_string(&build->tree->arena, buf_text(&path)) : NULL;
-    buf_free(&path);
-    if (!checkpoint->name)
-        return NULL;
-    folder->folder->checkpoint = checkpoint;
-    return folder;
-}
-
-static int place_own_files(struct build *build, const struct checkpoint *checkpoint,
-                           struct node *folder)
-{
-    const struct named_file *first_file = catalog_find(build, checkpoint->path);
-    size_t first = 0, end = 0;
-
-    if (checkpoint->takes_folder)
-        catalog_range(build, checkpoint->folder, &first, &end);
-    for (size_t i = first; i < end; i++) {
-        const struct named_file *entry = &build->catalog.items[i];
-
-        if (source_shown(entry->source) &&
-            place_source(build, folder, path_within(entry->path, checkpoint->folder),
-                         entry->source) < 0)
-            return -1;
-    }
-    for (size_t i = 0; i < checkpoint->files.count && !checkpoint->takes_folder; i++) {
-        struct source *file = checkpoint->files.items[i];
-        const char *path =
-            first_file && first_file->source == file ? first_file->path : source_path(file);
-        const char *inner = path[0] != '/' ? path_within(path, checkpoint->folder) : NULL;
-
-        if (source_shown(file) && (source_inside(file) || source_present(file)) &&
-            place_source(build, folder,
-                         inner && !(first_file && first_file->named_by) ? inner : path_name(path),
-                         file) < 0)
-            return -1;
-    }
-    return 0;
-}
-
-static size_t depth_of(const struct checkpoint *checkpoint)
-{
-    size_t depth = 0;
-
-    for (const char *at = checkpoint->name; (at = strchr(at, '/')); at++)
-        depth++;
-    return depth;
-}
-
-/* Outer checkpoints take their names first, and then those whose source path sorts first. */
-static int outer_first(const void *a, const void *b)
-{
-    const struct checkpoint *x = *(struct checkpoint *const *)a,
-                            *y = *(struct checkpoint *const *)b;
-    size_t x_depth = depth_of(x), y_depth = depth_of(y);
-    int order = strcmp(x->path, y->path);
-
-    if (x_depth != y_depth)
-        return x_depth < y_depth ? -1 : 1;
-    return order ? order : strcmp(source_path(x->files.items[0]), source_path(y->files.items[0]));
-}
-
-static int by_name(const void *a, const void *b)
-{
-    return natural_compare((*(struct checkpoint *const *)a)->name,
-                           (*(struct checkpoint *const *)b)->name);
-}
-
-/* Views are placed before any own file, so that they win a name. */
-static int place_checkpoints(struct build *build, struct node *root)
-{
-    struct tree *tree = build->tree;
-    struct checkpoint **all = tree->checkpoints.items;
-    size_t count = tree->checkpoints.count - (tree->average != NULL);
-
-    if (count == 0)
-        return 0;
-    struct node *top = node_add(tree, root, "checkpoints", NODE_FOLDER);
-    struct node **folders = arena_array(&build->arena, count, sizeof(void *));
-    if (!top || !folders)
-        return fail_memory(build->error);
-    top->folder->mirrors = "";
-    vec_sort(all, count, sizeof(void *), outer_first);
-    for (size_t i = 0; i < count; i++) {
-        if (!(folders[i] = claim_folder(build, top, all[i])))
-            return fail_memory(build->error);
-    }
-    for (size_t i = 0; i < count; i++) {
-        if (place_views(build, all[i], folders[i]) < 0)
-            return -1;
-    }
-    for (size_t i = 0; i < count; i++) {
-        if (place_own_files(build, all[i], folders[i]) < 0)
-            return -1;
-    }
-    vec_sort(all, count, sizeof(void *), by_name);
-    return 0;
-}
-
-static int place_average(struct build *build, struct node *root)
-{
-    struct checkpoint *average = build->tree->average;
-
-    if (!average || average->params.list.count == 0)
-        return 0;
-    struct node *folder = node_add(build->tree, root, "average", NODE_FOLDER);
-    if (!folder)
-        return fail_memory(build->error);
-    folder->folder->checkpoint = average;
-    return place_views(build, average, folder);
-}
-
-int place_nodes(struct build *build)
-{
-    struct tree *tree = build->tree;
-    struct node *root = node_add(tree, NULL, "", NODE_FOLDER);
-
-    if (!root || !node_add(tree, root, "status.json", NODE_STATUS))
-        return fail_memory(build->error);
-    if (place_checkpoints(build, root) < 0 ||
-        (tree->main && place_views(build, tree->main, root) < 0) ||
-        place_average(build, root) < 0 || dataset_place(build, root) < 0 ||
-        place_files(build, root) < 0)
+    if (add(job, "status.json", (struct node){.kind = NODE_STATUS}) < 0 ||
+        add(job, "files", (struct node){.kind = NODE_FILES, .path = "", .mirrors = ""}) < 0 ||
+        (wants(job, "checkpoints") && catalog_has_checkpoints(catalog, &any, job->error) < 0) ||
+        (any && add(job, "checkpoints",
+                    (struct node){
+                        .kind = NODE_HOST, .standing = HOST_NAMED, .path = "", .mirrors = ""}) < 0))
         return -1;
-    nodes_finish(tree);
-    return 0;
+    int result = wants(job, "latest") ? catalog_latest(catalog, &latest, job->error) : 0;
+    if (result == 0 && latest.length > 0)
+        result = add(job, "latest", (struct node){.kind = NODE_LATEST});
+    buf_free(&latest);
+    return result < 0 ? -1 : add_standings(job);
+}
+
+static int add_host(struct gathering *job)
+{
+    const struct node *host = job->folder;
+    struct entries *folders = &job->children->entries[1], *files = &job->children->entries[2];
+    struct node inner = {.kind = NODE_HOST, .standing = HOST_NAMED, .path = host->path};
+
+    if (add_views(job) < 0)
+        return -1;
+    if (host->edition != EDITION_OWN || !wants(job, NULL))
+        return 0;
+    if (host->standing != HOST_NAMED)
+        return host->standing == STANDING_MAIN ? add_root(job) : 0;
+    if (catalog_list(job->tree->catalog, host->path, folders, files, job->error) < 0 ||
+        add_entries(job, folders, inner) < 0)
+        return -1;
+    return add_entries(job, files, inner);
+}
+
+static int add_bundle(struct gathering *job, struct target *bundle)
+{
+    struct entries *companions = &job->children->entries[1];
+
+    if (target_open(bundle, job->error) < 0 ||
+        add_view_files(job, bundle->layout, job->folder->path) < 0)
+        return -1;
+    if (!wants(job, NULL) || strchr(job->folder->path, '/'))
+        return 0;
+    if (catalog_companions(job->tree->catalog, job->folder->reading, companions, job->error) < 0)
+        return -1;
+    return add_entries(job, companions, (struct node){.kind = NODE_FILES});
+}
+
+static int add_dataset(struct gathering *job)
+{
+    const struct node *folder = job->folder;
+    const placed_list *shards = &reading_dataset(folder->reading)->shards;
+    struct entries *entries = &job->children->entries[1];
+
+    if (folder->path)
+        return entries_add_placed(entries, shards, folder->path, job->error) < 0
+                   ? -1
+                   : add_entries(job, entries, *folder);
+    if (add(job, "summary.json", (struct node){.kind = NODE_SUMMARY, .reading = folder->reading}) <
+        0)
+        return -1;
+    return shards->count == 0
+               ? 0
+               : add(job, "shards",
+                     (struct node){.kind = NODE_DATASET, .path = "", .reading = folder->reading});
+}
+
+static int add_files(struct gathering *job)
+{
+    struct entries *entries = &job->children->entries[1];
+
+    if (catalog_files(job->tree->catalog, job->folder->path, entries, job->error) < 0)
+        return -1;
+    return add_entries(job, entries, (struct node){.kind = NODE_FILES});
+}
+
+static int compare_children(const void *a, const void *b)
+{
+    const struct child *x = a, *y = b;
+    int order = strcmp(x->name, y->name);
+
+    return order ? order : (x->order > y->order) - (x->order < y->order);
+}
+
+static void drop_repeats(struct children *children)
+{
+    struct child *items = children->list.items;
+    size_t kept = 0;
+
+    VEC_SORT(&children->list, compare_children);
+    for (size_t i = 0; i < children->list.count; i++) {
+        if (kept == 0 || strcmp(items[kept - 1].name, items[i].name) != 0)
+            items[kept++] = items[i];
+        else
+            reading_release(items[i].node.reading);
+    }
+    children->list.count = kept;
+}
+
+int folder_children(struct target *folder, const char *only, struct children *children,
+                    struct error *error)
+{
+    struct gathering job = {folder->tree, folder->node, only, children, error};
+    enum node_kind kind = folder->node->kind;
+
+    *children = (struct children){.entries = {{.only = only}, {.only = only}, {.only = only}}};
+    watch_catch_up(folder->tree->watch);
+    int result = kind == NODE_HOST     ? add_host(&job)
+                 : kind == NODE_FILES  ? add_files(&job)
+                 : kind == NODE_BUNDLE ? add_bundle(&job, folder)
+                                       : add_dataset(&job);
+    drop_repeats(children);
+    return result;
+}
+
+void children_free(struct children *children)
+{
+    for (size_t i = 0; i < children->list.count; i++)
+        reading_release(children->list.items[i].node.reading);
+    free(children->list.items);
+    for (size_t i = 0; i < COUNT_OF(children->entries); i++)
+        entries_free(&children->entries[i]);
+    *children = (struct children){0};
 }

@@ -1,240 +1,298 @@
 /*
- * Nodes, and finding one's way among them. A stored node's id is its position plus one. The files
- * of a view are not stored: their id is the view's in the high half and the tensor's index in the
- * low.
+ * The inode table. A new version gets a new number, and a number is not used again for the next
+ * four billion, so no page that the kernel keeps is ever stale and it need never be told of a
+ * change.
  */
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "tree/internal.h"
-#include "util/path.h"
+#include "source/listing.h"
+#include "tree/node.h"
+#include "util/checked.h"
+#include "util/parallel.h"
+
+#define SWEEP_SECONDS 30.0
 
 enum {
-    ID_BITS = 32
+    ID_BITS = 32,
+    LOSSES_MIN = 64, /* that are worth a sweep, which otherwise waits for its time */
 };
 
-static bool has_entries(const struct node *node)
+struct inodes {
+    pthread_mutex_t lock;
+    struct map by_id;
+    struct map by_name;
+    uint32_t last_id;
+    uint64_t losses_swept;
+    double swept_at;
+};
+
+static size_t key_length(const char *name)
 {
-    return node->kind == NODE_FOLDER || node->kind == NODE_VIEW;
+    return sizeof(uint32_t) + strlen(name);
 }
 
-struct node *node_add(struct tree *tree, struct node *parent, const char *name, enum node_kind kind)
+static struct tree_inode *inode_new(uint32_t parent, const char *name, const struct node *node)
 {
-    struct node *node = arena_alloc(&tree->arena, sizeof *node);
+    const char *texts[] = {name, node->path, node->mirrors};
+    size_t size = sizeof(struct tree_inode);
 
-    if (!node || tree->nodes.count >= UINT32_MAX - 1)
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        size += texts[i] ? strlen(texts[i]) + 1 : 0;
+    struct tree_inode *inode = calloc(1, size);
+    if (!inode)
         return NULL;
-    node->name = name;
-    node->kind = (uint8_t)kind;
-    node->id = (uint32_t)tree->nodes.count + 1;
-    node->parent = parent ? parent->id : node->id;
-    if (has_entries(node) && !(node->folder = arena_alloc(&tree->arena, sizeof *node->folder)))
-        return NULL;
-    if (!VEC_PUSH(&tree->nodes, node))
-        return NULL;
-    if (parent && (!VEC_PUSH(&parent->folder->children, node) ||
-                   !map_add(&parent->folder->by_name, name, node)))
-        return NULL;
-    return node;
+    inode->node = *node;
+    inode->parent = parent;
+    char *at = stpcpy(inode->name, name) + 1;
+    if (node->path) {
+        inode->node.path = at;
+        at = stpcpy(at, node->path) + 1;
+    }
+    if (node->mirrors)
+        inode->node.mirrors = memcpy(at, node->mirrors, strlen(node->mirrors) + 1);
+    reading_hold(node->reading);
+    return inode;
 }
 
-struct node *node_child(const struct node *parent, const char *name, size_t length)
+/* Releasing a reading can close files, so this is done outside the lock. */
+static void free_chain(struct tree_inode *chain)
 {
-    return map_get(&parent->folder->by_name, name, length);
-}
-
-static int compare_nodes(const void *a, const void *b)
-{
-    return strcmp((*(struct node *const *)a)->name, (*(struct node *const *)b)->name);
-}
-
-void nodes_finish(struct tree *tree)
-{
-    for (size_t i = 0; i < tree->nodes.count; i++) {
-        const struct node *node = tree->nodes.items[i];
-
-        if (!has_entries(node))
-            continue;
-        map_free(&node->folder->by_name);
-        VEC_SORT(&node->folder->children, compare_nodes);
+    for (struct tree_inode *inode; (inode = chain);) {
+        chain = inode->next;
+        reading_release(inode->node.reading);
+        free(inode);
     }
 }
 
-void nodes_free(struct tree *tree)
+static void unname(struct inodes *inodes, struct tree_inode *inode)
 {
-    for (size_t i = 0; i < tree->nodes.count; i++) {
-        const struct node *node = tree->nodes.items[i];
-
-        if (!has_entries(node))
-            continue;
-        map_free(&node->folder->by_name);
-        free(node->folder->children.items);
-    }
-    free(tree->nodes.items);
+    if (inode->named)
+        map_remove(&inodes->by_name, &inode->parent, key_length(inode->name));
+    inode->named = false;
 }
 
-bool node_target(const struct tree *tree, node_id id, struct target *target)
+static void drop_if_unused(struct inodes *inodes, struct tree_inode *inode,
+                           struct tree_inode **chain)
 {
-    uint64_t stored = id >> ID_BITS ? id >> ID_BITS : id;
+    if (inode->lookups > 0 || inode->users > 0 || inode->id == TREE_ROOT)
+        return;
+    unname(inodes, inode);
+    map_remove(&inodes->by_id, &inode->id, sizeof inode->id);
+    inode->next = *chain;
+    *chain = inode;
+}
 
-    *target = (struct target){0};
-    if (stored == 0 || stored > tree->nodes.count)
+static bool number(struct inodes *inodes, struct tree_inode *inode)
+{
+    do
+        inode->id = ++inodes->last_id;
+    while (inode->id == 0 || map_get(&inodes->by_id, &inode->id, sizeof inode->id));
+    return map_put(&inodes->by_id, &inode->id, sizeof inode->id, inode);
+}
+
+struct inodes *inodes_new(void)
+{
+    struct inodes *inodes = calloc(1, sizeof *inodes);
+    struct tree_inode *root =
+        inode_new(TREE_ROOT, "", &(struct node){.kind = NODE_HOST, .standing = STANDING_MAIN});
+
+    if (inodes && root && number(inodes, root)) {
+        pthread_mutex_init(&inodes->lock, NULL);
+        return inodes;
+    }
+    free(inodes);
+    free(root);
+    return NULL;
+}
+
+void inodes_free(struct inodes *inodes)
+{
+    struct tree_inode *inode, *chain = NULL;
+
+    if (!inodes)
+        return;
+    for (size_t at = 0; (inode = map_next(&inodes->by_id, &at)); chain = inode)
+        inode->next = chain;
+    for (inode = chain; inode; inode = inode->next) {
+        if (inode->listing) {
+            inode->lookups++;
+            listing_close(inode->listing);
+        }
+    }
+    free_chain(chain);
+    map_free(&inodes->by_id);
+    map_free(&inodes->by_name);
+    free(inodes);
+}
+
+static int describe_source(const struct tree *tree, struct tree_inode *inode, struct error *error)
+{
+    struct store *store = store_new(catalog_ledger(tree->catalog), STORE_PASSING);
+    struct source *source = store ? store_source(store, inode->node.path) : NULL;
+    int result = source ? source_facts(source, &inode->facts, error) : fail_memory(error);
+
+    if (result == 0) {
+        inode->modified = source_present(source) ? source_modified(source) : tree->built;
+        inode->executable = source_executable(source);
+    }
+    store_free(store);
+    return result;
+}
+
+static bool same_text(const char *a, const char *b)
+{
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+static bool same_node(const struct tree_inode *a, const struct tree_inode *b)
+{
+    const struct node *x = &a->node, *y = &b->node;
+
+    return x->kind == y->kind && x->standing == y->standing && x->edition == y->edition &&
+           x->index == y->index && x->reading == y->reading && same_text(x->path, y->path) &&
+           same_text(x->mirrors, y->mirrors) &&
+           source_stamp_equal(&a->facts.stamp, &b->facts.stamp);
+}
+
+int inode_enter(const struct tree *tree, const struct tree_inode *folder, const char *name,
+                const struct node *node, node_id *id, struct error *error)
+{
+    struct inodes *inodes = tree->inodes;
+    struct tree_inode *fresh = inode_new(folder->id, name, node);
+
+    if (!fresh || (node->kind == NODE_SOURCE && describe_source(tree, fresh, error) < 0)) {
+        free_chain(fresh);
+        return fresh ? -1 : fail_memory(error);
+    }
+    pthread_mutex_lock(&inodes->lock);
+    struct tree_inode *inode = map_get(&inodes->by_name, &fresh->parent, key_length(name));
+    if (!inode || !same_node(inode, fresh)) {
+        if (inode)
+            unname(inodes, inode);
+        inode = number(inodes, fresh) ? fresh : NULL;
+        fresh->named = inode && map_put(&inodes->by_name, &fresh->parent, key_length(name), fresh);
+    }
+    *id = inode ? inode->id : 0;
+    if (inode)
+        inode->lookups++;
+    pthread_mutex_unlock(&inodes->lock);
+    if (inode != fresh)
+        free_chain(fresh);
+    return inode ? 0 : fail_memory(error);
+}
+
+node_id tensor_enter(const struct target *view, size_t position)
+{
+    pthread_mutex_lock(&view->tree->inodes->lock);
+    view->inode->lookups++;
+    pthread_mutex_unlock(&view->tree->inodes->lock);
+    return (node_id)view->inode->id << ID_BITS | position;
+}
+
+static struct tree_inode *inode_of(const struct inodes *inodes, node_id id)
+{
+    uint32_t stored = (uint32_t)(id >> ID_BITS ? id >> ID_BITS : id);
+
+    return map_get(&inodes->by_id, &stored, sizeof stored);
+}
+
+void tree_forget(const struct tree *tree, node_id id, uint64_t count)
+{
+    struct tree_inode *chain = NULL;
+
+    pthread_mutex_lock(&tree->inodes->lock);
+    struct tree_inode *inode = inode_of(tree->inodes, id);
+    if (inode) {
+        inode->lookups -= min_u64(count, inode->lookups);
+        drop_if_unused(tree->inodes, inode, &chain);
+    }
+    pthread_mutex_unlock(&tree->inodes->lock);
+    free_chain(chain);
+}
+
+int target_get(const struct tree *tree, node_id id, struct target *target, struct error *error)
+{
+    *target = (struct target){.tree = tree, .is_tensor = id >> ID_BITS, .position = (uint32_t)id};
+    pthread_mutex_lock(&tree->inodes->lock);
+    struct tree_inode *inode = inode_of(tree->inodes, id);
+    if (inode && (!target->is_tensor || inode->node.kind == NODE_VIEW)) {
+        inode->users++;
+        target->inode = inode;
+        target->node = &inode->node;
+    }
+    pthread_mutex_unlock(&tree->inodes->lock);
+    return target->inode ? 0 : fail_code(error, ESTALE, "the file has gone");
+}
+
+void target_put(struct target *target)
+{
+    struct tree_inode *chain = NULL;
+
+    target_close(target);
+    if (!target->inode)
+        return;
+    pthread_mutex_lock(&target->tree->inodes->lock);
+    target->inode->users--;
+    drop_if_unused(target->tree->inodes, target->inode, &chain);
+    pthread_mutex_unlock(&target->tree->inodes->lock);
+    target->inode = NULL;
+    free_chain(chain);
+}
+
+static bool has_folder(const struct tree *tree, const char *path)
+{
+    return volume_has_scanned(catalog_volume(tree->catalog), path) ||
+           ledger_shown_at(catalog_ledger(tree->catalog), path) == PATH_FOLDER;
+}
+
+static bool has_gone(const struct tree *tree, const struct tree_inode *inode)
+{
+    const struct node *node = &inode->node;
+    struct arena arena = {0};
+    struct found_file found;
+    struct error unused;
+
+    if (node->reading)
+        return reading_is_retired(node->reading);
+    if (node->kind == NODE_FILES)
+        return !has_folder(tree, node->path);
+    if (node->kind == NODE_HOST && node->standing == HOST_NAMED && *node->path)
+        return !catalog_knows_name(tree->catalog, node->path) &&
+               !(node->mirrors && has_folder(tree, node->mirrors));
+    if (node->kind != NODE_SOURCE)
         return false;
-    const struct node *node = target->node = tree->nodes.items[stored - 1];
-    if (node->kind == NODE_DOCUMENT)
-        target->checkpoint = node->document->checkpoint;
-    if (node->kind != NODE_VIEW)
-        return stored == id;
-    target->checkpoint = node->folder->checkpoint;
-    target->set = view_set(node->view, target->checkpoint);
-    if (stored == id)
-        return true;
-    if ((uint32_t)id >= target->set->list.count)
-        return false;
-    target->tensor = &target->set->list.items[(uint32_t)id];
-    return true;
+    bool gone =
+        !inode->named || (volume_find_listed(catalog_volume(tree->catalog), node->path, &arena,
+                                             &found, &unused) == 0 &&
+                          !identity_equal(&found.info.identity, &inode->facts.stamp.identity));
+    arena_free(&arena);
+    return gone;
 }
 
-static bool find_folder(const struct tree *tree, node_id id, struct target *target)
+/* A request for a number that is not known gives ESTALE, and the kernel then asks for the name. */
+void inodes_sweep(const struct tree *tree)
 {
-    return node_target(tree, id, target) && !target->tensor && has_entries(target->node);
-}
+    struct inodes *inodes = tree->inodes;
+    uint64_t losses = catalog_losses(tree->catalog), fresh = losses - inodes->losses_swept;
+    VEC(struct tree_inode *) gone = {0};
+    struct tree_inode *inode, *chain = NULL;
 
-bool tree_is_folder(const struct tree *tree, node_id node)
-{
-    struct target target;
-
-    return find_folder(tree, node, &target);
-}
-
-node_id tree_parent(const struct tree *tree, node_id node)
-{
-    struct target target;
-
-    if (!node_target(tree, node, &target))
-        return 0;
-    return target.tensor ? target.node->id : target.node->parent;
-}
-
-static node_id lookup_tensor(const struct target *view, const char *name)
-{
-    const char *dot = strrchr(name, '.');
-    const struct tensor *tensor =
-        dot ? tensor_set_find(view->set, name, (size_t)(dot - name)) : NULL;
-    const char *suffix = tensor ? view_suffix(view->node->view, tensor) : NULL;
-
-    if (!suffix || strcmp(suffix, dot + 1) != 0)
-        return 0;
-    return (node_id)view->node->id << ID_BITS | (node_id)(tensor - view->set->list.items);
-}
-
-node_id tree_lookup(const struct tree *tree, node_id folder, const char *name)
-{
-    struct node wanted = {.name = name}, *key = &wanted;
-    struct target target;
-
-    if (!find_folder(tree, folder, &target))
-        return 0;
-    if (target.set)
-        return lookup_tensor(&target, name);
-    const struct folder *own = target.node->folder;
-    struct node **found = own->children.count == 0
-                              ? NULL
-                              : bsearch(&key, own->children.items, own->children.count,
-                                        sizeof(void *), compare_nodes);
-    return found ? (*found)->id : 0;
-}
-
-node_id tree_resolve(const struct tree *tree, const char *path)
-{
-    node_id node = TREE_ROOT;
-
-    while (node && *path) {
-        size_t length = strcspn(path, "/");
-        char name[NODE_NAME_BYTES];
-
-        if (length >= sizeof name)
-            return 0;
-        memcpy(name, path, length);
-        name[length] = '\0';
-        if (length > 0 && strcmp(name, ".") != 0)
-            node = tree_lookup(tree, node, name);
-        path += length + (path[length] == '/');
+    pthread_mutex_lock(&inodes->lock);
+    if (fresh >= max_u64(LOSSES_MIN, inodes->by_id.count / 4) ||
+        (fresh > 0 && monotonic_seconds() > inodes->swept_at + SWEEP_SECONDS)) {
+        for (size_t at = 0; (inode = map_next(&inodes->by_id, &at));) {
+            if (inode->users == 0 && has_gone(tree, inode))
+                VEC_PUSH(&gone, inode);
+        }
+        inodes->losses_swept = losses;
+        inodes->swept_at = monotonic_seconds();
     }
-    return node;
-}
-
-node_id tree_entry(const struct tree *tree, node_id folder, uint64_t *position,
-                   char name[NODE_NAME_BYTES])
-{
-    struct target target;
-
-    if (!find_folder(tree, folder, &target))
-        return 0;
-    while (target.set && *position < target.set->list.count) {
-        size_t index = (size_t)(*position)++;
-        const char *suffix = view_suffix(target.node->view, &target.set->list.items[index]);
-
-        if (!suffix)
-            continue;
-        snprintf(name, NODE_NAME_BYTES, "%s.%s", target.set->stems[index], suffix);
-        return folder << ID_BITS | index;
+    for (size_t i = 0; i < gone.count; i++) {
+        gone.items[i]->lookups = 0;
+        drop_if_unused(inodes, gone.items[i], &chain);
     }
-    if (*position >= target.node->folder->children.count)
-        return 0;
-    const struct node *child = target.node->folder->children.items[(*position)++];
-    snprintf(name, NODE_NAME_BYTES, "%s", child->name);
-    return child->id;
-}
-
-static int document_size(struct document *document, uint64_t *size, struct error *error)
-{
-    const struct reader *reader = document_reader(document, error);
-
-    *size = reader ? reader->size : 0;
-    return reader ? 0 : -1;
-}
-
-static struct timespec time_of(const struct tree *tree, const struct target *target)
-{
-    const struct source *source = NULL;
-
-    if (target->tensor)
-        source = target->tensor->source;
-    else if (target->node->kind == NODE_SOURCE || target->node->kind == NODE_TEXT)
-        source = target->node->source;
-    else if (target->checkpoint && target->checkpoint->headers.count > 0)
-        source = target->checkpoint->headers.items[0];
-    return source && source_present(source) ? source_modified(source) : tree->built;
-}
-
-int tree_stat(struct tree *tree, node_id id, struct node_info *info, struct error *error)
-{
-    struct target target;
-
-    if (!node_target(tree, id, &target))
-        return fail_code(error, ENOENT, "no such file");
-    const struct node *node = target.node;
-    *info = (struct node_info){.size_final = true, .modified = time_of(tree, &target)};
-    if (target.tensor)
-        return view_file_size(node->view, target.tensor, &info->size, error);
-    switch (node->kind) {
-    case NODE_SOURCE:
-        info->size = source_size(node->source, &info->size_final);
-        info->executable = source_executable(node->source);
-        return 0;
-    case NODE_DOCUMENT:
-        return document_size(node->document, &info->size, error);
-    case NODE_TEXT:
-        info->size = node->text->size;
-        return 0;
-    case NODE_STATUS:
-        info->live = true;
-        info->size_final = false;
-        return status_size(tree, &info->size, error);
-    default:
-        info->folder = true;
-        return 0;
-    }
+    pthread_mutex_unlock(&inodes->lock);
+    free(gone.items);
+    free_chain(chain);
 }

@@ -1,156 +1,126 @@
-/* From a SOURCE to a tree, step by step. */
+/* A tree's life. */
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
-#include "tree/internal.h"
+#include "source/listing.h"
+#include "tree/ahead.h"
+#include "tree/node.h"
 #include "util/path.h"
-#include "util/text.h"
 
-static int open_source(struct build *build, const char *source)
-{
-    struct tree *tree = build->tree;
-    struct stat status;
-
-    if (stat(source, &status) < 0)
-        return fail_errno(build->error, "%s", source);
-    if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
-        return fail(build->error, "%s: is neither a folder nor a regular file", source);
-    tree->whole = S_ISDIR(status.st_mode);
-    const char *name = path_name(source);
-    const char *folder =
-        tree->whole ? source : arena_printf(&build->arena, "%.*s.", (int)(name - source), source);
-    if (!folder)
-        return fail_memory(build->error);
-    tree->store = build->store = store_new(folder, &tree->options.store, build->error);
-    if (!tree->store || store_scan(tree->store, "", tree->whole,
-                                   tree->whole ? &build->folders : NULL, build->error) < 0)
-        return -1;
-    if (tree->whole)
-        return 0;
-    build->named = store_source(tree->store, name);
-    if (!build->named)
-        return fail_memory(build->error);
-    source_show(build->named);
-    return 0;
-}
-
-static int nothing_to_show(struct build *build, const char *source)
-{
-    struct problem problem;
-
-    for (size_t i = 0; i < build->catalog.count; i++) {
-        const char *path = build->catalog.items[i].path;
-
-        if (starts_with(path_name(path), "params_shard_") &&
-            !store_problem_at(build->store, 0, &problem))
-            return fail(build->error,
-                        "%s: has shards such as %s, but no tensor-cache.json or ndarray-cache.json "
-                        "that says what is in them; fetch that index, or convert the model again",
-                        source, path);
-    }
-    return fail(build->error, "%s: holds no checkpoint, manifest or claim that can be used",
-                source);
-}
-
-static int check_usable(struct build *build, const char *source)
-{
-    const struct tree *tree = build->tree;
-    const struct findings *found = &build->findings;
-    size_t kept = 0;
-
-    for (size_t i = 0; i < tree->checkpoints.count; i++)
-        kept += tree->checkpoints.items[i]->params.list.count;
-    if (build->tensors_found > 0 && kept == 0 && tree->options.derive.select)
-        store_problem(build->store, PROBLEM_NOTE, "", "select=%s matches no tensor's name",
-                      tree->options.derive.select);
-    if (build->tensors_found > 0 || found->claims > 0 || found->average.source ||
-        found->dataset.source)
-        return 0;
-    return nothing_to_show(build, source);
-}
-
-static int finish_checkpoints(struct build *build)
-{
-    struct tree *tree = build->tree;
-
-    for (size_t i = 0; i < tree->checkpoints.count; i++) {
-        if (finish_tensors(build, tree->checkpoints.items[i]) < 0 ||
-            ahead_prepare(tree, tree->checkpoints.items[i], build->error) < 0)
-            return -1;
-    }
-    return name_checkpoints(build);
-}
-
-static int build_all(struct build *build, const char *source)
-{
-    struct manifest base = {.arena = &build->tree->arena, .findings = &build->findings};
-
-    if (open_source(build, source) < 0 || discover(build) < 0 || finish_checkpoints(build) < 0 ||
-        average_build(build) < 0)
-        return -1;
-    base.store = build->store;
-    base.shows = build->tree->whole;
-    if (hub_add_claims(&base, build->error) < 0 || check_usable(build, source) < 0 ||
-        catalog_refresh(build) < 0 || place_nodes(build) < 0 ||
-        store_settle(build->store, build->error) < 0)
-        return -1;
-    return trust_confirm(build);
-}
-
-struct tree *tree_build(const char *source, const struct tree_options *options, struct error *error)
+struct tree *tree_new(const char *source, const struct tree_options *options, struct error *error)
 {
     struct tree *tree = calloc(1, sizeof *tree);
-    struct build build = {.tree = tree, .error = error};
 
     if (!tree) {
         error_set(error, ENOMEM, "out of memory");
         return NULL;
     }
     tree->options = *options;
-    if (options->manifest || options->pin.kind != DIGEST_NONE) {
-        tree->options.store.trusted_only = true;
-        tree->options.store.verify = VERIFY_REQUIRE;
-    }
-    pthread_mutex_init(&tree->lock, NULL);
     clock_gettime(CLOCK_REALTIME, &tree->built);
-    tree->cache = read_cache_new();
-    int result = tree->cache ? build_all(&build, source) : fail_memory(error);
-
-    findings_free(&build.findings);
-    free(build.folders.items);
-    free(build.catalog.items);
-    map_free(&build.hub_folders);
-    map_free(&build.taken);
-    map_free(&build.scanned);
-    map_free(&build.companions);
-    arena_free(&build.arena);
-    if (result == 0)
+    struct presenter presenter = layout_presenter(&tree->options.views);
+    if (!(tree->log = log_new(options->store.log, options->store.log_context)) ||
+        !(tree->cache = read_cache_new()) || !(tree->inodes = inodes_new()) ||
+        !(tree->ahead = ahead_new()) || !(tree->held = held_new()))
+        error_set(error, ENOMEM, "out of memory");
+    else
+        tree->catalog = catalog_new(source, options, &presenter, tree->log, error);
+    if (tree->catalog && !(tree->store = store_new(catalog_ledger(tree->catalog), STORE_PASSING)))
+        error_set(error, ENOMEM, "out of memory");
+    if (tree->store)
         return tree;
     tree_free(tree);
     return NULL;
+}
+
+struct tree_rights tree_rights(struct tree *tree)
+{
+    return (struct tree_rights){volume_rights(catalog_volume(tree->catalog)),
+                                catalog_cache_folder(tree->catalog)};
+}
+
+static int take_inventory(struct tree *tree, struct error *error)
+{
+    struct problems problems = {0};
+    struct arena arena = {0};
+    path_list paths = {0};
+    int result = catalog_report(tree->catalog, &arena, &paths, &problems, error);
+
+    store_take_problems(tree->store, &problems);
+    for (size_t i = 0; i < paths.count && result == 0; i++)
+        result = store_source(tree->store, paths.items[i]) ? 0 : fail_memory(error);
+    problems_free(&problems);
+    free(paths.items);
+    arena_free(&arena);
+    return result;
+}
+
+int tree_load(struct tree *tree, struct error *error)
+{
+    tree_rights(tree);
+    if (catalog_load(tree->catalog, error) < 0)
+        return -1;
+    tree->has_digests = catalog_has_digests(tree->catalog);
+    return tree->options.lazy ? 0 : take_inventory(tree, error);
+}
+
+struct tree *tree_build(const char *source, const struct tree_options *options, struct error *error)
+{
+    struct tree *tree = tree_new(source, options, error);
+
+    if (tree && tree_load(tree, error) == 0)
+        return tree;
+    tree_free(tree);
+    return NULL;
+}
+
+static void tidy(void *context)
+{
+    struct tree *tree = context;
+
+    volume_close_idle(catalog_volume(tree->catalog));
+    catalog_tidy(tree->catalog);
+    inodes_sweep(tree);
+}
+
+int tree_follow(struct tree *tree, struct error *error)
+{
+    struct watch_options options = {tree->options.rescan, tidy, tree};
+
+    return (tree->watch = watch_start(catalog_volume(tree->catalog), &options, error)) ? 0 : -1;
+}
+
+void tree_cancel(struct tree *tree)
+{
+    ledger_cancel(catalog_ledger(tree->catalog));
 }
 
 void tree_free(struct tree *tree)
 {
     if (!tree)
         return;
-    ahead_stop(tree);
+    if (tree->catalog)
+        tree_cancel(tree);
+    if (!watch_stop(tree->watch) || !ahead_stop(tree->ahead) || !catalog_stop(tree->catalog))
+        return;
     if (tree->cache)
         read_cache_free(tree->cache);
-    nodes_free(tree);
-    for (size_t i = 0; i < tree->documents.count; i++)
-        document_free(tree->documents.items[i]);
-    for (size_t i = 0; i < tree->checkpoints.count; i++) {
-        model_free(&tree->checkpoints.items[i]->model);
-        checkpoint_free(tree->checkpoints.items[i]);
-    }
-    free(tree->documents.items);
-    free(tree->checkpoints.items);
+    inodes_free(tree->inodes);
+    held_free(tree->held);
     store_free(tree->store);
+    catalog_free(tree->catalog);
+    log_free(tree->log);
     arena_free(&tree->arena);
-    pthread_mutex_destroy(&tree->lock);
     free(tree);
+}
+
+const char *tree_root(const struct tree *tree)
+{
+    return volume_root(catalog_volume(tree->catalog));
+}
+
+struct log *tree_log(const struct tree *tree)
+{
+    return tree->log;
 }
 
 struct store *tree_store(const struct tree *tree)
@@ -160,12 +130,72 @@ struct store *tree_store(const struct tree *tree)
 
 bool tree_is_whole(const struct tree *tree)
 {
-    return tree->whole;
+    return catalog_is_whole(tree->catalog);
+}
+
+bool tree_has_digests(const struct tree *tree)
+{
+    return tree->has_digests;
+}
+
+const char *tree_signer(const struct tree *tree)
+{
+    return catalog_signer(tree->catalog);
+}
+
+void tree_shun_device(struct tree *tree, dev_t device)
+{
+    volume_shun_device(catalog_volume(tree->catalog), device);
 }
 
 struct read_ctx *tree_read_ctx(struct tree *tree)
 {
     return read_ctx_new(tree->cache);
+}
+
+static const char *first_file_below(struct tree *tree, const char *folder)
+{
+    struct entries entries = {0};
+    struct error unused;
+    const char *found = NULL;
+
+    catalog_files(tree->catalog, folder, &entries, &unused);
+    for (size_t i = 0; i < entries.list.count && !found; i++) {
+        const struct folder_entry *entry = &entries.list.items[i];
+
+        found = entry->folder ? first_file_below(tree, entry->path)
+                              : arena_string(&tree->arena, entry->path);
+    }
+    entries_free(&entries);
+    return found;
+}
+
+const char *tree_hidden_by(struct tree *tree, const char *mountpoint)
+{
+    const path_list *roots = tree_rights(tree).readable;
+    const char *inner = path_within(mountpoint, tree_root(tree));
+
+    for (size_t i = 0; i < roots->count; i++) {
+        if (path_within(roots->items[i], mountpoint))
+            return roots->items[i];
+    }
+    return first_file_below(tree, inner ? inner : mountpoint);
+}
+
+bool tree_is_unlisted(const struct tree *tree, struct source *source)
+{
+    struct source_status status;
+
+    source_status(source, &status);
+    return source_present(source) && !status.hashed && !status.exempt &&
+           !catalog_is_manifest(tree->catalog, source_path(source));
+}
+
+bool counts_as_digest(const struct tree *tree, struct source *source)
+{
+    const char *trusted = catalog_trusted_path(tree->catalog);
+
+    return (!trusted || strcmp(trusted, source_path(source)) != 0) && source_vouched_for(source);
 }
 
 size_t tree_digest_count(const struct tree *tree)
@@ -174,31 +204,14 @@ size_t tree_digest_count(const struct tree *tree)
     size_t count = 0;
 
     for (size_t i = 0; i < sources->count; i++)
-        count += sources->items[i] != tree->trusted && source_vouched_for(sources->items[i]);
+        count += counts_as_digest(tree, sources->items[i]);
     return count;
 }
 
 void tree_totals(const struct tree *tree, uint64_t *bytes, uint64_t *files)
 {
-    const source_list *sources = store_sources(tree->store);
+    struct listing_totals totals = catalog_totals(tree->catalog);
 
-    *bytes = 0;
-    *files = sources->count;
-    for (size_t i = 0; i < sources->count; i++)
-        *bytes += source_found_size(sources->items[i]);
-}
-
-const struct checkpoint *tree_checkpoint(const struct tree *tree, size_t index)
-{
-    return index < tree->checkpoints.count ? tree->checkpoints.items[index] : NULL;
-}
-
-const struct checkpoint *tree_main(const struct tree *tree)
-{
-    return tree->main;
-}
-
-const struct checkpoint *tree_average(const struct tree *tree)
-{
-    return tree->average;
+    *bytes = totals.bytes;
+    *files = totals.files;
 }

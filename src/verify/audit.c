@@ -1,33 +1,26 @@
-/* Readings beyond a verdict: where a failed file is damaged, and what a seal is to record. */
+/* Checking everything, and readings beyond a verdict: where a failed file is damaged, and what a
+ * seal is to record. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "util/checked.h"
 #include "util/parallel.h"
-#include "verify/internal.h"
-
-static bool vouches_for(const struct proof *proof, void *context)
-{
-    const struct file_state *record = context;
-    struct fact fact;
-
-    if (record->digest_claim && fact_of_claim(record->digest_claim, &fact) &&
-        proof_has_fact(proof, &fact))
-        return true;
-    return record->seal && fact_of_table(record->table_digest, &fact) &&
-           proof_has_fact(proof, &fact);
-}
+#include "verify/file_state.h"
 
 /* What the file should hold, block by block. */
-static struct proof *reference(struct source *source)
+static struct proof *reference(struct file_state *state)
 {
-    struct file_state *record = source->record;
-    struct identity identity = {.size = record->size_claim ? record->size_claim->size
-                                                           : source->found.size};
+    struct identity identity = {.size = state->size_claim ? state->size_claim->size
+                                                          : state->identity.size};
     struct error error;
-    struct proof *proof = record->seal ? sealed_proof(source, &identity, &error) : NULL;
+    struct fact fact;
+    struct proof *proof = state->table.seal ? sealed_proof(state, &identity, &error) : NULL;
 
-    return proof ? proof : receipt_search(source->store->receipts, vouches_for, record);
+    if (!proof && state->digest_claim && fact_of_claim(state->digest_claim, &fact))
+        proof = receipt_search(state->ledger->receipts, &fact);
+    if (!proof && state->table.seal && fact_of_table(state->table.digest, &fact))
+        proof = receipt_search(state->ledger->receipts, &fact);
+    return proof;
 }
 
 static bool add_damage(range_list *damage, uint64_t start, uint64_t end)
@@ -41,7 +34,8 @@ static bool add_damage(range_list *damage, uint64_t start, uint64_t end)
 
 bool source_find_damage(struct source *source, range_list *damage)
 {
-    struct proof *proof = source->record && source->present ? reference(source) : NULL;
+    struct file_state *state = source->present ? source_state(source) : NULL;
+    struct proof *proof = state ? reference(state) : NULL;
     uint8_t *bytes = malloc(BLOCK_BYTES);
     struct tagger tagger = {0};
     bool known = proof && bytes;
@@ -51,7 +45,7 @@ bool source_find_damage(struct source *source, range_list *damage)
         size_t length = proof_block_length(proof, block);
         struct error error;
         int same = start + length <= source->found.size &&
-                           source_read_unverified(source, start, length, bytes, &error) == 0
+                           version_read(state->version, start, length, bytes, &error) == 0
                        ? proof_matches(proof, &tagger, block, bytes)
                        : 0;
 
@@ -63,37 +57,87 @@ bool source_find_damage(struct source *source, range_list *damage)
     return known;
 }
 
+/* Hands the store what the checks found wrong with a seal. */
+static void take_problems(struct store *store, const need_list *needs)
+{
+    pthread_mutex_lock(&store->ledger->lock);
+    for (size_t i = 0; i < needs->count; i++)
+        problems_merge(&store->problems, &needs->items[i].source->state->problems);
+    pthread_mutex_unlock(&store->ledger->lock);
+}
+
+int store_check_all(struct store *store, struct error *error)
+{
+    state_list states = {0};
+    need_list needs = {0};
+    int result = 0;
+
+    for (size_t i = 0; i < store->sources.count && result == 0; i++) {
+        struct source *source = store->sources.items[i];
+        struct source_status status;
+
+        source_status(source, &status);
+        if (!status.claimed && status.state != STATE_PENDING)
+            continue;
+        struct file_state *state = source_state(source);
+        result = state && VEC_PUSH(&states, state)
+                     ? need_add(&needs, source, NEED_FILE, 0, 0, error)
+                     : fail_memory(error);
+        if (result == 0 && state->hashed && !state->judged &&
+            (state->inode->states == state || state->by_blocks))
+            store->ledger->bytes_due += source->found.size;
+    }
+    if (result == 0) {
+        states_judge(&states, true, error);
+        if (sealed_check(&needs, true, error) < 0 && error->code == ENOMEM)
+            result = -1;
+        take_problems(store, &needs);
+    }
+    free(states.items);
+    free(needs.items);
+    return result;
+}
+
+void store_progress(const struct store *store, uint64_t *done, uint64_t *total)
+{
+    *done = store->ledger->bytes_done;
+    *total = max_u64(store->ledger->bytes_due, *done);
+}
+
 struct measuring {
     struct measure *measures;
     struct measure **same_as; /* for each, an earlier name of the same file, or NULL */
+    struct measure **next_name;
     atomic_bool failed;
     struct error error; /* the first */
 };
 
-/* The names of one file are measured once, against the claims on them all. */
-static int measure_file(struct measure *measure, struct error *error)
+static int check_claims(const struct file_state *state, const struct proof *proof,
+                        struct error *error)
 {
-    struct source *source = measure->source;
-    struct store *store = source->store;
-    struct descriptor *descriptor = descriptor_renew(source, error);
-
-    if (!descriptor)
+    if (claims_fit_size(state, false, error) < 0 || claims_agree(state, error) < 0)
         return -1;
-    const struct file_state *record = source->record;
-    int pointer = descriptor_is_pointer(store, descriptor, error);
-    struct proof *proof = pointer == 0 ? hash_pass(source, descriptor, measure, error) : NULL;
-    int result = proof ? 0 : -1;
+    return claims_hold(state, proof, error);
+}
 
-    descriptor_put(store, descriptor);
+/* The names of one file are measured once, against the claims on them all. */
+static int measure_file(const struct measuring *job, size_t index, struct error *error)
+{
+    struct measure *measure = &job->measures[index];
+    struct file_state *state = measure->source->state;
+
+    if (state->refusal || !state->version)
+        return fail(error, "%s", state->refusal ? state->refusal : "is missing");
+    int pointer = state_is_pointer(state, error);
     if (pointer > 0)
         return fail(error, "is a Git LFS pointer; run \"git lfs pull\", or exclude= it");
-    for (const struct file_state *name = record->leader; name && result == 0;
-         name = name->next_name) {
-        if (claims_fit_size(name, measure->size, false, error) < 0 ||
-            claims_agree(name, error) < 0 || claims_hold(name, proof, error) < 0)
-            result = -1;
-    }
+    struct proof *proof = pointer == 0 ? hash_pass(state, measure, error) : NULL;
+    int result = proof ? 0 : -1;
+    for (const struct measure *name = measure; name && result == 0;
+         name = job->next_name[name - job->measures])
+        result = check_claims(name->source->state, proof, error);
     proof_release(proof);
+    version_rest(state->version);
     return result;
 }
 
@@ -104,7 +148,7 @@ static void measure_one(void *context, size_t index, size_t worker)
     struct error error;
 
     (void)worker;
-    if (job->failed || job->same_as[index] || measure_file(measure, &error) == 0)
+    if (job->failed || job->same_as[index] || measure_file(job, index, &error) == 0)
         return;
     error_prefix(&error, "%s", measure->source->path);
     if (!atomic_exchange(&job->failed, true))
@@ -118,12 +162,24 @@ static int find_twins(struct store *store, struct measuring *job, size_t count, 
 
     for (size_t i = 0; i < count && result == 0; i++) {
         struct source *source = job->measures[i].source;
+        const struct file_state *state = source_state(source);
 
-        if (source->present)
+        if (!state) {
+            result = fail_memory(error);
+            break;
+        }
+        /* Claims on ranges come last, and only a pass for their own name computes them. */
+        if (source->present &&
+            (state->claims.count == 0 || !state->claims.items[state->claims.count - 1].partial))
             job->same_as[i] = map_get(&first, &source->found, sizeof source->found);
-        if (job->same_as[i])
+        if (job->same_as[i]) {
+            struct measure **next = &job->next_name[job->same_as[i] - job->measures];
+
+            job->next_name[i] = *next;
+            *next = &job->measures[i];
             continue;
-        store->bytes_due += source->found.size;
+        }
+        store->ledger->bytes_due += source->found.size;
         if (!map_put(&first, &source->found, sizeof source->found, &job->measures[i]))
             result = fail_memory(error);
     }
@@ -146,8 +202,11 @@ static int copy_measure(struct measure *to, const struct measure *from, struct e
 
 int store_measure(struct store *store, struct measure *measures, size_t count, struct error *error)
 {
-    struct measuring job = {.measures = measures, .same_as = calloc(count + 1, sizeof(void *))};
-    int result = job.same_as ? find_twins(store, &job, count, error) : fail_memory(error);
+    struct measuring job = {.measures = measures,
+                            .same_as = calloc(count + 1, sizeof(void *)),
+                            .next_name = calloc(count + 1, sizeof(void *))};
+    int result =
+        job.same_as && job.next_name ? find_twins(store, &job, count, error) : fail_memory(error);
 
     if (result == 0)
         parallel_for(count, processor_count(), measure_one, &job);
@@ -160,5 +219,6 @@ int store_measure(struct store *store, struct measure *measures, size_t count, s
             result = copy_measure(&measures[i], job.same_as[i], error);
     }
     free(job.same_as);
+    free(job.next_name);
     return result;
 }

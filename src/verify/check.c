@@ -2,193 +2,288 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "source/listing.h"
 #include "util/checked.h"
 #include "util/parallel.h"
 #include "util/text.h"
-#include "verify/internal.h"
+#include "verify/file_state.h"
+
+/* A file that is found written to twice within this time is not worth looking up again. */
+#define RESTLESS_SECONDS 0.05
+
+#define BEING_WRITTEN "%s: is still being written; try again once it is whole"
 
 struct judging {
-    source_list sources;
+    const state_list *states;
     bool to_the_end;
     atomic_bool failed;
-    struct error error; /* the first */
+    struct error *error; /* the first */
 };
 
 static void judge_one(void *context, size_t index, size_t worker)
 {
     struct judging *job = context;
-    struct source *source = job->sources.items[index];
+    struct file_state *state = job->states->items[index];
     struct error error;
 
     (void)worker;
-    if ((job->failed && !job->to_the_end) || source_judge(source, true, &error) == 0)
+    if ((job->failed && !job->to_the_end) || state_judge(state, &error) == 0)
         return;
     if (job->to_the_end && error.code != EINVAL)
-        store_log(source->store, "%s", error.text);
+        log_line(state->ledger->options.log, "%s", error.text);
     if (!atomic_exchange(&job->failed, true))
-        job->error = error;
+        *job->error = error;
 }
 
 static int larger_first(const void *a, const void *b)
 {
-    uint64_t x = (*(struct source *const *)a)->found.size;
-    uint64_t y = (*(struct source *const *)b)->found.size;
+    uint64_t x = (*(struct file_state *const *)a)->identity.size;
+    uint64_t y = (*(struct file_state *const *)b)->identity.size;
 
     return (x < y) - (x > y);
 }
 
-static void judge_together(struct judging *job)
+int states_judge(state_list *states, bool to_the_end, struct error *error)
 {
-    VEC_SORT(&job->sources, larger_first);
-    parallel_for(job->sources.count, processor_count(), judge_one, job);
+    struct judging job = {.states = states, .to_the_end = to_the_end, .error = error};
+
+    if (states->count == 0)
+        return 0;
+    VEC_SORT(states, larger_first);
+    parallel_for(states->count, states->count > 1 ? processor_count() : 1, judge_one, &job);
+    return job.failed ? -1 : 0;
 }
 
-static int require_digest(const struct need *need, struct error *error)
-{
-    const struct store_options *options = &need->source->store->options;
-    const struct file_state *record = need->source->record;
-    bool required =
-        options->trusted_only || (options->verify == VERIFY_REQUIRE && need->kind != NEED_INDEX);
+/* The needs on one source, which follow each other. */
+struct wanted {
+    struct source *source;
+    bool bytes;   /* some are to be served */
+    bool tensors; /* as tensors */
+    bool parsed;  /* its headers count */
+    bool extent;  /* it must be as long as its header says */
+    uint64_t end;
+};
 
-    if (!required || (record && record->digest_claim))
+static bool next_wanted(const need_list *needs, size_t *at, struct wanted *wanted)
+{
+    if (*at >= needs->count)
+        return false;
+    *wanted = (struct wanted){.source = needs->items[*at].source};
+    for (; *at < needs->count && needs->items[*at].source == wanted->source; ++*at) {
+        const struct need *need = &needs->items[*at];
+
+        wanted->bytes |= need->kind != NEED_INDEX;
+        wanted->tensors |= need->kind == NEED_DATA || need->kind == NEED_PIECE;
+        wanted->parsed |= need->kind != NEED_FILE;
+        wanted->extent |= need->kind == NEED_DATA;
+        wanted->end = max_u64(wanted->end, need->offset + need->length);
+    }
+    return true;
+}
+
+static int require_digest(const struct wanted *wanted, const struct file_state *state,
+                          struct error *error)
+{
+    const struct store_options *options = state->ledger->options.store;
+    bool required = options->trusted_only || (options->verify == VERIFY_REQUIRE && wanted->bytes);
+
+    if (!required || state->digest_claim || (state->exempt && wanted->bytes))
         return 0;
     return fail(error,
                 options->trusted_only
                     ? "%s: the trusted manifest has no SHA-256 or stronger digest for it"
                     : "%s: has no digest, and verify=require; run \"weightfs seal\"",
-                need->source->path);
+                state->path);
 }
 
-/* Verdicts that stand are looked at first, so that an open which must fail hashes nothing. */
-static int judge_needs(const need_list *needs, bool may_wait, struct error *error)
+static int note_change(struct source *source, const struct file_info *now, struct error *error)
 {
-    struct judging job = {0};
-    int result = 0;
+    struct ledger *ledger = source->store->ledger;
+    bool in_place = source->present && identity_same_file(&now->identity, &source->found);
+    bool gone = now->type == FILE_ABSENT && ledger->options.fixed;
+    double time = monotonic_seconds();
 
-    for (size_t i = 0; i < needs->count && result == 0; i++) {
-        struct source *source = needs->items[i].source;
-
-        result = require_digest(&needs->items[i], error);
-        if (result < 0 || (i > 0 && needs->items[i - 1].source == source))
-            continue;
-        result = source_judge(source, false, error);
-        if (result < 0 && error->code == EAGAIN && may_wait)
-            result = VEC_PUSH(&job.sources, source) ? 0 : fail_memory(error);
-    }
-    if (result == 0 && job.sources.count > 0)
-        judge_together(&job);
-    free(job.sources.items);
-    if (job.failed)
-        *error = job.error;
-    return job.failed ? -1 : result;
+    pthread_mutex_lock(&ledger->lock);
+    bool restless = in_place && source->entry &&
+                    time < source->entry->refreshed_at + RESTLESS_SECONDS && !source->store->stale;
+    if (in_place && source->entry)
+        source->entry->refreshed_at = time;
+    source->state->gone = gone;
+    pthread_mutex_unlock(&ledger->lock);
+    if (gone)
+        return fail(error, "%s: is missing", source->path);
+    volume_refresh(ledger->volume, source->path);
+    ledger_touch(ledger, source->path);
+    return restless ? fail(error, BEING_WRITTEN, source->path)
+                    : fail_within(error, "%s", source->path);
 }
 
-/* Whether the file, as it was judged, holds what is needed of it. Under the store's lock. */
-static int check_extent(const struct need *need, struct error *error)
+/* stat can show that there is a new version. That it shows none proves nothing. */
+static int look(struct source *source, struct error *error)
 {
-    const struct source *source = need->source;
-    const struct file_state *record = source->record;
-    const struct store_options *options = &source->store->options;
-    uint64_t size = record->identity.size, wanted = need->offset + need->length;
+    struct file_info now;
 
-    if (source_usable(source, error) < 0)
-        return -1;
-    if (need->kind == NEED_FILE && !record->hashed && !record->size_claim &&
-        size != source->found.size)
-        return fail(error, "%s: has gone from %s to %s bytes since the mount; mount it again",
-                    source->path, grouped(source->found.size).text, grouped(size).text);
-    if (need->kind != NEED_DATA && need->kind != NEED_PIECE)
+    if (source->refusal || source->store->kind == STORE_TRUSTED ||
+        path_unchanged(source->store->ledger->volume, source->path, &source->found, &now, error) ==
+            0)
         return 0;
-    if (record->pointer)
-        return fail(error, "%s: is a Git LFS pointer (%s bytes); run \"git lfs pull\"",
-                    source->path, grouped(size).text);
-    if (options->verify != VERIFY_OFF && need->kind == NEED_DATA)
-        wanted = max_u64(wanted, record->extent);
-    if (size < wanted)
+    return error->code == ESTALE ? note_change(source, &now, error)
+                                 : fail_within(error, "%s", source->path);
+}
+
+/* A manifest that has come since counts for every later open. */
+static int look_at_claims(const struct source *source, struct error *error)
+{
+    struct ledger *ledger = source->store->ledger;
+    struct claim_set set = {0};
+
+    if (!ledger->options.live || !source->store->stale)
+        return 0;
+    pthread_mutex_lock(&ledger->lock);
+    bool gathered = claims_gather(source, &set);
+    pthread_mutex_unlock(&ledger->lock);
+    free(set.list.items);
+    if (!gathered)
+        return fail_memory(error);
+    return set.stamp == source->state->stamp
+               ? 0
+               : fail_code(error, ESTALE, "%s: has other claims on it by now; try again",
+                           source->path);
+}
+
+/* Whether the file holds what is needed of it. */
+static int check_extent(const struct wanted *wanted, const struct file_state *state,
+                        struct error *error)
+{
+    struct ledger *ledger = state->ledger;
+    uint64_t size = state->identity.size, end = wanted->end;
+
+    pthread_mutex_lock(&ledger->lock);
+    bool pointer = state->pointer;
+    if (wanted->extent && wanted->source->notes && ledger->options.store->verify != VERIFY_OFF)
+        end = max_u64(end, wanted->source->notes->extent);
+    pthread_mutex_unlock(&ledger->lock);
+    if (wanted->tensors && pointer)
+        return fail(error, "%s: is a Git LFS pointer (%s bytes); run \"git lfs pull\"", state->path,
+                    grouped(size).text);
+    if (size < end)
         return fail(error,
                     "%s: is cut short: %s bytes, where its tensors need %s; download it again",
-                    source->path, grouped(size).text, grouped(wanted).text);
+                    state->path, grouped(size).text, grouped(end).text);
     return 0;
 }
 
-/* 1 if the range still holds what was peeked at, 0 if not. */
-static int compare_peek(struct source *source, struct store_io *io, const struct peek *peek,
-                        uint8_t *bytes, struct error *error)
+/* A digest would tell a half-written file of the right size, but need not be asked of a short one.
+ */
+static int refuse_unfinished(const struct wanted *wanted, const struct file_state *state,
+                             struct error *error)
 {
-    struct hasher *hasher = hasher_new(DIGEST_SHA256, peek->length);
+    if (!wanted->tensors || !state->version || state->ledger->options.store->verify == VERIFY_OFF ||
+        (state->hashed && check_extent(wanted, state, error) == 0) ||
+        !version_is_being_written(state->version))
+        return 0;
+    return fail_code(error, EBUSY, BEING_WRITTEN, state->path);
+}
+
+/* Verdicts that stand are looked at first, so that an open which must fail hashes nothing. */
+static int admit(const struct wanted *wanted, state_list *unjudged, struct error *error)
+{
+    struct file_state *state = source_state(wanted->source);
+
+    if (!state)
+        return fail_memory(error);
+    if (look(wanted->source, error) < 0 || look_at_claims(wanted->source, error) < 0 ||
+        require_digest(wanted, state, error) < 0)
+        return -1;
+    state_judge_if_plainly_bad(state);
+    pthread_mutex_lock(&state->ledger->lock);
+    bool judged = state->judged, streamed = state->state == STATE_STREAMED;
+    int result = judged ? state_usable(state, error) : 0;
+    pthread_mutex_unlock(&state->ledger->lock);
+    if (result < 0 || refuse_unfinished(wanted, state, error) < 0)
+        return -1;
+    if (streamed)
+        return state_follow_stream(state, error);
+    if (!judged && !state->hashed)
+        return state_judge(state, error);
+    return judged || VEC_PUSH(unjudged, state) ? 0 : fail_memory(error);
+}
+
+/* 1 if the range still holds what was parsed, 0 if not. */
+static int compare_header(struct source *source, struct store_io *io, const struct header *header,
+                          uint8_t *bytes, struct error *error)
+{
+    struct hasher *hasher = hasher_new(DIGEST_SHA256, header->length);
     struct digest digest;
     int result = 0;
 
-    for (uint64_t at = 0; at < peek->length && result == 0; at += BLOCK_BYTES) {
-        size_t length = (size_t)min_u64(BLOCK_BYTES, peek->length - at);
+    for (uint64_t at = 0; at < header->length && result == 0; at += BLOCK_BYTES) {
+        size_t length = (size_t)min_u64(BLOCK_BYTES, header->length - at);
 
-        result = source_read(source, io, peek->offset + at, length, bytes, error);
+        result = source_read(source, io, header->offset + at, length, bytes, error);
         hasher_add(hasher, bytes, result == 0 ? length : 0);
     }
     if (!hasher_finish(hasher, &digest) && result == 0)
         result = fail_memory(error);
-    return result < 0 ? -1 : memcmp(digest.bytes, peek->digest, SHA256_BYTES) == 0;
+    return result < 0 ? -1 : memcmp(digest.bytes, header->digest, SHA256_BYTES) == 0;
 }
 
-static int compare_peeks(struct source *source, uint64_t size, struct error *error)
+/* Called and returns with the ledger's lock held. */
+static int compare_headers(struct source *source, struct notes *notes, struct error *error)
 {
-    const struct file_state *record = source->record;
-
-    /* A parser goes by the size too. Only a file that was known to be cut short may have grown. */
-    if (size < source->found.size ||
-        (size > source->found.size && record->extent <= source->found.size))
-        return 0;
+    struct ledger *ledger = source->store->ledger;
     struct store_io *io = store_io_new();
     uint8_t *bytes = malloc(BLOCK_BYTES);
     int same = io && bytes ? 1 : fail_memory(error);
-    for (size_t i = 0; i < record->peeks.count && same > 0; i++)
-        same = compare_peek(source, io, &record->peeks.items[i], bytes, error);
+
+    notes->comparing = true;
+    while (same > 0 && notes->compared < notes->headers.count) {
+        struct header header = notes->headers.items[notes->compared];
+
+        pthread_mutex_unlock(&ledger->lock);
+        same = compare_header(source, io, &header, bytes, error);
+        pthread_mutex_lock(&ledger->lock);
+        notes->compared += same > 0;
+    }
+    notes->comparing = false;
+    notes->changed = same == 0;
+    pthread_cond_broadcast(&ledger->changed);
     free(bytes);
     store_io_free(io);
-    return same;
+    return same < 0 ? -1 : 0;
 }
 
-/* Called and returns with the store's lock held. */
-static int check_header(struct source *source, bool may_wait, struct error *error)
+static int check_headers(struct source *source, struct error *error)
 {
-    static const char changed[] =
-        "its header is not the one that was read when it was mounted; mount it again";
-    struct store *store = source->store;
-    struct file_state *record = source->record;
+    static const char changed[] = "its header is not the one that was read from it; mount it again";
+    struct ledger *ledger = source->store->ledger;
+    struct file_state *state = source->state;
+    int result = 0;
 
-    while (record->peeks.count > 0 && record->header != HEADER_SAME) {
-        if (record->header == HEADER_CHANGED)
-            return fail(error, "%s: %s", source->path, changed);
-        if (!may_wait)
-            return fail_code(error, EAGAIN, "%s: has yet to be checked", source->path);
-        if (record->comparing) {
-            pthread_cond_wait(&store->changed, &store->lock);
-            continue;
-        }
-        struct identity identity = record->identity;
-        record->comparing = true;
-        pthread_mutex_unlock(&store->lock);
-        int same = compare_peeks(source, identity.size, error);
-        pthread_mutex_lock(&store->lock);
-        record->comparing = false;
-        pthread_cond_broadcast(&store->changed);
-        if (same < 0)
-            return -1;
-        if (!identity_equal(&identity, &record->identity))
-            continue;
-        record->header = same ? HEADER_SAME : HEADER_CHANGED;
-        if (!same)
-            source_mark_failed(source, record->state, changed);
+    pthread_mutex_lock(&ledger->lock);
+    struct notes *notes = source->notes;
+    while (notes && notes->comparing)
+        pthread_cond_wait(&ledger->changed, &ledger->lock);
+    if (notes && !notes->changed && notes->compared < notes->headers.count)
+        result = compare_headers(source, notes, error);
+    if (notes && notes->changed) {
+        state->header_changed = true;
+        state_mark_failed(state, state->state, changed);
+        result = fail(error, "%s: %s", source->path, changed);
     }
-    return 0;
+    pthread_mutex_unlock(&ledger->lock);
+    return result;
 }
 
 static int compare_needs(const void *a, const void *b)
 {
     const struct need *x = a, *y = b;
 
-    if (x->source != y->source)
-        return strcmp(x->source->path, y->source->path);
+    if (x->source != y->source) {
+        int order = strcmp(x->source->path, y->source->path);
+
+        return order ? order : (uintptr_t)x->source < (uintptr_t)y->source ? -1 : 1;
+    }
     if (x->kind != y->kind)
         return x->kind < y->kind ? -1 : 1;
     return (x->offset > y->offset) - (x->offset < y->offset);
@@ -209,80 +304,77 @@ static void tidy(need_list *needs)
     }
 }
 
-int store_check(struct store *store, need_list *needs, bool may_wait, struct error *error)
+static int check_tidy(const need_list *needs, struct error *error)
 {
-    tidy(needs);
-    int result = judge_needs(needs, may_wait, error);
-
-    pthread_mutex_lock(&store->lock);
-    for (size_t i = 0; i < needs->count && result == 0; i++) {
-        const struct need *need = &needs->items[i];
-
-        result = check_extent(need, error);
-        if (result == 0 && need->kind != NEED_FILE)
-            result = check_header(need->source, may_wait, error);
-    }
-    pthread_mutex_unlock(&store->lock);
-    return result < 0 ? -1 : sealed_check(store, needs, may_wait, false, error);
-}
-
-void source_check_early(struct source *source)
-{
-    const struct file_state *record = source->record;
-    struct error unused;
-
-    if (record && record->digest_claim && !record->by_blocks)
-        source_judge(source, true, &unused);
-}
-
-int store_check_all(struct store *store, struct error *error)
-{
-    struct judging job = {.to_the_end = true};
-    need_list needs = {0};
+    state_list unjudged = {0};
+    struct wanted wanted;
     int result = 0;
 
-    for (size_t i = 0; i < store->shown.count && result == 0; i++) {
-        struct source *source = store->shown.items[i];
-        const struct file_state *record = source->record;
-
-        if (!record || record->claims.count == 0)
-            continue;
-        if (record->hashed && !record->judged && (record->leader == record || record->by_blocks))
-            store->bytes_due += source->found.size;
-        result = VEC_PUSH(&job.sources, source) ? need_add(&needs, source, NEED_FILE, 0, 0, error)
-                                                : fail_memory(error);
+    for (size_t at = 0; result == 0 && next_wanted(needs, &at, &wanted);)
+        result = admit(&wanted, &unjudged, error);
+    if (result == 0)
+        result = states_judge(&unjudged, false, error);
+    free(unjudged.items);
+    for (size_t at = 0; result == 0 && next_wanted(needs, &at, &wanted);) {
+        result = check_extent(&wanted, wanted.source->state, error);
+        if (result == 0 && wanted.parsed)
+            result = check_headers(wanted.source, error);
     }
-    if (result == 0) {
-        judge_together(&job);
-        if (sealed_check(store, &needs, true, true, error) < 0 && error->code == ENOMEM)
-            result = -1;
-    }
-    free(job.sources.items);
-    free(needs.items);
-    return result;
+    return result < 0 ? -1 : sealed_check(needs, false, error);
 }
 
-int needs_unchanged(const need_list *needs, uint64_t epoch, struct error *error)
+int needs_check(need_list *needs, struct error *error)
 {
-    for (size_t i = 0; i < needs->count; i++) {
-        const struct source *source = needs->items[i].source;
-        const struct file_state *record = source->record;
+    struct wanted wanted;
+    struct error change;
 
-        if (source->store->epoch == epoch)
-            break;
-        if (needs->items[i].kind != NEED_INDEX && record->changed_at > epoch)
-            return fail(error, "%s: has changed since it was opened; open it again", source->path);
+    tidy(needs);
+    if (check_tidy(needs, error) == 0)
+        return 0;
+    /* A file that was replaced during its check has failed for nobody who asks now. */
+    for (size_t at = 0; error->code != ECANCELED && next_wanted(needs, &at, &wanted);) {
+        if (wanted.source->state && !wanted.source->store->stale &&
+            look(wanted.source, &change) < 0 && change.code == ESTALE)
+            *error = change;
+    }
+    return -1;
+}
+
+static void unpin_before(const need_list *needs, const struct source *end)
+{
+    struct wanted wanted;
+
+    for (size_t at = 0; next_wanted(needs, &at, &wanted) && wanted.source != end;) {
+        if (wanted.bytes)
+            version_unpin(wanted.source->state->version);
+    }
+}
+
+int needs_pin(const need_list *needs, struct error *error)
+{
+    struct wanted wanted;
+
+    for (size_t at = 0; next_wanted(needs, &at, &wanted);) {
+        const struct file_state *state = wanted.source->state;
+
+        if (!wanted.bytes || version_pin(state->version, !state->hashed, error) == 0)
+            continue;
+        unpin_before(needs, wanted.source);
+        return look(wanted.source, error) < 0 ? -1 : fail_within(error, "%s", state->path);
     }
     return 0;
 }
 
-bool needs_cacheable(const need_list *needs)
+void needs_unpin(const need_list *needs)
 {
-    for (size_t i = 0; i < needs->count; i++) {
-        const struct file_state *record = needs->items[i].source->record;
+    unpin_before(needs, NULL);
+}
 
-        if (needs->items[i].kind != NEED_INDEX && record->unsteady)
-            return false;
-    }
-    return true;
+void source_check_early(struct source *source)
+{
+    struct file_state *state = source_state(source);
+    struct error unused;
+
+    if (state && state->digest_claim && !state->by_blocks)
+        state_judge(state, &unused);
 }

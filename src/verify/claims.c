@@ -1,77 +1,174 @@
 /* Claims: collecting them, and comparing them with each other and with a file. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "util/text.h"
-#include "verify/internal.h"
+#include "verify/file_state.h"
 
 enum {
     WHOLE_CLAIMS_MAX = 64,
     CLAIMS_MAX = 65536
 };
 
-static bool same_statement(const struct claim *a, const struct claim *b)
+static bool same_claim(const struct claim *a, const struct claim *b)
 {
     return a->has_size == b->has_size && a->size == b->size && a->trusted == b->trusted &&
-           digest_equal(&a->digest, &b->digest);
+           a->partial == b->partial && a->start == b->start && a->end == b->end &&
+           digest_equal(&a->digest, &b->digest) && strcmp(a->origin, b->origin) == 0;
 }
 
-/* Claims on the whole file come first, so that they can be compared in pairs. */
-static size_t whole_claims(const struct file_state *record)
+static size_t whole_claims(const claim_list *claims)
 {
     size_t count = 0;
 
-    while (count < record->claims.count && !record->claims.items[count].partial)
+    while (count < claims->count && !claims->items[count].partial)
         count++;
     return count;
 }
 
+/* Claims on the whole file come first, so that they can be compared in pairs. */
+static bool add_claim(claim_list *claims, const struct claim *claim, bool *overclaimed)
+{
+    size_t whole = whole_claims(claims);
+
+    for (size_t i = 0; i < whole && !claim->partial; i++) {
+        if (same_claim(&claims->items[i], claim))
+            return true;
+    }
+    if (claims->count == CLAIMS_MAX || (!claim->partial && whole == WHOLE_CLAIMS_MAX)) {
+        *overclaimed = true;
+        return true;
+    }
+    if (!VEC_PUSH(claims, *claim))
+        return false;
+    if (!claim->partial) {
+        memmove(&claims->items[whole + 1], &claims->items[whole],
+                (claims->count - 1 - whole) * sizeof *claim);
+        claims->items[whole] = *claim;
+    }
+    return true;
+}
+
+/* A store that has been published is only ever parsed again, and then claims nothing new. */
 int source_claim(struct source *source, const struct claim *claim, struct error *error)
 {
-    struct file_state *record = source_state_of(source);
-
-    if (!record)
-        return fail_memory(error);
-    size_t whole = whole_claims(record);
-    for (size_t i = 0; i < whole && !claim->partial; i++) {
-        if (record->claims.items[i].origin == claim->origin &&
-            same_statement(&record->claims.items[i], claim))
-            return 0;
-    }
-    if (record->claims.count == CLAIMS_MAX || (!claim->partial && whole == WHOLE_CLAIMS_MAX)) {
-        source->refusal = "has more claims than the limit; list it fewer times";
-        return 0;
-    }
-    if (!VEC_PUSH(&record->claims, *claim))
-        return fail_memory(error);
-    if (!claim->partial) {
-        record->claims.items[record->claims.count - 1] = record->claims.items[whole];
-        record->claims.items[whole] = *claim;
-    }
-    return 0;
+    pthread_mutex_lock(&source->store->ledger->lock);
+    struct notes *notes = source_notes(source);
+    bool stored = notes && (source->store->published || source->store->withdrawn ||
+                            add_claim(&notes->claims, claim, &notes->overclaimed));
+    pthread_mutex_unlock(&source->store->ledger->lock);
+    return stored ? 0 : fail_memory(error);
 }
 
 int source_seal(struct source *source, struct source *seal, uint64_t offset,
                 const uint8_t table[SHA256_BYTES], bool trusted, struct error *error)
 {
-    struct file_state *record = source_state_of(source);
+    struct ledger *ledger = source->store->ledger;
 
-    if (!record)
-        return fail_memory(error);
-    if (record->seal || (source->store->options.trusted_only && !trusted))
-        return 0;
-    record->seal = seal;
-    record->table_offset = offset;
-    memcpy(record->table_digest, table, SHA256_BYTES);
-    return 0;
+    pthread_mutex_lock(&ledger->lock);
+    struct version *version = source_version(seal);
+    struct notes *notes = version ? source_notes(source) : NULL;
+    if (notes && !notes->table.seal && (trusted || !ledger->options.store->trusted_only)) {
+        notes->table =
+            (struct seal_table){version_hold(version), seal->path, offset, .identity = seal->found};
+        memcpy(notes->table.digest, table, SHA256_BYTES);
+    }
+    pthread_mutex_unlock(&ledger->lock);
+    return notes ? 0 : fail_memory(error);
 }
 
-int claims_agree(const struct file_state *record, struct error *error)
+bool claims_have_digest(const claim_list *claims)
 {
-    size_t whole = whole_claims(record);
+    for (size_t i = 0; i < claims->count; i++) {
+        if (claims->items[i].digest.kind != DIGEST_NONE)
+            return true;
+    }
+    return false;
+}
+
+/* What is inherited from another name of the file comes without the trust in it. */
+static bool gather_from(const struct source *from, bool inherited, struct claim_set *set)
+{
+    const struct notes *notes = from->notes;
+
+    for (size_t i = 0; notes && i < notes->claims.count; i++) {
+        struct claim claim = notes->claims.items[i];
+
+        claim.trusted &= !inherited;
+        if (!add_claim(&set->list, &claim, &set->overclaimed))
+            return false;
+    }
+    if (notes && notes->table.seal && !set->table.seal &&
+        !(inherited && from->store->ledger->options.store->trusted_only))
+        set->table = notes->table;
+    set->overclaimed |= notes && notes->overclaimed;
+    return true;
+}
+
+static bool gather_implied(const struct source *source, struct claim_set *set)
+{
+    const struct ledger *ledger = source->store->ledger;
+    const char *listed = source->listed_digest;
+    struct claim claim = {0};
+
+    if (ledger->options.claim_by_name(volume_root(ledger->volume), source->path, source->link,
+                                      &claim) &&
+        !add_claim(&set->list, &claim, &set->overclaimed))
+        return false;
+    claim = (struct claim){.origin = "the server's listing"};
+    return !listed || !digest_parse(listed, strlen(listed), DIGEST_NONE, &claim.digest) ||
+           add_claim(&set->list, &claim, &set->overclaimed);
+}
+
+/* It does not depend on the order of the claims. */
+static uint64_t stamp_of(const struct claim_set *set)
+{
+    uint64_t stamp = set->overclaimed;
+
+    for (size_t i = 0; i < set->list.count; i++) {
+        const struct claim *claim = &set->list.items[i];
+        uint64_t words[] = {claim->has_size,
+                            claim->size,
+                            claim->start,
+                            claim->end,
+                            claim->trusted,
+                            claim->digest.kind,
+                            hash_bytes(claim->digest.bytes, digest_size(claim->digest.kind)),
+                            hash_bytes(claim->origin, strlen(claim->origin))};
+
+        stamp += hash_bytes(words, sizeof words);
+    }
+    return stamp +
+           (set->table.seal ? hash_bytes(&set->table.identity, sizeof set->table.identity) : 0);
+}
+
+bool claims_gather(const struct source *source, struct claim_set *set)
+{
+    const struct ledger *ledger = source->store->ledger;
+    const struct ledger_entry *entry =
+        source->entry ? source->entry : map_find(&ledger->entries, source->path);
+    bool stored = true;
+
+    for (const struct source *other = entry ? entry->sources : NULL; other && stored;
+         other = other->next != entry->sources ? other->next : NULL)
+        stored = !other->store->published || gather_from(other, false, set);
+    stored = stored && gather_implied(source, set);
+    const struct inode *inode = stored && source->present && !claims_have_digest(&set->list)
+                                    ? map_get(&ledger->inodes, &source->found, sizeof source->found)
+                                    : NULL;
+    if (inode && inode->claimed)
+        stored = gather_from(inode->claimed, true, set);
+    set->stamp = stamp_of(set);
+    return stored;
+}
+
+int claims_agree(const struct file_state *state, struct error *error)
+{
+    size_t whole = whole_claims(&state->claims);
 
     for (size_t i = 0; i < whole; i++) {
         for (size_t j = 0; j < i; j++) {
-            const struct claim *a = &record->claims.items[j], *b = &record->claims.items[i];
+            const struct claim *a = &state->claims.items[j], *b = &state->claims.items[i];
             bool sizes = a->has_size && b->has_size && a->size != b->size;
 
             if (sizes ||
@@ -86,10 +183,10 @@ int claims_agree(const struct file_state *record, struct error *error)
     return 0;
 }
 
-int claims_fit_size(const struct file_state *record, uint64_t size, bool pointer,
-                    struct error *error)
+int claims_fit_size(const struct file_state *state, bool pointer, struct error *error)
 {
-    const struct claim *claim = record->size_claim;
+    const struct claim *claim = state->size_claim;
+    uint64_t size = state->identity.size;
 
     if (!claim || claim->size == size)
         return 0;
@@ -117,10 +214,10 @@ static int mismatch(const struct claim *claim, const struct proof *proof, struct
                 name, digest_hex(found).text, claim->origin, digest_hex(&claim->digest).text);
 }
 
-int claims_hold(const struct file_state *record, const struct proof *proof, struct error *error)
+int claims_hold(const struct file_state *state, const struct proof *proof, struct error *error)
 {
-    for (size_t i = 0; i < record->claims.count; i++) {
-        const struct claim *claim = &record->claims.items[i];
+    for (size_t i = 0; i < state->claims.count; i++) {
+        const struct claim *claim = &state->claims.items[i];
         struct fact fact;
 
         if (claim->digest.kind == DIGEST_NONE)

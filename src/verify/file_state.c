@@ -1,161 +1,197 @@
-/* The end of discovery: from the claims, how each source is to be checked. */
+/* Making a file's state: from the claims on it, how it is to be checked. */
+#include "verify/file_state.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-#include "util/file.h"
-#include "verify/internal.h"
-
-static bool has_digest(const struct file_state *record)
-{
-    for (size_t i = 0; record && i < record->claims.count; i++) {
-        if (record->claims.items[i].digest.kind != DIGEST_NONE)
-            return true;
-    }
-    return false;
-}
-
-/* A name with no digest of its own takes its twin's claims, but not the trust in them. */
-static int inherit(struct source *source, const struct file_state *twin, struct error *error)
-{
-    for (size_t i = 0; i < twin->claims.count; i++) {
-        struct claim claim = twin->claims.items[i];
-
-        claim.trusted = false;
-        if (source_claim(source, &claim, error) < 0)
-            return -1;
-    }
-    if (!twin->seal)
-        return 0;
-    return source_seal(source, twin->seal, twin->table_offset, twin->table_digest, false, error);
-}
-
-/* Chains the names of one file, so that one pass serves them all. */
-static int group_names(struct store *store, struct error *error)
-{
-    struct map leaders = {0};
-    int result = 0;
-
-    for (size_t i = 0; i < store->all.count && result == 0; i++) {
-        struct source *source = store->all.items[i];
-
-        if (source->present && has_digest(source->record) &&
-            !map_get(&leaders, &source->found, sizeof source->found) &&
-            !map_put(&leaders, &source->found, sizeof source->found, source->record))
-            result = fail_memory(error);
-    }
-    for (size_t i = 0; i < store->all.count && result == 0; i++) {
-        struct source *source = store->all.items[i];
-        struct file_state *leader = map_get(&leaders, &source->found, sizeof source->found);
-
-        if (!leader || leader == source->record)
-            continue;
-        if (!has_digest(source->record))
-            result = inherit(source, leader, error);
-        struct file_state *record = source->record;
-        if (result == 0 && record) {
-            record->leader = leader;
-            record->next_name = leader->next_name;
-            leader->next_name = record;
-        }
-    }
-    map_free(&leaders);
-    return result;
-}
-
 /* Whether the seal answers for a claim: it records that kind of digest, and claims must agree. */
-static bool seal_covers(const struct file_state *record, const struct claim *claim, bool recheck)
+static bool seal_covers(const struct file_state *state, const struct claim *claim, bool recheck)
 {
-    if (claim->digest.kind == DIGEST_NONE || claim->origin == record->seal->path)
+    if (strcmp(claim->origin, state->table.path) == 0)
         return true;
-    for (size_t i = 0; i < record->claims.count && !claim->partial && !recheck; i++) {
-        const struct claim *own = &record->claims.items[i];
+    for (size_t i = 0; i < state->claims.count && !claim->partial && !recheck; i++) {
+        const struct claim *own = &state->claims.items[i];
 
-        if (own->origin == record->seal->path && own->digest.kind == claim->digest.kind)
+        if (own->digest.kind == claim->digest.kind && strcmp(own->origin, state->table.path) == 0)
             return true;
     }
     return false;
 }
 
-static void plan_check(const struct store_options *options, struct file_state *record)
+static void plan_check(const struct store_options *options, struct file_state *state)
 {
+    state->state = STATE_UNHASHED;
     if (options->verify == VERIFY_OFF)
         return;
-    record->by_blocks = record->seal != NULL;
-    for (size_t i = 0; i < record->claims.count; i++) {
-        const struct claim *claim = &record->claims.items[i];
+    state->by_blocks = state->table.seal != NULL;
+    for (size_t i = 0; i < state->claims.count; i++) {
+        const struct claim *claim = &state->claims.items[i];
         bool strong = digest_is_strong(claim->digest.kind);
 
-        if (claim->has_size && (!record->size_claim || claim->trusted))
-            record->size_claim = claim;
+        if (claim->has_size && (!state->size_claim || claim->trusted))
+            state->size_claim = claim;
         if (claim->digest.kind == DIGEST_NONE)
             continue;
-        record->hashed = true;
-        if (options->trusted_only ? claim->trusted && strong : strong || !record->digest_claim)
-            record->digest_claim = claim;
-        if (record->by_blocks)
-            record->by_blocks = seal_covers(record, claim, options->recheck);
+        state->hashed = true;
+        if (options->trusted_only ? claim->trusted && strong : strong || !state->digest_claim)
+            state->digest_claim = claim;
+        if (state->by_blocks)
+            state->by_blocks = seal_covers(state, claim, options->recheck);
     }
-    if (record->digest_claim)
-        record->state = STATE_PENDING;
+    if (state->digest_claim)
+        state->state = STATE_PENDING;
 }
 
-/* Whether stat alone shows that a check would fail. */
-static bool plainly_bad(const struct source *source)
+/* The stores that made the claims may go before the state does. */
+static bool keep_texts(struct file_state *state, const struct source *source)
 {
-    const struct file_state *record = source->record;
-    struct error error;
+    struct arena *arena = &state->arena;
+    const char *original = NULL, *copy = NULL;
 
-    if (!source->present || source->refusal)
-        return true;
-    return record && source->store->options.verify != VERIFY_OFF &&
-           (claims_agree(record, &error) < 0 ||
-            claims_fit_size(record, source->found.size, false, &error) < 0);
+    for (size_t i = 0; i < state->claims.count; i++) {
+        struct claim *claim = &state->claims.items[i];
+
+        if (claim->origin != original && !(copy = arena_string(arena, original = claim->origin)))
+            return false;
+        claim->origin = copy;
+    }
+    return (state->path = arena_string(arena, source->path)) &&
+           (!source->link || (state->link = arena_string(arena, source->link))) &&
+           (!state->refusal || (state->refusal = arena_string(arena, state->refusal))) &&
+           (!state->table.seal || (state->table.path = arena_string(arena, state->table.path)));
 }
 
-/* Receipts are kept out of SOURCE, which is never written to. */
-static void open_receipts(struct store *store)
+/* Under the ledger's lock. Takes over the claims. */
+static struct file_state *state_new(const struct source *source, struct claim_set *set,
+                                    struct file_state **chain)
 {
-    struct error error;
+    struct ledger *ledger = source->store->ledger;
+    struct file_state *state = malloc(sizeof *state);
 
-    if (lies_within(store->options.cache, store->root)) {
-        store_log(store, "%s: lies in SOURCE, so no receipts are kept; give cache= another folder",
-                  store->options.cache);
+    if (!state)
+        return NULL;
+    *state = (struct file_state){
+        .ledger = ledger,
+        .refusal = set->overclaimed ? "has more claims than the limit; list it fewer times"
+                                    : source->refusal,
+        .identity = source->found,
+        .version =
+            source->present ? version_new(ledger->volume, source->path, &source->found) : NULL,
+        .claims = set->list,
+        .stamp = set->stamp,
+        .table = set->table,
+        .references = 1,
+    };
+    set->list = (claim_list){0};
+    version_hold(state->table.seal);
+    bool made = keep_texts(state, source) && (state->version || !source->present);
+    if (made)
+        plan_check(ledger->options.store, state);
+    state->exempt =
+        !state->digest_claim && ledger->options.exempt(ledger->options.context, source->path);
+    if (made && state->hashed && (made = (state->inode = inode_hold(ledger, &source->found)))) {
+        state->next_name = state->inode->states;
+        state->inode->states = state;
+    }
+    if (!made)
+        state_drop(state, chain);
+    return made ? state : NULL;
+}
+
+static struct file_state *hold_locked(struct source *source, struct file_state **chain)
+{
+    struct ledger *ledger = source->store->ledger;
+    struct ledger_entry *entry =
+        source->entry ? source->entry : map_find(&ledger->entries, source->path);
+    struct file_state *state = source->state ? source->state : entry ? entry->state : NULL;
+    struct claim_set set = {0};
+
+    if (state && identity_equal(&state->identity, &source->found)) {
+        state->references++;
+    } else if ((state = claims_gather(source, &set) ? state_new(source, &set, chain) : NULL)) {
+        /* One that is kept costs memory until its file changes, so it must have something to say.
+         */
+        bool keep = !source->store->stale && (source->entry || state->stamp);
+
+        if (keep && (entry = entry_get(ledger, source->path))) {
+            state_drop(entry->state, chain);
+            entry->state = state;
+            state->references++;
+        }
+    }
+    if (state)
+        state->shown |= source->shown || (entry && entry->shown);
+    free(set.list.items);
+    return state;
+}
+
+struct file_state *source_state_hold(struct source *source)
+{
+    struct file_state *chain = NULL;
+
+    pthread_mutex_lock(&source->store->ledger->lock);
+    struct file_state *state = hold_locked(source, &chain);
+    pthread_mutex_unlock(&source->store->ledger->lock);
+    states_free(chain);
+    return state;
+}
+
+struct file_state *source_state(struct source *source)
+{
+    struct file_state *chain = NULL;
+
+    if (source->state)
+        return source->state;
+    pthread_mutex_lock(&source->store->ledger->lock);
+    if (!source->state)
+        source->state = hold_locked(source, &chain);
+    pthread_mutex_unlock(&source->store->ledger->lock);
+    states_free(chain);
+    return source->state;
+}
+
+void state_drop(struct file_state *state, struct file_state **chain)
+{
+    if (!state || --state->references > 0)
         return;
+    if (state->inode) {
+        struct file_state **link = &state->inode->states;
+
+        while (*link != state)
+            link = &(*link)->next_name;
+        *link = state->next_name;
+        inode_release(state->ledger, state->inode);
     }
-    store->receipts = receipts_open(store->options.cache, &error);
-    if (!store->receipts)
-        store_log(store, "%s; no receipts are kept", error.text);
+    state->next_name = *chain;
+    *chain = state;
 }
 
-static int compare_paths(const void *a, const void *b)
+/* Closing a file can block, so this is done outside the lock. */
+void states_free(struct file_state *chain)
 {
-    return strcmp((*(struct source *const *)a)->path, (*(struct source *const *)b)->path);
+    for (struct file_state *state; (state = chain);) {
+        chain = state->next_name;
+        version_release(state->version);
+        version_release(state->table.seal);
+        proof_release(state->proof);
+        problems_free(&state->problems);
+        free(state->claims.items);
+        state->ledger->text_bytes -= state->reason ? strlen(state->reason) : 0;
+        free(state->reason);
+        arena_free(&state->arena);
+        free(state);
+    }
 }
 
-int store_settle(struct store *store, struct error *error)
+void state_release(struct file_state *state)
 {
-    bool hashed = false;
+    struct file_state *chain = NULL;
 
-    if (group_names(store, error) < 0)
-        return -1;
-    for (size_t i = 0; i < store->all.count; i++) {
-        struct source *source = store->all.items[i];
-        struct file_state *record = source->record;
-
-        if (record)
-            plan_check(&store->options, record);
-        hashed |= record && record->hashed;
-        if (source->shown && !VEC_PUSH(&store->shown, source))
-            return fail_memory(error);
-    }
-    VEC_SORT(&store->shown, compare_paths);
-    if (hashed && store->options.cache)
-        open_receipts(store);
-    for (size_t i = 0; i < store->shown.count; i++) {
-        struct source *source = store->shown.items[i];
-
-        if (plainly_bad(source) && source_judge(source, true, error) < 0 && error->code == ENOMEM)
-            return -1;
-    }
-    return 0;
+    if (!state)
+        return;
+    struct ledger *ledger = state->ledger;
+    pthread_mutex_lock(&ledger->lock);
+    state_drop(state, &chain);
+    pthread_mutex_unlock(&ledger->lock);
+    states_free(chain);
 }

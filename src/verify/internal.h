@@ -1,195 +1,149 @@
-/* What the files of the store share. */
+/* The inside of the ledger, of stores and of their sources. */
 #ifndef VERIFY_INTERNAL_H
 #define VERIFY_INTERNAL_H
 
 #include <pthread.h>
 
-#include "util/map.h"
-#include "verify/proof.h"
+#include "source/version.h"
+#include "verify/check.h"
+#include "verify/ledger.h"
 #include "verify/receipt.h"
-#include "verify/store.h"
 
-struct peek {
+struct file_state;
+typedef VEC(struct claim) claim_list;
+
+/* A range that was parsed before its file was checked. */
+struct header {
     uint64_t offset;
     uint64_t length;
     uint8_t digest[SHA256_BYTES];
 };
 
-struct descriptor {
-    int fd;
-    struct identity identity; /* when it was opened */
-    unsigned users;
-    struct file_state *owner; /* NULL once it has left the cache */
-    struct descriptor *newer;
-    struct descriptor *older;
+/* Where a file's block digests are. */
+struct seal_table {
+    struct version *seal; /* held; NULL if there is none */
+    const char *path;
+    uint64_t offset;
+    uint8_t digest[SHA256_BYTES];
+    struct identity identity; /* the seal's */
 };
 
-enum header_state {
-    HEADER_UNCHECKED,
-    HEADER_SAME,
-    HEADER_CHANGED
-};
-
-/* The part of a source that only claimed, parsed or opened files have. */
-struct file_state {
-    /* Fixed once the store is settled. */
-    struct source *source;
-    VEC(struct claim) claims;
-    VEC(struct peek) peeks;
+/* The part of a source that only claimed or parsed files have. Under the ledger's lock. */
+struct notes {
+    claim_list claims;
+    bool overclaimed;
+    struct seal_table table;
+    VEC(struct header) headers;
+    size_t compared; /* the headers before this one are the same as checked bytes */
+    bool comparing;
+    bool changed; /* one was not */
     uint64_t extent;
-    struct source *seal;
-    uint64_t table_offset;
-    uint8_t table_digest[SHA256_BYTES];
-    const struct claim *digest_claim; /* the digest that counts, or NULL */
-    const struct claim *size_claim;   /* a claim with a size, or NULL */
-    bool hashed;                      /* some digest is to be checked */
-    bool by_blocks;                   /* the seal's table settles every claim */
-    struct file_state *leader;        /* of all the names of one file */
-    struct file_state *next_name;
-
-    /* Under the store's lock. */
-    bool judged; /* state is a verdict on identity */
-    struct identity identity;
-    enum source_state state;
-    char *reason;
-    bool pointer; /* a Git LFS pointer */
-    enum header_state header;
-    bool comparing; /* the header, now */
-    struct proof *proof;
-    const char *method;
-    unsigned passes;
-    bool served;
-    struct identity first_served;
-    struct descriptor *descriptor;
-    bool checking;
-    bool busy;            /* on the leader: one of its names is being judged */
-    struct proof *latest; /* on the leader: the last whole pass */
-
-    atomic_uint_fast64_t progress;
-    atomic_bool unsteady; /* it has no digest, and has changed since it was first served */
-    atomic_uint_fast64_t changed_at; /* the epoch of that change */
+    struct version *version; /* for reads that are not checked */
+    struct inode *inode;     /* while its digest is published */
+    struct source *next_name;
 };
 
 struct source {
     struct store *store;
     const char *path;
     const char *link;
-    const char *refusal; /* why it may never be opened, or NULL */
-    struct file_state *_Atomic record;
+    const char *listed_digest; /* by a remote service */
+    const char *refusal;       /* why it may never be opened, or NULL */
     struct identity found;
+    struct notes *notes;
+    struct file_state *_Atomic state; /* held from the first check on */
+    struct ledger_entry *entry;       /* NULL in a passing store */
+    struct source *next;              /* of those that share the entry, in a ring */
+    struct source *previous;
     bool present;
+    bool folder;
     bool executable;
     bool inside;
     bool excluded;
+    bool listed; /* the listing of SOURCE shows it */
     bool shown;
+    bool counted; /* among the entry's shown ones */
 };
 
 struct store {
-    struct store_options options;
+    struct ledger *ledger;
+    enum store_kind kind;
+    atomic_bool stale;
+    atomic_bool unlucky; /* a read failed for a reason that may pass */
+    bool published;      /* under the ledger's lock, as are the problems */
+    bool withdrawn;
+    atomic_size_t text_bytes; /* its share of the ledger's */
+    struct problems problems;
+    pthread_mutex_t lock; /* for the rest */
     struct arena arena;
-    const char *root;
-    int root_fd;
     struct map by_path;
-    source_list all;
-    source_list shown;
-    struct path_map *maps; /* with real paths as targets */
-    path_list allowed;     /* where confined links may lead */
-    struct map readable_set;
-    path_list readable; /* those, and wherever links do lead */
-    struct map linked;  /* how often each folder was entered through a link */
+    source_list sources;
+};
+
+/* A path, or another key that stores depend on. It lasts while anything refers to it. */
+struct ledger_entry {
+    struct source *sources;
+    struct file_state *state;    /* of the present version, or NULL */
+    size_t shown;                /* published sources that show it */
+    double refreshed_at;         /* when an open last found it written to */
+    struct ledger_entry *parent; /* these link the shown entries and the folders above them */
+    struct ledger_entry *children;
+    struct ledger_entry *next;
+    struct ledger_entry *previous;
+    char path[];
+};
+
+/* A file on disk, of which there may be several names. They share its claims and its hash. */
+struct inode {
+    struct identity identity;
+    size_t references;
+    struct source *claimed;    /* the published names that have a digest */
+    struct file_state *states; /* those that have one */
+    bool busy;                 /* one of them is being judged, */
+    struct proof *latest;      /* and only that thread touches the last whole pass */
+    uint64_t latest_stamp;
+};
+
+struct ledger {
+    struct volume *volume;
+    struct ledger_options options;
     struct receipts *receipts;
+    struct error no_receipts; /* why there are none; it is logged when one is first wanted */
 
     pthread_mutex_t lock;
-    pthread_cond_t changed;
-    struct descriptor *newest;
-    struct descriptor *oldest;
-    size_t descriptors;
-    size_t descriptors_max;
+    pthread_cond_t changed; /* a check has ended */
+    struct map entries;
+    struct map inodes;
 
-    pthread_mutex_t report_lock; /* taken after lock, never before */
-    struct arena report_arena;
-    VEC(struct problem) problems;
-    struct map problems_seen;
-    size_t problems_unlisted;
-    unsigned problem_kinds;
-    uint64_t last_line;
-
+    atomic_uint_fast64_t changes;
     atomic_uint_fast64_t text_bytes;
-    atomic_uint_fast64_t epoch;
     atomic_uint_fast64_t bytes_done;
     atomic_uint_fast64_t bytes_due;
     atomic_bool cancelled;
-    _Atomic dev_t own_device;
+    atomic_bool said_no_receipts;
+    atomic_bool said_stream;
 };
 
-struct store_io {
-    struct tagger tagger;
-    /* The last block that was read for a part of it, which has passed its check. */
-    uint64_t edge_serial;
-    uint64_t edge_block;
-    uint8_t *edge;
-};
+/* ledger.c. All under the ledger's lock. */
+/* NULL when memory runs out. */
+struct ledger_entry *entry_get(struct ledger *ledger, const char *path);
+/* Frees it if nothing refers to it. */
+void entry_prune(struct ledger *ledger, struct ledger_entry *entry);
+bool entry_join(struct source *source);
+void entry_leave(struct source *source, struct file_state **chain);
+struct inode *inode_hold(struct ledger *ledger, const struct identity *identity);
+void inode_release(struct ledger *ledger, struct inode *inode);
+
+/* source.c. Under the ledger's lock; NULL when memory runs out. */
+struct notes *source_notes(struct source *source);
+struct version *source_version(struct source *source);
+void notes_free(struct notes *notes);
+/* Forgets repeats, which a second parse of the file leaves. */
+void headers_tidy(struct notes *notes);
 
 /* store.c */
-struct source *store_add(struct store *store, const char *path, const struct stat *status);
-/* Made on first use. NULL when memory runs out. */
-struct file_state *source_state_of(struct source *source);
-bool store_excludes(const struct store *store, const char *path);
-void store_full_path(const struct store *store, const char *path, struct buf *out);
-
-/* links.c */
-int links_start(struct store *store, struct error *error);
-/* The allowed root in which a real path lies, or NULL. */
-const char *links_allowed_root(const struct store *store, const char *real);
-/* Notes where a path that passes through a link leads. Sets why it may not be followed, or NULL. */
-int links_admit(struct store *store, const char *path, const char **refusal, struct error *error);
-/* Lets the store read a real path that the user named, and all below it. */
-int links_allow(struct store *store, const char *real, struct error *error);
-/* The real path of an open file, to be freed; NULL if it cannot be told. */
-char *descriptor_real_path(int fd);
-extern const char link_leaves_source[];
-
-/* descriptors.c. An error has the cause alone, and the code ENOENT if the file is missing. */
-struct descriptor *descriptor_get(struct source *source, struct error *error);
-/* Opens the path anew, and makes that the cached descriptor. */
-struct descriptor *descriptor_renew(struct source *source, struct error *error);
-void descriptor_put(struct store *store, struct descriptor *descriptor);
-/* All of the range. The code is EINVAL if the file ends before it does. */
-int descriptor_read(struct store *store, struct descriptor *descriptor, uint64_t offset,
-                    size_t length, void *out, struct error *error);
-/* 1 for a Git LFS pointer, 0 for anything else. */
-int descriptor_is_pointer(struct store *store, struct descriptor *descriptor, struct error *error);
-void descriptors_close_idle(struct store *store);
-
-/* claims.c. An error has the cause alone. */
-int claims_agree(const struct file_state *record, struct error *error);
-int claims_fit_size(const struct file_state *record, uint64_t size, bool pointer,
-                    struct error *error);
-/* Whether the proof has every claimed digest. */
-int claims_hold(const struct file_state *record, const struct proof *proof, struct error *error);
-
-/* judge.c */
-/* Brings the source's verdict up to date, and fails if it is one against the whole file. */
-int source_judge(struct source *source, bool may_wait, struct error *error);
-/* Records and logs a failure. Under the store's lock. */
-void source_mark_failed(struct source *source, enum source_state state, const char *reason);
-/* A block is not what the proof says. Fills error. */
-void source_report_bad_block(struct source *source, struct proof *proof, uint64_t block,
-                             struct error *error);
-/* Fails with the recorded reason if the whole file is out of use. Under the store's lock. */
-int source_usable(const struct source *source, struct error *error);
-
-/* pass.c */
-/* Reads a whole file once, for the claims on all its names. measure may be NULL. */
-struct proof *hash_pass(struct source *source, struct descriptor *descriptor,
-                        struct measure *measure, struct error *error);
-
-/* sealed.c */
-/* A proof with the seal's table and no block checked. */
-struct proof *sealed_proof(struct source *source, const struct identity *identity,
-                           struct error *error);
-/* Checks the blocks that the needs cover, of those files that are checked by blocks. */
-int sealed_check(struct store *store, const need_list *needs, bool may_wait, bool to_the_end,
-                 struct error *error);
+void store_count_text(struct store *store, size_t bytes);
+/* For a path that may not be followed, as it was written. */
+struct source *store_refused_source(struct store *store, const char *written);
 
 #endif

@@ -1,311 +1,350 @@
-/* The verdict on one source: reached once for each version of the file, however many ask. */
-#include <fcntl.h>
+/* The verdict on one version of a file: reached once, however many ask. */
 #include <stdlib.h>
 #include <string.h>
 
+#include "source/lfs.h"
+#include "source/remote/remote.h"
 #include "util/checked.h"
 #include "util/text.h"
-#include "verify/internal.h"
+#include "verify/file_state.h"
 
 struct verdict {
-    struct identity identity;
     bool pointer;
+    bool streamed;
     struct proof *proof; /* NULL for a file without a digest */
     const char *method;
-    bool hashed_now;
+    unsigned passes;
 };
 
-void source_mark_failed(struct source *source, enum source_state state, const char *reason)
+void state_mark_failed(struct file_state *state, enum source_state verdict, const char *reason)
 {
-    struct file_state *record = source->record;
-
-    record->state = state;
-    if (record->reason && strcmp(record->reason, reason) == 0)
+    state->state = verdict;
+    if (state->reason && strcmp(state->reason, reason) == 0)
         return;
-    free(record->reason);
-    record->reason = strdup(reason);
-    source->store->text_bytes += strlen(reason);
-    if (source->shown)
-        store_log(source->store, "%s: %s", source->path, reason);
+    state->ledger->text_bytes -= state->reason ? strlen(state->reason) : 0;
+    free(state->reason);
+    state->reason = strdup(reason);
+    state->ledger->text_bytes += state->reason ? strlen(reason) : 0;
+    if (state->shown)
+        log_line(state->ledger->options.log, "%s: %s", state->path, reason);
 }
 
-int source_usable(const struct source *source, struct error *error)
+int state_usable(const struct file_state *state, struct error *error)
 {
-    const struct file_state *record = source->record;
-
-    if (record && record->judged &&
-        (record->proof || (!record->hashed && record->state == STATE_UNHASHED)))
+    if (state->judged && (state->proof || state->state == STATE_STREAMED ||
+                          (!state->hashed && state->state == STATE_UNHASHED)))
         return 0;
-    return fail(error, "%.300s: %s", source->path,
-                record && record->reason ? record->reason : "has not passed its check");
+    return fail(error, "%.300s: %s", state->path,
+                state->reason ? state->reason : "has not passed its check");
 }
 
-void source_report_bad_block(struct source *source, struct proof *proof, uint64_t block,
-                             struct error *error)
+bool state_refetch(const struct file_state *state, uint64_t offset, uint64_t length)
 {
-    struct store *store = source->store;
-    struct file_state *record = source->record;
+    struct backend *remote = version_remote(state->version);
+    struct error unused;
+    struct descriptor *descriptor = remote ? descriptor_get(state->version, &unused) : NULL;
+
+    if (!descriptor)
+        return false;
+    bool worth = remote_forget(remote, descriptor_file(descriptor), offset, length);
+    descriptor_put(descriptor);
+    return worth;
+}
+
+void state_report_bad_block(struct file_state *state, struct proof *proof, uint64_t block,
+                            struct error *error)
+{
+    struct ledger *ledger = state->ledger;
     uint64_t start = block * BLOCK_BYTES, end = start + proof_block_length(proof, block);
 
     if (proof->states)
         error_set(error, EINVAL,
                   "digest mismatch: bytes %s to %s are not those that %.200s records; download it "
                   "again, or renew the seal if the change was meant",
-                  grouped(start).text, grouped(end).text, record->seal->path);
+                  grouped(start).text, grouped(end).text, state->table.path);
     else
         error_set(error, EINVAL,
                   "digest mismatch: bytes %s to %s have changed since they were checked against "
                   "%.200s; restore the file",
                   grouped(start).text, grouped(end).text,
-                  (record->digest_claim ? record->digest_claim : record->claims.items)->origin);
+                  (state->digest_claim ? state->digest_claim : state->claims.items)->origin);
     if (!atomic_exchange(&proof->refuted, true))
-        receipt_retire(store->receipts, &proof->identity);
-
-    pthread_mutex_lock(&store->lock);
+        receipt_retire(ledger->receipts, &proof->identity);
+    pthread_mutex_lock(&ledger->lock);
     if (proof->states && atomic_exchange(&proof->states[block], BLOCK_DAMAGED) == BLOCK_TAGGED)
         proof->tagged--;
-    for (struct file_state *name = record->leader; name; name = name->next_name) {
-        if (!name->proof || !identity_equal(&name->proof->identity, &proof->identity) ||
-            (name->proof != proof && proof->states))
+    for (struct file_state *name = state->inode->states; name; name = name->next_name) {
+        if (!name->proof || (name->proof != proof && proof->states))
             continue;
         if (name->state != STATE_FAILED)
-            source_mark_failed(name->source, STATE_FAILED, error->text);
+            state_mark_failed(name, STATE_FAILED, error->text);
         /* Under a seal the other blocks are still good. The caller holds the proof too. */
         if (!name->proof->states) {
             proof_release(name->proof);
             name->proof = NULL;
         }
     }
-    pthread_mutex_unlock(&store->lock);
-    error_prefix(error, "%s", source->path);
+    pthread_mutex_unlock(&ledger->lock);
+    error_prefix(error, "%s", state->path);
 }
 
-static struct proof *from_receipt(struct source *source, const struct identity *identity)
+static struct proof *from_receipt(const struct file_state *state)
 {
-    const struct file_state *record = source->record;
-    struct store *store = source->store;
-    struct proof *proof = store->options.recheck ? NULL : receipt_load(store->receipts, identity);
+    struct ledger *ledger = state->ledger;
+    struct proof *proof =
+        ledger->options.store->recheck ? NULL : receipt_load(ledger->receipts, &state->identity);
     struct fact table;
     struct error error;
 
+    if (ledger->no_receipts.code && !atomic_exchange(&ledger->said_no_receipts, true))
+        log_line(ledger->options.log, "%s; no receipts are kept", ledger->no_receipts.text);
     if (!proof)
         return NULL;
-    bool counts = claims_hold(record, proof, &error) == 0 ||
-                  (record->by_blocks && fact_of_table(record->table_digest, &table) &&
+    bool counts = claims_hold(state, proof, &error) == 0 ||
+                  (state->by_blocks && fact_of_table(state->table.digest, &table) &&
                    proof_has_fact(proof, &table));
-    if (counts && (!record->by_blocks || proof_track_blocks(proof, BLOCK_TAGGED)))
+    if (counts && (!state->by_blocks || proof_track_blocks(proof, BLOCK_TAGGED)))
         return proof;
     proof_release(proof);
     return NULL;
 }
 
-/* Only the thread that made the leader busy touches leader->latest. */
-static int from_pass(struct source *source, struct descriptor *descriptor, struct verdict *verdict,
-                     struct error *error)
+/* Whether the last pass, perhaps for another name, computed all that this one claims. */
+static bool latest_covers(const struct file_state *state)
 {
-    const struct file_state *record = source->record;
-    struct file_state *leader = record->leader;
+    const struct inode *inode = state->inode;
 
-    if (!leader->latest || leader->latest->refuted ||
-        !identity_equal(&leader->latest->identity, &verdict->identity)) {
-        struct proof *proof = hash_pass(source, descriptor, NULL, error);
+    if (!inode->latest || inode->latest->refuted)
+        return false;
+    for (size_t i = 0; i < state->claims.count && inode->latest_stamp != state->stamp; i++) {
+        const struct claim *claim = &state->claims.items[i];
 
-        if (!proof)
-            return -1;
-        proof_release(leader->latest);
-        leader->latest = proof;
-        verdict->hashed_now = true;
+        if (claim->partial || inode->latest->digests[claim->digest.kind].kind != claim->digest.kind)
+            return false;
     }
-    if (claims_hold(record, leader->latest, error) < 0) {
-        if (error->code == EINVAL && source->store->options.recheck)
-            receipt_retire(source->store->receipts, &verdict->identity);
-        if (error->code == EINVAL && verdict->pointer)
-            return fail(error,
-                        "is a Git LFS pointer (%s bytes), not the file that %.200s lists; "
-                        "run \"git lfs pull\"",
-                        grouped(verdict->identity.size).text, record->claims.items[0].origin);
+    return true;
+}
+
+static int pass_anew(struct file_state *state, struct verdict *verdict, struct error *error)
+{
+    struct proof *proof = hash_pass(state, NULL, error);
+
+    if (!proof)
         return -1;
-    }
-    verdict->proof = proof_hold(leader->latest);
-    verdict->method = "hash";
-    if (verdict->hashed_now)
-        receipt_save(source->store->receipts, verdict->proof);
+    proof_release(state->inode->latest);
+    state->inode->latest = proof;
+    state->inode->latest_stamp = state->stamp;
+    verdict->passes++;
     return 0;
 }
 
-static int prove(struct source *source, struct descriptor *descriptor, struct verdict *verdict,
-                 struct error *error)
+static int from_pass(struct file_state *state, struct verdict *verdict, struct error *error)
 {
-    const struct file_state *record = source->record;
-    const struct proof *latest = record->leader->latest;
-    bool passed = latest && identity_equal(&latest->identity, &verdict->identity);
+    struct ledger *ledger = state->ledger;
+    struct inode *inode = state->inode;
 
-    verdict->proof = passed ? NULL : from_receipt(source, &verdict->identity);
+    if (!latest_covers(state) && pass_anew(state, verdict, error) < 0)
+        return -1;
+    int result = claims_hold(state, inode->latest, error);
+    if (result < 0 && error->code == EINVAL && state_refetch(state, 0, state->identity.size)) {
+        if (pass_anew(state, verdict, error) < 0)
+            return -1;
+        result = claims_hold(state, inode->latest, error);
+    }
+    if (result < 0 && error->code == EINVAL && ledger->options.store->recheck)
+        receipt_retire(ledger->receipts, &state->identity);
+    if (result < 0 && error->code == EINVAL && verdict->pointer)
+        return fail(error,
+                    "is a Git LFS pointer (%s bytes), not the file that %.200s lists; "
+                    "run \"git lfs pull\"",
+                    grouped(state->identity.size).text, state->claims.items[0].origin);
+    if (result < 0)
+        return -1;
+    verdict->proof = proof_hold(inode->latest);
+    verdict->method = "hash";
+    if (verdict->passes > 0)
+        receipt_save(ledger->receipts, verdict->proof);
+    return 0;
+}
+
+/* Whether a check would have to fetch what verify=stream means to spare. */
+static bool must_stream(const struct file_state *state)
+{
+    const struct store_options *options = state->ledger->options.store;
+    struct backend *remote = version_remote(state->version);
+    struct error unused;
+
+    if (!remote || options->verify != VERIFY_STREAM || options->recheck)
+        return false;
+    struct descriptor *descriptor = descriptor_get(state->version, &unused);
+    bool whole = descriptor && remote_is_whole(remote, descriptor_file(descriptor));
+    if (descriptor)
+        descriptor_put(descriptor);
+    return !whole;
+}
+
+static void warn_of_fetch(const struct file_state *state)
+{
+    enum {
+        WORTH_SAYING = 16 << 20
+    };
+    struct ledger *ledger = state->ledger;
+    const struct store_options *options = ledger->options.store;
+
+    if (version_remote(state->version) && options->verify == VERIFY_OPEN && !options->recheck &&
+        state->identity.size >= WORTH_SAYING && !atomic_exchange(&ledger->said_stream, true))
+        log_line(ledger->options.log,
+                 "%s: all %s of it are fetched, to be checked; verify=stream would fetch only what "
+                 "is read",
+                 state->path, human_size(state->identity.size).text);
+}
+
+static int prove(struct file_state *state, struct verdict *verdict, struct error *error)
+{
+    verdict->proof = latest_covers(state) ? NULL : from_receipt(state);
     verdict->method = "receipt";
     if (verdict->proof)
         return 0;
     /* A table that is damaged leaves the seal's digest of the whole file. */
-    if (record->by_blocks || (record->seal && source->store->options.recheck)) {
-        struct proof *proof = sealed_proof(source, &verdict->identity, error);
+    if (state->by_blocks || (state->table.seal && state->ledger->options.store->recheck)) {
+        struct proof *proof = sealed_proof(state, &state->identity, error);
 
         if (!proof && error->code != EINVAL)
             return -1;
-        if (proof && record->by_blocks) {
+        if (proof && state->by_blocks) {
             verdict->proof = proof;
             verdict->method = "seal";
             return 0;
         }
         proof_release(proof);
     }
-    return from_pass(source, descriptor, verdict, error);
+    verdict->method = NULL;
+    if ((verdict->streamed = must_stream(state)))
+        return 0;
+    warn_of_fetch(state);
+    return from_pass(state, verdict, error);
 }
 
-static int examine(struct source *source, struct verdict *verdict, struct error *error)
+int state_is_pointer(const struct file_state *state, struct error *error)
 {
-    struct store *store = source->store;
-    const struct file_state *record = source->record;
-    struct descriptor *descriptor = descriptor_renew(source, error);
+    uint64_t size = state->identity.size;
+    char head[LFS_HEAD_BYTES];
 
-    if (!descriptor)
+    if (size > LFS_POINTER_BYTES_MAX || size < sizeof head)
+        return 0;
+    if (version_read(state->version, 0, sizeof head, head, error) < 0)
         return -1;
-    verdict->identity = descriptor->identity;
-    int result = descriptor_is_pointer(store, descriptor, error);
-    verdict->pointer = result > 0;
-    if (result >= 0)
-        result = store->options.verify == VERIFY_OFF ? 0 : claims_agree(record, error);
-    if (result == 0 && store->options.confine_links && record->served && !record->hashed &&
-        (verdict->identity.inode != record->first_served.inode ||
-         verdict->identity.device != record->first_served.device))
-        /* Users share the page cache, so another file's bytes could reach one who opened this. */
-        result = fail(error, "has been replaced since it was first read; mount it again");
-    if (result == 0)
-        result = claims_fit_size(record, verdict->identity.size, verdict->pointer, error);
-    if (result == 0 && record->hashed)
-        result = prove(source, descriptor, verdict, error);
-    descriptor_put(store, descriptor);
-    return result;
+    return lfs_is_pointer(head, sizeof head, size);
 }
 
-static void record_missing(struct source *source)
+static int refuse_missing(const struct file_state *state, struct error *error)
 {
     static const char accents[] =
         ", or if it seems to be there, compare how the two names encode accents (NFC or NFD)";
-    const struct file_state *record = source->record;
-    struct error reason;
+    bool exact = state->ledger->options.store->trusted_only;
 
-    if (record->claims.count > 0)
-        error_set(&reason, ENOENT, "is missing, though %.300s lists it; download it%s",
-                  record->claims.items[0].origin, is_ascii(source->path) ? "" : accents);
-    else
-        error_set(&reason, ENOENT, source->link ? "is a link to a missing file" : "is missing");
-    source_mark_failed(source, STATE_MISSING, reason.text);
+    if (state->link)
+        return fail_code(error, ENOENT,
+                         "is a link to the missing file %.200s; download it again, or copy the "
+                         "folder with \"cp -rL\"",
+                         state->link);
+    if (state->claims.count == 0)
+        return fail_code(error, ENOENT, "is missing");
+    return fail_code(error, ENOENT, "is missing, though %.300s lists it; download it%s",
+                     state->claims.items[0].origin, exact && !is_ascii(state->path) ? accents : "");
 }
 
-/* Without a digest, what was served before a change may not mix with what is served after it. */
-static void note_change(struct source *source, const struct identity *identity)
+static int examine(struct file_state *state, struct verdict *verdict, struct error *error)
 {
-    struct file_state *record = source->record;
-
-    if (record->hashed || !record->served)
-        return;
-    record->unsteady = true;
-    if (!identity_same_content(&record->identity, identity))
-        record->changed_at = source->store->epoch + 1;
-    source->store->epoch++;
+    if (state->refusal)
+        return fail(error, "%s", state->refusal);
+    if (!state->version)
+        return refuse_missing(state, error);
+    int pointer = state_is_pointer(state, error);
+    verdict->pointer = pointer > 0;
+    if (pointer < 0 ||
+        (state->ledger->options.store->verify != VERIFY_OFF && claims_agree(state, error) < 0) ||
+        claims_fit_size(state, verdict->pointer, error) < 0)
+        return -1;
+    return state->hashed ? prove(state, verdict, error) : 0;
 }
 
-static void record_verdict(struct source *source, const struct verdict *verdict,
+static void record_verdict(struct file_state *state, const struct verdict *verdict,
                            const struct error *fault)
 {
-    struct file_state *record = source->record;
     const struct proof *proof = verdict->proof;
+    bool whole = proof && (!proof->states || proof->tagged == proof->blocks);
 
-    note_change(source, &verdict->identity);
-    record->judged = true;
-    record->identity = verdict->identity;
-    record->pointer = verdict->pointer;
-    record->header = HEADER_UNCHECKED;
-    record->passes += verdict->hashed_now;
-    record->method = fault ? NULL : verdict->method;
-    proof_release(record->proof);
-    record->proof = verdict->proof;
-    if (fault && fault->code == ENOENT) {
-        record_missing(source);
-    } else if (fault) {
-        source_mark_failed(source, STATE_FAILED, fault->text);
-    } else {
-        bool whole = proof && (!proof->states || proof->tagged == proof->blocks);
-
-        record->state = !record->digest_claim ? STATE_UNHASHED
-                        : whole               ? STATE_VERIFIED
-                                              : STATE_PENDING;
-        if (!record->served)
-            record->first_served = verdict->identity;
-        record->served = true;
-        free(record->reason);
-        record->reason = NULL;
-    }
-}
-
-/* What stat says now; all zero if nothing is there. */
-static int look(const struct source *source, struct identity *identity, struct error *error)
-{
-    struct stat status;
-
-    *identity = (struct identity){0};
-    if (source->refusal)
-        return 0;
-    if (fstatat(source->store->root_fd, source->path, &status, 0) == 0)
-        *identity = identity_of(&status);
-    else if (errno != ENOENT && errno != ENOTDIR && errno != ELOOP && errno != ENAMETOOLONG)
-        return fail_errno(error, "%s", source->path);
-    return 0;
+    state->judged = true;
+    state->pointer = verdict->pointer;
+    state->passes += verdict->passes;
+    state->method = fault ? NULL : verdict->method;
+    state->proof = verdict->proof;
+    if (fault)
+        state_mark_failed(state, fault->code == ENOENT ? STATE_MISSING : STATE_FAILED, fault->text);
+    else if (verdict->streamed)
+        state->state = STATE_STREAMED;
+    else
+        state->state = !state->digest_claim ? STATE_UNHASHED
+                       : whole              ? STATE_VERIFIED
+                                            : STATE_PENDING;
 }
 
 /* Called and returns with the lock held. */
-static int judge_anew(struct source *source, const struct identity *seen, struct error *error)
+static int judge_anew(struct file_state *state, struct error *error)
 {
-    struct store *store = source->store;
-    struct file_state *record = source->record;
-    struct verdict verdict = {.identity = *seen};
+    struct ledger *ledger = state->ledger;
+    struct verdict verdict = {0};
 
-    record->leader->busy = record->checking = true;
-    record->progress = 0;
-    pthread_mutex_unlock(&store->lock);
-    int result = examine(source, &verdict, error);
-    pthread_mutex_lock(&store->lock);
-    record->leader->busy = record->checking = false;
-    pthread_cond_broadcast(&store->changed);
-
+    state->checking = true;
+    state->progress = 0;
+    if (state->inode)
+        state->inode->busy = true;
+    pthread_mutex_unlock(&ledger->lock);
+    int result = examine(state, &verdict, error);
+    pthread_mutex_lock(&ledger->lock);
+    state->checking = false;
+    if (state->inode)
+        state->inode->busy = false;
+    pthread_cond_broadcast(&ledger->changed);
     /* An error of the disk or of this machine says nothing of the file. */
-    if (result < 0 && error->code != EINVAL && error->code != ENOENT)
-        return fail_within(error, "%s", source->path);
-    record_verdict(source, &verdict, result < 0 ? error : NULL);
-    return source_usable(source, error);
+    if (result < 0 && error->code != EINVAL && (error->code != ENOENT || state->version))
+        return fail_within(error, "%s", state->path);
+    record_verdict(state, &verdict, result < 0 ? error : NULL);
+    return state_usable(state, error);
 }
 
-int source_judge(struct source *source, bool may_wait, struct error *error)
+static int judge(struct file_state *state, bool streams_too, struct error *error)
 {
-    struct store *store = source->store;
-    struct file_state *record = source_state_of(source);
-    struct identity seen;
-    int result = 1;
+    struct ledger *ledger = state->ledger;
+    bool due;
 
-    if (!record)
-        return fail_memory(error);
-    while (result > 0) {
-        if (look(source, &seen, error) < 0)
-            return -1;
-        pthread_mutex_lock(&store->lock);
-        if (record->judged && !record->checking && identity_equal(&record->identity, &seen))
-            result = source_usable(source, error);
-        else if (!may_wait)
-            result = fail_code(error, EAGAIN, "%s: has yet to be checked", source->path);
-        else if (!record->leader->busy)
-            result = judge_anew(source, &seen, error);
-        while (result > 0 && record->leader->busy)
-            pthread_cond_wait(&store->changed, &store->lock);
-        pthread_mutex_unlock(&store->lock);
-    }
+    pthread_mutex_lock(&ledger->lock);
+    while ((due = !state->judged || (streams_too && state->state == STATE_STREAMED)) &&
+           (state->checking || (state->inode && state->inode->busy)))
+        pthread_cond_wait(&ledger->changed, &ledger->lock);
+    int result = due ? judge_anew(state, error) : state_usable(state, error);
+    pthread_mutex_unlock(&ledger->lock);
     return result;
+}
+
+int state_judge(struct file_state *state, struct error *error)
+{
+    return judge(state, false, error);
+}
+
+int state_follow_stream(struct file_state *state, struct error *error)
+{
+    return must_stream(state) ? 0 : judge(state, true, error);
+}
+
+void state_judge_if_plainly_bad(struct file_state *state)
+{
+    bool checked = state->ledger->options.store->verify != VERIFY_OFF;
+    struct error unused;
+
+    if (!state->version || state->refusal ||
+        (checked &&
+         (claims_agree(state, &unused) < 0 || claims_fit_size(state, false, &unused) < 0)))
+        state_judge(state, &unused);
 }

@@ -4,9 +4,10 @@
 #include <string.h>
 
 #include "util/checked.h"
-#include "verify/internal.h"
+#include "verify/file_state.h"
 
 enum {
+    LOOK_BYTES = 8 << 20,        /* between looks at whether the file is growing */
     PASS_BYTES = 4 * BLOCK_BYTES /* stays in the processor's cache between the digests */
 };
 
@@ -21,6 +22,7 @@ struct pass {
     struct proof *proof;
     VEC(struct sum) sums; /* in order of start */
     size_t first_open;
+    enum digest_kind refused; /* by OpenSSL */
     struct tagger tagger;
     uint8_t *table;
 };
@@ -32,20 +34,33 @@ static int compare_sums(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
-static bool plan_sums(struct pass *pass, const struct file_state *leader, bool want_sha256)
+static void want_kinds(const claim_list *claims, bool wanted[DIGEST_KINDS])
 {
+    for (size_t i = 0; i < claims->count; i++)
+        wanted[claims->items[i].digest.kind] |= !claims->items[i].partial;
+}
+
+static bool plan_sums(struct pass *pass, const struct file_state *state, bool want_sha256)
+{
+    struct ledger *ledger = state->ledger;
     uint64_t size = pass->proof->identity.size;
     bool wanted[DIGEST_KINDS] = {[DIGEST_SHA256] = want_sha256};
 
-    for (const struct file_state *name = leader; name; name = name->next_name) {
-        for (size_t i = 0; i < name->claims.count; i++) {
-            const struct claim *claim = &name->claims.items[i];
+    want_kinds(&state->claims, wanted);
+    pthread_mutex_lock(&ledger->lock);
+    const struct inode *inode = map_get(&ledger->inodes, &state->identity, sizeof state->identity);
+    for (const struct source *name = inode ? inode->claimed : NULL; name;
+         name = name->notes->next_name)
+        want_kinds(&name->notes->claims, wanted);
+    for (const struct file_state *name = inode ? inode->states : NULL; name; name = name->next_name)
+        want_kinds(&name->claims, wanted);
+    pthread_mutex_unlock(&ledger->lock);
+    for (size_t i = 0; i < state->claims.count; i++) {
+        const struct claim *claim = &state->claims.items[i];
 
-            if (!claim->partial)
-                wanted[claim->digest.kind] = true;
-            else if (claim->end <= size && !VEC_PUSH(&pass->sums, (struct sum){.claim = *claim}))
-                return false;
-        }
+        if (claim->partial && claim->end <= size &&
+            !VEC_PUSH(&pass->sums, (struct sum){.claim = *claim}))
+            return false;
     }
     for (int kind = DIGEST_NONE + 1; kind < DIGEST_KINDS; kind++) {
         struct sum whole = {.claim = {.digest.kind = (enum digest_kind)kind, .end = size}};
@@ -85,8 +100,10 @@ static bool feed_sums(struct pass *pass, const uint8_t *bytes, uint64_t offset, 
             continue;
         if (!sum->hasher)
             sum->hasher = hasher_new(claim->digest.kind, claim->end - claim->start);
-        if (!sum->hasher)
+        if (!sum->hasher) {
+            pass->refused = claim->digest.kind;
             return false;
+        }
         uint64_t from = max_u64(claim->start, offset), to = min_u64(claim->end, end);
         hasher_add(sum->hasher, bytes + (from - offset), (size_t)(to - from));
         if (claim->end <= end && !finish_sum(pass, sum))
@@ -111,35 +128,41 @@ static bool feed_blocks(struct pass *pass, const uint8_t *bytes, uint64_t offset
     return true;
 }
 
-static int read_all(struct pass *pass, struct source *source, struct descriptor *descriptor,
-                    uint8_t *bytes, struct error *error)
+static int read_all(struct pass *pass, struct file_state *state, uint8_t *bytes,
+                    struct error *error)
 {
-    struct store *store = source->store;
-    struct file_state *record = source->record;
-    uint64_t size = pass->proof->identity.size, offset = 0;
+    struct ledger *ledger = state->ledger;
+    uint64_t size = state->identity.size, offset = 0;
+    struct descriptor *descriptor = descriptor_get(state->version, error);
 
-    posix_fadvise(descriptor->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
+    if (!descriptor)
+        return -1;
+    posix_fadvise(descriptor_file(descriptor)->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
+    descriptor_put(descriptor);
     do {
         size_t length = (size_t)min_u64(PASS_BYTES, size - offset);
 
-        if (store->cancelled)
+        if (ledger->cancelled)
             return fail_code(error, ECANCELED, "its check was cancelled");
-        if (descriptor_read(store, descriptor, offset, length, bytes, error) < 0)
+        if (offset % LOOK_BYTES == 0 && version_resized(state->version))
+            return fail_code(error, EBUSY, "is still being written; try again once it is whole");
+        if (version_read(state->version, offset, length, bytes, error) < 0)
             return -1;
         if (!feed_sums(pass, bytes, offset, length) || !feed_blocks(pass, bytes, offset, length))
-            return fail_code(error, ENOMEM, "cannot be hashed: OpenSSL failed, or memory ran out");
+            return pass->refused ? hasher_failure(pass->refused, error)
+                                 : fail_code(error, ENOMEM,
+                                             "cannot be hashed: OpenSSL failed, or memory ran out");
         offset += length;
-        record->progress = offset;
-        store->bytes_done += length;
+        state->progress = offset;
+        ledger->bytes_done += length;
     } while (offset < size);
     return 0;
 }
 
-struct proof *hash_pass(struct source *source, struct descriptor *descriptor,
-                        struct measure *measure, struct error *error)
+struct proof *hash_pass(struct file_state *state, struct measure *measure, struct error *error)
 {
-    const struct file_state *record = source->record;
-    struct pass pass = {.proof = proof_new(&descriptor->identity)};
+
+    struct pass pass = {.proof = proof_new(&state->identity)};
     uint8_t *bytes = aligned_alloc(4096, PASS_BYTES);
     struct digest unused;
     int result;
@@ -147,10 +170,10 @@ struct proof *hash_pass(struct source *source, struct descriptor *descriptor,
     if (pass.proof && measure)
         pass.table = malloc((size_t)pass.proof->blocks * SHA256_BYTES + 1);
     if (!pass.proof || !bytes || (measure && !pass.table) ||
-        !plan_sums(&pass, record->leader, measure != NULL))
+        !plan_sums(&pass, state, measure != NULL))
         result = fail_memory(error);
     else
-        result = read_all(&pass, source, descriptor, bytes, error);
+        result = read_all(&pass, state, bytes, error);
 
     for (size_t i = 0; i < pass.sums.count; i++)
         hasher_finish(pass.sums.items[i].hasher, &unused);

@@ -3,17 +3,24 @@
 #include <string.h>
 
 #include "util/checked.h"
-#include "verify/internal.h"
+#include "verify/file_state.h"
 
 enum {
     RUN_BLOCKS = 4 /* read at once, so that they are still in the processor's cache when checked */
 };
 
+struct store_io {
+    struct tagger tagger;
+    /* The last block that was read for a part of it, which has passed its check. */
+    uint64_t edge_serial;
+    uint64_t edge_block;
+    uint8_t *edge;
+};
+
 struct reading {
-    struct source *source;
+    struct file_state *state;
     struct store_io *io;
     struct proof *proof;
-    struct descriptor *descriptor;
 };
 
 struct store_io *store_io_new(void)
@@ -34,21 +41,26 @@ void store_io_free(struct store_io *io)
 static int read_blocks(const struct reading *r, uint64_t first, size_t length, uint8_t *out,
                        struct error *error)
 {
-    if (descriptor_read(r->source->store, r->descriptor, first * BLOCK_BYTES, length, out, error) <
-        0) {
+    if (version_read(r->state->version, first * BLOCK_BYTES, length, out, error) < 0) {
         if (error->code != EINVAL)
-            return fail_within(error, "%s", r->source->path);
-        source_report_bad_block(r->source, r->proof, first + (length - 1) / BLOCK_BYTES, error);
+            return fail_within(error, "%s", r->state->path);
+        state_report_bad_block(r->state, r->proof, first + (length - 1) / BLOCK_BYTES, error);
         return -1;
     }
     for (size_t at = 0; at < length; at += BLOCK_BYTES) {
         uint64_t block = first + at / BLOCK_BYTES;
         int same = proof_matches(r->proof, &r->io->tagger, block, out + at);
 
+        if (same == 0 && state_refetch(r->state, block * BLOCK_BYTES, BLOCK_BYTES)) {
+            if (version_read(r->state->version, block * BLOCK_BYTES,
+                             proof_block_length(r->proof, block), out + at, error) < 0)
+                return fail_within(error, "%s", r->state->path);
+            same = proof_matches(r->proof, &r->io->tagger, block, out + at);
+        }
         if (same < 0)
             return fail_memory(error);
         if (same == 0) {
-            source_report_bad_block(r->source, r->proof, block, error);
+            state_report_bad_block(r->state, r->proof, block, error);
             return -1;
         }
     }
@@ -75,7 +87,7 @@ static int read_checked(const struct reading *r, uint64_t offset, size_t length,
                         struct error *error)
 {
     if (!range_fits(offset, length, r->proof->identity.size))
-        return fail(error, "%s: a read goes past its end", r->source->path);
+        return fail(error, "%s: a read goes past its end", r->state->path);
     while (length > 0) {
         uint64_t block = offset / BLOCK_BYTES;
         size_t skip = (size_t)(offset % BLOCK_BYTES), step;
@@ -100,32 +112,25 @@ static int read_checked(const struct reading *r, uint64_t offset, size_t length,
 int source_read(struct source *source, struct store_io *io, uint64_t offset, size_t length,
                 void *out, struct error *error)
 {
-    struct store *store = source->store;
-    const struct file_state *record = source->record;
-    struct reading r = {.source = source, .io = io};
-    struct identity judged = {0};
+    struct ledger *ledger = source->store->ledger;
+    struct reading r = {.state = source->state, .io = io};
 
-    if (store->cancelled)
+    if (ledger->cancelled)
         return fail_code(error, ECANCELED, "the read was cancelled");
-    pthread_mutex_lock(&store->lock);
-    int result = source_usable(source, error);
-    if (result == 0) {
-        r.proof = proof_hold(record->proof);
-        judged = record->identity;
-    }
-    pthread_mutex_unlock(&store->lock);
-    if (result < 0)
-        return -1;
-
-    r.descriptor = descriptor_get(source, error);
-    if (r.descriptor && r.proof)
+    if (!r.state)
+        return fail(error, "%s: has not been checked", source->path);
+    pthread_mutex_lock(&ledger->lock);
+    int result = state_usable(r.state, error);
+    bool streamed = r.state->state == STATE_STREAMED;
+    r.proof = proof_hold(r.state->proof);
+    pthread_mutex_unlock(&ledger->lock);
+    if (result == 0 && r.proof)
         result = read_checked(&r, offset, length, out, error);
-    else if (r.descriptor && !identity_same_content(&r.descriptor->identity, &judged))
-        result = fail(error, "%s: has changed since it was opened; open it again", source->path);
-    else if (!r.descriptor || descriptor_read(store, r.descriptor, offset, length, out, error) < 0)
+    else if (result == 0 &&
+             version_read_unchanged(r.state->version, offset, length, out, error) < 0)
         result = fail_within(error, "%s", source->path);
-    if (r.descriptor)
-        descriptor_put(store, r.descriptor);
+    else if (result == 0 && streamed)
+        result = state_follow_stream(r.state, error);
     proof_release(r.proof);
     return result;
 }

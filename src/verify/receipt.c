@@ -9,8 +9,10 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "util/arena.h"
 #include "util/checked.h"
 #include "util/file.h"
+#include "util/map.h"
 #include "util/text.h"
 
 #define MAGIC "weightfs-rcpt-1\n"
@@ -27,6 +29,11 @@ enum {
 struct receipts {
     int folder;
     atomic_int_fast64_t room; /* what may be written before the folder is measured again */
+
+    /* For receipt_search, which one thread uses. */
+    bool indexed;
+    struct map by_fact; /* to a name */
+    struct arena arena;
 };
 
 /* The device is left out of the identity: it differs between boots and between NFS clients. */
@@ -70,8 +77,11 @@ struct receipts *receipts_open(const char *folder, struct error *error)
 
 void receipts_close(struct receipts *receipts)
 {
-    if (receipts)
-        close(receipts->folder);
+    if (!receipts)
+        return;
+    close(receipts->folder);
+    map_free(&receipts->by_fact);
+    arena_free(&receipts->arena);
     free(receipts);
 }
 
@@ -280,17 +290,43 @@ void receipt_retire(struct receipts *receipts, const struct identity *identity)
         renameat(receipts->folder, name, receipts->folder, retired);
 }
 
-struct proof *receipt_search(struct receipts *receipts,
-                             bool (*wanted)(const struct proof *proof, void *context),
-                             void *context)
+struct indexing {
+    struct receipts *receipts;
+    const char *name;
+};
+
+/* Wants nothing, so that no tags are read. */
+static bool index_facts(const struct proof *proof, void *context)
+{
+    const struct indexing *job = context;
+    struct arena *arena = &job->receipts->arena;
+    char *name = arena_string(arena, job->name);
+    const struct fact *facts =
+        arena_copy(arena, proof->facts.items, proof->facts.count * sizeof *facts);
+
+    for (size_t i = 0; name && facts && i < proof->facts.count; i++)
+        map_put(&job->receipts->by_fact, &facts[i], sizeof *facts, name);
+    return false;
+}
+
+static bool has_fact(const struct proof *proof, void *context)
+{
+    return proof_has_fact(proof, context);
+}
+
+struct proof *receipt_search(struct receipts *receipts, const struct fact *fact)
 {
     stored_list list = {0};
-    struct proof *proof = NULL;
 
-    if (receipts)
+    if (!receipts)
+        return NULL;
+    if (!receipts->indexed)
         list_receipts(receipts, &list);
-    for (size_t i = 0; list.items && i < list.count && !proof; i++)
-        proof = read_receipt(receipts, list.items[i].name, wanted, context);
+    receipts->indexed = true;
+    for (size_t i = 0; list.items && i < list.count; i++)
+        proof_release(read_receipt(receipts, list.items[i].name, index_facts,
+                                   &(struct indexing){receipts, list.items[i].name}));
     free(list.items);
-    return proof;
+    const char *name = map_get(&receipts->by_fact, fact, sizeof *fact);
+    return name ? read_receipt(receipts, name, has_fact, (void *)fact) : NULL;
 }

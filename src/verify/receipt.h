@@ -19,9 +19,7 @@ struct proof *receipt_load(struct receipts *receipts, const struct identity *ide
 void receipt_save(struct receipts *receipts, const struct proof *proof);
 /* The file is not what its receipt says. The receipt is kept, but only for receipt_search. */
 void receipt_retire(struct receipts *receipts, const struct identity *identity);
-/* Any proof, of whatever file, that "wanted" accepts by its facts alone. */
-struct proof *receipt_search(struct receipts *receipts,
-                             bool (*wanted)(const struct proof *proof, void *context),
-                             void *context);
+/* A proof, of whatever file, that has this fact. It sees the receipts as at its first call. */
+struct proof *receipt_search(struct receipts *receipts, const struct fact *fact);
 
 #endif

@@ -1,133 +1,85 @@
 /* From a path as a manifest or a user wrote it, to a source. */
 #include <ctype.h>
-#include <dirent.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "source/listing.h"
 #include "util/path.h"
 #include "verify/internal.h"
 
 enum path_kind store_path_kind(struct store *store, const char *path)
 {
-    const struct source *source = map_find(&store->by_path, path);
-    struct stat status;
+    const struct source *source = store_source(store, path);
 
-    if (source && source->present)
-        return PATH_FILE;
-    if (fstatat(store->root_fd, path, &status, AT_EMPTY_PATH) < 0)
-        return PATH_ABSENT;
-    return S_ISDIR(status.st_mode) ? PATH_FOLDER : PATH_FILE;
+    if (!source || source->folder)
+        return source ? PATH_FOLDER : PATH_ABSENT;
+    return source->present || source->excluded ? PATH_FILE : PATH_ABSENT;
 }
 
-static struct source *add_refused(struct store *store, const char *path, const char *refusal)
-{
-    struct source *source = store_add(store, path, NULL);
+struct listed_name {
+    const char *name;
+    bool folder;
+};
 
-    if (source)
-        source->refusal = refusal;
-    return source;
+struct names {
+    struct arena arena;
+    VEC(struct listed_name) list;
+};
+
+static int keep_name(void *context, const char *name, const struct file_info *info,
+                     struct error *error)
+{
+    struct names *names = context;
+    struct listed_name listed = {arena_string(&names->arena, name), info->type == FILE_FOLDER};
+
+    return listed.name && VEC_PUSH(&names->list, listed) ? 0 : fail_memory(error);
 }
 
-struct source *store_source(struct store *store, const char *path)
+int store_list(struct store *store, const char *folder,
+               int (*visit)(void *context, const char *name, bool folder, struct error *error),
+               void *context, struct error *error)
 {
-    struct source *source = map_find(&store->by_path, path);
-    const char *refusal;
-    char target[PATH_MAX];
-    struct stat status;
-    struct error error;
+    struct volume *volume = store->ledger->volume;
+    struct names names = {0};
+    const char *key = arena_printf(&names.arena, "%s/", folder);
+    int result = key && store_depend(store, key) ? 0 : fail_memory(error);
 
-    if (source)
-        return source;
-    if (store_excludes(store, path)) {
-        source = add_refused(store, path, "is left out by exclude=");
-        if (source)
-            source->excluded = true;
-        return source;
-    }
-    if (links_admit(store, path, &refusal, &error) < 0)
-        return NULL;
-    if (refusal)
-        return add_refused(store, path, refusal);
-    source =
-        store_add(store, path, fstatat(store->root_fd, path, &status, 0) == 0 ? &status : NULL);
-    ssize_t length = readlinkat(store->root_fd, path, target, sizeof target);
-    if (!source || length <= 0)
-        return source;
-    source->link = arena_text(&store->arena, target, (size_t)length);
-    return source->link ? source : NULL;
+    /* A folder that SOURCE's own walk passed over stays out. */
+    if (result == 0 && (!store->ledger->options.whole || folder[0] == '/') &&
+        !volume_excludes(volume, folder))
+        result = volume_scan(volume, folder, false, error);
+    if (result == 0)
+        result = volume_each(volume, folder, keep_name, &names, error);
+    for (size_t i = 0; i < names.list.count && result == 0; i++)
+        result = visit(context, names.list.items[i].name, names.list.items[i].folder, error);
+    free(names.list.items);
+    arena_free(&names.arena);
+    return result;
 }
 
 /* Makes an absolute path relative if it lies in SOURCE. */
 static void shorten(const struct store *store, struct buf *path)
 {
-    const char *rest = path->failed ? NULL : path_within(buf_text(path), store->root);
+    const char *rest = volume_shorten(store->ledger->volume, buf_text(path));
+    size_t length = strlen(rest);
 
-    if (rest) {
-        size_t length = strlen(rest);
-
-        memmove(path->data, rest, length);
-        buf_truncate(path, length);
-    }
-}
-
-struct source *store_user_source(struct store *store, const char *path, struct error *error)
-{
-    struct buf full = {0};
-    char real[PATH_MAX];
-    struct source *source = NULL;
-
-    /* Only the folder is resolved: if the file is a link, its own name is the one that counts. */
-    buf_add(&full, path, (size_t)(path_name(path) - path));
-    buf_puts(&full, ".");
-    if (full.failed || !realpath(full.data, real)) {
-        error_set_errno(error, "%s", path);
-        goto done;
-    }
-    buf_truncate(&full, 0);
-    buf_puts(&full, real);
-    path_append(&full, path_name(path), strlen(path_name(path)));
-    if (full.failed || !realpath(full.data, real)) {
-        error_set_errno(error, "%s", path);
-        goto done;
-    }
-
-    shorten(store, &full);
-    if (links_allow(store, real, error) == 0)
-        source = store_source(store, buf_text(&full));
-    if (!source)
-        error_set(error, ENOMEM, "out of memory");
-done:
-    buf_free(&full);
-    return source;
-}
-
-/* The longest map whose OLD the path lies in. */
-static const struct path_map *map_for(const struct store *store, const char *written)
-{
-    const struct path_map *best = NULL;
-
-    for (size_t i = 0; i < store->options.map_count; i++) {
-        const struct path_map *map = &store->maps[i];
-
-        if (path_within(written, map->from) && (!best || strlen(map->from) > strlen(best->from)))
-            best = map;
-    }
-    return best;
+    if (path->failed || length == path->length)
+        return;
+    memmove(path->data, rest, length);
+    buf_truncate(path, length);
 }
 
 bool store_maps(const struct store *store, const char *written)
 {
-    return map_for(store, written) != NULL;
+    return volume_map_for(store->ledger->volume, written) != NULL;
 }
 
 /* A path may not climb above SOURCE or, outside it, above where map= led. */
 static bool join(const struct store *store, const char *folder, const char *relative,
                  struct buf *path)
 {
-    const char *root = folder[0] == '/' ? links_allowed_root(store, folder) : "";
+    const char *root = folder[0] == '/' ? volume_allowed_root(store->ledger->volume, folder) : "";
 
     buf_truncate(path, 0);
     buf_puts(path, folder);
@@ -165,7 +117,7 @@ static bool locate_by_tail(struct store *store, const char *folder, const char *
     struct buf clean = {0};
     bool inside = path_resolve(&clean, written, 0);
     const char *tail = buf_text(&clean);
-    const char *here = path_within(tail, store->root + 1);
+    const char *here = path_within(tail, store_root(store) + 1);
 
     if (inside && here)
         inside = join(store, "", here, path);
@@ -186,7 +138,7 @@ static bool locate_by_tail(struct store *store, const char *folder, const char *
 static bool locate(struct store *store, const char *folder, const char *written, size_t keep,
                    struct buf *path)
 {
-    const struct path_map *map = map_for(store, written);
+    const struct path_map *map = volume_map_for(store->ledger->volume, written);
     bool drive = isalpha((unsigned char)written[0]) && written[1] == ':' && written[2] == '/';
 
     if (map) {
@@ -229,32 +181,8 @@ struct source *store_resolve(struct store *store, const char *folder, const char
         source = store_source(store, path.length ? path.data : ".");
     } else if (!path.failed) {
         /* A path with ".." in it, or one this long, is that of no other source. */
-        source = map_find(&store->by_path, written);
-        if (!source && (source = add_refused(store, written,
-                                             strlen(written) >= PATH_MAX
-                                                 ? "is longer than any path can be"
-                                                 : "climbs out of SOURCE, and is not followed")))
-            source->inside = false;
+        source = store_refused_source(store, written);
     }
     buf_free(&path);
     return source;
-}
-
-int store_list(struct store *store, const char *folder,
-               int (*visit)(void *context, const char *name, bool folder, struct error *error),
-               void *context, struct error *error)
-{
-    struct dirent **entries = NULL;
-    int count = scandirat(store->root_fd, *folder ? folder : ".", &entries, NULL, alphasort),
-        result = 0;
-
-    for (int i = 0; i < count; i++) {
-        const char *name = entries[i]->d_name;
-
-        if (result == 0 && strcmp(name, ".") != 0 && strcmp(name, "..") != 0)
-            result = visit(context, name, entries[i]->d_type == DT_DIR, error);
-        free(entries[i]);
-    }
-    free(entries);
-    return result;
 }

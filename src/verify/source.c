@@ -1,11 +1,12 @@
-/* A source during discovery: what was found, and the headers that were read from it. */
+/* A source before it is checked: what was found, and the headers that were read from it. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "source/lfs.h"
+#include "source/listing.h"
 #include "util/checked.h"
 #include "util/text.h"
-#include "verify/internal.h"
+#include "verify/file_state.h"
 
 const char *source_path(const struct source *source)
 {
@@ -24,12 +25,13 @@ uint64_t source_found_size(const struct source *source)
 
 void source_show(struct source *source)
 {
-    source->shown = !source->excluded;
+    if (!source->excluded && !source->shown)
+        source->shown = true;
 }
 
 bool source_shown(const struct source *source)
 {
-    return source->shown;
+    return source->shown || ledger_shown_at(source->store->ledger, source->path) == PATH_FILE;
 }
 
 bool source_inside(const struct source *source)
@@ -61,41 +63,109 @@ bool source_same_file(const struct source *a, const struct source *b)
 
 uint64_t source_epoch(const struct source *source)
 {
-    return source->store->epoch;
+    (void)source;
+    return 0;
 }
 
 bool source_reads_blocks(const struct source *source)
 {
-    const struct file_state *record = source->record;
+    const struct file_state *state = source->state;
 
-    return record && record->hashed;
+    return state && state->hashed;
+}
+
+struct notes *source_notes(struct source *source)
+{
+    if (!source->notes)
+        source->notes = calloc(1, sizeof *source->notes);
+    return source->notes;
+}
+
+void notes_free(struct notes *notes)
+{
+    if (!notes)
+        return;
+    version_release(notes->version);
+    version_release(notes->table.seal);
+    free(notes->claims.items);
+    free(notes->headers.items);
+    free(notes);
+}
+
+struct version *source_version(struct source *source)
+{
+    struct notes *notes = source_notes(source);
+
+    if (notes && !notes->version)
+        notes->version = version_new(source->store->ledger->volume, source->path, &source->found);
+    return notes ? notes->version : NULL;
 }
 
 int source_read_unverified(struct source *source, uint64_t offset, size_t length, void *out,
                            struct error *error)
 {
-    struct descriptor *descriptor = descriptor_get(source, error);
+    struct ledger *ledger = source->store->ledger;
 
-    if (!descriptor)
-        return -1;
-    int result = descriptor_read(source->store, descriptor, offset, length, out, error);
-    descriptor_put(source->store, descriptor);
-    return result;
+    if (source->refusal)
+        return fail(error, "%s", source->refusal);
+    if (!source->present)
+        return fail_code(error, ENOENT, "is missing");
+    pthread_mutex_lock(&ledger->lock);
+    struct version *version = source_version(source);
+    pthread_mutex_unlock(&ledger->lock);
+    if (!version)
+        return fail_memory(error);
+    if (version_read(version, offset, length, out, error) == 0)
+        return 0;
+    /* What was made of the file must not be taken for a verdict on the one that is there now. */
+    if (error->code == ESTALE || error->code == EINVAL || error->code == ENOENT) {
+        if (!ledger->options.fixed || error->code != ENOENT)
+            volume_refresh(ledger->volume, source->path);
+    } else
+        source->store->unlucky = true;
+    return -1;
 }
 
 int source_read_header(struct source *source, uint64_t offset, size_t length, void *out,
                        struct error *error)
 {
-    struct peek peek = {.offset = offset, .length = length};
+    struct ledger *ledger = source->store->ledger;
+    struct header header = {.offset = offset, .length = length};
 
     if (!range_fits(offset, length, source->found.size))
         return fail(error, "is cut short: it ends at byte %s", grouped(source->found.size).text);
     if (source_read_unverified(source, offset, length, out, error) < 0)
         return -1;
-    struct file_state *record = source->record;
-    if (!sha256(out, length, peek.digest) || !VEC_PUSH(&record->peeks, peek))
+    if (!sha256(out, length, header.digest))
         return fail_memory(error);
-    return 0;
+    pthread_mutex_lock(&ledger->lock);
+    bool stored = VEC_PUSH(&source->notes->headers, header);
+    pthread_mutex_unlock(&ledger->lock);
+    return stored ? 0 : fail_memory(error);
+}
+
+static int compare_headers(const void *a, const void *b)
+{
+    const struct header *x = a, *y = b;
+
+    return x->offset != y->offset ? (x->offset > y->offset) - (x->offset < y->offset)
+                                  : memcmp(x, y, sizeof *x);
+}
+
+void headers_tidy(struct notes *notes)
+{
+    struct header *items = notes->headers.items;
+    size_t kept = 0;
+
+    if (notes->comparing || notes->compared == notes->headers.count)
+        return;
+    VEC_SORT(&notes->headers, compare_headers);
+    for (size_t i = 0; i < notes->headers.count; i++) {
+        if (kept == 0 || compare_headers(&items[kept - 1], &items[i]) != 0)
+            items[kept++] = items[i];
+    }
+    notes->headers.count = kept;
+    notes->compared = 0;
 }
 
 int source_read_text(struct source *source, uint64_t limit, struct buf *text, struct error *error)
@@ -118,27 +188,32 @@ int source_read_text(struct source *source, uint64_t limit, struct buf *text, st
 
 size_t source_header_mark(const struct source *source)
 {
-    const struct file_state *record = source->record;
-
-    return record ? record->peeks.count : 0;
+    pthread_mutex_lock(&source->store->ledger->lock);
+    size_t mark = source->notes ? source->notes->headers.count : 0;
+    pthread_mutex_unlock(&source->store->ledger->lock);
+    return mark;
 }
 
 void source_forget_headers(struct source *source, size_t mark)
 {
-    struct file_state *record = source->record;
-
-    if (record)
-        record->peeks.count = mark;
+    pthread_mutex_lock(&source->store->ledger->lock);
+    struct notes *notes = source->notes;
+    if (notes && !notes->comparing && mark < notes->headers.count) {
+        notes->headers.count = mark;
+        notes->compared = (size_t)min_u64(notes->compared, mark);
+    }
+    pthread_mutex_unlock(&source->store->ledger->lock);
 }
 
 void source_expect_extent(struct source *source, uint64_t size)
 {
-    struct file_state *record = source_state_of(source);
-
-    if (record)
-        record->extent = max_u64(record->extent, size);
+    pthread_mutex_lock(&source->store->ledger->lock);
+    struct notes *notes = source_notes(source);
+    if (notes)
+        notes->extent = max_u64(notes->extent, size);
     else
         source->refusal = "out of memory";
+    pthread_mutex_unlock(&source->store->ledger->lock);
 }
 
 int need_add(need_list *needs, struct source *source, enum need_kind kind, uint64_t offset,

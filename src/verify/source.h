@@ -1,4 +1,5 @@
-/* One source file: the only way to read a byte of it. The store owns every source. */
+/* One source file: the only way to read a byte of it. It is one version of the file, and belongs to
+ * a store. */
 #ifndef VERIFY_SOURCE_H
 #define VERIFY_SOURCE_H
 
@@ -19,7 +20,7 @@ const char *source_path(const struct source *source);
 bool source_present(const struct source *source);
 uint64_t source_found_size(const struct source *source);
 
-/* ---- During discovery, on one thread ---- */
+/* ---- While a file is parsed ---- */
 
 /* What a file should be: a size, a digest, or both. */
 struct claim {
@@ -38,12 +39,12 @@ int source_claim(struct source *source, const struct claim *claim, struct error 
 /*
  * Reads exactly this range of a header, before the file has been checked. The range is
  * fingerprinted, and every later open of the file waits until it has been compared with checked
- * bytes. So peek at no more than is needed: under a seal, damage here fails all of the file.
+ * bytes. So read no more than is needed: under a seal, damage here fails all of the file.
  */
 int source_read_header(struct source *source, uint64_t offset, size_t length, void *out,
                        struct error *error);
 
-/* Peeks at a whole text file of at most limit bytes, as UTF-8. The caller frees text. */
+/* The same for a whole text file of at most limit bytes, as UTF-8. The caller frees text. */
 int source_read_text(struct source *source, uint64_t limit, struct buf *text, struct error *error);
 
 /*
@@ -52,7 +53,7 @@ int source_read_text(struct source *source, uint64_t limit, struct buf *text, st
  */
 void source_expect_extent(struct source *source, uint64_t size);
 
-/* ---- Afterwards, on any thread ---- */
+/* ---- Afterwards ---- */
 
 /* Buffers and cipher state for one thread's reads. */
 struct store_io;
@@ -61,7 +62,7 @@ struct store_io *store_io_new(void);
 void store_io_free(struct store_io *io);
 
 /*
- * Reads exactly this range of a file that has passed store_check. If the file has a digest, the
+ * Reads exactly this range of a file that has passed needs_check. If the file has a digest, the
  * bytes are those that were hashed, or the call fails. The error names the file.
  */
 int source_read(struct source *source, struct store_io *io, uint64_t offset, size_t length,
@@ -74,7 +75,7 @@ int source_read_unverified(struct source *source, uint64_t offset, size_t length
 /* Whether a read costs whole blocks, however short it is. */
 bool source_reads_blocks(const struct source *source);
 
-/* Changes when any file without a digest changes on disk: bytes cached under another are stale. */
+/* Always 0. */
 uint64_t source_epoch(const struct source *source);
 
 enum need_kind {

@@ -1,209 +1,159 @@
-/* Problems, the log, and the state of a source as users see it. */
-#include <stdarg.h>
-#include <stdio.h>
+/* The state of a source as users see it. */
 #include <string.h>
 
 #include "util/checked.h"
-#include "util/text.h"
-#include "verify/internal.h"
-
-enum {
-    PROBLEMS_MAX = 1000,
-    PROBLEM_OVERHEAD = 64, /* the JSON round one problem */
-    LINE_MAX_BYTES = 2 * ERROR_TEXT_MAX
-};
-
-void store_log(struct store *store, const char *format, ...)
-{
-    char text[LINE_MAX_BYTES];
-    struct buf line = {0};
-    va_list args;
-
-    if (!store->options.log)
-        return;
-    va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
-    va_end(args);
-    uint64_t hash = hash_bytes(text, strlen(text));
-    text_escape(&line, text, strlen(text));
-
-    pthread_mutex_lock(&store->report_lock);
-    if (hash != store->last_line)
-        store->options.log(store->options.log_context, line.failed ? "out of memory" : line.data);
-    store->last_line = hash;
-    pthread_mutex_unlock(&store->report_lock);
-    buf_free(&line);
-}
-
-/* key is the path, a NUL, and the message. False if the problem is not listed anew. */
-static bool remember(struct store *store, enum problem_kind kind, const char *key, size_t length)
-{
-    store->problem_kinds |= 1U << kind;
-    if (map_get(&store->problems_seen, key, length))
-        return false;
-    char *copy =
-        store->problems.count < PROBLEMS_MAX ? arena_text(&store->report_arena, key, length) : NULL;
-    if (!copy || !map_put(&store->problems_seen, copy, length, copy) ||
-        !VEC_PUSH(&store->problems, (struct problem){copy, copy + strlen(copy) + 1, kind})) {
-        store->problems_unlisted++;
-        return false;
-    }
-    store->text_bytes += length + PROBLEM_OVERHEAD;
-    return true;
-}
-
-void store_problem(struct store *store, enum problem_kind kind, const char *path,
-                   const char *format, ...)
-{
-    char key[LINE_MAX_BYTES];
-    size_t path_length = strnlen(path, ERROR_TEXT_MAX - 1);
-    char *message = key + path_length + 1;
-    va_list args;
-
-    memcpy(key, path, path_length);
-    key[path_length] = '\0';
-    va_start(args, format);
-    vsnprintf(message, ERROR_TEXT_MAX, format, args);
-    va_end(args);
-
-    pthread_mutex_lock(&store->report_lock);
-    bool fresh = remember(store, kind, key, path_length + 1 + strlen(message));
-    pthread_mutex_unlock(&store->report_lock);
-    if (fresh)
-        store_log(store, "%s%s%s", key, path_length ? ": " : "", message);
-}
-
-void store_note_failure(struct store *store, const struct error *error)
-{
-    struct source_status status;
-    struct source *source = NULL;
-    const char *cause = error->text;
-
-    while (!source && (cause = strstr(cause, ": "))) {
-        source = map_get(&store->by_path, error->text, (size_t)(cause - error->text));
-        cause += 2;
-    }
-    if (source)
-        source_status(source, &status);
-    if (source && status.state != STATE_FAILED && status.state != STATE_MISSING && !*status.reason)
-        store_problem(store, PROBLEM_NOTE, source->path, "%s", cause);
-    store_log(store, "%s", error->text);
-}
-
-bool store_problem_at(struct store *store, size_t index, struct problem *problem)
-{
-    pthread_mutex_lock(&store->report_lock);
-    bool found = index < store->problems.count;
-    if (found)
-        *problem = store->problems.items[index];
-    pthread_mutex_unlock(&store->report_lock);
-    return found;
-}
-
-bool store_has_problem(struct store *store, enum problem_kind kind)
-{
-    pthread_mutex_lock(&store->report_lock);
-    bool found = store->problem_kinds & 1U << kind;
-    pthread_mutex_unlock(&store->report_lock);
-    return found;
-}
-
-size_t store_problems_unlisted(struct store *store)
-{
-    pthread_mutex_lock(&store->report_lock);
-    size_t count = store->problems_unlisted;
-    pthread_mutex_unlock(&store->report_lock);
-    return count;
-}
-
-uint64_t store_text_bytes(struct store *store)
-{
-    return store->text_bytes;
-}
+#include "verify/file_state.h"
 
 const char *state_name(enum source_state state)
 {
-    static const char *const names[] = {"pending", "verified", "failed", "missing", "unhashed"};
+    static const char *const names[] = {"pending", "verified", "failed",
+                                        "missing", "streamed", "unhashed"};
 
     return names[state];
 }
 
-static const char *unhashed_reason(const struct store *store, const struct file_state *record)
+static const char *unhashed_reason(const struct file_state *state)
 {
-    if (store->options.verify == VERIFY_OFF)
-        return record && record->claims.count ? "not checked, since verify=off" : "";
-    if (store->options.trusted_only)
+    const struct store_options *options = state->ledger->options.store;
+
+    if (options->verify == VERIFY_OFF)
+        return state->claims.count ? "not checked, since verify=off" : "";
+    if (state->exempt)
+        return "the signature leaves it out";
+    if (options->trusted_only)
         return "the trusted manifest has no SHA-256 or stronger digest for it";
-    return store->options.verify == VERIFY_REQUIRE ? "has no digest, and verify=require" : "";
+    return options->verify == VERIFY_REQUIRE ? "has no digest, and verify=require" : "";
 }
 
-static void describe(const struct file_state *record, struct source_status *status)
+static uint64_t served_size(const struct file_state *state)
 {
-    const struct proof *proof = record->proof;
+    return state->size_claim ? state->size_claim->size : state->identity.size;
+}
 
-    status->state = record->header == HEADER_CHANGED ? STATE_FAILED : record->state;
-    status->checking = record->checking;
-    status->header_unchecked = record->peeks.count > 0 && record->header == HEADER_UNCHECKED;
-    status->passes = record->passes;
-    status->claimed = record->claims.count > 0;
-    status->hashed = record->digest_claim != NULL;
-    status->origin = record->digest_claim ? record->digest_claim->origin : NULL;
-    status->method = record->digest_claim ? record->method : NULL;
+static void describe(const struct file_state *state, struct source_status *status)
+{
+    const struct proof *proof = state->proof;
+    const char *reason = state->state == STATE_UNHASHED ? unhashed_reason(state) : "";
 
-    if (record->size_claim)
-        status->size = record->size_claim->size;
-    else if (record->hashed && record->judged)
-        status->size = record->identity.size;
-    if (record->checking)
-        status->checked_bytes = record->progress;
+    *status = (struct source_status){
+        .state = state->gone             ? STATE_MISSING
+                 : state->header_changed ? STATE_FAILED
+                                         : state->state,
+        .checking = state->checking,
+        .size = served_size(state),
+        .passes = state->passes,
+        .claimed = state->claims.count > 0,
+        .hashed = state->digest_claim != NULL,
+        .exempt = state->exempt,
+        .origin = state->digest_claim ? state->digest_claim->origin : NULL,
+        .method = state->digest_claim ? state->method : NULL,
+    };
+    if (state->checking)
+        status->checked_bytes = state->progress;
     else if (proof && proof->states)
         status->checked_bytes = min_u64(proof->tagged * BLOCK_BYTES, status->size);
     else if (status->state == STATE_VERIFIED)
         status->checked_bytes = status->size;
-}
-
-bool source_vouched_for(const struct source *source)
-{
-    const struct file_state *record = source->record;
-
-    return record && record->digest_claim;
-}
-
-uint64_t source_size(struct source *source, bool *final)
-{
-    const struct file_state *record = source->record;
-
-    *final = true;
-    if (!record || (!record->size_claim && !record->hashed))
-        return source->found.size;
-    if (record->size_claim)
-        return record->size_claim->size;
-    pthread_mutex_lock(&source->store->lock);
-    *final = record->served;
-    uint64_t size = record->first_served.size;
-    pthread_mutex_unlock(&source->store->lock);
-    if (*final)
-        return size;
-    /* A download may be finishing, and tar goes by the size that it is told before it opens. */
-    struct stat status;
-    bool there = !source->refusal &&
-                 fstatat(source->store->root_fd, source->path, &status, 0) == 0 &&
-                 S_ISREG(status.st_mode);
-    return there ? (uint64_t)status.st_size : source->found.size;
+    reason = state->gone ? "is missing" : state->reason ? state->reason : reason;
+    memcpy(status->reason, reason, strnlen(reason, sizeof status->reason - 1));
 }
 
 void source_status(struct source *source, struct source_status *status)
 {
-    struct store *store = source->store;
-    const struct file_state *record = source->record;
+    struct ledger *ledger = source->store->ledger;
+    struct file_state *state = source_state_hold(source);
 
-    *status = (struct source_status){.state = STATE_UNHASHED, .size = source->found.size};
-    pthread_mutex_lock(&store->lock);
-    if (record)
-        describe(record, status);
-    const char *reason = status->state == STATE_UNHASHED ? unhashed_reason(store, record) : "";
-    if (record && record->reason)
-        reason = record->reason;
-    memcpy(status->reason, reason, strnlen(reason, sizeof status->reason - 1));
-    pthread_mutex_unlock(&store->lock);
+    if (!state) {
+        *status = (struct source_status){.state = STATE_PENDING, .reason = "out of memory"};
+        return;
+    }
+    state_judge_if_plainly_bad(state);
+    pthread_mutex_lock(&ledger->lock);
+    /* The origin is in the state. One with no claim is not worth keeping for a million files. */
+    bool kept = !source->state && state->claims.count > 0;
+    if (kept)
+        source->state = state;
+    describe(state, status);
+    status->header_unchecked =
+        source->notes && source->notes->compared < source->notes->headers.count;
+    pthread_mutex_unlock(&ledger->lock);
+    state_release(kept ? NULL : state);
+}
+
+void source_give_problems(struct source *source, struct problems *into)
+{
+    pthread_mutex_lock(&source->store->ledger->lock);
+    if (source->state)
+        problems_merge(into, &source->state->problems);
+    pthread_mutex_unlock(&source->store->ledger->lock);
+}
+
+bool source_vouched_for(struct source *source)
+{
+    struct file_state *state = source_state_hold(source);
+    bool vouched = state && state->digest_claim;
+
+    state_release(state);
+    return vouched;
+}
+
+bool source_stamp_equal(const struct source_stamp *a, const struct source_stamp *b)
+{
+    return identity_equal(&a->identity, &b->identity) && a->claims == b->claims;
+}
+
+int source_facts(struct source *source, struct source_facts *facts, struct error *error)
+{
+    struct file_state *state = source_state_hold(source);
+
+    if (!state)
+        return fail_memory(error);
+    *facts = (struct source_facts){{state->identity, state->stamp},
+                                   served_size(state),
+                                   !state->version || served_size(state) != state->identity.size};
+    state_release(state);
+    return 0;
+}
+
+bool source_is_whole(struct source *source)
+{
+    struct ledger *ledger = source->store->ledger;
+    struct file_state *state = source->present ? source_state_hold(source) : NULL;
+
+    if (!state)
+        return false;
+    state_judge_if_plainly_bad(state);
+    pthread_mutex_lock(&ledger->lock);
+    bool whole = state->state != STATE_FAILED &&
+                 (!source->notes || source->notes->extent <= source->found.size);
+    pthread_mutex_unlock(&ledger->lock);
+    whole = whole && !version_is_being_written(state->version);
+    state_release(state);
+    return whole;
+}
+
+bool needs_have_failed(const need_list *needs)
+{
+    struct source_status status;
+
+    for (size_t i = 0; i < needs->count; i++) {
+        source_status(needs->items[i].source, &status);
+        if (status.state == STATE_FAILED || status.state == STATE_MISSING ||
+            (*status.reason &&
+             needs->items[i].source->store->ledger->options.store->verify != VERIFY_OFF))
+            return true;
+    }
+    return false;
+}
+
+bool source_path_readable_by(const struct source *source, const struct visitor *visitor)
+{
+    return path_readable_by(source->store->ledger->volume, source->path, source->present, visitor);
+}
+
+bool source_readable_by(struct source *source, const struct visitor *visitor)
+{
+    const struct file_state *state = source->state;
+
+    return state && state->version && version_readable_by(state->version, visitor);
 }

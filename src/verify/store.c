@@ -1,206 +1,246 @@
-/* The store's life, and its table of sources. */
-#include <fcntl.h>
-#include <fnmatch.h>
+/* A store's life, its table of sources, and its problems. */
 #include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
-#include <unistd.h>
 
-#include "util/checked.h"
-#include "util/path.h"
-#include "verify/internal.h"
+#include "source/listing.h"
+#include "verify/file_state.h"
 
 enum {
-    DESCRIPTORS_MAX = 256
+    PROBLEM_OVERHEAD = 64 /* the JSON round one problem */
 };
 
-static size_t descriptor_budget(void)
+struct store *store_new(struct ledger *ledger, enum store_kind kind)
 {
-    struct rlimit limit;
+    struct store *store = malloc(sizeof *store);
 
-    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
-        return DESCRIPTORS_MAX;
-    return (size_t)min_u64(DESCRIPTORS_MAX, limit.rlim_cur / 4 + 1);
-}
-
-static int open_root(struct store *store, const char *folder, struct error *error)
-{
-    char real[PATH_MAX];
-
-    store->root_fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (store->root_fd < 0 || !realpath(folder, real))
-        return fail_errno(error, "%s", folder);
-    store->root = arena_string(&store->arena, real);
-    return store->root ? links_start(store, error) : fail_memory(error);
-}
-
-struct store *store_new(const char *folder, const struct store_options *options,
-                        struct error *error)
-{
-    struct store *store = calloc(1, sizeof *store);
-
-    if (!store) {
-        error_set(error, ENOMEM, "out of memory");
-        return NULL;
-    }
-    store->options = *options;
-    store->descriptors_max = descriptor_budget();
-    pthread_mutex_init(&store->lock, NULL);
-    pthread_mutex_init(&store->report_lock, NULL);
-    pthread_cond_init(&store->changed, NULL);
-    if (open_root(store, folder, error) < 0) {
-        store_free(store);
-        return NULL;
-    }
+    if (store)
+        *store = (struct store){.ledger = ledger, .kind = kind, .lock = PTHREAD_MUTEX_INITIALIZER};
     return store;
-}
-
-static void free_record(struct file_state *record)
-{
-    if (!record)
-        return;
-    free(record->claims.items);
-    free(record->peeks.items);
-    free(record->reason);
-    proof_release(record->proof);
-    proof_release(record->latest);
-    free(record);
 }
 
 void store_free(struct store *store)
 {
+    struct file_state *chain = NULL;
+    struct error unused;
+
     if (!store)
         return;
-    descriptors_close_idle(store);
-    for (size_t i = 0; i < store->all.count; i++)
-        free_record(store->all.items[i]->record);
-    receipts_close(store->receipts);
-    if (store->root_fd >= 0)
-        close(store->root_fd);
-    free(store->all.items);
-    free(store->shown.items);
-    free(store->allowed.items);
-    free(store->readable.items);
-    free(store->problems.items);
+    store_publish(NULL, store, &unused);
+    pthread_mutex_lock(&store->ledger->lock);
+    for (size_t i = 0; i < store->sources.count; i++) {
+        state_drop(store->sources.items[i]->state, &chain);
+        entry_leave(store->sources.items[i], &chain);
+    }
+    pthread_mutex_unlock(&store->ledger->lock);
+    states_free(chain);
+    for (size_t i = 0; i < store->sources.count; i++)
+        notes_free(store->sources.items[i]->notes);
+    free(store->sources.items);
     map_free(&store->by_path);
-    map_free(&store->linked);
-    map_free(&store->readable_set);
-    map_free(&store->problems_seen);
+    store->ledger->text_bytes -= store->text_bytes;
+    problems_free(&store->problems);
     arena_free(&store->arena);
-    arena_free(&store->report_arena);
-    pthread_mutex_destroy(&store->lock);
-    pthread_mutex_destroy(&store->report_lock);
-    pthread_cond_destroy(&store->changed);
     free(store);
+}
+
+bool store_is_stale(const struct store *store)
+{
+    return store->stale;
+}
+
+void store_outdate(struct store *store)
+{
+    store->stale = true;
+    store->ledger->changes++;
+}
+
+bool store_was_unlucky(const struct store *store)
+{
+    return store->unlucky;
 }
 
 const char *store_root(const struct store *store)
 {
-    return store->root;
+    return volume_root(store->ledger->volume);
 }
 
 const struct store_options *store_options(const struct store *store)
 {
-    return &store->options;
-}
-
-const source_list *store_all_sources(const struct store *store)
-{
-    return &store->all;
+    return store->ledger->options.store;
 }
 
 const source_list *store_sources(const struct store *store)
 {
-    return &store->shown;
+    return &store->sources;
 }
 
-const path_list *store_readable_roots(const struct store *store)
+/* Under the store's lock. It joins the ledger before it is looked for, so no change is missed. */
+static struct source *add_source(struct store *store, const char *path)
 {
-    return &store->readable;
+    struct source *source = arena_alloc(&store->arena, sizeof *source);
+    struct file_state *chain = NULL;
+
+    if (!source || !(source->path = arena_string(&store->arena, path)))
+        return NULL;
+    source->store = store;
+    source->inside = path[0] != '/';
+    pthread_mutex_lock(&store->ledger->lock);
+    bool added = store->kind == STORE_PASSING || entry_join(source);
+    if (added && !(added = VEC_PUSH(&store->sources, source)))
+        entry_leave(source, &chain);
+    pthread_mutex_unlock(&store->ledger->lock);
+    states_free(chain);
+    return added ? source : NULL;
 }
 
-int store_cache_folder(const struct store *store)
+static bool look_for(struct source *source)
 {
-    return receipts_folder(store->receipts);
+    struct store *store = source->store;
+    struct found_file found;
+    struct error error;
+
+    if (volume_excludes(store->ledger->volume, source->path)) {
+        source->refusal = "is left out by exclude=";
+        source->excluded = true;
+        return true;
+    }
+    if (volume_find(store->ledger->volume, source->path, &store->arena, &found, &error) < 0) {
+        source->refusal = error.code == ENOMEM ? NULL : arena_string(&store->arena, error.text);
+        return source->refusal;
+    }
+    source->present = found.info.type == FILE_REGULAR;
+    source->folder = found.info.type == FILE_FOLDER;
+    source->refusal =
+        source->folder || found.info.type == FILE_OTHER ? "is not a regular file" : found.refusal;
+    source->link = found.info.link;
+    source->listed_digest = found.info.digest;
+    source->executable = source->present && found.info.executable;
+    source->found = source->present ? found.info.identity : (struct identity){0};
+    source->shown = source->listed = found.listed && source->inside && store->ledger->options.whole;
+    return true;
 }
 
-void store_full_path(const struct store *store, const char *path, struct buf *out)
+static struct source *get_source(struct store *store, const char *path, const char *refusal)
 {
-    if (path[0] != '/')
-        buf_puts(out, store->root);
-    path_append(out, path, strlen(path));
+    pthread_mutex_lock(&store->lock);
+    struct source *source = map_find(&store->by_path, path);
+    if (!source && (source = add_source(store, path))) {
+        source->refusal = refusal;
+        source->inside &= !refusal;
+        if ((!refusal && !look_for(source)) || !map_add(&store->by_path, source->path, source))
+            source = NULL;
+    }
+    pthread_mutex_unlock(&store->lock);
+    return source;
 }
 
-/* A glob is tried on the whole path and from each component on, and covers what lies below. */
-bool store_excludes(const struct store *store, const char *path)
+static bool path_climbs(const char *path)
 {
-    for (size_t i = 0; i < store->options.exclude_count; i++) {
-        for (const char *tail = path; tail; tail = strchr(tail, '/')) {
-            tail += *tail == '/';
-            if (fnmatch(store->options.excludes[i], tail, FNM_LEADING_DIR) == 0)
-                return true;
-        }
+    for (const char *at = path; (at = strstr(at, "..")); at += 2) {
+        if ((at == path || at[-1] == '/') && (!at[2] || at[2] == '/'))
+            return true;
     }
     return false;
 }
 
-/* status is NULL if nothing is there. */
-struct source *store_add(struct store *store, const char *path, const struct stat *status)
+struct source *store_refused_source(struct store *store, const char *written)
 {
-    struct source *source = arena_alloc(&store->arena, sizeof *source);
+    return get_source(store, written,
+                      strlen(written) >= PATH_MAX ? "is longer than any path can be"
+                                                  : "climbs out of SOURCE, and is not followed");
+}
 
-    if (!source)
-        return NULL;
-    source->store = store;
-    source->path = arena_string(&store->arena, path);
-    source->inside = path[0] != '/';
-    if (status && S_ISREG(status->st_mode)) {
-        source->present = true;
-        source->executable = status->st_mode & (S_IXUSR | S_IXGRP | S_IXOTH);
-        source->found = identity_of(status);
+struct source *store_source(struct store *store, const char *path)
+{
+    return path_climbs(path) || strlen(path) >= PATH_MAX ? store_refused_source(store, path)
+                                                         : get_source(store, path, NULL);
+}
+
+bool store_depend(struct store *store, const char *key)
+{
+    return store->kind != STORE_FOLLOWED || get_source(store, key, "is no file");
+}
+
+void store_settle(struct store *store)
+{
+    pthread_mutex_lock(&store->lock);
+    for (size_t i = 0; i < store->sources.count; i++) {
+        struct source *source = store->sources.items[i];
+
+        pthread_mutex_lock(&store->ledger->lock);
+        struct notes *notes = source->notes;
+        struct version *version = notes ? notes->version : NULL;
+        bool claimed = notes && notes->claims.count > 0;
+        if (notes)
+            headers_tidy(notes);
+        pthread_mutex_unlock(&store->ledger->lock);
+        if (version)
+            version_rest(version);
+        struct file_state *state =
+            claimed && source_shown(source) ? source_state_hold(source) : NULL;
+        if (state)
+            state_judge_if_plainly_bad(state);
+        state_release(state);
     }
-    if (!source->path || !VEC_PUSH(&store->all, source) ||
-        !map_add(&store->by_path, source->path, source))
-        return NULL;
-    return source;
+    pthread_mutex_unlock(&store->lock);
 }
 
-struct file_state *source_state_of(struct source *source)
+void store_count_text(struct store *store, size_t bytes)
 {
-    struct file_state *known = source->record;
-
-    if (known)
-        return known;
-    struct file_state *record = calloc(1, sizeof *record);
-    if (!record)
-        return NULL;
-    record->state = STATE_UNHASHED;
-    record->source = source;
-    record->leader = record;
-    if (atomic_compare_exchange_strong(&source->record, &known, record))
-        return record;
-    free(record);
-    return known;
+    store->text_bytes += bytes;
+    store->ledger->text_bytes += bytes;
 }
 
-void store_shun_device(struct store *store, dev_t device)
+void store_problem(struct store *store, enum problem_kind kind, const char *path,
+                   const char *format, ...)
 {
-    store->own_device = device;
+    struct ledger *ledger = store->ledger;
+    char message[ERROR_TEXT_MAX];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+    pthread_mutex_lock(&ledger->lock);
+    bool fresh = problems_add(&store->problems, (struct problem){path, message, kind});
+    pthread_mutex_unlock(&ledger->lock);
+    if (!fresh)
+        return;
+    store_count_text(store, strlen(path) + strlen(message) + PROBLEM_OVERHEAD);
+    log_line(ledger->options.log, "%.*s%s%s", ERROR_TEXT_MAX - 1, path, *path ? ": " : "", message);
 }
 
-void store_cancel(struct store *store)
+bool store_problem_at(struct store *store, size_t index, struct problem *problem)
 {
-    store->cancelled = true;
+    pthread_mutex_lock(&store->ledger->lock);
+    bool found = index < store->problems.list.count;
+    if (found)
+        *problem = store->problems.list.items[index];
+    pthread_mutex_unlock(&store->ledger->lock);
+    return found;
 }
 
-uint64_t store_epoch(const struct store *store)
+bool store_has_problem(struct store *store, enum problem_kind kind)
 {
-    return store->epoch;
+    pthread_mutex_lock(&store->ledger->lock);
+    bool found = store->problems.kinds & 1U << kind;
+    pthread_mutex_unlock(&store->ledger->lock);
+    return found;
 }
 
-void store_progress(const struct store *store, uint64_t *done, uint64_t *total)
+void store_give_problems(struct store *store, struct problems *into)
 {
-    *done = store->bytes_done;
-    *total = max_u64(store->bytes_due, *done);
+    pthread_mutex_lock(&store->ledger->lock);
+    problems_merge(into, &store->problems);
+    pthread_mutex_unlock(&store->ledger->lock);
+}
+
+void store_take_problems(struct store *store, const struct problems *from)
+{
+    pthread_mutex_lock(&store->ledger->lock);
+    problems_merge(&store->problems, from);
+    pthread_mutex_unlock(&store->ledger->lock);
 }

@@ -94,7 +94,7 @@ static void explore_entry(struct explorer *explorer, node_id folder, const char 
     REQUIRE(tree_lookup(explorer->tree, folder, name) == node);
     if (tree_stat(explorer->tree, node, &info, &error) < 0)
         return;
-    tree_attributes(explorer->tree, node, &attributes);
+    tree_attributes(explorer->tree, node, NULL, &attributes, &error);
     buf_free(&attributes);
     if (info.folder)
         explore_folder(explorer, node, name);
@@ -145,6 +145,8 @@ size_t fuzz_explore(const char *folder, const char *cache)
     /* Links and absolute paths in an input must not lead the harness out of its folder. */
     struct tree_options options = {
         .store = {.cache = cache, .confine_links = true, .log = check_line},
+        .key = getenv("FUZZ_KEY"),
+        .ca = getenv("FUZZ_CA"),
         .views = views_by_default()};
     struct error error;
     struct explorer explorer = {.tree = tree_build(folder, &options, &error), .how.may_wait = true};

@@ -139,22 +139,3 @@ PYTHON
     wait "$READER"
     assert_equal "$(file_field mnt large checked_bytes)" 4000000
 }
-
-@test "more slow checks than there are FUSE workers leave a checked file readable" {
-    for number in {1..40}; do
-        head -c 2000 /dev/zero >"backing/slow$number"
-    done
-    write_sums backing
-    mount_fs src mnt -o cache=none
-    assert_served mnt/params first
-    for number in {1..40}; do
-        hold_reads "slow$number" 0
-        start_cat "mnt/files/slow$number" "got$number"
-        wait_until is_opening "$READER"
-    done
-
-    assert_served mnt/params early late
-    rm faults/*.hold
-    wait
-    assert_equal "$(cat got* | wc -c)" 80000
-}

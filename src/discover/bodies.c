@@ -1,0 +1,176 @@
+/* The parsed tensors of readings. Those that nobody uses stay, oldest out first, within a budget.
+ */
+#include <stdlib.h>
+
+#include "discover/parse.h"
+
+enum {
+    IDLE_BYTES_MAX = 48 << 20,
+    /* These stay whatever their size, or one large checkpoint would be parsed for every open. */
+    IDLE_COUNT_MIN = 3,
+    BYTES_BESIDE_ARENA =
+        sizeof(struct tensor) + sizeof(char *) + 2 * sizeof(uint32_t), /* a tensor */
+};
+
+void body_free(struct body *body)
+{
+    const struct presenter *presenter = &body->reading->workshop->presenter;
+
+    for (size_t i = EDITION_KINDS; i-- > 0;) {
+        if (body->editions[i].layout)
+            presenter->free(body->editions[i].layout);
+        checkpoint_free(&body->editions[i].checkpoint);
+    }
+    for (size_t i = 0; i < body->input_count; i++)
+        body_release(body->inputs[i]);
+    arena_free(&body->arena);
+    reading_release(body->reading);
+    free(body);
+}
+
+static size_t bytes_of(const struct body *body)
+{
+    size_t bytes = sizeof *body + body->arena.total;
+
+    for (size_t i = 0; i < EDITION_KINDS; i++)
+        bytes += body->editions[i].checkpoint.params.list.capacity * BYTES_BESIDE_ARENA;
+    return bytes;
+}
+
+struct body *body_make(struct reading *reading, struct error *error)
+{
+    struct body *body = calloc(1, sizeof *body);
+
+    if (!body) {
+        error_set(error, ENOMEM, "out of memory");
+        return NULL;
+    }
+    body->reading = reading_hold(reading);
+    body->users = 1;
+    if (reading_parse(reading, body, error) < 0) {
+        body_free(body);
+        return NULL;
+    }
+    body->bytes = bytes_of(body);
+    pthread_mutex_lock(&reading->workshop->lock);
+    reading->body = body;
+    pthread_mutex_unlock(&reading->workshop->lock);
+    return body;
+}
+
+/* Under the lock. */
+static void unlist(struct workshop *workshop, struct body *body)
+{
+    *(body->newer ? &body->newer->older : &workshop->newest) = body->older;
+    *(body->older ? &body->older->newer : &workshop->oldest) = body->newer;
+    workshop->idle_count--;
+    workshop->idle_bytes -= body->bytes;
+}
+
+static void list_as_newest(struct workshop *workshop, struct body *body)
+{
+    body->newer = NULL;
+    body->older = workshop->newest;
+    *(workshop->newest ? &workshop->newest->newer : &workshop->oldest) = body;
+    workshop->newest = body;
+    workshop->idle_count++;
+    workshop->idle_bytes += body->bytes;
+}
+
+static struct body *parse_again(struct reading *reading, struct error *error)
+{
+    struct body *body =
+        store_is_stale(reading->store) || reading->retired ? NULL : body_make(reading, error);
+
+    if (body)
+        store_settle(reading->store);
+    /* Inodes know a tensor by its position, so this must be the same checkpoint. */
+    if (body && body->editions[EDITION_OWN].checkpoint.params.list.count == reading->tensors_kept &&
+        !store_is_stale(reading->store))
+        return body;
+    if (body) {
+        store_outdate(reading->store);
+        pthread_mutex_lock(&reading->workshop->lock);
+        reading->body = NULL;
+        pthread_mutex_unlock(&reading->workshop->lock);
+        body_free(body);
+    }
+    if (store_is_stale(reading->store) || reading->retired)
+        error_set(error, ESTALE, "%s: has changed on disk; try again",
+                  reading->subject.path ? reading->subject.path : "a checkpoint");
+    return NULL;
+}
+
+struct body *body_open(struct reading *reading, struct error *error)
+{
+    struct workshop *workshop = reading->workshop;
+
+    pthread_mutex_lock(&workshop->lock);
+    while (reading->parsing)
+        pthread_cond_wait(&workshop->parsed, &workshop->lock);
+    struct body *body = reading->body;
+    if (body && body->users++ == 0)
+        unlist(workshop, body);
+    reading->parsing = !body;
+    pthread_mutex_unlock(&workshop->lock);
+    if (body)
+        return body;
+    body = parse_again(reading, error);
+    pthread_mutex_lock(&workshop->lock);
+    reading->parsing = false;
+    pthread_cond_broadcast(&workshop->parsed);
+    pthread_mutex_unlock(&workshop->lock);
+    return body;
+}
+
+struct body *body_hold(struct body *body)
+{
+    pthread_mutex_lock(&body->reading->workshop->lock);
+    body->users++;
+    pthread_mutex_unlock(&body->reading->workshop->lock);
+    return body;
+}
+
+void body_release(struct body *body)
+{
+    struct body *doomed = NULL;
+
+    if (!body)
+        return;
+    struct workshop *workshop = body->reading->workshop;
+    pthread_mutex_lock(&workshop->lock);
+    if (--body->users == 0 &&
+        (body->reading->retired || !body->editions[EDITION_OWN].checkpoint.format)) {
+        body->reading->body = NULL;
+        body->older = NULL;
+        doomed = body;
+    } else if (body->users == 0) {
+        list_as_newest(workshop, body);
+    }
+    while (workshop->idle_count > IDLE_COUNT_MIN && workshop->idle_bytes > IDLE_BYTES_MAX) {
+        struct body *oldest = workshop->oldest;
+
+        unlist(workshop, oldest);
+        oldest->reading->body = NULL;
+        oldest->older = doomed;
+        doomed = oldest;
+    }
+    pthread_mutex_unlock(&workshop->lock);
+    for (struct body *next; doomed; doomed = next) {
+        next = doomed->older;
+        body_free(doomed);
+    }
+}
+
+void body_forget(struct reading *reading)
+{
+    pthread_mutex_lock(&reading->workshop->lock);
+    struct body *idle = reading->body && reading->body->users == 0 ? reading->body : NULL;
+    if (idle) {
+        unlist(reading->workshop, idle);
+        reading->body = NULL;
+    }
+    pthread_mutex_unlock(&reading->workshop->lock);
+    if (idle)
+        body_free(idle);
+}

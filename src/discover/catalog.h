@@ -1,0 +1,109 @@
+/*
+ * The catalog: which files of SOURCE make which checkpoint, and what each is called. It reads what
+ * a question needs, and answers as if it had read everything. Thread-safe; any question may block.
+ * Readings that it gives are held.
+ */
+#ifndef DISCOVER_CATALOG_H
+#define DISCOVER_CATALOG_H
+
+#include "discover/entries.h"
+#include "discover/options.h"
+#include "discover/reading.h"
+#include "source/listing.h"
+#include "verify/ledger.h"
+
+struct catalog;
+
+/* Lists SOURCE, which is a folder, a file or a URL. It parses nothing, and starts no thread. */
+struct catalog *catalog_new(const char *source, const struct tree_options *options,
+                            const struct presenter *presenter, struct log *log,
+                            struct error *error);
+/* Fails if SOURCE has nothing to show; with EKEYREJECTED if a pin or a signature is not met. */
+int catalog_load(struct catalog *catalog, struct error *error);
+/* False if a thread of its own is stuck in the source; it may then not be freed. */
+bool catalog_stop(struct catalog *catalog);
+void catalog_free(struct catalog *catalog);
+
+struct volume *catalog_volume(const struct catalog *catalog);
+struct ledger *catalog_ledger(const struct catalog *catalog);
+/* The descriptor of the folder of receipts, or -1. */
+int catalog_cache_folder(const struct catalog *catalog);
+/* Whether SOURCE is a folder, so that all of it is shown. */
+bool catalog_is_whole(const struct catalog *catalog);
+/* These two are NULL unless there is a trusted manifest, and it is a signature. */
+const char *catalog_trusted_path(const struct catalog *catalog);
+const char *catalog_signer(const struct catalog *catalog);
+/* Whether the file was read as a manifest. */
+bool catalog_is_manifest(struct catalog *catalog, const char *path);
+/* Whether some file has a digest that counts, the trusted manifest aside. */
+bool catalog_has_digests(struct catalog *catalog);
+/* For the thread that follows SOURCE, after each batch of changes: reads the new manifests. */
+void catalog_tidy(struct catalog *catalog);
+/* Grows whenever a reading is retired or a file goes. */
+uint64_t catalog_losses(const struct catalog *catalog);
+
+/* ---- Checkpoints. A name is a path under checkpoints/, and "" is that folder itself. ---- */
+
+/* The entries that are checkpoints or hold some, and then the checkpoints' own files. */
+int catalog_list(struct catalog *catalog, const char *name, struct entries *folders,
+                 struct entries *files, struct error *error);
+/* *reading is NULL unless a checkpoint with tensors has the name. */
+int catalog_find(struct catalog *catalog, const char *name, struct reading **reading,
+                 struct error *error);
+int catalog_has_checkpoints(struct catalog *catalog, bool *any, struct error *error);
+/* Reads nothing. */
+bool catalog_knows_name(struct catalog *catalog, const char *name);
+
+struct named_reading {
+    const char *name;
+    struct reading *reading; /* NULL if it is listed but could not be read */
+};
+
+typedef VEC(struct named_reading) named_list;
+
+/* In natural order. The names are in the arena. */
+int catalog_checkpoints(struct catalog *catalog, struct arena *arena, named_list *list,
+                        struct error *error);
+void named_list_free(named_list *list);
+
+enum standing {
+    STANDING_MAIN,
+    STANDING_AVERAGE,
+    STANDING_MERGED,
+    STANDING_DATASET,
+};
+
+/* *reading is NULL if there is none. */
+int catalog_standing(struct catalog *catalog, enum standing standing, struct reading **reading,
+                     struct error *error);
+/* Appends the name of the whole checkpoint that was modified last, if there is one. */
+int catalog_latest(struct catalog *catalog, struct buf *name, struct error *error);
+/* The tokenizer and the like, beside a checkpoint. Its configuration is among its own companions.
+ */
+int catalog_companions(struct catalog *catalog, struct reading *reading, struct entries *entries,
+                       struct error *error);
+
+struct dataset {
+    struct source *record;
+    const struct reader *summary;
+    placed_list shards;
+};
+
+const struct dataset *reading_dataset(const struct reading *reading);
+
+/* ---- Files ---- */
+
+/* Of the shown files that are there. Reads nothing. */
+struct listing_totals catalog_totals(struct catalog *catalog);
+
+/* The entries of a folder of SOURCE, once all that may claim them has been read. */
+int catalog_files(struct catalog *catalog, const char *folder, struct entries *entries,
+                  struct error *error);
+/*
+ * Reads everything, and gives the paths of all shown files in order, and all problems; either may
+ * be NULL. A mount does not wait for a source that has stopped answering, and says so.
+ */
+int catalog_report(struct catalog *catalog, struct arena *arena, path_list *paths,
+                   struct problems *problems, struct error *error);
+
+#endif

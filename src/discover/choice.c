@@ -1,0 +1,372 @@
+/* Which checkpoint is the main one, and which the latest. Each is found without reading the rest.
+ */
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "discover/internal.h"
+#include "util/checked.h"
+#include "util/path.h"
+#include "util/text.h"
+#include "verify/check.h"
+
+struct election {
+    struct candidate *best; /* held */
+    bool at_top;
+    bool several;
+};
+
+static bool is_at_top(const struct candidate *candidate)
+{
+    return path_folder_length(shown_path(candidate)) == 0 && shown_path(candidate)[0] != '/';
+}
+
+/* Two tags of one Ollama model are one checkpoint, and so are two links to one file. */
+static bool same_weights(const struct reading *a, const struct reading *b)
+{
+    bool same = b && a->files.count == b->files.count;
+
+    for (size_t i = 0; same && i < a->files.count; i++)
+        same = source_same_file(a->files.items[i], b->files.items[i]);
+    return same;
+}
+
+static bool is_better(const struct candidate *a, const struct candidate *b)
+{
+    int order = b ? compare_waves(a, b) : -1;
+
+    if (order == 0 && precedence(a) != precedence(b))
+        return precedence(a) < precedence(b);
+    return order ? order < 0 : strcmp(shown_path(a), shown_path(b)) < 0;
+}
+
+static void prefer(struct election *election, struct candidate *candidate)
+{
+    if (!is_better(candidate, election->best))
+        return;
+    candidate_release(election->best);
+    election->best = candidate;
+    candidate->references++;
+}
+
+static bool find_only(void *context, struct candidate *candidate)
+{
+    struct election *election = context;
+
+    if (!has_tensors(candidate) || (election->at_top && !is_at_top(candidate)))
+        return false;
+    election->several =
+        election->best && !same_weights(candidate->reading, election->best->reading);
+    prefer(election, candidate);
+    return election->several;
+}
+
+static bool find_conventional(void *context, struct candidate *candidate)
+{
+    if (has_tensors(candidate) && is_at_top(candidate) && precedence(candidate) != INT_MAX)
+        prefer(context, candidate);
+    return false;
+}
+
+/* Deleting one of two pinned checkpoints must not make the other the only one. */
+static bool has_lost_rival(const struct catalog *catalog, const struct candidate *winner)
+{
+    const source_list *listed = catalog->trusted ? store_sources(catalog->trusted->store) : NULL;
+    struct arena arena = {0};
+    bool lost = false;
+
+    for (size_t i = 0; listed && i < listed->count && !lost; i++) {
+        const char *path = source_path(listed->items[i]);
+        const struct site *site = map_get(&catalog->sites, path, path_folder_length(path));
+        const struct candidate *rival = site ? map_find(&site->by_name, path_name(path)) : NULL;
+        struct name_parts parts;
+
+        /* A sound file that holds no tensor is no rival, and nor is another format of the winner.
+         */
+        if (format_role(path_name(path)) != ROLE_WEIGHTS || path_folder_length(path) > 0 ||
+            (rival && (!rival->reading || has_tensors(rival))) || map_find(&catalog->taken, path) ||
+            !source_vouched_for(listed->items[i]))
+            continue;
+        lost = !format_split_name(&arena, path, &parts) ||
+               (format_stem_is_conventional(parts.stem) &&
+                strcmp(parts.stem, winner->subject.stem) != 0 && precedence(winner) == INT_MAX);
+    }
+    arena_free(&arena);
+    return lost;
+}
+
+static int survey_for(struct catalog *catalog, struct election *election, enum tier tier,
+                      checkpoint_visit visit, struct error *error)
+{
+    struct site *top = map_find(&catalog->sites, "");
+    candidate_list found = {0};
+    int result;
+
+    if (!election->at_top || catalog->irregular)
+        return survey_below(catalog, NULL, tier, visit, election, error);
+    if (visit == find_only)
+        return survey_site(catalog, top, tier, visit, election, error);
+    result = survey_stem(catalog, top, NULL, &found, error);
+    for (size_t i = 0; i < found.count && result == 0; i++) {
+        if (tier_of(found.items[i]) <= tier)
+            visit(election, found.items[i]);
+    }
+    candidates_free(&found);
+    return result;
+}
+
+/* The only one there is, or else the top's conventional one, or else the only one at the top. */
+static int elect(struct catalog *catalog, enum tier tier, bool *any, struct error *error)
+{
+    static const struct {
+        checkpoint_visit visit;
+        bool at_top;
+    } rules[] = {{find_only, false}, {find_conventional, true}, {find_only, true}};
+    int result = 0;
+
+    for (size_t i = 0; i < COUNT_OF(rules) && result >= 0 && !catalog->main && (i == 0 || *any);
+         i++) {
+        struct election election = {.at_top = rules[i].at_top};
+
+        result = survey_for(catalog, &election, tier, rules[i].visit, error);
+        *any |= election.best != NULL;
+        if (result >= 0 && election.best && !election.several && !catalog->main &&
+            !has_lost_rival(catalog, election.best))
+            catalog->main = election.best;
+        else
+            candidate_release(election.best);
+    }
+    return result < 0 ? -1 : 0;
+}
+
+static int follow_pointer(struct catalog *catalog, struct error *error)
+{
+    const struct site *top = map_find(&catalog->sites, "");
+    struct site *site = NULL;
+    const struct format *format = NULL;
+    candidate_list found = {0};
+
+    for (size_t i = 0; i < top->documents.count && !site; i++) {
+        const struct reading *pointer = top->documents.items[i]->reading;
+
+        if (pointer && pointer->subject.kind == READ_POINTER && pointer->target &&
+            pointer->vouched) {
+            site = map_find(&catalog->sites, pointer->target);
+            format = pointer->subject.format;
+        }
+    }
+    if (!site)
+        return 0;
+    site->references++;
+    int result = survey_stem(catalog, site, NULL, &found, error);
+    for (size_t i = 0; i < found.count && !catalog->main; i++) {
+        if (has_tensors(found.items[i]) && found.items[i]->reading->format == format &&
+            found.items[i]->reading->vouched) {
+            catalog->main = found.items[i];
+            catalog->main->references++;
+        }
+    }
+    candidates_free(&found);
+    site_release(site);
+    return result;
+}
+
+static int review_main(struct catalog *catalog, struct error *error)
+{
+    struct candidate *main = catalog->main;
+
+    main->references++;
+    int result = main->site ? survey_documents(catalog, main->site, error) : 0;
+    if (result == 0)
+        result = candidate_load(catalog, main, error);
+    if (catalog->main == main &&
+        (main->gone || !main->reading || tier_of(main) == TIER_UNVOUCHED)) {
+        candidate_release(main);
+        catalog->main = NULL;
+    }
+    candidate_release(main);
+    return result;
+}
+
+int choose_main(struct catalog *catalog, struct error *error)
+{
+    bool any = false;
+
+    if (survey_top(catalog, error) < 0)
+        return -1;
+    uint64_t now = generation(catalog);
+    if (catalog->main_chosen == now)
+        return 0;
+    if (catalog->main && review_main(catalog, error) < 0)
+        return -1;
+    if (!catalog->main && !catalog->released && !catalog->members &&
+        (elect(catalog, TIER_CLASSIC, &any, error) < 0 ||
+         (!catalog->main && follow_pointer(catalog, error) < 0) ||
+         elect(catalog, TIER_NEWCOMER, &any, error) < 0 ||
+         (!any && elect(catalog, TIER_UNVOUCHED, &any, error) < 0)))
+        return -1;
+    catalog->main_chosen = now;
+    return 0;
+}
+
+/* ---- The latest ---- */
+
+struct contest {
+    struct catalog *catalog;
+    struct candidate *best;
+    uint64_t time;
+};
+
+static bool has_many_files(const struct candidate *candidate)
+{
+    struct shard_number number;
+
+    return candidate->subject.kind != READ_WEIGHTS || find_shard_number(candidate->key, &number);
+}
+
+/* No later than this, whatever a reading will show. */
+static uint64_t time_bound(const struct candidate *candidate)
+{
+    if (!candidate->site)
+        return UINT64_MAX;
+    return has_many_files(candidate) ? max_u64(candidate->site->newest, candidate->modified)
+                                     : candidate->modified;
+}
+
+static uint64_t time_of(const struct candidate *candidate)
+{
+    uint64_t latest = 0;
+
+    for (size_t i = 0; i < candidate->reading->files.count; i++) {
+        struct timespec time = source_modified(candidate->reading->files.items[i]);
+
+        latest = max_u64(latest, (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
+    }
+    return min_u64(latest, time_bound(candidate));
+}
+
+/* A folder that has a checkpoint's files stands for that one, even while it cannot yet be read. */
+static bool is_inside_another(const struct candidate *candidate)
+{
+    const struct site *site = candidate->site;
+
+    for (const struct slot *slot = candidate->slot->parent; slot; slot = slot->parent) {
+        if (slot->holder && slot->holder->takes_folder)
+            return true;
+    }
+    if (site && site->folder_marks > 0 && candidate->subject.kind != READ_FOLDER &&
+        !candidate->standing)
+        return true;
+    if (candidate->subject.named_by || candidate->reading->subject.named_by)
+        return false;
+    for (site = candidate->standing && site ? site->parent : site; site && site->parent;
+         site = site->parent) {
+        if (site->contenders > 0 && strcmp(site->path, "checkpoints") != 0)
+            return true;
+    }
+    return false;
+}
+
+static int compare_bounds(const void *a, const void *b)
+{
+    const struct candidate *x = *(struct candidate *const *)a, *y = *(struct candidate *const *)b;
+
+    return (time_bound(x) < time_bound(y)) - (time_bound(x) > time_bound(y));
+}
+
+static int consider(struct contest *contest, struct candidate *candidate, struct error *error)
+{
+    struct catalog *catalog = contest->catalog;
+    candidate_list unused = {0};
+    int result = candidate->site ? survey_stem(catalog, candidate->site, candidate->subject.stem,
+                                               &unused, error)
+                                 : 0;
+
+    candidates_free(&unused);
+    if (result < 0 || !has_tensors(candidate) || name_candidate(catalog, candidate, error) < 0)
+        return result < 0 || has_tensors(candidate) ? -1 : 0;
+    if (!has_tensors(candidate) || !candidate->slot || tier_of(candidate) == TIER_UNVOUCHED ||
+        is_inside_another(candidate))
+        return 0;
+    uint64_t time = time_of(candidate);
+    const struct slot *rival = contest->best ? contest->best->slot : NULL;
+    if (rival &&
+        (time < contest->time ||
+         (time == contest->time && natural_compare(candidate->slot->name, rival->name) < 0)))
+        return 0;
+    if (is_whole(catalog, candidate->reading)) {
+        contest->best = candidate;
+        contest->time = time;
+    }
+    return 0;
+}
+
+bool is_whole(struct catalog *catalog, struct reading *reading)
+{
+    reading_hold(reading);
+    catalog_unlock(catalog);
+    bool whole = reading_is_whole(reading);
+    reading_release(reading);
+    catalog_lock(catalog);
+    /* Its writer may close it without changing it. */
+    catalog->waiting |= !whole;
+    return whole;
+}
+
+static int gather_entrants(struct catalog *catalog, candidate_list *entrants, struct error *error)
+{
+    site_list sites = {0};
+    struct candidate *candidate;
+    int result = sites_copy(catalog, &sites, false, error);
+
+    for (size_t i = 0; i < sites.count && result == 0; i++) {
+        result = site_open(catalog, sites.items[i], error);
+        for (size_t at = 0; result == 0 && (candidate = map_next(&sites.items[i]->by_name, &at));) {
+            enum reading_kind kind = candidate->subject.kind;
+
+            if (kind == READ_WEIGHTS || kind == READ_FOLDER || has_tensors(candidate) ||
+                format_role(candidate->key) == ROLE_INDEX)
+                result = candidates_add(entrants, candidate, error);
+            if (result == 0)
+                result = candidates_copy(entrants, &candidate->blobs, error);
+        }
+    }
+    sites_free(&sites);
+    VEC_SORT(entrants, compare_bounds);
+    return result;
+}
+
+static int choose_latest(struct catalog *catalog, struct error *error)
+{
+    struct contest contest = {.catalog = catalog};
+    candidate_list entrants = {0};
+
+    if (survey_top(catalog, error) < 0)
+        return -1;
+    uint64_t now = generation(catalog);
+    if (catalog->latest_chosen == now || catalog->named)
+        return 0;
+    int result = gather_entrants(catalog, &entrants, error);
+    for (size_t i = 0;
+         i < entrants.count && result == 0 && time_bound(entrants.items[i]) >= contest.time; i++)
+        result = consider(&contest, entrants.items[i], error);
+    if (result == 0) {
+        buf_free(&catalog->latest);
+        buf_puts(&catalog->latest,
+                 contest.best && contest.best->slot ? contest.best->slot->name : "");
+        result = catalog->latest.failed ? fail_memory(error) : 0;
+    }
+    catalog->latest_chosen = result == 0 ? now : 0;
+    candidates_free(&entrants);
+    return result;
+}
+
+int catalog_latest(struct catalog *catalog, struct buf *name, struct error *error)
+{
+    catalog_lock(catalog);
+    int result = choose_latest(catalog, error);
+    if (result == 0 && catalog->latest.length > 0)
+        buf_puts(name, catalog->latest.data);
+    catalog_unlock(catalog);
+    return name->failed ? fail_memory(error) : result;
+}

@@ -1,0 +1,23 @@
+/* What the user has asked of a SOURCE. */
+#ifndef DISCOVER_OPTIONS_H
+#define DISCOVER_OPTIONS_H
+
+#include "derive/derive.h"
+
+/* All that this points to must outlive whatever is given it. */
+struct tree_options {
+    struct store_options store;
+    struct derive_options derive;
+    const char *manifest;
+    struct digest pin; /* of kind DIGEST_NONE if there is none */
+    const char *key;   /* key=, ca= and signature= */
+    const char *ca;
+    const char *signature;
+    unsigned views;
+    bool allow_empty;
+    bool lazy;     /* a large SOURCE is read only as far as it is used */
+    bool live;     /* it is mounted, so files will change under it */
+    double rescan; /* seconds between polls; 0 keeps the tree as it was mounted */
+};
+
+#endif

@@ -1,0 +1,60 @@
+/*
+ * A reading: what was made of one version of a checkpoint or a manifest. It is small, and never
+ * changes. Its tensors are in its body, which is dropped when memory is short and parsed again.
+ */
+#ifndef DISCOVER_READING_H
+#define DISCOVER_READING_H
+
+#include "derive/checkpoint.h"
+#include "verify/store.h"
+
+struct reading;
+
+/* A checkpoint, and what the catalog's presenter has made of it. */
+struct edition {
+    struct checkpoint checkpoint; /* its format is NULL if there is none */
+    void *layout;
+};
+
+enum edition_kind {
+    EDITION_OWN,
+    EDITION_DEQUANTIZED,
+    EDITION_KINDS
+};
+
+struct body {
+    struct edition editions[EDITION_KINDS];
+    struct reading *reading;
+    struct arena arena;
+
+    /* The rest is the cache's. */
+    struct body **inputs; /* held */
+    size_t input_count;
+    size_t users;
+    size_t bytes;
+    struct body *newer; /* among those with no user */
+    struct body *older;
+};
+
+/* Lays a checkpoint out as files, once for each parse. What it finds wrong goes to the store. */
+struct presenter {
+    void *(*lay_out)(void *context, struct body *body, struct store *store,
+                     const struct checkpoint *checkpoint, struct error *error);
+    void (*free)(void *layout);
+    /* Whether a checkpoint's folder may have an entry of this name for a view. */
+    bool (*is_reserved)(const char *name);
+    void *context;
+};
+
+struct reading *reading_hold(struct reading *reading);
+void reading_release(struct reading *reading); /* takes NULL */
+struct store *reading_store(const struct reading *reading);
+/* Whether the catalog has put another in its place, or has lost its files. */
+bool reading_is_retired(const struct reading *reading);
+
+/* Fails with ESTALE if it would have to be parsed again, and its files have changed. */
+struct body *body_open(struct reading *reading, struct error *error);
+struct body *body_hold(struct body *body);
+void body_release(struct body *body); /* takes NULL */
+
+#endif

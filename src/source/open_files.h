@@ -1,0 +1,52 @@
+/* The inside of versions and their descriptors. */
+#ifndef SOURCE_OPEN_FILES_H
+#define SOURCE_OPEN_FILES_H
+
+#include "source/internal.h"
+#include "source/version.h"
+
+struct descriptor {
+    struct volume *volume;
+    struct backend *backend;
+    struct backend_file *file;
+    /* Under the lock. */
+    unsigned users;
+    bool used;             /* since idle ones were last closed */
+    struct version *owner; /* NULL once it has left the cache */
+    struct descriptor *newer;
+    struct descriptor *older;
+    int watch;    /* of inotify, or 0 */
+    bool written; /* these two are what inotify has reported */
+    bool touched;
+};
+
+struct version {
+    struct volume *volume;
+    atomic_uint references;
+    struct identity identity;
+    /* Under the lock. */
+    struct descriptor *descriptor;
+    unsigned pins;
+    struct identity harmless; /* the latest under which it is known to have the same bytes */
+    bool rewritten;
+    char path[];
+};
+
+struct open_files {
+    pthread_mutex_t lock;
+    struct descriptor *newest;
+    struct descriptor *oldest;
+    size_t count;
+    size_t pinned;
+    int inotify; /* -1 until it is needed */
+};
+
+int descriptor_read(struct descriptor *descriptor, uint64_t offset, size_t length, void *out,
+                    struct error *error);
+
+/* rewrites.c. Not under the lock. */
+void rewrites_watch(struct descriptor *descriptor);
+/* Under the lock, once the descriptor has left the cache. */
+void rewrites_unwatch(struct descriptor *descriptor);
+
+#endif

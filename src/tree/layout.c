@@ -1,0 +1,62 @@
+#include "tree/layout.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "tree/ahead.h"
+
+static void layout_free(void *memory)
+{
+    struct layout *layout = memory;
+
+    for (size_t i = 0; i < layout->files.count; i++)
+        document_free(layout->files.items[i].document);
+    free(layout->files.items);
+    shards_free(layout->shards);
+}
+
+static void *lay_out(void *views, struct body *body, struct store *store,
+                     const struct checkpoint *checkpoint, struct error *error)
+{
+    struct layout *layout = arena_alloc(&body->arena, sizeof *layout);
+    struct view_job job = {.arena = &body->arena, .store = store, .checkpoint = checkpoint};
+    const struct view *view;
+
+    if (!layout) {
+        error_set(error, ENOMEM, "out of memory");
+        return NULL;
+    }
+    *layout = (struct layout){.body = body, .checkpoint = checkpoint};
+    int result = shards_prepare(layout, error);
+    for (size_t i = 0; checkpoint->params.list.count > 0 && result == 0 && (view = view_at(i));
+         i++) {
+        if (!view_is_chosen(view, *(const unsigned *)views))
+            continue;
+        if (view->files)
+            result = view->files(&job, &layout->files, error);
+        else if (view_count_tensors(view, &job) > 0)
+            layout->tensor_views |= 1U << i;
+    }
+    if (result == 0)
+        return layout;
+    layout_free(layout);
+    return NULL;
+}
+
+/* A view that is shown on request takes no name from a checkpoint that had it without. */
+static bool is_reserved(const char *name)
+{
+    const struct view *view;
+
+    for (size_t i = 0; (view = view_at(i)); i++) {
+        if (!view->on_request && strcmp(view->name, name) == 0)
+            return true;
+    }
+    return false;
+}
+
+struct presenter layout_presenter(unsigned *views)
+{
+    return (struct presenter){
+        .lay_out = lay_out, .free = layout_free, .is_reserved = is_reserved, .context = views};
+}

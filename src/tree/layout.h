@@ -1,0 +1,27 @@
+/* The files that the views make of one parsed checkpoint. */
+#ifndef TREE_LAYOUT_H
+#define TREE_LAYOUT_H
+
+#include "discover/reading.h"
+#include "view/view.h"
+
+#define DEQUANTIZED "dequantized"
+
+struct layout {
+    struct body *body;
+    const struct checkpoint *checkpoint;
+    unsigned tensor_views; /* a bit for each that shows some tensor */
+    view_file_list files;
+    struct shards *shards; /* for checking ahead; NULL unless it has many files */
+};
+
+/* Of a checkpoint that the catalog has made. */
+static inline const struct layout *layout_of(const struct checkpoint *checkpoint)
+{
+    return ((const struct edition *)checkpoint)->layout;
+}
+
+/* views must outlive it. */
+struct presenter layout_presenter(unsigned *views);
+
+#endif

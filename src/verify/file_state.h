@@ -1,0 +1,105 @@
+/* The verdict on one version of a file under one set of claims, and the steps that reach it. */
+#ifndef VERIFY_FILE_STATE_H
+#define VERIFY_FILE_STATE_H
+
+#include "verify/audit.h"
+#include "verify/internal.h"
+
+/* All that is claimed of a path, without repeats. The claims on the whole file come first. */
+struct claim_set {
+    claim_list list;
+    struct seal_table table; /* not held */
+    bool overclaimed;
+    uint64_t stamp; /* 0 if there is none */
+};
+
+struct file_state {
+    /* Fixed. */
+    struct ledger *ledger;
+    struct arena arena;
+    const char *path;
+    const char *link;
+    const char *refusal;
+    struct identity identity;
+    struct version *version; /* NULL if no file is there */
+    claim_list claims;
+    uint64_t stamp;
+    struct seal_table table;
+    const struct claim *digest_claim; /* the one that counts, or NULL */
+    const struct claim *size_claim;
+    bool hashed;    /* some digest is to be checked */
+    bool by_blocks; /* the seal's table settles every claim */
+    bool exempt;
+    bool shown;
+    struct inode *inode; /* if it is hashed */
+
+    /* Under the ledger's lock. */
+    size_t references;
+    struct file_state *next_name; /* or the next to be freed */
+    bool judged;
+    bool checking;
+    enum source_state state;
+    char *reason;
+    bool pointer;        /* a Git LFS pointer */
+    bool header_changed; /* for some store; the file itself may be sound */
+    bool gone;           /* it has been deleted, but the tree is to stay as it is */
+    struct proof *proof;
+    const char *method;
+    unsigned passes;
+    struct problems problems;
+    atomic_uint_fast64_t progress;
+};
+
+/* claims.c. An error has the cause alone. */
+/* Under the ledger's lock. The caller frees the list. False when memory runs out. */
+bool claims_gather(const struct source *source, struct claim_set *set);
+bool claims_have_digest(const claim_list *claims);
+int claims_agree(const struct file_state *state, struct error *error);
+int claims_fit_size(const struct file_state *state, bool pointer, struct error *error);
+/* Whether the proof has every claimed digest. */
+int claims_hold(const struct file_state *state, const struct proof *proof, struct error *error);
+
+/* file_state.c. Both give NULL when memory runs out. */
+/* The state that the source keeps from now on. Its store goes stale if the claims change. */
+struct file_state *source_state(struct source *source);
+/* The same, held, but without tying the source to it. */
+struct file_state *source_state_hold(struct source *source);
+void state_release(struct file_state *state);
+/* Under the ledger's lock. If that was the last reference, it joins the chain for states_free. */
+void state_drop(struct file_state *state, struct file_state **chain);
+void states_free(struct file_state *chain);
+
+/* judge.c */
+/* Reaches the verdict unless there is one, and fails if it is one against the whole file. */
+int state_judge(struct file_state *state, struct error *error);
+/* The same, if stat alone shows that the verdict is against the file. */
+void state_judge_if_plainly_bad(struct file_state *state);
+/* Checks a streamed file once all of it has been fetched. */
+int state_follow_stream(struct file_state *state, struct error *error);
+/* 1 for a Git LFS pointer, 0 for anything else. */
+int state_is_pointer(const struct file_state *state, struct error *error);
+/* Records and logs a failure. Under the ledger's lock. */
+void state_mark_failed(struct file_state *state, enum source_state verdict, const char *reason);
+/* A block is not what the proof says. Fills error. */
+void state_report_bad_block(struct file_state *state, struct proof *proof, uint64_t block,
+                            struct error *error);
+/* Fails with the recorded reason if the whole file is out of use. Under the ledger's lock. */
+int state_usable(const struct file_state *state, struct error *error);
+/* Drops the kept copy of a remote range. True if it is worth fetching and checking again. */
+bool state_refetch(const struct file_state *state, uint64_t offset, uint64_t length);
+
+/* pass.c. Reads a whole file once, for the claims on all its names. measure may be NULL. */
+struct proof *hash_pass(struct file_state *state, struct measure *measure, struct error *error);
+
+/* sealed.c */
+/* A proof with the seal's table and no block checked. */
+struct proof *sealed_proof(struct file_state *state, const struct identity *identity,
+                           struct error *error);
+/* Checks the blocks that the needs cover, of those files that are checked by blocks. */
+int sealed_check(const need_list *needs, bool to_the_end, struct error *error);
+
+/* check.c. Judges the states on all processors. With to_the_end, one failure stops no other. */
+typedef VEC(struct file_state *) state_list;
+int states_judge(state_list *states, bool to_the_end, struct error *error);
+
+#endif

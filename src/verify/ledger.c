@@ -1,0 +1,352 @@
+/* The ledger's tables, and publishing. */
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "source/remote/remote.h"
+#include "util/file.h"
+
+#include "util/path.h"
+#include "verify/file_state.h"
+
+enum {
+    CLAIM_OVERHEAD = 100 /* half of what a claim can add to status.json */
+};
+
+struct ledger *ledger_new(struct volume *volume, const struct ledger_options *options)
+{
+    struct ledger *ledger = malloc(sizeof *ledger);
+
+    if (ledger)
+        *ledger = (struct ledger){.volume = volume,
+                                  .options = *options,
+                                  .lock = PTHREAD_MUTEX_INITIALIZER,
+                                  .changed = PTHREAD_COND_INITIALIZER};
+    return ledger;
+}
+
+void ledger_free(struct ledger *ledger)
+{
+    struct file_state *chain = NULL;
+    struct ledger_entry *entry;
+
+    if (!ledger)
+        return;
+    for (size_t at = 0; (entry = map_next(&ledger->entries, &at));) {
+        state_drop(entry->state, &chain);
+        free(entry);
+    }
+    states_free(chain);
+    map_free(&ledger->entries);
+    map_free(&ledger->inodes);
+    receipts_close(ledger->receipts);
+    free(ledger);
+}
+
+/* Receipts are kept out of SOURCE, which is never written to. */
+int ledger_open_receipts(struct ledger *ledger)
+{
+    const struct store_options *options = ledger->options.store;
+    struct error error;
+
+    if (!options->cache || options->verify == VERIFY_OFF)
+        return -1;
+    if (lies_within(options->cache, volume_root(ledger->volume)))
+        error_set(&error, EINVAL, "%s: lies in SOURCE; give cache= another folder", options->cache);
+    else
+        ledger->receipts = receipts_open(options->cache, &error);
+    if (!ledger->receipts)
+        ledger->no_receipts = error;
+    return receipts_folder(ledger->receipts);
+}
+
+void ledger_cancel(struct ledger *ledger)
+{
+    struct backend *backend = volume_backend(ledger->volume);
+
+    ledger->cancelled = true;
+    if (!backend->local)
+        remote_cancel(backend);
+}
+
+uint64_t ledger_changes(const struct ledger *ledger)
+{
+    return ledger->changes;
+}
+
+uint64_t ledger_text_bytes(const struct ledger *ledger)
+{
+    return ledger->text_bytes;
+}
+
+static struct ledger_entry *entry_at(struct ledger *ledger, const char *path, size_t length)
+{
+    struct ledger_entry *entry = map_get(&ledger->entries, path, length);
+
+    if (entry || !(entry = calloc(1, sizeof *entry + length + 1)))
+        return entry;
+    memcpy(entry->path, path, length);
+    if (map_put(&ledger->entries, entry->path, length, entry))
+        return entry;
+    free(entry);
+    return NULL;
+}
+
+struct ledger_entry *entry_get(struct ledger *ledger, const char *path)
+{
+    return entry_at(ledger, path, strlen(path));
+}
+
+void entry_prune(struct ledger *ledger, struct ledger_entry *entry)
+{
+    struct ledger_entry *parent = entry->parent;
+
+    if (parent && entry->shown == 0 && !entry->children) {
+        *(entry->previous ? &entry->previous->next : &parent->children) = entry->next;
+        if (entry->next)
+            entry->next->previous = entry->previous;
+        entry->parent = entry->next = entry->previous = NULL;
+        entry_prune(ledger, parent);
+    }
+    if (entry->sources || entry->state || entry->shown || entry->children)
+        return;
+    map_drop(&ledger->entries, entry->path);
+    free(entry);
+}
+
+bool entry_join(struct source *source)
+{
+    struct ledger_entry *entry = source->entry = entry_get(source->store->ledger, source->path);
+
+    if (!entry)
+        return false;
+    source->next = entry->sources ? entry->sources : source;
+    source->previous = entry->sources ? entry->sources->previous : source;
+    source->next->previous = source->previous->next = source;
+    entry->sources = source->next;
+    return true;
+}
+
+void entry_leave(struct source *source, struct file_state **chain)
+{
+    struct ledger_entry *entry = source->entry;
+
+    if (!entry)
+        return;
+    source->previous->next = source->next;
+    source->next->previous = source->previous;
+    if (entry->sources == source)
+        entry->sources = source->next != source ? source->next : NULL;
+    if (!entry->sources && entry->state && entry->state->claims.count == 0 && !entry->state->gone) {
+        state_drop(entry->state, chain);
+        entry->state = NULL;
+    }
+    entry_prune(source->store->ledger, entry);
+}
+
+struct inode *inode_hold(struct ledger *ledger, const struct identity *identity)
+{
+    struct inode *inode = map_get(&ledger->inodes, identity, sizeof *identity);
+
+    if (!inode && (inode = calloc(1, sizeof *inode))) {
+        inode->identity = *identity;
+        if (!map_put(&ledger->inodes, &inode->identity, sizeof *identity, inode)) {
+            free(inode);
+            return NULL;
+        }
+    }
+    if (inode)
+        inode->references++;
+    return inode;
+}
+
+void inode_release(struct ledger *ledger, struct inode *inode)
+{
+    if (!inode || --inode->references > 0)
+        return;
+    map_remove(&ledger->inodes, &inode->identity, sizeof inode->identity);
+    proof_release(inode->latest);
+    free(inode);
+}
+
+/* With "checked", only those that have gone by the verdict. */
+static void outdate(struct ledger *ledger, struct ledger_entry *entry, bool checked,
+                    struct file_state **chain)
+{
+    for (struct source *source = entry->sources; source;
+         source = source->next != entry->sources ? source->next : NULL) {
+        if (source->store->kind == STORE_FOLLOWED && (!checked || source->state) &&
+            !atomic_exchange(&source->store->stale, true))
+            ledger->changes++;
+    }
+    state_drop(entry->state, chain);
+    entry->state = NULL;
+}
+
+void ledger_touch(struct ledger *ledger, const char *key)
+{
+    struct file_state *chain = NULL;
+
+    pthread_mutex_lock(&ledger->lock);
+    struct ledger_entry *entry = map_find(&ledger->entries, key);
+    if (entry) {
+        outdate(ledger, entry, false, &chain);
+        entry_prune(ledger, entry);
+    }
+    pthread_mutex_unlock(&ledger->lock);
+    states_free(chain);
+}
+
+void ledger_touch_folder_of(struct ledger *ledger, const char *path)
+{
+    char key[PATH_MAX + 2];
+    size_t length = path_folder_length(path);
+
+    if (length >= PATH_MAX)
+        return;
+    memcpy(key, path, length);
+    memcpy(key + length, "/", 2);
+    ledger_touch(ledger, key);
+}
+
+static bool count_shown(struct ledger *ledger, struct source *source)
+{
+    source->counted = true;
+    source->entry->shown++;
+    for (struct ledger_entry *at = source->entry;
+         (source->inside || source->present) && *at->path && !at->parent &&
+         path_folder_length(at->path) >= (at->path[0] == '/');
+         at = at->parent) {
+        if (!(at->parent = entry_at(ledger, at->path, path_folder_length(at->path))))
+            return false;
+        at->next = at->parent->children;
+        if (at->next)
+            at->next->previous = at;
+        at->parent->children = at;
+    }
+    return true;
+}
+
+static bool publish_source(struct ledger *ledger, struct source *source)
+{
+    struct notes *notes = source->notes;
+    /* The trusted manifest is not read again when one of its files goes. */
+    bool unseen = !source->listed || source->store->kind == STORE_TRUSTED;
+
+    if (notes && notes->claims.count > 0)
+        store_count_text(source->store, CLAIM_OVERHEAD + strlen(notes->claims.items[0].origin) +
+                                            (source->listed ? 0 : strlen(source->path)));
+    if (notes && source->present && claims_have_digest(&notes->claims)) {
+        if (!(notes->inode = inode_hold(ledger, &source->found)))
+            return false;
+        notes->next_name = notes->inode->claimed;
+        notes->inode->claimed = source;
+    }
+    return !source->shown || !unseen || count_shown(ledger, source);
+}
+
+static void withdraw_source(struct ledger *ledger, struct source *source)
+{
+    struct notes *notes = source->notes;
+
+    if (notes && notes->inode) {
+        struct source **link = &notes->inode->claimed;
+
+        while (*link != source)
+            link = &(*link)->notes->next_name;
+        *link = notes->next_name;
+        inode_release(ledger, notes->inode);
+        notes->inode = NULL;
+    }
+    if (source->counted) {
+        source->counted = false;
+        source->entry->shown--;
+        entry_prune(ledger, source->entry);
+    }
+}
+
+/* A verdict stands as long as the same is claimed, by whichever reading of the manifest. */
+static void review_verdicts(struct store *store, struct file_state **chain)
+{
+    for (size_t i = 0; store && i < store->sources.count; i++) {
+        const struct source *source = store->sources.items[i];
+        const struct file_state *state = source->notes ? source->entry->state : NULL;
+        struct claim_set set = {0};
+
+        if (state && source->notes->claims.count > 0 &&
+            (!claims_gather(source, &set) || set.stamp != state->stamp))
+            outdate(store->ledger, source->entry, true, chain);
+        free(set.list.items);
+    }
+}
+
+int store_publish(struct store *fresh, struct store *old, struct error *error)
+{
+    struct ledger *ledger = fresh ? fresh->ledger : old ? old->ledger : NULL;
+    struct file_state *chain = NULL;
+    bool stored = true;
+
+    if (!ledger)
+        return 0;
+    pthread_mutex_lock(&ledger->lock);
+    old = old && old->published ? old : NULL;
+    for (size_t i = 0; fresh && i < fresh->sources.count; i++)
+        stored &= publish_source(ledger, fresh->sources.items[i]);
+    for (size_t i = 0; old && i < old->sources.count; i++)
+        withdraw_source(ledger, old->sources.items[i]);
+    if (fresh)
+        fresh->published = true;
+    if (old) {
+        old->published = false;
+        old->withdrawn = true;
+    }
+    review_verdicts(fresh, &chain);
+    review_verdicts(old, &chain);
+    pthread_mutex_unlock(&ledger->lock);
+    states_free(chain);
+    return stored ? 0 : fail_memory(error);
+}
+
+enum path_kind ledger_shown_at(struct ledger *ledger, const char *path)
+{
+    pthread_mutex_lock(&ledger->lock);
+    const struct ledger_entry *entry = map_find(&ledger->entries, path);
+    enum path_kind kind = !entry            ? PATH_ABSENT
+                          : entry->shown    ? PATH_FILE
+                          : entry->children ? PATH_FOLDER
+                                            : PATH_ABSENT;
+    pthread_mutex_unlock(&ledger->lock);
+    return kind;
+}
+
+int ledger_each_shown(struct ledger *ledger, const char *folder,
+                      int (*visit)(void *context, const char *name, bool folder,
+                                   struct error *error),
+                      void *context, struct error *error)
+{
+    int result = 0;
+
+    pthread_mutex_lock(&ledger->lock);
+    const struct ledger_entry *entry = map_find(&ledger->entries, folder);
+    for (entry = entry ? entry->children : NULL; entry && result == 0; entry = entry->next)
+        result = visit(context, path_name(entry->path), entry->shown == 0, error);
+    pthread_mutex_unlock(&ledger->lock);
+    return result;
+}
+
+int ledger_shown_paths(struct ledger *ledger, struct arena *arena, path_list *paths,
+                       struct error *error)
+{
+    const struct ledger_entry *entry;
+    int result = 0;
+
+    pthread_mutex_lock(&ledger->lock);
+    for (size_t at = 0; result == 0 && (entry = map_next(&ledger->entries, &at));) {
+        const char *path = entry->shown ? arena_string(arena, entry->path) : NULL;
+
+        if (entry->shown && (!path || !VEC_PUSH(paths, path)))
+            result = fail_memory(error);
+    }
+    pthread_mutex_unlock(&ledger->lock);
+    return result;
+}
