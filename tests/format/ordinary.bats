@@ -215,3 +215,26 @@ PY
     mount_fs src mnt
     cmp mnt/params/w.f6_e2m3 <(printf '\x81\x30\xfc\x15')
 }
+
+bytes_read_by_daemon() {
+    awk '$1 == "rchar:" { print $2 }' "/proc/$DAEMON_PID/io"
+}
+
+@test "a deflated member is not inflated again because another file has changed" {
+    forge <<'PY'
+import random
+size = 4 << 20
+header = f"{{'descr': '|u1', 'fortran_order': False, 'shape': ({size},)}}"
+named("src/other.safetensors", "w")
+write_zip("src/big.npz", {"w.npy": npy(header, random.randbytes(size))}, zipfile.ZIP_DEFLATED)
+PY
+    mount_fs src mnt
+    : <mnt/checkpoints/big/params/w.u8
+    assert_holds mnt/checkpoints/other/params/w.u8 a
+    forge 'replace("src/other.safetensors", b"}a", b"}z")'
+    wait_until grep -q z mnt/checkpoints/other/params/w.u8
+    local before
+    before=$(bytes_read_by_daemon)
+    : <mnt/checkpoints/big/params/w.u8
+    (($(bytes_read_by_daemon) - before < 1 << 20))
+}
