@@ -35,7 +35,15 @@ int format_parse_binary(struct parse *parse, struct error *error)
                         formats[i]->name);
         return format_parse_as(formats[i], parse, error);
     }
-    return unsupported_by_content(parse, head, length, error);
+    if (unsupported_by_content(parse, head, length, error) < 0)
+        return -1;
+    for (size_t i = 0; formats[i]; i++) {
+        const char *remark = formats[i]->remark ? formats[i]->remark(parse->name) : NULL;
+
+        if (remark)
+            parse->remark = remark;
+    }
+    return 0;
 }
 
 int format_parse_json(struct parse *parse, struct error *error)

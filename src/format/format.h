@@ -74,6 +74,8 @@ struct format {
     bool (*marks_folder)(const char *name);
     /* A file above such folders, whose text is the name of the one to prefer. */
     const char *main_named_in;
+    /* What to say of a file that only its index can explain, when it is found alone; or NULL. */
+    const char *(*remark)(const char *name);
     /* What a weight file with such a name must be, as in "is not a GGUF file". */
     const char *promise;
     const char *long_extension;  /* one with a dot in it, which a stem loses whole */

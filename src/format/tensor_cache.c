@@ -68,6 +68,14 @@ static enum file_role role(const char *name)
     return is_own_name(name) ? ROLE_INDEX : ROLE_NONE;
 }
 
+static const char *remark(const char *name)
+{
+    if (!starts_with(name, "params_shard_") || !ends_with(name, ".bin"))
+        return NULL;
+    return "is a shard with no tensor-cache.json or ndarray-cache.json that says what is in it; "
+           "fetch that index, or convert the model again";
+}
+
 static bool lists_shards(struct json_span document)
 {
     struct json_span records, first, path;
@@ -301,6 +309,7 @@ const struct format format_tensor_cache = {
     .name = "tensor-cache",
     .rank = 0,
     .role = role,
+    .remark = remark,
     .stems = "tensor-cache ndarray-cache",
     .any_stem = true,
     .matches = matches,

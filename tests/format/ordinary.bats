@@ -238,3 +238,13 @@ PY
     : <mnt/checkpoints/big/params/w.u8
     (($(bytes_read_by_daemon) - before < 1 << 20))
 }
+
+@test "why a file is no checkpoint is said when there is nothing else to show" {
+    mkdir src
+    cp "$FIXTURES/tvm/params_shard_0.bin" src
+    printf '\x80\2].' >src/labels.pkl
+    forge 'checkpoint("src/last.pt", epoch=b"K\3")'
+    run -3 weightfs ls src
+    assert_contains "$output" "params_shard_0.bin: is a shard with no tensor-cache.json" \
+        "labels.pkl: is a plain pickle" "last.pt: holds no tensor"
+}
