@@ -57,10 +57,14 @@ struct survey {
 
 typedef int (*survey_pass)(const struct reader *self, struct read_ctx *ctx, uint64_t epoch,
                            struct error *error);
+typedef int (*survey_work)(const struct reader *self, struct read_ctx *ctx, struct error *error);
 
 /* NULL when memory runs out. */
 struct survey *survey_new(struct arena *arena);
 /* The prepare operation of self, which unpacks packed. A verdict of damage is kept too. */
+int survey_once(struct survey *survey, survey_work work, const struct reader *self,
+                const struct reader *packed, struct read_ctx *ctx, bool may_wait,
+                struct error *error);
 int survey_run(struct survey *survey, survey_pass pass, const struct reader *self,
                const struct reader *packed, struct read_ctx *ctx, bool may_wait,
                struct error *error);
