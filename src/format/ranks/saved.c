@@ -96,7 +96,7 @@ struct value *attribute(const struct value *object, const char *name)
 
     /* A class with __slots__ has a pair, whose first is None. */
     if (value_length(state) == 2)
-        state = state->items[1];
+        state = value_item(state, 1);
     return value_is(state, VALUE_DICT) && state->count <= 2 * ATTRIBUTES_MAX
                ? value_lookup(state, name)
                : NULL;

@@ -81,6 +81,10 @@ static bool place_group(const struct optimizer *optimizer, struct group *group,
     struct parameter *parameters = optimizer->zero->trained.items;
     uint64_t end = 0, gap = 0;
 
+    if (optimizer->first)
+        group->has_gaps = gaps != NULL;
+    else if (!gaps)
+        return !group->has_gaps;
     if (gaps && value_length(gaps) != group->count)
         return false;
     for (size_t i = 0; i < group->count; i++) {

@@ -95,30 +95,35 @@ struct slab zero_lost_slab(struct zero *zero, const struct rank_file *file)
     return (struct slab){reader_broken(zero->parse->arena, UINT64_MAX, file->lost), file->source};
 }
 
+typedef VEC(const struct reader *) reader_list;
+
+static int add_part(struct zero *zero, const struct parameter *parameter, const struct slab *slab,
+                    uint64_t first, uint64_t count, reader_list *parts)
+{
+    uint64_t element = dtype_info(parameter->type)->block_bytes;
+
+    if (slab->data && !range_fits(first, count, slab->data->size / element))
+        return fail(zero->error, ZERO_SIZES " (%s has too little of %.200s)",
+                    source_path(slab->source), parameter->name);
+    const struct reader *part =
+        reader_window(zero->parse->arena, slab->data, first * element, count * element);
+    if (!part || !VEC_PUSH(parts, part))
+        return fail_memory(zero->error);
+    return folder_count_pieces(&zero->pieces, 1, zero->error);
+}
+
 int zero_join(struct zero *zero, struct parameter *parameter, const struct slab *slabs,
               uint64_t place, uint64_t share, uint64_t skip)
 {
-    uint64_t element = dtype_info(parameter->type)->block_bytes, end = skip + parameter->count;
-    VEC(const struct reader *) parts = {0};
+    uint64_t end = skip + parameter->count;
+    reader_list parts = {0};
     int result = 0;
 
+    if (parameter->count > 0)
+        parameter->source = slabs[skip / share].source;
     for (uint64_t at = skip, step; at < end && result == 0; at += step) {
-        const struct slab *slab = &slabs[at / share];
-        uint64_t offset = (place + at % share) * element;
-
         step = min_u64(share - at % share, end - at);
-        if (at == skip)
-            parameter->source = slab->source;
-        if (!slab->data)
-            result = fail_memory(zero->error);
-        else if (!range_fits(offset, step * element, slab->data->size))
-            result = fail(zero->error, ZERO_SIZES " (%s has too little of %.200s)",
-                          source_path(slab->source), parameter->name);
-        else if (!VEC_PUSH(&parts,
-                           reader_window(zero->parse->arena, slab->data, offset, step * element)))
-            result = fail_memory(zero->error);
-        else
-            result = folder_count_pieces(&zero->pieces, 1, zero->error);
+        result = add_part(zero, parameter, &slabs[at / share], place + at % share, step, &parts);
     }
     if (result == 0)
         parameter->data = reader_concat(zero->parse->arena, parts.items, parts.count);

@@ -37,7 +37,8 @@ typedef VEC(struct parameter) parameter_list;
 struct group {
     size_t first;
     size_t count;
-    uint64_t elements; /* these two are for stages 1 and 2 */
+    bool has_gaps; /* this and the rest are for stages 1 and 2 */
+    uint64_t elements;
     uint64_t partition;
 };
 
