@@ -65,6 +65,11 @@ static int severity(enum source_state state)
     return order[state];
 }
 
+static bool is_index(const struct need *need)
+{
+    return need->kind == NEED_INDEX || need->kind == NEED_LISTING;
+}
+
 /* The worst state of the files that the bytes come from. An index counts only if it is bad. */
 static void put_state(struct buf *out, const struct target *target, struct buf *value)
 {
@@ -81,13 +86,13 @@ static void put_state(struct buf *out, const struct target *target, struct buf *
         needs.count = 0;
     }
     for (size_t i = 0; i < needs.count; i++)
-        data |= needs.items[i].kind != NEED_INDEX;
+        data |= !is_index(&needs.items[i]);
     for (size_t i = 0; i < needs.count; i++) {
         source_status(needs.items[i].source, &status);
         if (status.state == STATE_VERIFIED && status.header_unchecked &&
             needs.items[i].kind != NEED_FILE)
             status.state = STATE_PENDING;
-        if (severity(status.state) > level && (!data || needs.items[i].kind != NEED_INDEX ||
+        if (severity(status.state) > level && (!data || !is_index(&needs.items[i]) ||
                                                severity(status.state) > severity(STATE_UNHASHED))) {
             worst = status;
             level = severity(status.state);

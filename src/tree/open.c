@@ -52,13 +52,15 @@ static int find_offsets(const struct checkpoint *checkpoint, const struct openin
 {
     const tensor_list *list = &checkpoint->params.list;
     struct place place;
+    int result = 0;
 
-    for (size_t i = 0; i < list->count; i++) {
-        if (reader_locate(list->items[i].data, LOCATE_KNOWN, &place) == LOCATE_LATER &&
-            reader_prepare(list->items[i].data, how->ctx, true, error) < 0)
-            return -1;
+    store_io_allow_unchecked(read_ctx_io(how->ctx), true);
+    for (size_t i = 0; i < list->count && result == 0; i++) {
+        if (reader_locate(list->items[i].data, LOCATE_KNOWN, &place) == LOCATE_LATER)
+            result = reader_prepare(list->items[i].data, how->ctx, true, error);
     }
-    return 0;
+    store_io_allow_unchecked(read_ctx_io(how->ctx), false);
+    return result;
 }
 
 static int check_target(struct handle *handle, const struct opening *how, struct error *error)
@@ -127,10 +129,12 @@ static int open_target(struct tree *tree, struct handle *handle, const struct op
     if (!(handle->reader = reader_for(handle, error)))
         return -1;
     if (check_target(handle, how, error) == 0) {
-if ((handle->pinned = needs_pin(&handle->needs, error) == 0)) return 0;
-error->code = error->code == EACCES ? EIO : error->code;
-}
-    if (error->code == EINVAL) note_failure(handle, error);
+        if ((handle->pinned = needs_pin(&handle->needs, error) == 0))
+            return 0;
+        error->code = error->code == EACCES ? EIO : error->code;
+    }
+    if (error->code == EINVAL)
+        note_failure(handle, error);
     return -1;
 }
 

@@ -73,10 +73,11 @@ void target_close(struct target *target)
     target->store = NULL;
 }
 
-static int need_all(need_list *needs, const source_list *sources, struct error *error)
+static int need_all(need_list *needs, const source_list *sources, enum need_kind kind,
+                    struct error *error)
 {
     for (size_t i = 0; i < sources->count; i++) {
-        if (need_add(needs, sources->items[i], NEED_INDEX, 0, 0, error) < 0)
+        if (need_add(needs, sources->items[i], kind, 0, 0, error) < 0)
             return -1;
     }
     return 0;
@@ -91,7 +92,7 @@ static int tensor_needs(const struct target *target, need_list *needs, struct er
     struct source *scheme =
         (target->view ? target->view->decoded : !stored) ? checkpoint->scheme_source : NULL;
 
-    if (need_all(needs, &checkpoint->indexes, error) < 0 ||
+    if (need_all(needs, &checkpoint->indexes, NEED_INDEX, error) < 0 ||
         need_add(needs, target->tensor->header, NEED_INDEX, 0, 0, error) < 0 ||
         (scheme && need_add(needs, scheme, NEED_INDEX, 0, 0, error) < 0))
         return -1;
@@ -107,8 +108,8 @@ int target_needs(const struct target *target, need_list *needs, struct error *er
     if (document) {
         const struct reader *reader = document->reader;
 
-        if (need_all(needs, &document->checkpoint->indexes, error) < 0 ||
-            need_all(needs, &document->checkpoint->headers, error) < 0)
+        if (need_all(needs, &document->checkpoint->indexes, NEED_INDEX, error) < 0 ||
+            need_all(needs, &document->checkpoint->headers, NEED_LISTING, error) < 0)
             return -1;
         return reader ? reader_needs(reader, needs, error) : 0;
     }
@@ -138,9 +139,9 @@ static int folder_needs(const struct target *target, need_list *needs, struct bo
     reading_release(reading);
     const struct checkpoint *checkpoint =
         *body ? &(*body)->editions[node->edition].checkpoint : NULL;
-    return !checkpoint || need_all(needs, &checkpoint->indexes, error) < 0
+    return !checkpoint || need_all(needs, &checkpoint->indexes, NEED_INDEX, error) < 0
                ? -1
-               : need_all(needs, &checkpoint->headers, error);
+               : need_all(needs, &checkpoint->headers, NEED_INDEX, error);
 }
 
 int target_permits(struct target *target, const struct visitor *visitor, struct error *error)

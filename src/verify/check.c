@@ -60,6 +60,7 @@ struct wanted {
     bool bytes;   /* some are to be served */
     bool tensors; /* as tensors */
     bool parsed;  /* its headers count */
+    bool listing; /* nothing else is wanted of it */
     bool extent;  /* it must be as long as its header says */
     uint64_t end;
 };
@@ -68,11 +69,12 @@ static bool next_wanted(const need_list *needs, size_t *at, struct wanted *wante
 {
     if (*at >= needs->count)
         return false;
-    *wanted = (struct wanted){.source = needs->items[*at].source};
+    *wanted = (struct wanted){.source = needs->items[*at].source, .listing = true};
     for (; *at < needs->count && needs->items[*at].source == wanted->source; ++*at) {
         const struct need *need = &needs->items[*at];
 
-        wanted->bytes |= need->kind != NEED_INDEX;
+        wanted->listing &= need->kind == NEED_LISTING;
+        wanted->bytes |= need->kind != NEED_INDEX && need->kind != NEED_LISTING;
         wanted->tensors |= need->kind == NEED_DATA || need->kind == NEED_PIECE;
         wanted->parsed |= need->kind != NEED_FILE;
         wanted->extent |= need->kind == NEED_DATA;
@@ -185,6 +187,14 @@ static int refuse_unfinished(const struct wanted *wanted, const struct file_stat
     return fail_code(error, EBUSY, BEING_WRITTEN, state->path);
 }
 
+static bool is_spared(const struct wanted *wanted)
+{
+    const struct file_state *state = wanted->source->state;
+
+    return wanted->listing && state->hashed && !state->by_blocks && state->version &&
+           version_remote(state->version) && state->ledger->options.store->verify != VERIFY_REQUIRE;
+}
+
 /* Verdicts that stand are looked at first, so that an open which must fail hashes nothing. */
 static int admit(const struct wanted *wanted, state_list *unjudged, struct error *error)
 {
@@ -206,7 +216,7 @@ static int admit(const struct wanted *wanted, state_list *unjudged, struct error
         return state_follow_stream(state, error);
     if (!judged && !state->hashed)
         return state_judge(state, error);
-    return judged || VEC_PUSH(unjudged, state) ? 0 : fail_memory(error);
+    return judged || is_spared(wanted) || VEC_PUSH(unjudged, state) ? 0 : fail_memory(error);
 }
 
 /* 1 if the range still holds what was parsed, 0 if not. */
@@ -317,7 +327,7 @@ static int check_tidy(const need_list *needs, struct error *error)
     free(unjudged.items);
     for (size_t at = 0; result == 0 && next_wanted(needs, &at, &wanted);) {
         result = check_extent(&wanted, wanted.source->state, error);
-        if (result == 0 && wanted.parsed)
+        if (result == 0 && wanted.parsed && !is_spared(&wanted))
             result = check_headers(wanted.source, error);
     }
     return result < 0 ? -1 : sealed_check(needs, false, error);

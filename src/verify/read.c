@@ -11,6 +11,7 @@ enum {
 
 struct store_io {
     struct tagger tagger;
+    bool allow_unchecked;
     /* The last block that was read for a part of it, which has passed its check. */
     uint64_t edge_serial;
     uint64_t edge_block;
@@ -26,6 +27,11 @@ struct reading {
 struct store_io *store_io_new(void)
 {
     return calloc(1, sizeof(struct store_io));
+}
+
+void store_io_allow_unchecked(struct store_io *io, bool allow)
+{
+    io->allow_unchecked = allow;
 }
 
 void store_io_free(struct store_io *io)
@@ -121,10 +127,15 @@ int source_read(struct source *source, struct store_io *io, uint64_t offset, siz
         return fail(error, "%s: has not been checked", source->path);
     pthread_mutex_lock(&ledger->lock);
     int result = state_usable(r.state, error);
+    bool unchecked = io->allow_unchecked && !r.state->judged;
     bool streamed = r.state->state == STATE_STREAMED;
     r.proof = proof_hold(r.state->proof);
     pthread_mutex_unlock(&ledger->lock);
-    if (result == 0 && r.proof)
+    if (unchecked)
+        result = source_read_header(source, offset, length, out, error) < 0
+                     ? fail_within(error, "%s", source->path)
+                     : 0;
+    else if (result == 0 && r.proof)
         result = read_checked(&r, offset, length, out, error);
     else if (result == 0 &&
              version_read_unchanged(r.state->version, offset, length, out, error) < 0)

@@ -60,6 +60,8 @@ struct store_io;
 
 struct store_io *store_io_new(void);
 void store_io_free(struct store_io *io);
+/* While it is set, a file that has no verdict yet is read as by source_read_header. */
+void store_io_allow_unchecked(struct store_io *io, bool allow);
 
 /*
  * Reads exactly this range of a file that has passed needs_check. If the file has a digest, the
@@ -79,10 +81,11 @@ bool source_reads_blocks(const struct source *source);
 uint64_t source_epoch(const struct source *source);
 
 enum need_kind {
-    NEED_INDEX, /* names, offsets or settings came from this file; the range is unused */
-    NEED_DATA,  /* a tensor's bytes */
-    NEED_PIECE, /* the same, but served even if the file is cut short further on */
-    NEED_FILE,  /* all of the file as itself; the range is unused */
+    NEED_INDEX,   /* names, offsets or settings came from this file; the range is unused */
+    NEED_LISTING, /* the same, but not worth fetching a whole remote file for */
+    NEED_DATA,    /* a tensor's bytes */
+    NEED_PIECE,   /* the same, but served even if the file is cut short further on */
+    NEED_FILE,    /* all of the file as itself; the range is unused */
 };
 
 /* Something that an open depends on. */
