@@ -23,6 +23,7 @@ enum {
 struct ledger {
     _Atomic uint64_t tile_start;
     _Atomic uint64_t cost;      /* of the reads in that tile so far */
+    _Atomic uint64_t bypassed;  /* the bytes that they gave */
     _Atomic uint64_t made_last; /* where the newest tile starts */
 };
 
@@ -87,10 +88,12 @@ static bool tile_pays(const struct strided *strided, size_t grain, const struct 
     if (direct / length < 2 * (whole / tile->length))
         return false;
     if (atomic_exchange(&ledger->tile_start, tile->start) != tile->start)
-        ledger->cost = 0;
+        ledger->cost = ledger->bypassed = 0;
     if (atomic_fetch_add(&ledger->cost, direct) + direct <
-        (straggler ? 2 * whole : whole / TILE_PAYBACK))
+        (straggler ? 2 * whole : whole / TILE_PAYBACK)) {
+        ledger->bypassed += length;
         return false;
+    }
     ledger->cost = 0;
     ledger->made_last = tile->start;
     return true;
@@ -133,7 +136,8 @@ static int read_in_tile(const struct strided *strided, struct read_ctx *ctx,
     if (!tile)
         return gather(&strided->view, ctx, traits->grain, offset, *length, out, error);
     memcpy(out, (const uint8_t *)tile->data + (offset - tile->key.start), *length);
-    cache_release(tile, *length);
+    /* What was read before the tile was made counts too, or it would never be spent. */
+    cache_release(tile, *length + atomic_exchange(&strided->ledger->bypassed, 0));
     return 0;
 }
 
