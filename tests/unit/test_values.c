@@ -93,7 +93,6 @@ UNIT_TEST(scattered_groups_are_checked_at_each_read)
     assert_reads(reader, wanted, count * sizeof *wanted);
 
     source->bytes[0] = (uint8_t)groups;
-    source->epoch++;
     assert_int_equal(reader_read(reader, rig.ctx, 0, sizeof *wanted, wanted, &rig.error), -1);
     assert_string_equal(rig.error.text, "g_idx names the group 6, but there are 6");
 }

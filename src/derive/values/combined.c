@@ -45,15 +45,13 @@ static int read_grouping(const struct reader *self, struct read_ctx *ctx, uint64
     return 0;
 }
 
-static int survey_grouping(const struct reader *self, struct read_ctx *ctx, uint64_t epoch,
-                           struct error *error)
+static int survey_grouping(const struct reader *self, struct read_ctx *ctx, struct error *error)
 {
     const struct grouping *grouping = (const struct grouping *)self;
     uint64_t count = self->size / sizeof(uint32_t);
     uint32_t indices[1024], highest = 0;
     bool scattered = divide_up(count, grouping->block_columns) != grouping->groups;
 
-    (void)epoch;
     bool consecutive_fits = !scattered;
     for (uint64_t first = 0; first < count; first += COUNT_OF(indices)) {
         size_t step = (size_t)min_u64(COUNT_OF(indices), count - first);
@@ -75,8 +73,8 @@ static int prepare_grouping(const struct reader *self, struct read_ctx *ctx, boo
 {
     const struct grouping *grouping = (const struct grouping *)self;
 
-    return survey_run(grouping->survey, survey_grouping, self, grouping->indices, ctx, may_wait,
-                      error);
+    return survey_once(grouping->survey, survey_grouping, self, grouping->indices, ctx, may_wait,
+                       error);
 }
 
 static int grouping_parts(const struct reader *self, uint64_t offset, uint64_t length,

@@ -44,14 +44,12 @@ static int read_kept(const struct reader *self, struct read_ctx *ctx, uint64_t o
                      size_t length, uint8_t *out, struct error *error)
 {
     const struct kept *kept = (const struct kept *)self;
-    struct traits traits;
 
-    if (reader_traits(kept->inner, ctx, &traits, error) < 0)
-        return -1;
     while (length > 0) {
         size_t skip = (size_t)(offset % kept->piece_bytes);
-        struct cache_key key = {kept->owner, traits.epoch, offset - skip,
-                                min_u64(kept->piece_bytes, self->size - (offset - skip))};
+        struct cache_key key = {.owner = kept->owner,
+                                .start = offset - skip,
+                                .length = min_u64(kept->piece_bytes, self->size - (offset - skip))};
         struct cache_entry *entry = cache_find(ctx->cache, POOL_CHUNKS, &key);
         size_t step = (size_t)min_u64(length, key.length - skip);
 
