@@ -35,18 +35,6 @@ struct checkpoint {
     /* These two are in the arena, and usually empty. */
     tensor_list stored;      /* its tensors before select=, exclude= and rename=, if any applied */
     tensor_list passed_over; /* the same, if select= matched none of them */
-
-    /* The rest is discovery's own. */
-    struct model model;
-    const char *folder;
-    const char *stem;
-    const char *extension;
-    int rank;
-    size_t tensors_found;
-    bool listed;
-    bool conventional;
-    bool takes_folder;
-    struct reading *reading;
 };
 
 /* For the steps that derive one from others. Out takes on what an input rests on and lacks. */
