@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # Whatever a server or the network does, a read gives the right bytes or fails.
+# shellcheck disable=SC2030,SC2031 # each test sets its own variables
 
 load ../helpers
 load remote

@@ -23,6 +23,7 @@ setup() {
 }
 
 # serve [OPTION...]: starts the server anew, sets URL, and points hf:// and s3:// at it.
+# shellcheck disable=SC2120 # the tests give options
 serve() {
     stop_serving
     "$PYTHON" -S "$TOP_DIR/tests/remote/server.py" src "$SERVER" "$@" 3>&- &
