@@ -54,7 +54,7 @@ struct answer {
     struct buf body;  /* unless a sink took it */
     struct buf url;   /* that gave this answer; may hold a secret */
     struct site site; /* of that URL */
-    bool redirected;
+    unsigned hops;    /* redirects that led to it */
 };
 
 /* Forgets the headers and the body. A zeroed answer needs this before its first line. */

@@ -149,7 +149,7 @@ static bool has_expired(const struct download *download, const struct answer *an
 {
     unsigned status = answer->headers.status;
 
-    return (download->resolved || answer->redirected) &&
+    return (download->resolved || answer->hops > 0) &&
            ((status >= HTTP_BAD_REQUEST && status <= HTTP_NOT_FOUND) || status == HTTP_GONE) &&
            (download->resolved || !site_equal(&answer->site, &download->object->origin->site));
 }

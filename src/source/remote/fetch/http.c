@@ -141,8 +141,7 @@ int http_try(struct origin *origin, struct call *call, const struct get *get, st
         return fail_code(error, EIO, "is not in the cache, and %s", origin->offline);
     if (move_to(answer, get->url, error) < 0)
         return -1;
-    for (unsigned hops = 0; hops <= REDIRECTS_MAX; hops++) {
-        answer->redirected = hops > 0;
+    for (answer->hops = 0; answer->hops <= REDIRECTS_MAX; answer->hops++) {
         if (ask_site(origin, call, get, answer, error) < 0)
             return -1;
         if (!answer_is_redirect(answer))
@@ -172,14 +171,17 @@ bool http_retry(struct origin *origin, struct call *call, struct retry *retry,
                 const struct answer *answer, struct error *error)
 {
     uint64_t asked = answer->headers.wait;
-    double pause = PAUSES[min_u64(retry->count, COUNT_OF(PAUSES) - 1)];
 
     if (error->code != EAGAIN)
         return false;
+    if (answer->hops > retry->hops) /* it got further, and this is another server's fault */
+        *retry = (struct retry){.hops = answer->hops, .waited = retry->waited};
     pthread_mutex_lock(&origin->lock);
     uint64_t allowed =
         origin->has_answered ? origin->retries : min_u64(origin->retries, FIRST_CONTACT_RETRIES);
     pthread_mutex_unlock(&origin->lock);
+
+    double pause = PAUSES[min_u64(retry->count, COUNT_OF(PAUSES) - 1)];
 
     error->code = EIO;
     if (asked != UNKNOWN && may_pass(answer->headers.status)) {

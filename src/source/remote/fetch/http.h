@@ -11,6 +11,7 @@ int http_try(struct origin *origin, struct call *call, const struct get *get, st
 /* The tries so far. Zero it at first, and after any progress. */
 struct retry {
     unsigned count;
+    unsigned hops;
     double waited;
 };
 

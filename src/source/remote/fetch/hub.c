@@ -16,9 +16,7 @@ static void locate(const struct origin *self, const char *path, struct buf *url)
 
     buf_printf(url, "%s/%s%s/%s/resolve/%s/", hub->endpoint.data, hub->name.prefix, hub->name.owner,
                hub->name.repository, hub->commit.id);
-    address_put_path(url, buf_text(&hub->folder));
-    buf_puts(url, hub->folder.length > 0 ? "/" : "");
-    address_put_path(url, path);
+    origin_put_path(self, path, url);
 }
 
 /* A blob is named by its digest. Where links cannot be made, the snapshot holds the file itself. */
@@ -33,7 +31,7 @@ static void locate_copy(const struct origin *self, const struct row *row, struct
         buf_truncate(path, 0);
     }
     buf_printf(path, "%s/snapshots/%s/%s/%s", hub->copies.data, hub->commit.id,
-               buf_text(&hub->folder), row->path);
+               buf_text(&hub->base.scope.folder), row->path);
 }
 
 static void authorize(const struct origin *self, struct credentials *credentials)
@@ -150,13 +148,13 @@ static int read_settings(struct hub *hub, struct error *error)
         origin_set_endpoint(&hub->base, &hub->endpoint, endpoint ? endpoint : PUBLIC_HUB,
                             "HF_ENDPOINT", error) < 0)
         return -1;
-    buf_printf(&hub->base.scope, "%s/%s/%s/%s", hub->endpoint.data, name->type, name->owner,
+    buf_printf(&hub->base.scope.name, "%s/%s/%s/%s", hub->endpoint.data, name->type, name->owner,
                name->repository);
     put_setting_path(&hub->copies, "HF_HUB_CACHE HUGGINGFACE_HUB_CACHE", "hub");
     buf_printf(&hub->copies, "/%s--%s--%s", name->type, name->owner, name->repository);
     if (setting_is_on("HF_HUB_OFFLINE TRANSFORMERS_OFFLINE"))
         hub->base.offline = "HF_HUB_OFFLINE forbids fetching it";
-    return hub->copies.failed || hub->base.scope.failed ? fail_memory(error) : 0;
+    return hub->copies.failed || hub->base.scope.name.failed ? fail_memory(error) : 0;
 }
 
 static void put_api_url(struct buf *url, const struct hub *hub, const char *verb)
@@ -188,7 +186,7 @@ static int resolve_revision(struct hub *hub, struct call *call, struct answer *a
 static int list_root(struct hub *hub, struct call *call, struct answer *answer, struct error *error)
 {
     struct listing *listing = &hub->base.listing;
-    const char *folder = buf_text(&hub->folder);
+    const char *folder = buf_text(&hub->base.scope.folder);
     struct buf url = {0};
     int result;
 
@@ -196,7 +194,7 @@ static int list_root(struct hub *hub, struct call *call, struct answer *answer, 
     buf_printf(&url, "%s%s", hub->commit.id, *folder ? "/" : "");
     address_put_path(&url, folder);
     buf_puts(&url, "?recursive=true");
-    url.failed |= hub->folder.failed;
+    url.failed |= hub->base.scope.folder.failed;
     for (;;) {
         result = get_document(hub, call, &url, answer, error);
         if (result == 0)
@@ -217,9 +215,9 @@ void hub_set_root(struct hub *hub, bool path_is_file)
 {
     const char *path = buf_text(&hub->name.path);
 
-    buf_truncate(&hub->folder, 0);
+    buf_truncate(&hub->base.scope.folder, 0);
     buf_truncate(&hub->base.file, 0);
-    buf_add(&hub->folder, path, path_is_file ? path_folder_length(path) : strlen(path));
+    buf_add(&hub->base.scope.folder, path, path_is_file ? path_folder_length(path) : strlen(path));
     buf_puts(&hub->base.file, path_is_file ? path_name(path) : "");
     listing_free(&hub->base.listing);
 }
@@ -280,8 +278,8 @@ static int open_hub(struct origin *self, struct call *call, const char *url, str
         return -1;
     buf_printf(&self->root, "hf://%s%s/%s@%s", name->prefix, name->owner, name->repository,
                hub->commit.id);
-    path_append(&self->root, buf_text(&hub->folder), hub->folder.length);
-    return hub->folder.failed ? fail_memory(error) : 0;
+    path_append(&self->root, buf_text(&self->scope.folder), self->scope.folder.length);
+    return 0;
 }
 
 const struct service HUB_SERVICE = {

@@ -11,7 +11,6 @@ struct hub {
     struct hub_name name;
     struct buf endpoint;
     struct commit commit;
-    struct buf folder; /* the root, within the repository */
     struct buf copies; /* the repository's folder in the cache of the Hub's own client */
     struct buf token;
     struct buf token_file; /* unless the token is in a variable, or none may be sent */

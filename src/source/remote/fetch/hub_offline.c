@@ -28,7 +28,7 @@ enum {
 
 static void put_saved_name(struct buf *out, const struct hub *hub, const char *revision)
 {
-    buf_printf(out, "%s\n%s\n%s", hub->base.scope.data, revision, buf_text(&hub->name.path));
+    buf_printf(out, "%s\n%s\n%s", hub->base.scope.name.data, revision, buf_text(&hub->name.path));
 }
 
 static void put_fields(struct buf *out, const char *first, uint64_t number, const char *last)

@@ -153,13 +153,16 @@ static void put_field(struct buf *out, const char *text)
 
 /* A digest names content wherever it lies, so revisions share the files that they have in common.
  */
-static int hash_version(const struct row *row, const char *scope, bool with_path,
+static int hash_version(const struct row *row, const struct scope *scope, bool with_path,
                         uint8_t hash[SHA256_DIGEST_LENGTH], struct error *error)
 {
     struct buf text = {0};
 
-    put_field(&text, scope);
-    put_field(&text, with_path || !row->digest ? row->path : NULL);
+    put_field(&text, buf_text(&scope->name));
+    if (with_path || !row->digest)
+        buf_printf(&text, "%s%s%s", buf_text(&scope->folder), scope->folder.length > 0 ? "/" : "",
+                   row->path);
+    buf_putc(&text, '\0');
     put_field(&text, row->digest);
     put_field(&text, row->etag);
     put_field(&text, row->digest ? NULL : row->version);
@@ -169,7 +172,7 @@ static int hash_version(const struct row *row, const char *scope, bool with_path
     return hashed ? 0 : fail_memory(error);
 }
 
-int entry_key(const struct entry *entry, const char *scope, uint8_t key[OBJECT_KEY_BYTES],
+int entry_key(const struct entry *entry, const struct scope *scope, uint8_t key[OBJECT_KEY_BYTES],
               struct error *error)
 {
     uint8_t hash[SHA256_DIGEST_LENGTH];
@@ -180,7 +183,7 @@ int entry_key(const struct entry *entry, const char *scope, uint8_t key[OBJECT_K
     return 0;
 }
 
-int entry_record(const struct entry *entry, const char *scope, struct record *record,
+int entry_record(const struct entry *entry, const struct scope *scope, struct record *record,
                  struct error *error)
 {
     const struct row *row = &entry->row;

@@ -62,14 +62,17 @@ int listing_turn_page(struct listing *listing, struct error *error);
 /* Reads "2024-05-01T10:20:30.000Z" as seconds since 1970. 0 for NULL or anything else. */
 uint64_t listing_time(const char *text);
 
-/*
- * Names a file's content within a scope, the repository or bucket that it comes from. No source can
- * choose the key of another, so none can fill the cache for another.
- */
-int entry_key(const struct entry *entry, const char *scope, uint8_t key[OBJECT_KEY_BYTES],
+/* Where a listing comes from. */
+struct scope {
+    struct buf name;   /* of the repository or bucket, with its endpoint */
+    struct buf folder; /* within that, which paths are relative to */
+};
+
+/* Names a file's content. No source can choose the key of another, and so fill its cache. */
+int entry_key(const struct entry *entry, const struct scope *scope, uint8_t key[OBJECT_KEY_BYTES],
               struct error *error);
 /* The identity is the same in every mount of this version, so that receipts hold. */
-int entry_record(const struct entry *entry, const char *scope, struct record *record,
+int entry_record(const struct entry *entry, const struct scope *scope, struct record *record,
                  struct error *error);
 
 #endif

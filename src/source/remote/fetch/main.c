@@ -1,4 +1,5 @@
 /* weightfs-fetch: answers the calls of one weightfs, with a thread for each channel. */
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +9,7 @@
 
 #include "source/remote/fetch/object.h"
 #include "source/remote/fetch/restrict.h"
+#include "util/checked.h"
 #include "util/parallel.h"
 #include "util/path.h"
 
@@ -21,12 +23,12 @@ static void receive(const struct call *call, void *bytes, size_t length)
         _exit(EXIT_SUCCESS);
 }
 
-/* Free the text. */
+/* Free the text. NULL for a cancel that came after its call was over. */
 static char *next_request(const struct call *call, struct request *request)
 {
-    do
-        receive(call, request, sizeof *request);
-    while (request->verb == VERB_CANCEL);
+    receive(call, request, sizeof *request);
+    if (request->verb == VERB_CANCEL)
+        return NULL;
     char *text = request->text_length <= REQUEST_TEXT_MAX ? malloc(request->text_length + 1) : NULL;
     if (!text)
         _exit(EXIT_FAILURE);
@@ -71,7 +73,7 @@ static int list(struct call *call, const char *path, struct error *error)
          entry = entry->next) {
         const char *name = path_name(entry->row.path);
 
-        result = entry_record(entry, origin->scope.data, &record, error);
+        result = entry_record(entry, &origin->scope, &record, error);
         buf_add(&data, &record, sizeof record);
         buf_add(&data, name, strlen(name) + 1);
     }
@@ -89,7 +91,7 @@ static int describe(struct call *call, const struct entry *entry, struct error *
     struct record record = {.type = FILE_ABSENT};
 
     pthread_mutex_lock(&origin->lock);
-    int result = entry ? entry_record(entry, origin->scope.data, &record, error) : 0;
+    int result = entry ? entry_record(entry, &origin->scope, &record, error) : 0;
     pthread_mutex_unlock(&origin->lock);
     if (result == 0)
         call_send(call, &record, sizeof record);
@@ -120,41 +122,55 @@ static int answer(struct call *call, const struct request *request, const char *
     return 0;
 }
 
-static void *serve(void *context)
+static void serve_one(struct call *call)
 {
-    struct call *call = context;
     struct request request;
     struct error error;
+    char *text = next_request(call, &request);
 
-    for (;;) {
-        char *path = next_request(call, &request);
+    if (!text)
+        return;
+    int result =
+        origin ? answer(call, &request, text, &error) : start(call, &request, text, &error);
+    call_finish(call, result < 0 ? &error : NULL);
+    free(text);
+}
 
-        call_finish(call, answer(call, &request, path, &error) < 0 ? &error : NULL);
-        free(path);
-    }
+static void *serve(void *call)
+{
+    for (;;)
+        serve_one(call);
     return NULL;
 }
 
-static int start_threads(struct call *calls, size_t count, struct error *error)
+/* A channel gets its thread when it is first used. Without one to be had, it is served here. */
+static void watch(const int channels[REMOTE_CALLS_MAX])
 {
+    static struct call calls[REMOTE_CALLS_MAX];
+    struct pollfd watched[REMOTE_CALLS_MAX + 1];
+    struct pollfd *lifeline = &watched[REMOTE_CALLS_MAX];
     pthread_t thread;
 
-    for (size_t i = 0; i < count; i++) {
-        if (!thread_start(&thread, serve, &calls[i]))
-            return fail_code(error, EAGAIN, "weightfs-fetch cannot start its threads");
+    for (size_t i = 0; i < REMOTE_CALLS_MAX; i++) {
+        calls[i].channel = channels[i];
+        watched[i] = (struct pollfd){.fd = channels[i], .events = POLLIN};
     }
-    return 0;
+    *lifeline = (struct pollfd){.fd = STDIN_FILENO, .events = POLLIN};
+    while (poll(watched, COUNT_OF(watched), -1) > 0 && !lifeline->revents) {
+        for (size_t i = 0; i < REMOTE_CALLS_MAX; i++) {
+            if (!watched[i].revents)
+                continue;
+            if (origin && thread_start(&thread, serve, &calls[i]))
+                watched[i].fd = -1;
+            else
+                serve_one(&calls[i]);
+        }
+    }
 }
 
 int main(void)
 {
-    static struct call calls[REMOTE_CALLS_MAX];
-    /* The caller takes its channels from the top. */
-    struct call *first = &calls[REMOTE_CALLS_MAX - 1];
     int channels[REMOTE_CALLS_MAX];
-    struct request request;
-    struct error error;
-    char byte;
 
     closefrom(STDERR_FILENO + 1);
     if (!receive_channels(STDIN_FILENO, channels)) {
@@ -165,16 +181,7 @@ int main(void)
     setsid();
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    for (size_t i = 0; i < REMOTE_CALLS_MAX; i++)
-        calls[i].channel = channels[i];
-
-    char *text = next_request(first, &request);
-    bool started = start(first, &request, text, &error) == 0 &&
-                   start_threads(calls, REMOTE_CALLS_MAX - 1, &error) == 0;
-    free(text);
-    call_finish(first, started ? NULL : &error);
-    if (started && start_threads(first, 1, &error) == 0)
-        recv(STDIN_FILENO, &byte, 1, 0);
+    watch(channels);
     /* The threads are still running, and nothing needs to be put in order. */
-    _exit(started ? EXIT_SUCCESS : EXIT_FAILURE);
+    _exit(EXIT_SUCCESS);
 }

@@ -56,7 +56,7 @@ static void make_object(struct origin *origin, struct entry *entry, struct error
 {
     struct object object = {.origin = origin, .row = &entry->row};
 
-    if (entry_key(entry, buf_text(&origin->scope), object.key.name, error) == 0 &&
+    if (entry_key(entry, &origin->scope, object.key.name, error) == 0 &&
         !(entry->object = arena_copy(&origin->listing.arena, &object, sizeof object)))
         (void)fail_memory(error);
 }

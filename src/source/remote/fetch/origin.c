@@ -63,8 +63,8 @@ struct origin *origin_open(struct call *call, const char *url, struct cache *cac
     read_settings(origin, service);
     if (service->open(origin, call, url, error) < 0)
         return NULL; /* the program is about to end */
-    if (origin->root.failed || origin->scope.failed || origin->file.failed ||
-        origin->roots_file.failed || origin->roots_folder.failed) {
+    if (origin->root.failed || origin->scope.name.failed || origin->scope.folder.failed ||
+        origin->file.failed || origin->roots_file.failed || origin->roots_folder.failed) {
         (void)fail_memory(error);
         return NULL;
     }
@@ -72,6 +72,13 @@ struct origin *origin_open(struct call *call, const char *url, struct cache *cac
         call_note(call, "%s: left out %s of its files, whose names cannot be paths",
                   buf_text(&origin->root), grouped(origin->listing.skipped).text);
     return origin;
+}
+
+void origin_put_path(const struct origin *origin, const char *path, struct buf *url)
+{
+    address_put_path(url, buf_text(&origin->scope.folder));
+    buf_puts(url, origin->scope.folder.length > 0 ? "/" : "");
+    address_put_path(url, path);
 }
 
 int origin_set_endpoint(struct origin *origin, struct buf *endpoint, const char *url,

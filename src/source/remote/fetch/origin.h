@@ -43,8 +43,8 @@ struct origin {
     struct cache *cache; /* or NULL */
     struct site site;
     enum route route;
-    struct buf root;     /* for people */
-    struct buf scope;    /* for keys */
+    struct buf root; /* for people */
+    struct scope scope;
     struct buf file;     /* that the URL names, if it names one */
     bool partly_listed;  /* so an unlisted path is asked for */
     const char *offline; /* why no request may be made, or NULL */
@@ -81,7 +81,10 @@ struct service {
 
 extern const struct service HUB_SERVICE, S3_SERVICE, WEB_SERVICE;
 
-/* Appends a service's URL from a variable, without its last slashes, and makes it the site. */
+/* Appends a path as the service knows it, from the top of the scope, encoded for a URL. */
+void origin_put_path(const struct origin *origin, const char *path, struct buf *url);
+
+/* Sets endpoint to the URL from a variable, without its last slashes, and makes that the site. */
 int origin_set_endpoint(struct origin *origin, struct buf *endpoint, const char *url,
                         const char *variable, struct error *error);
 

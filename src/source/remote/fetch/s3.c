@@ -20,7 +20,6 @@ struct s3 {
     struct s3_profile profile;
     char bucket[S3_WORD_SIZE];
     struct buf bucket_url;
-    struct buf folder;
     char right_region[S3_WORD_SIZE]; /* as the last refusal named it */
 };
 
@@ -49,9 +48,7 @@ static void locate(const struct origin *self, const char *path, struct buf *url)
     const struct s3 *s3 = (const struct s3 *)self;
 
     buf_printf(url, "%s/", s3->bucket_url.data);
-    address_put_path(url, buf_text(&s3->folder));
-    buf_puts(url, s3->folder.length > 0 ? "/" : "");
-    address_put_path(url, path);
+    origin_put_path(self, path, url);
 }
 
 static void authorize(const struct origin *self, struct credentials *credentials)
@@ -145,9 +142,9 @@ static void put_page_url(struct buf *url, const struct s3 *s3, const struct buf 
         buf_putc(url, '&');
     }
     buf_printf(url, "%sencoding-type=url&list-type=2&prefix=", deep ? "" : "delimiter=%2F&");
-    address_put_word(url, buf_text(&s3->folder));
-    buf_puts(url, s3->folder.length > 0 ? "%2F" : "");
-    url->failed |= s3->folder.failed;
+    address_put_word(url, buf_text(&s3->base.scope.folder));
+    buf_puts(url, s3->base.scope.folder.length > 0 ? "%2F" : "");
+    url->failed |= s3->base.scope.folder.failed;
 }
 
 /* Sets partly_listed if it stops at the last page that it may take. */
@@ -164,8 +161,8 @@ static int list_folder(struct s3 *s3, struct call *call, bool deep, size_t pages
         result = url.failed ? fail_memory(error)
                             : http_get(self, call, &(struct get){.url = url.data}, &answer, error);
         if (result == 0)
-            result =
-                s3_read_page(&answer.body, buf_text(&s3->folder), &self->listing, &token, error);
+            result = s3_read_page(&answer.body, buf_text(&s3->base.scope.folder), &self->listing,
+                                  &token, error);
         if (result == 0 && token.length > 0)
             result = listing_turn_page(&self->listing, error);
     } while (result == 0 && token.length > 0 && --pages > 0);
@@ -194,8 +191,8 @@ static int open_object(struct s3 *s3, struct call *call, struct error *error)
 {
     struct origin *self = &s3->base;
 
-    buf_puts(&self->file, path_name(s3->folder.data));
-    buf_truncate(&s3->folder, path_folder_length(s3->folder.data));
+    buf_puts(&self->file, path_name(s3->base.scope.folder.data));
+    buf_truncate(&s3->base.scope.folder, path_folder_length(s3->base.scope.folder.data));
     if (origin_probe(self, call, buf_text(&self->file), error) < 0)
         return error->code == ENOENT
                    ? fail_code(error, ENOENT, "the bucket has no object or folder of that name")
@@ -216,10 +213,10 @@ static int parse_url(struct s3 *s3, const char *url, struct error *error)
     snprintf(s3->bucket, sizeof s3->bucket, "%.*s", (int)length, bucket);
     if (length >= sizeof s3->bucket || !s3_is_word(s3->bucket) || !is_clean_path(s3->bucket))
         return fail(error, "does not name a bucket; write s3://BUCKET/PREFIX");
-    buf_add(&s3->folder, key, strlen(key) - ends_with(key, "/"));
-    if (s3->folder.failed)
+    buf_add(&s3->base.scope.folder, key, strlen(key) - ends_with(key, "/"));
+    if (s3->base.scope.folder.failed)
         return fail_memory(error);
-    if (*key && !is_clean_path(buf_text(&s3->folder)))
+    if (*key && !is_clean_path(buf_text(&s3->base.scope.folder)))
         return fail(error, "has a prefix with an empty, \".\" or \"..\" part");
     return 0;
 }
@@ -234,13 +231,13 @@ static int open_s3(struct origin *self, struct call *call, const char *url, stru
         set_endpoint(s3, error) < 0)
         return -1;
     int result = list_prefix(s3, call, error);
-    if (s3->folder.length > 0 && !self->listing.top.members &&
+    if (s3->base.scope.folder.length > 0 && !self->listing.top.members &&
         (result == 0 || error->code == EACCES))
         result = open_object(s3, call, error);
 
     buf_printf(&self->root, "s3://%s", s3->bucket);
-    path_append(&self->root, buf_text(&s3->folder), s3->folder.length);
-    buf_printf(&self->scope, "%s/%s", s3->bucket_url.data, buf_text(&s3->folder));
+    path_append(&self->root, buf_text(&self->scope.folder), self->scope.folder.length);
+    buf_puts(&self->scope.name, s3->bucket_url.data);
     return result;
 }
 

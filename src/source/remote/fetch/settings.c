@@ -42,7 +42,7 @@ double setting_number(const char *names, double fallback, double most)
     char *end = NULL;
     double value = text ? strtod(text, &end) : -1;
 
-    if (!(value >= 0) || *end)
+    if (!text || !(value >= 0) || *end)
         return fallback;
     return value < most ? value : most;
 }

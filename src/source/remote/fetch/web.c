@@ -47,8 +47,8 @@ static int open_web(struct origin *self, struct call *call, const char *typed, s
     /* Some services put a whole path, with encoded slashes, in the last component. */
     for (char *slash = self->file.data; (slash = strchr(slash, '/'));)
         *slash = '_';
-    buf_add(&self->scope, url, web->folder_length - 1);
-    remote_put_public_url(&self->root, buf_text(&self->scope));
+    buf_add(&self->scope.name, url, web->folder_length - 1);
+    remote_put_public_url(&self->root, buf_text(&self->scope.name));
     return origin_probe(self, call, self->file.data, error);
 }
 
