@@ -18,8 +18,8 @@ enum {
 
 /* The text is a path, unless it says otherwise here. */
 enum verb {
-    /* Text: the URL, a NUL, the cache folder. Offset: cache_size. Length: prefetch. Data: the root,
-       a NUL, the name of the file. */
+    /* Text: the URL, a NUL, the cache folder. Offset: cache_size. Length: prefetch. Data: a byte
+       that is 1 if the listing is partial, the root, a NUL, the name of the file. */
     VERB_START,
     VERB_LIST,     /* data: for each member, a record and its name with a NUL */
     VERB_STAT,     /* data: a record */

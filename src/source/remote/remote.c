@@ -9,7 +9,7 @@
 struct remote {
     struct backend base;
     struct helper *helper;
-    struct buf names; /* the root, a NUL, and the file that the URL names */
+    struct buf names; /* the data of VERB_START */
 };
 
 /* The helper knows one version of each path, so the path is all that an open file needs. */
@@ -163,11 +163,11 @@ struct backend *remote_open(const char *url, const struct remote_options *option
         free_remote(&remote->base);
         return NULL;
     }
-    const char *root = buf_text(&remote->names);
-    size_t name_at = strlen(root) + 1;
+    const char *data = buf_text(&remote->names), *end = data + remote->names.length;
+    const char *root = data + (data < end), *name = root + strlen(root) + 1;
 
-    remote->base = (struct backend){.ops = &OPS, .root = root};
-    *file = name_at < remote->names.length ? root + name_at : NULL;
+    remote->base = (struct backend){.ops = &OPS, .root = root, .unlisted = data[0]};
+    *file = name < end ? name : NULL;
     return &remote->base;
 }
 

@@ -55,6 +55,7 @@ static int start(struct call *call, const struct request *request, const char *u
     origin = origin_open(call, url, cache, error);
     if (!origin)
         return -1;
+    call_send(call, &(uint8_t){origin->partly_listed}, 1);
     call_send(call, origin->root.data, origin->root.length + 1);
     call_send(call, origin->file.data, origin->file.length);
     /* So as not to keep the caller's filesystem busy. */
