@@ -1,250 +1,226 @@
 #!/usr/bin/env python3
-"""What a verified tensor costs over S3, and what happens when the server goes away.
+"""What a model on the Hub costs: the bytes that each use fetches, and the time to load all of it.
 
-A sealed model is served by "rclone serve s3" on loopback and mounted with "rclone mount". Several
-weightfs mounts sit on top, each with an empty cache. A relay between the two rclones counts the
-bytes that the server sends, HTTP headers included. Needs rclone 1.65 or later.
+tests/remote/server.py serves a 2 GB model on loopback, with 30 ms before each answer and 50 MB/s
+for each connection, and counts the bytes that it sends. The peers are "hf" and rclone. Each takes
+most of a minute, since the server's rate decides its time, so each runs once.
 """
 
 import argparse
-import contextlib
-import errno
+import hashlib
 import json
 import os
 import random
-import secrets
 import shutil
-import socket
-import socketserver
+import statistics
 import struct
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from harness import Daemon, Report, mounted, run, timed, watched
+
+SERVER = Path(__file__).resolve().parents[1] / "tests/remote/server.py"
+MODEL = "hf://test/model"
 LAYERS = 16
 BIAS_BYTES = 10240
-WEIGHT_BYTES = 125_000_000
-MOUNTS = 4
-TARGET = 0.02
-LOOPBACK = "127.0.0.1"
-# As in docs/deployment.md. Without them rclone asks for 128 MiB at a time and buffers 16 MiB ahead.
-RCLONE_TUNING = "--buffer-size 0 --vfs-read-chunk-size 256k --vfs-read-chunk-size-limit 64M".split()
+MIB = 1 << 20
+ROUNDS = 3
 
 
 def bias(layer: int) -> bytes:
     return random.Random(layer).randbytes(BIAS_BYTES)
 
 
-def write_model(path: Path) -> None:
-    """Each small tensor lies between two large ones."""
+def write_model(path: Path, weight_bytes: int) -> int:
+    """Each small tensor lies between two large ones. Returns the size of the header."""
     table = {}
     start = 0
     for layer in range(LAYERS):
-        for name, size in (("bias", BIAS_BYTES), ("weight", WEIGHT_BYTES)):
+        for name, size in (("bias", BIAS_BYTES), ("weight", weight_bytes)):
             place = [start, start + size]
             table[f"{layer}.{name}"] = {"dtype": "F32", "shape": [size // 4], "data_offsets": place}
             start += size
     header = json.dumps(table).encode()
-    weight = random.Random("weight").randbytes(WEIGHT_BYTES)
+    weight = random.Random("weight").randbytes(weight_bytes)
     path.parent.mkdir(parents=True)
     with path.open("wb") as file:
         file.write(struct.pack("<Q", len(header)) + header)
         for layer in range(LAYERS):
             file.write(bias(layer))
             file.write(weight)
+    return 8 + len(header)
 
 
-def wait_until(condition: Callable[[], bool], what: str) -> None:
-    deadline = time.monotonic() + 60
-    while not condition():
-        if time.monotonic() > deadline:
-            sys.exit(f"gave up waiting for {what}")
-        time.sleep(0.02)
-
-
-@contextlib.contextmanager
-def running(command: list[str], log: Path, env: dict[str, str]) -> Iterator[None]:
-    with log.open("ab") as file:
-        process = subprocess.Popen(command, env=env, stdout=file, stderr=file)
-    try:
-        yield
-    finally:
-        process.terminate()
-        process.wait()
-
-
-@contextlib.contextmanager
-def mounted(command: list[str], point: Path, env: dict[str, str]) -> Iterator[Path]:
-    point.mkdir()
-    log = point.with_suffix(".log")
-    with running(command, log, env):
+@contextmanager
+def serving(folder: Path, state: Path) -> Iterator[str]:
+    state.mkdir()
+    command = [sys.executable, str(SERVER), str(folder), str(state)]
+    with subprocess.Popen(
+        [*command, "--latency", "30", "--rate", "50", "--page", "1000"]
+    ) as server:
         try:
-            wait_until(point.is_mount, f"{point} to be mounted")
-            yield point
-        except BaseException:
-            print(log.read_text(errors="replace")[-2000:], file=sys.stderr)
-            raise
+            while not (state / "url").exists():
+                if server.poll() is not None:
+                    sys.exit("the server did not start")
+                time.sleep(0.01)
+            yield (state / "url").read_text()
         finally:
-            subprocess.run(["fusermount3", "-uqz", point], check=False)
+            server.terminate()
 
 
-class Relay(socketserver.ThreadingTCPServer):
-    """Passes connections on to the server's socket, and counts what comes back."""
-
-    daemon_threads = True
-
-    def __init__(self, upstream: Path) -> None:
-        super().__init__((LOOPBACK, 0), Connection)
-        self.upstream = upstream
-        self.sent = 0
-        self.lock = threading.Lock()
-
-    def settled(self) -> int:
-        """The count once it has stopped growing, so that read-ahead is charged to its reader."""
-        before = -1
-        while before != self.sent:
-            before = self.sent
-            time.sleep(0.3)
-        return before
+def isolate(work: Path, url: str) -> None:
+    """Nothing of the user's own: no token, no cache, no configuration, no proxy."""
+    path = os.environ["PATH"]
+    os.environ.clear()
+    os.environ.update(
+        PATH=f"{Path(sys.executable).parent}:{path}",
+        HOME=str(work),
+        HF_ENDPOINT=url,
+        HF_HUB_DISABLE_XET="1",
+        HF_HUB_DISABLE_TELEMETRY="1",
+        HF_HUB_DISABLE_UPDATE_CHECK="1",
+    )
 
 
-class Connection(socketserver.BaseRequestHandler):
-    server: Relay
-
-    def handle(self) -> None:
-        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as upstream:
-            upstream.connect(str(self.server.upstream))
-            threading.Thread(target=self.pass_requests, args=[upstream], daemon=True).start()
-            while data := upstream.recv(1 << 20):
-                with self.server.lock:
-                    self.server.sent += len(data)
-                # What the client no longer wants was still sent, so it is drained and counted.
-                with contextlib.suppress(OSError):
-                    self.request.sendall(data)
-
-    def pass_requests(self, upstream: socket.socket) -> None:
-        with contextlib.suppress(OSError):
-            while data := self.request.recv(1 << 16):
-                upstream.sendall(data)
-        with contextlib.suppress(OSError):
-            upstream.shutdown(socket.SHUT_RDWR)
+def peak_bytes(daemon: Daemon) -> int:
+    """Of weightfs and weightfs-fetch together."""
+    children = Path(f"/proc/{daemon.pid}/task/{daemon.pid}/children").read_text().split()
+    return daemon.peak_bytes() + sum(Daemon(int(pid), 0).peak_bytes() for pid in children)
 
 
-class Bucket:
-    """The S3 server, which can be stopped and started behind one address."""
-
-    def __init__(self, rclone: str, work: Path, stack: contextlib.ExitStack) -> None:
-        self.rclone = rclone
+class Bench:
+    def __init__(self, weightfs: str, work: Path, url: str) -> None:
+        self.weightfs = weightfs
         self.work = work
-        self.secret = secrets.token_hex(16)
-        # Nothing of the user's own: no configuration, no keys, no proxy.
-        self.env = {
-            "PATH": os.environ["PATH"],
-            "HOME": str(work),
-            "RCLONE_CONFIG": str(work / "rclone.conf"),
-            "AWS_EC2_METADATA_DISABLED": "true",
-        }
-        sockets = stack.enter_context(tempfile.TemporaryDirectory())
-        self.relay = stack.enter_context(Relay(Path(sockets) / "s3"))
-        threading.Thread(target=self.relay.serve_forever, daemon=True).start()
-        stack.callback(self.relay.shutdown)
-        self.server = stack.enter_context(contextlib.ExitStack())
+        self.url = url
+        self.point = work / "mnt"
+        self.point.mkdir()
+        self.cache = work / "cache"
+        self.log = work / "server/log"
+        self.peak = 0
+        self.report = Report()
 
-    def start(self) -> None:
-        self.relay.upstream.unlink(missing_ok=True)
-        command = [self.rclone, "serve", "s3", str(self.work / "store"), "--read-only"]
-        command += ["--addr", f"unix://{self.relay.upstream}", "--etag-hash", ""]
-        command += ["--auth-key", f"bench,{self.secret}"]
-        self.server.enter_context(running(command, self.work / "server.log", self.env))
-        wait_until(self.relay.upstream.exists, "the S3 server")
+    def start(self, keep_cache: bool = False) -> None:
+        if not keep_cache:
+            shutil.rmtree(self.cache, ignore_errors=True)
+        self.log.write_text("")
 
-    def stop(self) -> None:
-        self.server.close()
+    def sent(self) -> int:
+        time.sleep(0.3)  # so that what was still being read ahead is counted too
+        lines = self.log.read_text().splitlines()
+        return sum(int(line.split()[1]) for line in lines if line.startswith("sent "))
 
-    def mount(self, point: Path) -> contextlib.AbstractContextManager[Path]:
-        (self.work / "rclone.conf").write_text(
-            "[s3]\ntype = s3\nprovider = Rclone\nenv_auth = false\n"
-            f"access_key_id = bench\nsecret_access_key = {self.secret}\n"
-            f"endpoint = http://{LOOPBACK}:{self.relay.server_address[1]}\n"
-        )
-        command = [self.rclone, "mount", "s3:models", str(point), "--read-only", *RCLONE_TUNING]
-        return mounted([*command, "--low-level-retries", "1"], point, self.env)
+    def at_most(self, what: str, figure: int, limit: int) -> None:
+        verdict = "within" if figure <= limit else "MORE THAN"
+        self.report.notes.append(f"{what}: {figure:,} bytes, {verdict} the target of {limit:,}.")
+
+    def mount_command(self, *options: str) -> list[str]:
+        return [
+            self.weightfs,
+            MODEL,
+            str(self.point),
+            "-o",
+            ",".join([f"cache={self.cache}", *options]),
+        ]
+
+    def list_tensors(self, header_bytes: int) -> None:
+        self.start()
+        run([self.weightfs, "ls", MODEL, "-o", f"cache={self.cache}"])
+        self.at_most("`ls` fetches, beyond the header", self.sent() - header_bytes, 2 * MIB)
+
+    def read_small_tensor(self, how: str, *options: str) -> None:
+        self.start()
+        with mounted(self.mount_command(*options), self.point):
+            if (self.point / "params/7.bias.f32").read_bytes() != bias(7):
+                sys.exit(f"wrong bytes in a tensor, {how}")
+            self.at_most(f"A mount and one 10 KB tensor, {how}, fetch", self.sent(), 4 * MIB)
+
+    def load(self, keep_cache: bool = False) -> float:
+        self.start(keep_cache)
+        with watched(self.mount_command(), self.point) as daemon:
+            seconds = daemon.seconds + run(["cat", *(self.point / "params").iterdir()])
+            files = json.loads((self.point / "status.json").read_text())["files"]
+            if [file["state"] for file in files] != ["verified"]:
+                sys.exit(f"the model was not verified: {files}")
+            self.peak = max(self.peak, peak_bytes(daemon))
+        return seconds
+
+    def load_with_hf(self, digest: str) -> float:
+        folder = self.work / "download"
+
+        def load() -> None:
+            run(["hf", "download", "test/model", "model.safetensors", "--local-dir", folder])
+            said = subprocess.check_output(["sha256sum", folder / "model.safetensors"], text=True)
+            if not said.startswith(digest):
+                sys.exit("hf downloaded other bytes")
+
+        seconds = timed(load)
+        shutil.rmtree(folder)
+        return seconds
+
+    def load_with_rclone(self, *options: str) -> float:
+        """It checks nothing, and is not charged for that."""
+        cache = self.work / "rclone"
+        command = ["rclone", "mount", ":http:", str(self.point), "--http-url", f"{self.url}/web/"]
+        command += ["--daemon", "--read-only", "--vfs-cache-mode=full", f"--cache-dir={cache}"]
+        with mounted([*command, *options], self.point):
+            seconds = run(["cat", self.point / "model.safetensors"])
+        shutil.rmtree(cache, ignore_errors=True)
+        return seconds
 
 
-def read_bias(mount: Path, layer: int) -> bool:
-    """False on EIO. Any other error, and any wrong byte, ends the run."""
-    try:
-        data = (mount / "params" / f"{layer}.bias.f32").read_bytes()
-    except OSError as error:
-        if error.errno != errno.EIO:
-            raise
-        return False
-    if data != bias(layer):
-        sys.exit(f"{mount}: wrong bytes in {layer}.bias")
-    return True
+def measure(bench: Bench, model: Path, header_bytes: int, peers: bool) -> None:
+    run([bench.weightfs, "ls", MODEL, "-o", "cache=none"])  # the server takes its digests now
+    bench.list_tensors(header_bytes)
+    bench.read_small_tensor("with `verify=stream`", "verify=stream")
 
+    samples = {"weightfs": [bench.load() for _ in range(ROUNDS)]}
+    bench.at_most("Memory of both processes while loading", bench.peak, 192 * MIB)
+    again = bench.load(keep_cache=True)
+    bench.at_most(f"A second mount reads it all in {again:.1f} s, and fetches", bench.sent(), 0)
+    shutil.rmtree(bench.cache)
 
-def check_outage(bucket: Bucket, mounts: list[Path]) -> None:
-    unread = list(zip(mounts, range(LAYERS - MOUNTS, LAYERS), strict=True))
-    bucket.stop()
-    failed = sum(not read_bias(mount, layer) for mount, layer in unread)
-    print(f"server away: {failed} of {len(unread)} reads gave EIO, none a wrong byte")
-    bucket.start()
-    worked = sum(read_bias(mount, layer) for mount, layer in unread)
-    print(f"server back: {worked} of the same {len(unread)} reads worked, with no remount")
-    if failed != len(unread) or worked != len(unread):
-        sys.exit("reads must fail while the server is away, and work once it is back")
+    bench.report.start()
+    if peers:
+        with model.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        streams = ["--vfs-read-chunk-streams=16", "--vfs-read-chunk-size=4M"]
+        samples["`hf download`, then `sha256sum`"] = [bench.load_with_hf(digest)]
+        samples["`rclone mount`, full cache"] = [bench.load_with_rclone()]
+        samples["the same, tuned to 16 streams"] = [bench.load_with_rclone(*streams)]
+    work = f"Fetch, check and read {model.stat().st_size / 1e9:.1f} GB"
+    for peer in list(samples)[1:]:
+        bench.report.row(work, samples, "weightfs", peer, faster=True)
+    bench.report.notes.append(f"{work}: {statistics.median(samples['weightfs']):.1f} s.")
 
-
-def measure(weightfs: str, rclone: str, work: Path, stack: contextlib.ExitStack) -> None:
-    model = work / "store/models/model/model.safetensors"
-    write_model(model)
-    size = model.stat().st_size
-    said = subprocess.check_output([weightfs, "seal", model.parent, "-o", "cache=none"], text=True)
-    pin = next(word for word in said.split() if word.startswith("pin="))
-    seal_size = model.with_name("weightfs.seal").stat().st_size
-    print(f"S3 on loopback: a {size:,}-byte file with a {seal_size:,}-byte seal")
-
-    bucket = Bucket(rclone, work, stack)
-    bucket.start()
-    source = stack.enter_context(bucket.mount(work / "s3")) / "model"
-    mounts = []
-    worst = 0
-    for number in range(MOUNTS):
-        before = bucket.relay.settled()
-        point = work / f"mount{number}"
-        options = f"{pin},cache={work / f'cache{number}'}"
-        command = [weightfs, str(source), str(point), "-f", "-o", options]
-        mounts.append(stack.enter_context(mounted(command, point, bucket.env)))
-        if not read_bias(point, 2 * number + 1):
-            sys.exit(f"{point}: the tensor could not be read")
-        cost = bucket.relay.settled() - before
-        worst = max(worst, cost)
-        print(
-            f"mount {number} and one {BIAS_BYTES:,}-byte tensor: {cost:,} bytes, {cost / size:.3%}"
-        )
-    if worst >= TARGET * size:
-        sys.exit(f"a tensor must cost under {TARGET:.0%} of the file")
-    check_outage(bucket, mounts)
+    run([bench.weightfs, "seal", model.parent, "-o", "cache=none"])
+    bench.read_small_tensor("sealed")
+    bench.report.finish()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--weightfs", required=True, help="the program to measure")
-    parser.add_argument("--work", required=True, type=Path, help="a folder with 2 GB free")
-    parser.add_argument("--rclone", default=os.environ.get("RCLONE", "rclone"))
+    parser.add_argument("--weightfs", required=True, type=Path, help="the program to measure")
+    parser.add_argument("--work", required=True, type=Path, help="a folder with 4 GB free")
+    parser.add_argument("--megabytes", type=int, default=2000, help="the size of the model")
+    parser.add_argument("--no-peers", action="store_true", help="measure weightfs alone")
     arguments = parser.parse_args()
-    rclone = shutil.which(arguments.rclone)
-    if not rclone or " s3 " not in subprocess.check_output([rclone, "serve", "--help"], text=True):
-        sys.exit('this needs rclone 1.65 or later, for "serve s3"; put it on PATH or set RCLONE')
+    if not arguments.no_peers and not shutil.which("rclone"):
+        sys.exit("this needs rclone 1.68 or later on PATH, or --no-peers")
     arguments.work.mkdir(parents=True, exist_ok=True)
-    with contextlib.ExitStack() as stack:
-        work = stack.enter_context(tempfile.TemporaryDirectory(dir=arguments.work.resolve()))
-        measure(arguments.weightfs, rclone, Path(work), stack)
+    with tempfile.TemporaryDirectory(dir=arguments.work.resolve()) as folder:
+        work = Path(folder)
+        model = work / "model/model.safetensors"
+        header_bytes = write_model(model, arguments.megabytes * 10**6 // LAYERS)
+        with serving(model.parent, work / "server") as url:
+            isolate(work, url)
+            bench = Bench(str(arguments.weightfs.resolve()), work, url)
+            measure(bench, model, header_bytes, not arguments.no_peers)
 
 
 if __name__ == "__main__":

@@ -174,7 +174,7 @@ class Handler(BaseHTTPRequestHandler):
         status = 206 if part and not site.strikes("range-in-200") else 200
         self.begin(status, end - first, headers)
         if self.command == "GET":
-            self.send_body(path, first, end, flip=end == size and site.strikes("flip"))
+            self.send_body(path, first, end, flip=end == size > PIECE and site.strikes("flip"))
         return None
 
     def send_body(self, path, first, end, flip):
