@@ -236,3 +236,41 @@ END
     rm src/mp_rank_00_model_states.pt
     assert_refused "mp_rank_00_model_states.pt: is missing"
 }
+
+latest_is() {
+    [ "$(readlink mnt/latest)" = "checkpoints/$1" ]
+}
+
+@test "on a live mount a step becomes latest only once all its ranks are written" {
+    mkdir src
+    use dcp src/step-0
+    touch -d '1 hour ago' src/step-0/* src/step-0/.metadata
+    mount_fs src mnt
+    local previous=step-0 fixture last
+    for pair in dcp:__3_0.distcp dtensor:model_world_size_4_rank_3.pt \
+        zero3:bf16_zero_pp_rank_3_mp_rank_00_optim_states.pt; do
+        fixture=${pair%:*} last=${pair#*:}
+        use "$fixture" staged
+        [ "$fixture" != dtensor ] || for file in staged/*; do
+            sharded "edit_pickle('$file', b'Partial', b'Replicate')"
+        done
+        cp "staged/$last" whole
+        truncate -s 100 "staged/$last"
+        mv staged "src/$fixture"
+        wait_until test -e "mnt/checkpoints/$fixture/params"
+        latest_is "$previous"
+        mv whole "src/$fixture/$last"
+        wait_until latest_is "$fixture"
+        assert_all_but mnt/latest
+        previous=$fixture
+    done
+}
+
+@test "zero: the step that DeepSpeed's latest file names is the main checkpoint" {
+    mkdir src
+    use zero3 src/global_step2
+    use zero2 src/global_step1
+    echo global_step1 >src/latest
+    mount_fs src mnt
+    assert_all_but mnt
+}
