@@ -132,7 +132,8 @@ int mounter_mount(struct mounter *mounter, const char *name, dev_t *device, stru
     int connection;
 
     parcel_init(&parcel, &outcome);
-    if (send(mounter->fd, name, strlen(name) + 1, MSG_NOSIGNAL) < 0 ||
+    mounter->asked = send(mounter->fd, name, strlen(name) + 1, MSG_NOSIGNAL) > 0;
+    if (!mounter->asked ||
         recvmsg(mounter->fd, &parcel.message, MSG_CMSG_CLOEXEC) != sizeof outcome ||
         (parcel.message.msg_flags & MSG_CTRUNC))
         return fail_code(error, EPIPE, "the process that mounts gave no answer");
@@ -150,7 +151,7 @@ void mounter_finish(struct mounter *mounter, bool unmount)
 {
     if (mounter->fd < 0)
         return;
-    if (unmount)
+    if (unmount && mounter->asked)
         send(mounter->fd, "u", 1, MSG_NOSIGNAL);
     /* Closing would not do: a process that was forked since has this socket too. */
     shutdown(mounter->fd, SHUT_WR);

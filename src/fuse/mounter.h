@@ -9,7 +9,8 @@
 
 struct mounter {
     pid_t pid;
-    int fd; /* -1 if there is no mounter */
+    int fd;     /* -1 if there is no mounter */
+    bool asked; /* to mount: the first message is that order, and the second is to unmount */
 };
 
 int mounter_start(struct mounter *mounter, const struct serving *serving, struct error *error);

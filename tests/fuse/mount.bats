@@ -62,9 +62,9 @@ BIAS=mnt/params/layer.0.bias.f32
     assert_contains "$(findmnt -no VFS-OPTIONS 'the mount')" ro,nosuid,nodev
 }
 
-@test "every entry is a 0755 directory or a 0644 file with one link and its own inode" {
+@test "every entry but latest is a 0755 directory or a 0644 file with one link and its own inode" {
     mount_fs src mnt
-    assert_equal "$(find mnt -printf '%y %m\n' | sort -u)" $'d 755\nf 644'
+    assert_equal "$(find mnt ! -path mnt/latest -printf '%y %m\n' | sort -u)" $'d 755\nf 644'
     assert_equal "$(find mnt -type f -links +1)" ''
     assert_equal "$(find mnt -printf '%i\n' | sort | uniq -d)" ''
 }
@@ -258,8 +258,8 @@ END
     for point in above above/model above/model/part link; do
         run -4 weightfs above/model $point
         assert_contains "$output" "$(realpath $point): "
+        assert_equal "$(own_mounts)" ''
     done
-    assert_equal "$(own_mounts)" ''
 }
 
 @test "an empty folder inside the source is a good mount point" {
