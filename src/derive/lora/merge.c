@@ -16,6 +16,7 @@ const struct tensor *merge_find(const struct merge *merge, const char *name, siz
 static const char *likely_cause(const struct merge *merge)
 {
     const struct derive_options *options = merge->job->options;
+    struct json_span settings;
 
     if (merge->base->incomplete)
         return ", some of whose tensors cannot be read";
@@ -23,6 +24,9 @@ static const char *likely_cause(const struct merge *merge)
         checkpoint_is_gguf(merge->adapter->checkpoint) == options->hf_names)
         return options->hf_names ? "; a GGUF adapter does not fit names=hf"
                                  : "; a PEFT adapter fits a GGUF model only with names=hf";
+    if (strcmp(merge->base->format, "dequantized") != 0 &&
+        model_config_get(&merge->config, "quantization_config", &settings))
+        return ", whose quantisation could not be undone";
     if (merge->base->selected || options->rename_count > 0)
         return " as select= and rename= leave it";
     return "; was the adapter trained on this model?";
@@ -102,7 +106,8 @@ static struct change *touch(struct merge *merge, const struct tensor *target, co
     }
     if (!change->by && holds_weights(target))
         change->values = tensor_floats(merge->arena, target);
-    change->by = merge->adapter;
+    if (!change->by)
+        change->by = merge->adapter;
     change->alone |= alone != NULL;
     change->whole = NULL;
     return change;

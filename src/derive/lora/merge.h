@@ -9,7 +9,7 @@
 
 /* What the adapters so far have made of one tensor of the base. */
 struct change {
-    const struct member *by;     /* the last that touched it, or NULL */
+    const struct member *by;     /* the first that touched it, or NULL */
     bool alone;                  /* in a way that no other can be added to */
     const struct reader *values; /* float32 */
     const struct tensor *whole;  /* a replacement to which nothing has been added */

@@ -79,9 +79,8 @@ static const struct reader *zeros_of(const struct module *module, const struct p
     else if (settings->zeros_less_one &&
              !(packed.meanings = reader_memory(arena, next_of_eight, sizeof next_of_eight)))
         return NULL;
-    return reader_transposed(arena,
-                             reader_kept(arena, reader_codes_along_rows(arena, words, packed)),
-                             sizeof(float), packed.rows, packed.columns);
+    return reader_transposed(arena, reader_codes_along_rows(arena, words, packed), sizeof(float),
+                             packed.rows, packed.columns);
 }
 
 /* ---- Shapes. Single modules may differ from the settings, and their shapes then tell how. ---- */

@@ -15,7 +15,7 @@ static int unpack_experts(struct module *module)
     const struct tensor *shaped = blocks ? blocks : scales;
     struct arena *arena = module->arena;
 
-    if (shaped->rank < 3)
+    if (!shaped || shaped->rank < 3)
         return module_misfit(module);
     uint64_t experts = shaped->shape[0], outputs = shaped->shape[1], groups = shaped->shape[2];
     module->rank = 3;

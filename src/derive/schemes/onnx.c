@@ -172,10 +172,9 @@ static int unpack_nbits(struct module *module)
             arena, parts.zeros->data,
             (struct packed){.bits = bits, .rows = outputs, .columns = groups});
 
-        values = reader_combined(
-            arena, values, OPERATION_SUBTRACT,
-            reader_transposed(arena, reader_kept(arena, zeros), sizeof(float), outputs, groups),
-            grid);
+        values =
+            reader_combined(arena, values, OPERATION_SUBTRACT,
+                            reader_transposed(arena, zeros, sizeof(float), outputs, groups), grid);
     }
     struct tensor scales = *parts.scales;
     scales.rank = 2;

@@ -30,7 +30,7 @@ static int refuse_index(const struct grouping *grouping, uint32_t index, struct 
                 (int32_t)index, grouping->groups);
 }
 
-/* The file may have changed since it was surveyed, so each read looks again. */
+/* A file without a digest may have been rewritten since the survey, so each read looks again. */
 static int read_grouping(const struct reader *self, struct read_ctx *ctx, uint64_t offset,
                          size_t length, uint8_t *out, struct error *error)
 {
