@@ -186,7 +186,9 @@ class Bench:
 
         def peft() -> list[float]:
             shutil.rmtree(small / "out", ignore_errors=True)
-            return [harness.run([sys.executable, "-c", MERGE, base, small / "adapter", small / "out"])]
+            return [
+                harness.run([sys.executable, "-c", MERGE, base, small / "adapter", small / "out"])
+            ]
 
         contenders = {"ours": lambda: self.cat(base, path, lora, to=self.output), "PEFT": peft}
         samples = harness.interleave(min(self.rounds, 2), contenders)
@@ -203,8 +205,13 @@ class Bench:
         self.report.row("The same through a mount", samples, "merged", "unmerged")
         weight = "merged/params/model.layers.0.mlp.up_proj.weight.bf16"
         self.one_row("a merged weight", base, weight, 2 * 2048, lora)
-        peaks = self.peak(base, path, lora), self.peak(large / "base", path, f"-olora={large}/adapter")
-        self.report.notes.append("Merging: peak memory {}; at ten times the size, {}.".format(*peaks))
+        peaks = (
+            self.peak(base, path, lora),
+            self.peak(large / "base", path, f"-olora={large}/adapter"),
+        )
+        self.report.notes.append(
+            "Merging: peak memory {}; at ten times the size, {}.".format(*peaks)
+        )
         shutil.rmtree(small)
 
     def dequantising(self, scheme: str) -> None:
@@ -247,7 +254,9 @@ class Bench:
             self.output.unlink(missing_ok=True)
             samples.append(harness.timed(write_file))
         seconds = statistics.median(samples)
-        self.report.notes.append(f"Writing 256 MiB of zeros to a file takes {1000 * seconds:.0f} ms.")
+        self.report.notes.append(
+            f"Writing 256 MiB of zeros to a file takes {1000 * seconds:.0f} ms."
+        )
 
 
 def main() -> None:

@@ -1,13 +1,26 @@
 #!/usr/bin/env bats
-# average/, from an averaging record.
+# average/, from an averaging record or from average=.
 
 load ../helpers
 load ../views
+load derive
+
+# Three steps whose w is 1, 2 and 8, in natural order.
+write_steps() {
+    for step in 9:1 10:2 11:8; do
+        views_tool write "src/step_${step%:*}/model.safetensors" "w f32 [1] ${step#*:}" "n i64 [1] ${step%:*}"
+    done
+}
+
+# mean_of OPTIONS: the w of src's average.
+mean_of() {
+    weightfs cat src average/f32/w.f32 -o "$1" >mean.f32 && floats mean.f32
+}
 
 @test "the mean is rounded once, has every view, and takes integers from the last member" {
     mount_fs "$FIXTURES/average" mnt
     assert_views mnt/average average
-    assert_equal "$(entries mnt)" 'average checkpoints files status.json'
+    assert_equal "$(entries mnt)" 'average checkpoints files latest status.json'
     assert_equal "$(entries mnt/checkpoints)" "$(echo step_{1..4}000)"
     assert_json "$(<mnt/average/index.json)" '[.format, (.tensors | length)]' '["average", 5]'
     assert_no_problems mnt
@@ -90,4 +103,49 @@ load ../views
     diff -r mnt/average/params mnt/checkpoints/model/params
     [ ! -e mnt/params ]
     run -0 weightfs diff src/average.json src/model.safetensors
+}
+
+@test "average= takes weights, a decay, and the last members in natural order" {
+    write_steps
+    assert_equal "$(mean_of 'average=step_*,last=2')" 5
+    assert_equal "$(mean_of 'average=step_9:3,average=step_1?:0.5')" 2
+    assert_equal "$(mean_of 'average=step_9:2,average=step_11:-1')" -6
+    assert_equal "$(mean_of 'average=step_*,decay=0.75')" 2.9375
+    assert_fails_with sum mean_of 'average=step_9,average=step_11:-1'
+}
+
+@test "a record's weights and decay are heeded" {
+    write_steps
+    echo '{"method": "simple", "checkpoints": [{"path": "step_9", "weight": 3}, {"path": "step_11"}]}' >src/average.json
+    assert_equal "$(mean_of cache=none)" 2.75
+    edit_json src/average.json '.method = "ema" | .decay = 0.5 | del(.checkpoints[0].weight)'
+    assert_equal "$(mean_of cache=none)" 4.5
+}
+
+@test "dtype= sets the type of the means, whatever the members' own" {
+    write_steps
+    views_tool write src/step_12/model.safetensors 'w f16 [1] 1' 'n i64 [1] 12'
+    mount_fs src mnt -o 'average=step_*,dtype=bf16'
+    assert_equal "$(entries mnt/average/params)" 'n.i64 w.bf16'
+    assert_equal "$(floats mnt/average/f32/w.f32) $(floats mnt/average/f32/n.f32)" '3 12'
+}
+
+@test "quantised members are dequantised first" {
+    mkdir src
+    copy_fixture quantised/awq src/a
+    copy_fixture quantised/awq src/b
+    mount_fs src mnt -o 'average=*'
+    assert_close mnt/average quantised/awq
+}
+
+@test "on a live mount the mean rolls on, and an open descriptor keeps its members" {
+    write_steps
+    mv src/step_11 .
+    mount_fs src mnt -o 'average=step_*,last=2'
+    exec {before}<mnt/average/params/w.f32
+    mv step_11 src
+    is_five() { [ "$(floats mnt/average/params/w.f32)" = 5 ]; }
+    wait_until is_five
+    assert_equal "$(floats - <&"$before")" 1.5
+    exec {before}<&-
 }

@@ -71,7 +71,7 @@ UNIT_TEST(each_value_takes_the_operand_of_its_block)
     }
 }
 
-UNIT_TEST(scattered_groups_are_checked_at_each_read)
+UNIT_TEST(scattered_groups_are_followed_and_checked)
 {
     const size_t groups = 6;
     const float *values = random_floats(count), *operands = random_floats(rows * groups);
@@ -82,18 +82,24 @@ UNIT_TEST(scattered_groups_are_checked_at_each_read)
         indices[i] = (uint32_t)random_below(&rig.seed, groups);
     for (size_t i = 0; i < count; i++)
         wanted[i] = values[i] - operands[i / columns * groups + indices[i % columns]];
-    struct source *source = source_of(indices, columns * sizeof *indices);
-    struct grid grid = {
-        rows,  columns,
-        1,     128,
-        false, present(grouping_new(&rig.arena, all_of(source), groups, 128, false, "g_idx"))};
+    struct grid grid = {rows,
+                        columns,
+                        1,
+                        128,
+                        false,
+                        present(grouping_new(&rig.arena, stored(indices, columns * sizeof *indices),
+                                             groups, 128, false, "g_idx"))};
     const struct reader *reader =
         present(reader_combined(&rig.arena, floats(values, count), OPERATION_SUBTRACT,
                                 floats(operands, rows * groups), grid));
     assert_reads(reader, wanted, count * sizeof *wanted);
 
-    source->bytes[0] = (uint8_t)groups;
-    assert_int_equal(reader_read(reader, rig.ctx, 0, sizeof *wanted, wanted, &rig.error), -1);
+    indices[0] = (uint32_t)groups;
+    grid.grouping = present(grouping_new(&rig.arena, stored(indices, columns * sizeof *indices),
+                                         groups, 128, false, "g_idx"));
+    reader = present(reader_combined(&rig.arena, floats(values, count), OPERATION_SUBTRACT,
+                                     floats(operands, rows * groups), grid));
+    assert_int_equal(reader_prepare(reader, rig.ctx, true, &rig.error), -1);
     assert_string_equal(rig.error.text, "g_idx names the group 6, but there are 6");
 }
 
@@ -205,7 +211,7 @@ int values_tests(void)
     const struct CMUnitTest tests[] = {
         rig_test(codes_are_found_along_padded_rows_and_down_columns),
         rig_test(each_value_takes_the_operand_of_its_block),
-        rig_test(scattered_groups_are_checked_at_each_read),
+        rig_test(scattered_groups_are_followed_and_checked),
         rig_test(a_product_of_high_rank_is_added_and_its_factors_are_read_once),
         rig_test(rows_and_columns_get_their_lengths),
         rig_test(a_mean_is_summed_in_double_in_order),
