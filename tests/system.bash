@@ -29,6 +29,7 @@ enter_private_system() {
     mount --no-mtab -t tmpfs -o mode=755 none /run
     mkdir /run/bin
     cp "$WEIGHTFS" /run/bin/weightfs
+    cp "$BUILD_DIR/src/weightfs-fetch" /run/bin
     # Other programs in that folder stay reachable.
     mkdir /run/old-bin
     mount --bind /usr/local/bin /run/old-bin

@@ -104,8 +104,12 @@ END
 @test "the sidecar's command needs no home, and its mount reaches a user in another namespace" {
     PIN=$(weightfs seal src | grep -oP 'pin=\Ksha256:\w+')
     COMMAND=$(sed -n '/- >-/,/env:/{//!p}' "$TOP_DIR/contrib/container/sidecar.yaml" | tr -d '\n' |
-        sed "s| /shared/| $WORK/shared/|g; s| /source | $WORK/src |")
-    export PIN COMMAND
+        sed "s| /shared/| $WORK/shared/|g; s|=/cache/|=$WORK/cache/|")
+    python3 "$TOP_DIR/tests/remote/server.py" src "$STATE" 3>&- &
+    disown
+    wait_until test -e "$STATE/url"
+    S3=$(<"$STATE/url")
+    export PIN COMMAND S3
     as_administrator <<'END'
 mkdir shared
 mount -t tmpfs -o mode=755 --make-shared none shared
@@ -113,7 +117,9 @@ unshare --mount --propagation slave bash -ec 'touch started; wait_until test -e 
     as_stranger bash -ec "assert_example_served shared/model"' &
 application=$!
 wait_until test -e started
-env -i PATH="$PATH" PIN="$PIN" unshare --mount --propagation unchanged sh -c "$COMMAND" &
+env -i PATH="$PATH" PIN="$PIN" SOURCE=s3://bucket/model AWS_ENDPOINT_URL="$S3" \
+    AWS_SHARED_CREDENTIALS_FILE=/dev/null AWS_CONFIG_FILE=/dev/null \
+    unshare --mount --propagation unchanged sh -c "$COMMAND" &
 wait $application
 kill $!
 wait $!
