@@ -4,7 +4,7 @@
 load ../helpers
 load ../stress/common
 
-# for_each_basis FUNCTION: with no digest, a checksum list and a seal, each in a folder of its own.
+# for_each_basis FUNCTION [OPTION]: with no digest, a checksum list and a seal, each in a folder of its own.
 for_each_basis() {
     for basis in none sums seal; do
         echo "basis: $basis"
@@ -14,7 +14,7 @@ for_each_basis() {
         [ "$basis" != sums ] || write_sums backing
         [ "$basis" != seal ] || weightfs seal backing -o cache=none
         mount_faulty backing src
-        mount_fs src mnt -o cache=none
+        mount_fs src mnt -o "cache=none${2:+,$2}"
         "$1"
     done
 }
@@ -56,7 +56,11 @@ truncated() {
     assert_prefix_then_eio want/middle.f32 <&7
     exec 7<&-
     assert_open_eio mnt/params/last.f32
-    assert_eio mnt/files/model.safetensors
+    if [ "$basis" = none ]; then
+        cmp backing/model.safetensors mnt/files/model.safetensors
+    else
+        assert_eio mnt/files/model.safetensors
+    fi
 }
 
 deleted() {
@@ -79,12 +83,12 @@ deleted() {
     for_each_basis early_end
 }
 
-@test "a source that is truncated gives EIO" {
+@test "a source that is truncated gives EIO, and with no digest is then a new, short file" {
     for_each_basis truncated
 }
 
-@test "a source that is deleted is missing, until it is back" {
-    for_each_basis deleted
+@test "under rescan=off, a source that is deleted is missing until it is back" {
+    for_each_basis deleted rescan=off
 }
 
 @test "a file without a digest that is replaced is served anew, never mixed with the old one" {
@@ -99,20 +103,18 @@ deleted() {
 
     damage_tensor want/late.f32 late
     assert_served mnt/params late
-    cat <&7 >old || true
+    cmp - want/middle.f32 <&7
     exec 7<&-
-    cmp -n "$(stat -c %s old)" old want/middle.f32
 }
 
-@test "a file that is replaced by one with another layout is refused" {
+@test "a file that is replaced by one with another layout is never read by the old one" {
     make_model
     make_model shards other
     mount_fs src mnt
-    cp other/model-00003-of-00003.safetensors new
-    truncate -r src/model.safetensors new
-    mv new src/model.safetensors
-    assert_open_eio mnt/params/first.f32
-    assert_state mnt model.safetensors failed 'mount it again'
+    ls -l mnt/params >/dev/null
+    mv other/model-00003-of-00003.safetensors src/model.safetensors
+    assert_fails_with 'No such file' cat mnt/params/first.f32
+    assert_served mnt/params last
 }
 
 @test "shards that arrive after the mount are served: missing, partial, or a Git LFS pointer" {
