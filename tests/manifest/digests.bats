@@ -147,6 +147,7 @@ weights_blob() {
 
 @test "a Hugging Face models--* folder is read as its main snapshot" {
     make_model hub
+    rm src/models--org--name/blobs/*.incomplete
     assert_guarded src/models--org--name "$SNAPSHOT/model.safetensors"
 }
 

@@ -49,7 +49,7 @@ write_file_manifest() {
 @test "a release shows each checkpoint with its own files, verified when they are opened" {
     make_release
     mount_fs src mnt
-    assert_equal "$(cd mnt && echo *)" 'checkpoints files status.json'
+    assert_equal "$(cd mnt && echo *)" 'checkpoints files latest status.json'
     assert_equal "$(cd mnt/checkpoints && echo *)" 'ldf vae'
     for path in checkpoints/{vae,ldf}/{model.safetensors,config.yaml,assets/Mean.txt}; do
         assert_state mnt "$path" pending

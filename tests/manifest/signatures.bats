@@ -138,7 +138,7 @@ END
     assert_open_eio mnt/files/docs/runs/a
     assert_example_served mnt
     [ ! -e mnt/average ]
-    [ ! -e mnt/checkpoints/runs/params ]
+    assert_state mnt runs/model.safetensors unhashed
     rm -r src/runs2 src/docs
     weightfs verify src -o key=signer.pub
 }
@@ -245,4 +245,56 @@ key=edwards.pub P-256
 key=src/config.json no PUBLIC KEY
 ca=signer.pub give it as key=
 END
+}
+
+# make_sharded SIZE: ten tensors of 600,000 bytes, signed in shards of that size.
+make_sharded() {
+    python3 - <<'END'
+import json, os, struct
+size = 600_000
+entries = {f"t{n}": {"dtype": "U8", "shape": [size], "data_offsets": [n * size, (n + 1) * size]}
+           for n in range(10)}
+header = json.dumps(entries).encode()
+with open("src/model.safetensors", "wb") as file:
+    file.write(struct.pack("<Q", len(header)) + header)
+    for name in entries:
+        file.write(data := os.urandom(size))
+        open(name, "wb").write(data)
+END
+    sign --shard-size "$1"
+}
+
+@test "under a signature in shards, an open checks only the shards that it covers" {
+    for size in 1100000 1048576 1999990; do
+        make_sharded "$size"
+        mount_fs src mnt -o key=signer.pub
+        cmp t9 mnt/params/t9.u8
+        assert_state mnt model.safetensors pending
+        (($(file_field mnt model.safetensors checked_bytes) < 4100000))
+        for n in 3 7 1 5 0 8 2 6 4; do
+            cmp "t$n" "mnt/params/t$n.u8"
+        done
+        assert_state mnt model.safetensors verified
+        unmount_fs mnt
+        mount_fs src mnt -o key=signer.pub
+        cmp {src,mnt/files}/model.safetensors
+        assert_equal "$(file_field mnt model.safetensors method)" receipt
+        unmount_fs mnt
+    done
+}
+
+@test "a damaged shard fails only the tensors in it, and one that changes later is not served" {
+    make_sharded 1100000
+    flip_byte src/model.safetensors 3299999
+    mount_fs src mnt -o key=signer.pub,rescan=off
+    assert_open_eio mnt/params/t4.u8
+    assert_open_eio mnt/params/t5.u8
+    assert_state mnt model.safetensors failed '2,200,000 to 3,300,000'
+    cmp t6 mnt/params/t6.u8
+    assert_open_eio mnt/files/model.safetensors
+    # Byte 1,100,000 starts a shard, within a block.
+    exec 5<mnt/params/t1.u8
+    flip_byte src/model.safetensors 1100000
+    assert_fails_with 'Input/output error' cat <&5
+    exec 5<&-
 }
