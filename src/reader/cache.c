@@ -129,7 +129,7 @@ static bool is_spent(const struct cache_entry *entry)
 
 static bool same_reader(const struct cache_key *a, const struct cache_key *b)
 {
-    return a->owner == b->owner && a->epoch == b->epoch;
+    return a->owner == b->owner;
 }
 
 static struct cache_entry *search_holding(struct pool *pool, const struct cache_key *key)
@@ -200,7 +200,7 @@ static struct cache_entry *look_up(struct pool *pool, search_fn search, const st
 struct cache_entry *cache_find(struct read_cache *cache, enum cache_pool pool,
                                const struct cache_key *key)
 {
-    struct cache_key byte = {key->owner, key->epoch, key->start, 1};
+    struct cache_key byte = {key->owner, key->start, 1};
 
     return look_up(&cache->pools[pool], search_holding, &byte);
 }
@@ -222,16 +222,15 @@ static double worth(const struct pool *pool, const struct cache_entry *entry)
     return (double)(place & -place) / (double)(pool->lookups - entry->used_at + IDLE_LOOKUPS);
 }
 
-/* An entry that is stale or spent, or else, if the pool is full, the one least needed. */
-static struct cache_entry *choose_victim(const struct pool *pool, const struct cache_key *key,
-                                         bool full)
+/* An entry that is spent, or else, if the pool is full, the one least needed. */
+static struct cache_entry *choose_victim(const struct pool *pool, bool full)
 {
     struct cache_entry *least = NULL;
 
     for (struct cache_entry *entry = pool->entries; entry; entry = entry->next) {
         if (entry->pins)
             continue;
-        if (is_spent(entry) || (entry->key.owner == key->owner && entry->key.epoch != key->epoch))
+        if (is_spent(entry))
             return entry;
         if (!pool->thins || !least || worth(pool, entry) <= worth(pool, least))
             least = entry;
@@ -240,12 +239,11 @@ static struct cache_entry *choose_victim(const struct pool *pool, const struct c
 }
 
 /* False if entries in use leave no room. Sets *reusable to a retired entry of this size, if any. */
-static bool make_room(struct pool *pool, const struct cache_key *key, size_t size, size_t charge,
-                      struct cache_entry **reusable)
+static bool make_room(struct pool *pool, size_t size, size_t charge, struct cache_entry **reusable)
 {
     for (;;) {
         bool full = pool->entries && pool->charged + charge > pool->budget;
-        struct cache_entry *victim = choose_victim(pool, key, full);
+        struct cache_entry *victim = choose_victim(pool, full);
 
         if (!victim)
             return !full;
@@ -278,7 +276,7 @@ struct cache_entry *cache_claim_scaled(struct read_cache *cache, enum cache_pool
     for (;;) {
         entry = pin_when_ready(pool, search_holding, key);
         *fresh = !entry;
-        if (entry || make_room(pool, key, size, charge, &entry))
+        if (entry || make_room(pool, size, charge, &entry))
             break;
         pthread_cond_wait(&pool->changed, &pool->lock);
     }

@@ -14,10 +14,9 @@ enum cache_pool {
     POOL_COUNT
 };
 
-/* A range of one reader, as it was in one epoch. */
+/* A range of one reader. */
 struct cache_key {
     uint64_t owner; /* from cache_owner */
-    uint64_t epoch;
     uint64_t start;
     uint64_t length;
 };

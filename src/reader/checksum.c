@@ -65,15 +65,13 @@ static const struct checksummed *checksummed_of(const struct reader *reader)
     return (const struct checksummed *)reader;
 }
 
-static int survey_checksum(const struct reader *reader, struct read_ctx *ctx, uint64_t epoch,
-                           struct error *error)
+static int survey_checksum(const struct reader *reader, struct read_ctx *ctx, struct error *error)
 {
     const struct checksummed *self = checksummed_of(reader);
     uint8_t *room = read_ctx_push(ctx, PASS_BYTES);
     uint32_t sum = 0;
     int result = 0;
 
-    (void)epoch;
     if (!room)
         return fail_memory(error);
     for (uint64_t done = 0; done < reader->size && result == 0; done += PASS_BYTES) {
@@ -92,7 +90,7 @@ static int checksummed_prepare(const struct reader *reader, struct read_ctx *ctx
 {
     const struct checksummed *self = checksummed_of(reader);
 
-    return survey_run(self->survey, survey_checksum, reader, self->inner, ctx, may_wait, error);
+    return survey_once(self->survey, survey_checksum, reader, self->inner, ctx, may_wait, error);
 }
 
 static int checksummed_read(const struct reader *reader, struct read_ctx *ctx, uint64_t offset,

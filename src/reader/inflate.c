@@ -101,8 +101,7 @@ static int inflate_into(const struct inflater *inflater, struct read_ctx *ctx,
 }
 
 /* A point that cannot be kept costs only time. */
-static void keep_point(const struct inflater *inflater, struct read_ctx *ctx, uint64_t epoch,
-                       struct cursor *cursor)
+static void keep_point(const struct inflater *inflater, struct read_ctx *ctx, struct cursor *cursor)
 {
     bool fresh;
 
@@ -110,7 +109,7 @@ static void keep_point(const struct inflater *inflater, struct read_ctx *ctx, ui
         cursor->produced == inflater->reader.size)
         return;
     /* Like a chunk, a point is filed under the last byte that it has produced. */
-    struct cache_key key = {inflater->owner, epoch, cursor->produced - 1, 1};
+    struct cache_key key = {inflater->owner, cursor->produced - 1, 1};
     struct cache_entry *point = cache_claim(ctx->cache, POOL_POINTS, &key, sizeof *cursor, &fresh);
     if (!point)
         return;
@@ -126,8 +125,8 @@ static void keep_point(const struct inflater *inflater, struct read_ctx *ctx, ui
 }
 
 /* Inflates the chunk at the cursor. */
-static int next_chunk(const struct inflater *inflater, struct read_ctx *ctx, uint64_t epoch,
-                      struct cursor *cursor, uint8_t *out, struct error *error)
+static int next_chunk(const struct inflater *inflater, struct read_ctx *ctx, struct cursor *cursor,
+                      uint8_t *out, struct error *error)
 {
     uint64_t end = min_u64(cursor->produced + CHUNK_BYTES, inflater->reader.size);
 
@@ -136,7 +135,7 @@ static int next_chunk(const struct inflater *inflater, struct read_ctx *ctx, uin
     if (cursor->produced < end)
         return fail(error, "%s: inflates to %s bytes, not the declared %s", inflater->name,
                     grouped(cursor->produced).text, grouped(inflater->reader.size).text);
-    keep_point(inflater, ctx, epoch, cursor);
+    keep_point(inflater, ctx, cursor);
     return 0;
 }
 
@@ -166,15 +165,15 @@ static int fill_chunk(const struct inflater *inflater, struct read_ctx *ctx,
         return fail_memory(error);
     entry->clear = cursor_end;
     while (chunk->end.produced <= entry->key.start)
-        if (next_chunk(inflater, ctx, entry->key.epoch, &chunk->end, chunk->bytes, error) < 0)
+        if (next_chunk(inflater, ctx, &chunk->end, chunk->bytes, error) < 0)
             return -1;
     return 0;
 }
 
 static struct cache_entry *get_chunk(const struct inflater *inflater, struct read_ctx *ctx,
-                                     uint64_t epoch, uint64_t start, struct error *error)
+                                     uint64_t start, struct error *error)
 {
-    struct cache_key key = {inflater->owner, epoch, start, CHUNK_BYTES};
+    struct cache_key key = {inflater->owner, start, CHUNK_BYTES};
     bool fresh;
     struct cache_entry *entry =
         cache_claim(ctx->cache, POOL_CHUNKS, &key, sizeof(struct chunk), &fresh);
@@ -195,14 +194,11 @@ static int inflater_read(const struct reader *self, struct read_ctx *ctx, uint64
                          size_t length, uint8_t *out, struct error *error)
 {
     const struct inflater *inflater = (const struct inflater *)self;
-    struct traits traits;
 
-    if (reader_traits(inflater->packed, ctx, &traits, error) < 0)
-        return -1;
     while (length) {
         size_t skip = (size_t)(offset % CHUNK_BYTES);
         size_t step = (size_t)min_u64(length, CHUNK_BYTES - skip);
-        struct cache_entry *entry = get_chunk(inflater, ctx, traits.epoch, offset - skip, error);
+        struct cache_entry *entry = get_chunk(inflater, ctx, offset - skip, error);
 
         if (!entry)
             return -1;
@@ -216,7 +212,7 @@ static int inflater_read(const struct reader *self, struct read_ctx *ctx, uint64
     return 0;
 }
 
-static int check_stream(const struct inflater *inflater, struct read_ctx *ctx, uint64_t epoch,
+static int check_stream(const struct inflater *inflater, struct read_ctx *ctx,
                         struct cursor *cursor, uint8_t *bytes, struct error *error)
 {
     uint64_t size = inflater->reader.size;
@@ -225,7 +221,7 @@ static int check_stream(const struct inflater *inflater, struct read_ctx *ctx, u
     while (cursor->produced < size) {
         uint64_t start = cursor->produced;
 
-        if (next_chunk(inflater, ctx, epoch, cursor, bytes, error) < 0)
+        if (next_chunk(inflater, ctx, cursor, bytes, error) < 0)
             return -1;
         if (inflater->has_crc)
             crc = crc32(crc, bytes, (uInt)(cursor->produced - start));
@@ -241,8 +237,7 @@ static int check_stream(const struct inflater *inflater, struct read_ctx *ctx, u
     return 0;
 }
 
-static int survey_stream(const struct reader *self, struct read_ctx *ctx, uint64_t epoch,
-                         struct error *error)
+static int survey_stream(const struct reader *self, struct read_ctx *ctx, struct error *error)
 {
     uint8_t *bytes = read_ctx_push(ctx, CHUNK_BYTES);
     struct cursor cursor;
@@ -251,7 +246,7 @@ static int survey_stream(const struct reader *self, struct read_ctx *ctx, uint64
     if (!bytes)
         return fail_memory(error);
     if (cursor_start(&cursor)) {
-        result = check_stream((const struct inflater *)self, ctx, epoch, &cursor, bytes, error);
+        result = check_stream((const struct inflater *)self, ctx, &cursor, bytes, error);
         cursor_end(&cursor);
     } else {
         result = fail_memory(error);
@@ -265,8 +260,8 @@ static int inflater_prepare(const struct reader *self, struct read_ctx *ctx, boo
 {
     const struct inflater *inflater = (const struct inflater *)self;
 
-    return survey_run(inflater->survey, survey_stream, self, inflater->packed, ctx, may_wait,
-                      error);
+    return survey_once(inflater->survey, survey_stream, self, inflater->packed, ctx, may_wait,
+                       error);
 }
 
 static int inflater_parts(const struct reader *self, uint64_t offset, uint64_t length,

@@ -38,21 +38,18 @@ int reader_needs(const struct reader *reader, need_list *needs, struct error *er
     return visit_needs(&walk, reader, 0, reader->size, error);
 }
 
-int reader_traits(const struct reader *reader, struct read_ctx *ctx, struct traits *traits,
-                  struct error *error)
+int reader_grain(const struct reader *reader, struct read_ctx *ctx, size_t *grain,
+                 struct error *error)
 {
     struct need_walk walk = {&ctx->needs, 0};
 
     ctx->needs.count = 0;
     if (visit_needs(&walk, reader, 0, reader->size, error) < 0)
         return -1;
-    *traits = (struct traits){.grain = walk.grain};
+    *grain = walk.grain;
     for (size_t i = 0; i < ctx->needs.count; i++) {
-        const struct source *source = ctx->needs.items[i].source;
-
-        traits->epoch = max_u64(traits->epoch, source_epoch(source));
-        if (source_reads_blocks(source))
-            traits->grain = (size_t)max_u64(traits->grain, BLOCK_BYTES);
+        if (source_reads_blocks(ctx->needs.items[i].source))
+            *grain = (size_t)max_u64(*grain, BLOCK_BYTES);
     }
     return 0;
 }

@@ -72,8 +72,7 @@ static struct cache_key plan_tile(const struct strided *strided, struct read_ctx
         axis++;
     size -= size % axis->to;
     uint64_t start = key->start - key->start % size;
-    return (struct cache_key){key->owner, key->epoch, start,
-                              min_u64(size, strided->reader.size - start)};
+    return (struct cache_key){key->owner, start, min_u64(size, strided->reader.size - start)};
 }
 
 static bool tile_pays(const struct strided *strided, size_t grain, const struct cache_key *tile,
@@ -121,20 +120,19 @@ static int make_tile(const struct strided *strided, struct read_ctx *ctx, size_t
 }
 
 /* Reads from the start of the range, and cuts *length to where the tile ends. */
-static int read_in_tile(const struct strided *strided, struct read_ctx *ctx,
-                        const struct traits *traits, uint64_t offset, size_t *length, uint8_t *out,
-                        struct error *error)
+static int read_in_tile(const struct strided *strided, struct read_ctx *ctx, size_t grain,
+                        uint64_t offset, size_t *length, uint8_t *out, struct error *error)
 {
-    struct cache_key key = {strided->owner, traits->epoch, offset, 1};
+    struct cache_key key = {strided->owner, offset, 1};
     struct cache_entry *tile = cache_find(ctx->cache, POOL_TILES, &key);
 
-    key = tile ? tile->key : plan_tile(strided, ctx, traits->grain, &key);
+    key = tile ? tile->key : plan_tile(strided, ctx, grain, &key);
     *length = (size_t)min_u64(*length, key.start + key.length - offset);
-    if (!tile && tile_pays(strided, traits->grain, &key, offset, *length) &&
-        make_tile(strided, ctx, traits->grain, &key, &tile, error) < 0)
+    if (!tile && tile_pays(strided, grain, &key, offset, *length) &&
+        make_tile(strided, ctx, grain, &key, &tile, error) < 0)
         return -1;
     if (!tile)
-        return gather(&strided->view, ctx, traits->grain, offset, *length, out, error);
+        return gather(&strided->view, ctx, grain, offset, *length, out, error);
     memcpy(out, (const uint8_t *)tile->data + (offset - tile->key.start), *length);
     /* What was read before the tile was made counts too, or it would never be spent. */
     cache_release(tile, *length + atomic_exchange(&strided->ledger->bypassed, 0));
@@ -145,16 +143,16 @@ static int strided_read(const struct reader *self, struct read_ctx *ctx, uint64_
                         size_t length, uint8_t *out, struct error *error)
 {
     const struct strided *strided = (const struct strided *)self;
-    struct traits traits;
+    size_t grain;
 
-    if (reader_traits(strided->view.storage, ctx, &traits, error) < 0)
+    if (reader_grain(strided->view.storage, ctx, &grain, error) < 0)
         return -1;
     if (!strided->ledger || ctx->filling_tile)
-        return gather(&strided->view, ctx, traits.grain, offset, length, out, error);
+        return gather(&strided->view, ctx, grain, offset, length, out, error);
     while (length) {
         size_t step = length;
 
-        if (read_in_tile(strided, ctx, &traits, offset, &step, out, error) < 0)
+        if (read_in_tile(strided, ctx, grain, offset, &step, out, error) < 0)
             return -1;
         offset += step;
         out += step;

@@ -153,58 +153,27 @@ static void keep_fault(struct read_cache *cache, const struct cache_key *key,
     cache_release(fault, 0);
 }
 
-int survey_run(struct survey *survey, survey_pass pass, const struct reader *self,
-               const struct reader *packed, struct read_ctx *ctx, bool may_wait,
-               struct error *error)
-{
-    struct traits traits;
-    int result = 0;
-
-    if (reader_traits(packed, ctx, &traits, error) < 0)
-        return -1;
-    if (survey->passed == traits.epoch + 1)
-        return 0;
-    if (may_wait)
-        pthread_mutex_lock(&survey->lock);
-    else if (max_u64(self->size, packed->size) > BLOCK_BYTES ||
-             pthread_mutex_trylock(&survey->lock) != 0)
-        return fail_code(error, EAGAIN, "has to be unpacked first");
-    struct cache_key key = {.owner = survey->owner, .epoch = traits.epoch, .length = 1};
-    if (survey->passed != traits.epoch + 1) {
-        result = recall_fault(ctx->cache, &key, error) ? -1 : pass(self, ctx, traits.epoch, error);
-        if (result < 0 && error->code == EINVAL)
-            keep_fault(ctx->cache, &key, error);
-    }
-    if (result == 0)
-        survey->passed = traits.epoch + 1;
-    pthread_mutex_unlock(&survey->lock);
-    return result;
-}
-
 int survey_once(struct survey *survey, survey_work work, const struct reader *self,
                 const struct reader *packed, struct read_ctx *ctx, bool may_wait,
                 struct error *error)
 {
-    struct traits traits;
     int result = 0;
 
-    if (reader_traits(packed, ctx, &traits, error) < 0)
-        return -1;
-    if (survey->passed == traits.epoch + 1)
+    if (survey->passed)
         return 0;
     if (may_wait)
         pthread_mutex_lock(&survey->lock);
     else if (max_u64(self->size, packed->size) > BLOCK_BYTES ||
              pthread_mutex_trylock(&survey->lock) != 0)
         return fail_code(error, EAGAIN, "has to be unpacked first");
-    struct cache_key key = {.owner = survey->owner, .epoch = traits.epoch, .length = 1};
-    if (survey->passed != traits.epoch + 1) {
+    struct cache_key key = {.owner = survey->owner, .length = 1};
+    if (!survey->passed) {
         result = recall_fault(ctx->cache, &key, error) ? -1 : work(self, ctx, error);
         if (result < 0 && error->code == EINVAL)
             keep_fault(ctx->cache, &key, error);
     }
     if (result == 0)
-        survey->passed = traits.epoch + 1;
+        survey->passed = true;
     pthread_mutex_unlock(&survey->lock);
     return result;
 }

@@ -10,7 +10,7 @@
 struct read_ctx {
     struct read_cache *cache;
     struct store_io *io;
-    need_list needs;   /* for reader_traits */
+    need_list needs;   /* for reader_grain */
     bool filling_tile; /* a thread that holds one tile must not wait for room for another */
     size_t depth;
     struct {
@@ -19,14 +19,9 @@ struct read_ctx {
     } scratch[32];
 };
 
-/* What a reader that keeps results, or plans its reads, has to know of the one beneath it. */
-struct traits {
-    uint64_t epoch; /* results from another epoch are stale */
-    size_t grain;   /* the bytes that a read costs however short it is; 0 if it costs its length */
-};
-
-int reader_traits(const struct reader *reader, struct read_ctx *ctx, struct traits *traits,
-                  struct error *error);
+/* The bytes that a read costs however short it is; 0 if it costs its length. */
+int reader_grain(const struct reader *reader, struct read_ctx *ctx, size_t *grain,
+                 struct error *error);
 
 /* Computes count whole units. out is aligned for float if the unit's size is a multiple of 4. */
 typedef int (*unit_fill)(const struct reader *self, struct read_ctx *ctx, uint64_t first,
@@ -48,15 +43,13 @@ int unit_visit(const struct unit_reader *self, uint64_t offset, uint64_t length,
                const struct reader *part, size_t part_bytes, reader_visit visit, void *context,
                struct error *error);
 
-/* A pass over all of a packed reader, made once for each epoch. */
+/* A pass over all of a packed reader, made once. */
 struct survey {
     pthread_mutex_t lock;
-    uint64_t owner;          /* of its fault, in the cache */
-    _Atomic uint64_t passed; /* the epoch in which it last passed, plus 1 */
+    uint64_t owner; /* of its fault, in the cache */
+    _Atomic bool passed;
 };
 
-typedef int (*survey_pass)(const struct reader *self, struct read_ctx *ctx, uint64_t epoch,
-                           struct error *error);
 typedef int (*survey_work)(const struct reader *self, struct read_ctx *ctx, struct error *error);
 
 /* NULL when memory runs out. */
@@ -65,8 +58,5 @@ struct survey *survey_new(struct arena *arena);
 int survey_once(struct survey *survey, survey_work work, const struct reader *self,
                 const struct reader *packed, struct read_ctx *ctx, bool may_wait,
                 struct error *error);
-int survey_run(struct survey *survey, survey_pass pass, const struct reader *self,
-               const struct reader *packed, struct read_ctx *ctx, bool may_wait,
-               struct error *error);
 
 #endif

@@ -16,7 +16,7 @@ struct varints {
     const char *name;
     struct survey *survey;
     uint64_t count;
-    _Atomic uint64_t *starts; /* atomic, since a changed file is surveyed again beside readers */
+    uint64_t *starts;
 };
 
 struct scanner {
@@ -100,13 +100,11 @@ static int varints_fill(const struct reader *self, struct read_ctx *ctx, uint64_
     return result;
 }
 
-static int survey_varints(const struct reader *self, struct read_ctx *ctx, uint64_t epoch,
-                          struct error *error)
+static int survey_varints(const struct reader *self, struct read_ctx *ctx, struct error *error)
 {
     const struct varints *varints = (const struct varints *)self;
     int result = 0;
 
-    (void)epoch;
     if (varints->count > varints->packed->size)
         return too_few(varints, error);
     struct scanner *scanner = scanner_push(varints, ctx, 0);
@@ -131,7 +129,8 @@ static int varints_prepare(const struct reader *self, struct read_ctx *ctx, bool
 {
     const struct varints *varints = (const struct varints *)self;
 
-    return survey_run(varints->survey, survey_varints, self, varints->packed, ctx, may_wait, error);
+    return survey_once(varints->survey, survey_varints, self, varints->packed, ctx, may_wait,
+                       error);
 }
 
 static int varints_parts(const struct reader *self, uint64_t offset, uint64_t length,

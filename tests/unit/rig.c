@@ -42,11 +42,6 @@ bool source_reads_blocks(const struct source *source)
     return source->reads_blocks;
 }
 
-uint64_t source_epoch(const struct source *source)
-{
-    return source->epoch;
-}
-
 int need_add(need_list *needs, struct source *source, enum need_kind kind, uint64_t offset,
              uint64_t length, struct error *error)
 {

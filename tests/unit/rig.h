@@ -11,7 +11,6 @@
 struct source {
     uint8_t *bytes;
     size_t size;
-    uint64_t epoch;
     bool reads_blocks;
     bool failing;
     _Atomic uint64_t calls;

@@ -141,20 +141,17 @@ UNIT_TEST(a_stream_that_contradicts_its_entry_is_refused)
     assert_refused(inflated(source_of("\xff\xff", 2), 5000, NULL), "damaged");
 }
 
-UNIT_TEST(a_changed_stream_is_checked_and_inflated_again)
+UNIT_TEST(a_failed_read_is_no_verdict_on_a_stream)
 {
-    uint8_t *before = compressible(MIB), *after = compressible(MIB);
-    struct source *packed = deflated(before, MIB, 0);
+    uint8_t *bytes = compressible(MIB);
+    struct source *packed = deflated(bytes, MIB, 0);
     const struct reader *reader = inflated(packed, MIB, NULL);
 
-    assert_reads(reader, before, MIB);
-    packed->bytes = deflated(after, MIB, 0)->bytes;
-    packed->epoch++;
     packed->failing = true;
     assert_int_equal(reader_prepare(reader, rig.ctx, true, &rig.error), -1);
     assert_int_equal(rig.error.code, EIO);
     packed->failing = false;
-    assert_reads(reader, after, MIB);
+    assert_reads(reader, bytes, MIB);
 }
 
 UNIT_TEST(varints_are_cut_to_their_elements)
@@ -202,7 +199,7 @@ int packed_tests(void)
         rig_test(a_damaged_stream_is_inflated_once),
         rig_test(a_transposed_view_inflates_its_storage_about_once),
         rig_test(a_stream_that_contradicts_its_entry_is_refused),
-        rig_test(a_changed_stream_is_checked_and_inflated_again),
+        rig_test(a_failed_read_is_no_verdict_on_a_stream),
         rig_test(varints_are_cut_to_their_elements),
         rig_test(varints_must_match_their_count),
     };

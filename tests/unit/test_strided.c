@@ -195,16 +195,12 @@ UNIT_TEST(in_any_order_a_view_is_read_as_it_is_stored)
     assert_reads(reader_in_any_order(stepped), "bdhjnp", 6);
 }
 
-UNIT_TEST(tiles_end_with_their_epoch_and_failures_leave_none)
+UNIT_TEST(a_failed_read_leaves_no_tile)
 {
     struct source *storage = storage_for(&transposed);
     const struct reader *view = view_of(&transposed, storage);
     uint8_t *out = zeroed(REQUEST_BYTES);
 
-    assert_int_equal(reader_read(view, rig.ctx, 0, REQUEST_BYTES, out, &rig.error), 0);
-    assert_int_equal(reader_read(view, rig.ctx, 0, REQUEST_BYTES, out, &rig.error), 0);
-    storage->bytes = random_bytes(storage->size);
-    storage->epoch++;
     storage->failing = true;
     for (int i = 0; i < 3; i++)
         assert_int_equal(reader_read(view, rig.ctx, 0, REQUEST_BYTES, out, &rig.error), -1);
@@ -225,7 +221,7 @@ int strided_tests(void)
         rig_test(a_small_read_makes_no_tile),
         rig_test(views_that_are_read_in_step_do_not_evict_each_other),
         rig_test(in_any_order_a_view_is_read_as_it_is_stored),
-        rig_test(tiles_end_with_their_epoch_and_failures_leave_none),
+        rig_test(a_failed_read_leaves_no_tile),
     };
 
     return cmocka_run_group_tests_name("strided", tests, NULL, NULL);
