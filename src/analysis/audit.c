@@ -50,10 +50,6 @@ static bool examine_files(struct audit *audit)
         struct source_status status;
 
         source_status(verdict->source, &status);
-        struct verdict *origin =
-            status.hashed && status.origin ? map_find(&audit->by_path, status.origin) : NULL;
-        if (origin)
-            origin->manifest = true;
         if (status.state == STATE_FAILED && !source_find_damage(verdict->source, &verdict->damage))
             verdict->damage.count = 0;
         done = mark_repeats(audit, verdict, &scratch);
@@ -90,6 +86,7 @@ static bool examine_checkpoints(struct audit *audit, struct tree *tree)
             if (!name_damaged(audit, verdict, &checkpoint->params.list))
                 return false;
         }
+        tree_release(tree, checkpoint);
     }
     return true;
 }

@@ -12,9 +12,8 @@ struct damaged {
 
 struct verdict {
     struct source *source;
-    bool weights;  /* a checkpoint's tensors rest on it */
-    bool manifest; /* another file's digest comes from it */
-    bool repeat;   /* an earlier verdict is of the same file, by way of a link */
+    bool weights; /* a checkpoint's tensors rest on it */
+    bool repeat;  /* an earlier verdict is of the same file, by way of a link */
     range_list damage;
     VEC(struct damaged) damaged; /* tensors, if a seal or a receipt says which blocks are wrong */
 };

@@ -16,7 +16,7 @@ enum finding finding_of(const struct outcome *outcome)
         return FINDING_SHAPE;
     if (outcome->failure)
         return FINDING_UNREAD;
-    if (outcome->distance.differing)
+    if (outcome->distance.differing || outcome->distance.opaque)
         return FINDING_VALUES;
     if (a->type != b->type)
         return FINDING_TYPE;

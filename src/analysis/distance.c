@@ -167,6 +167,7 @@ void distance_add(struct distance *total, const struct distance *part)
     total->nonfinite += part->nonfinite;
     total->max_absolute = fmax(total->max_absolute, part->max_absolute);
     total->max_relative = fmax(total->max_relative, part->max_relative);
+    total->opaque |= part->opaque;
     total->pairs += part->pairs;
     total->error_squares += part->error_squares;
     total->a_squares += part->a_squares;
@@ -203,12 +204,20 @@ static void merge_distance(void *result, const void *partial)
 static void measure_distance(const void *context, const struct piece *pieces, size_t count,
                              void *partial)
 {
+    struct distance *distance = partial;
+
+    if (!has_values(pieces[0].type) || !has_values(pieces[1].type)) {
+        distance->opaque |=
+            pieces[0].type != pieces[1].type ||
+            memcmp(pieces[0].bytes, pieces[1].bytes, (size_t)bytes_of(pieces[0].type, count)) != 0;
+        return;
+    }
     for (size_t first = 0; first < count; first += SLICE_ELEMENTS) {
         struct distance part = compare_slices(
             *(const struct tolerance *)context, piece_from(pieces[0], first),
             piece_from(pieces[1], first), (size_t)min_u64(SLICE_ELEMENTS, count - first));
 
-        distance_add(partial, &part);
+        distance_add(distance, &part);
     }
 }
 

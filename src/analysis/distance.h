@@ -17,6 +17,7 @@ struct distance {
     uint64_t nonfinite;  /* differing, where a side is NaN or infinite */
     double max_absolute; /* of the finite pairs */
     double max_relative; /* the same divided by |b|, where that is not 0 */
+    bool opaque;         /* the bytes differ, and a type cannot be decoded */
 
     /* Sums over the finite pairs. Long doubles hold the square of every double. */
     uint64_t pairs;

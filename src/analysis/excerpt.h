@@ -25,7 +25,7 @@ struct element {
 
 struct excerpt_reader;
 
-/* Checks only what the excerpt spans. */
+/* Checks only what the excerpt spans. The tensor's type is one that has values. */
 struct excerpt_reader *excerpt_open(const struct subject *subject, const struct excerpt *excerpt,
                                     struct error *error);
 /*

@@ -22,6 +22,11 @@ const struct tensor_set *valued_tensors(const struct checkpoint *checkpoint)
     return covered == params->list.count ? decoded : params;
 }
 
+bool has_values(enum dtype type)
+{
+    return dtype_decodable(type) || dtype_info(type)->class == CLASS_COMPLEX;
+}
+
 bool is_integer(enum dtype type)
 {
     enum dtype_class class = dtype_info(type)->class;

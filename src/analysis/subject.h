@@ -13,6 +13,8 @@ struct subject {
 
 /* The tensors whose values a user means: MLC's weights in place of their words and scales. */
 const struct tensor_set *valued_tensors(const struct checkpoint *checkpoint);
+/* False for a type whose bit order is not specified. */
+bool has_values(enum dtype type);
 bool is_integer(enum dtype type);
 /* By checkpoint and then by name, in natural order. */
 int subject_compare(const struct subject *a, const struct subject *b);

@@ -221,7 +221,7 @@ bool find_twins(struct outcome *outcomes, size_t count, struct meter *meter)
         if (!outcome->twin)
             continue;
         struct error *failure = passes.items[next++].failure;
-        if (failure || outcome->distance.unequal)
+        if (failure || outcome->distance.unequal || outcome->distance.opaque)
             outcome->twin = NULL;
         outcome->distance = (struct distance){0};
         free(failure);

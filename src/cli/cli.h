@@ -80,6 +80,9 @@ const char *source_label(struct invocation *invocation, const char *source);
 /* Builds the tree of a SOURCE. If that fails, says why and sets the exit status. */
 struct tree *open_tree(struct invocation *invocation, const char *source, int *status);
 
+/* Frees it, if it is not NULL. Returns the status, or a worse one if a part could not be read. */
+int close_tree(struct tree *tree, int status);
+
 /* Turns on the views that are off by default, if the operands from "first" on are paths in them. */
 void choose_named_views(struct invocation *invocation, size_t first);
 

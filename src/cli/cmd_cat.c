@@ -30,6 +30,7 @@ int cmd_cat(struct invocation *invocation)
 {
     int status = EXIT_DONE;
 
+    invocation->tree.lazy = true;
     choose_named_views(invocation, 1);
     struct tree *tree = open_tree(invocation, invocation->operands[0], &status);
     if (!tree)
@@ -54,6 +55,5 @@ int cmd_cat(struct invocation *invocation)
     }
     if (how.ctx)
         read_ctx_free(how.ctx);
-    tree_free(tree);
-    return status;
+    return close_tree(tree, status);
 }

@@ -3,7 +3,7 @@
 
 #include "cli/diff_report.h"
 #include "cli/open.h"
-#include "util/map.h"
+#include "util/text.h"
 
 struct job {
     struct selection sides[2];
@@ -21,23 +21,36 @@ static bool compare_pair(struct job *job, const struct checkpoint *a, const stru
     return compare_checkpoints(&job->comparison, pair);
 }
 
+/* A pair in which all is equal leaves nothing to print, and need not be kept. */
+static bool compare_and_release(struct job *job, const struct checkpoint *a,
+                                const struct checkpoint *b)
+{
+    size_t before = job->comparison.outcomes.count;
+
+    if (!compare_pair(job, a, b))
+        return false;
+    if (job->comparison.outcomes.count == before) {
+        selection_release(&job->sides[0], a);
+        selection_release(&job->sides[1], b);
+    }
+    return true;
+}
+
+/* Both sides are in natural order, so they are walked together. */
 static bool compare_by_checkpoint(struct job *job)
 {
-    const struct checkpoint *checkpoint;
-    struct map by_name[2] = {0};
-    bool done = true;
+    for (size_t i = 0, j = 0;;) {
+        const struct checkpoint *a = selection_at(&job->sides[0], i),
+                                *b = selection_at(&job->sides[1], j);
 
-    for (size_t side = 0; side < 2; side++)
-        for (size_t i = 0; done && (checkpoint = selection_at(&job->sides[side], i)); i++)
-            done = map_add(&by_name[side], checkpoint->name, (void *)checkpoint);
-    for (size_t i = 0; done && (checkpoint = selection_at(&job->sides[0], i)); i++)
-        done = compare_pair(job, checkpoint, map_find(&by_name[1], checkpoint->name));
-    for (size_t i = 0; done && (checkpoint = selection_at(&job->sides[1], i)); i++)
-        if (!map_find(&by_name[0], checkpoint->name))
-            done = compare_pair(job, NULL, checkpoint);
-    map_free(&by_name[0]);
-    map_free(&by_name[1]);
-    return done;
+        if (!a && !b)
+            return true;
+        int order = !a ? 1 : !b ? -1 : natural_compare(a->name, b->name);
+        if (!compare_and_release(job, order <= 0 ? a : NULL, order >= 0 ? b : NULL))
+            return false;
+        i += order <= 0;
+        j += order >= 0;
+    }
 }
 
 /* ---- Advice on names that do not match ---- */
@@ -150,7 +163,5 @@ int cmd_diff(struct invocation *invocation)
     if (status == EXIT_DONE)
         status = compare(&job, invocation);
     comparison_free(&job.comparison);
-    close_selection(&job.sides[0]);
-    close_selection(&job.sides[1]);
-    return status;
+    return close_tree(job.sides[1].tree, close_tree(job.sides[0].tree, status));
 }

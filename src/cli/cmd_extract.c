@@ -160,6 +160,7 @@ int cmd_extract(struct invocation *invocation)
         .invocation = invocation, .dest = invocation->operands[1], .dest_fd = -1};
     int status = EXIT_DONE;
 
+    invocation->tree.lazy = invocation->operand_count > 2;
     choose_named_views(invocation, 2);
     job.tree = open_tree(invocation, invocation->operands[0], &status);
     if (!job.tree)
@@ -173,6 +174,5 @@ int cmd_extract(struct invocation *invocation)
     if (job.dest_fd >= 0)
         close(job.dest_fd);
     plan_free(&job.plan);
-    tree_free(job.tree);
-    return status;
+    return close_tree(job.tree, status);
 }

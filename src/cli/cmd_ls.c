@@ -119,9 +119,10 @@ static void list_tables(struct listing *listing)
     bool headed =
         !selection->named && (selection_is_several(selection) || !tree_main(selection->tree));
     struct buf *out = &listing->output.text;
-    const struct checkpoint *checkpoint;
+    const struct checkpoint *checkpoint = NULL;
 
-    for (size_t i = 0; output_flush(&listing->output) && (checkpoint = selection_at(selection, i));
+    for (size_t i = 0;
+         output_flush(&listing->output) && (checkpoint = selection_step(selection, i, checkpoint));
          i++) {
         struct totals totals = total_of(listing, checkpoint);
 
@@ -164,9 +165,9 @@ static void list_summary(struct listing *listing)
 {
     struct table table = {.output = &listing->output,
                           .heading = "CHECKPOINT\tFORMAT\t>TENSORS\t>ELEMENTS\t>SIZE\tTYPES"};
-    const struct checkpoint *checkpoint;
+    const struct checkpoint *checkpoint = NULL;
 
-    for (size_t i = 0; (checkpoint = selection_at(&listing->selection, i)); i++) {
+    for (size_t i = 0; (checkpoint = selection_step(&listing->selection, i, checkpoint)); i++) {
         struct totals totals = total_of(listing, checkpoint);
 
         add_totals(&listing->totals, &totals);
@@ -231,16 +232,17 @@ static void list_json(struct listing *listing, bool summary)
 {
     const struct selection *selection = &listing->selection;
     struct buf *out = &listing->output.text;
-    const struct checkpoint *checkpoint;
+    const struct checkpoint *checkpoint = NULL;
 
     buf_puts(out, "{\n \"checkpoints\": [");
-    for (size_t i = 0; output_flush(&listing->output) && (checkpoint = selection_at(selection, i));
+    for (size_t i = 0;
+         output_flush(&listing->output) && (checkpoint = selection_step(selection, i, checkpoint));
          i++) {
         buf_puts(out, i > 0 ? ",\n  " : "\n  ");
         put_json_checkpoint(listing, checkpoint);
     }
     buf_puts(out, summary ? "" : "\n ],\n \"tensors\": [");
-    for (size_t i = 0; !summary && (checkpoint = selection_at(selection, i)); i++)
+    for (size_t i = 0; !summary && (checkpoint = selection_step(selection, i, checkpoint)); i++)
         put_json_tensors(listing, checkpoint);
     buf_puts(out, "\n ],\n \"problems\": ");
     problems_put_json(out, tree_store(selection->tree), NULL);
@@ -251,9 +253,9 @@ static void list_json(struct listing *listing, bool summary)
 
 static bool glob_matches(const struct listing *listing)
 {
-    const struct checkpoint *checkpoint;
+    const struct checkpoint *checkpoint = NULL;
 
-    for (size_t i = 0; (checkpoint = selection_at(&listing->selection, i)); i++) {
+    for (size_t i = 0; (checkpoint = selection_step(&listing->selection, i, checkpoint)); i++) {
         if (total_of(listing, checkpoint).tensors > 0)
             return true;
     }
@@ -266,8 +268,6 @@ static int list(struct listing *listing, const struct invocation *invocation)
         say_no_match(&listing->selection, 1, "", listing->glob);
         return EXIT_USAGE;
     }
-    if (invocation->summary && !selection_sort(&listing->selection))
-        return out_of_memory();
     if (invocation->json)
         list_json(listing, invocation->summary);
     else if (invocation->summary)
@@ -285,6 +285,5 @@ int cmd_ls(struct invocation *invocation)
 
     if (status == EXIT_DONE)
         status = list(&listing, invocation);
-    close_selection(&listing.selection);
-    return status;
+    return close_tree(listing.selection.tree, status);
 }

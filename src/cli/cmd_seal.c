@@ -166,7 +166,7 @@ int cmd_seal(struct invocation *invocation)
     int status = EXIT_DONE;
 
     /* A seal says that the claims held, so they are checked whatever the options say. */
-    if (invocation->tree.store.verify == VERIFY_OFF)
+    if (invocation->tree.store.verify != VERIFY_REQUIRE)
         invocation->tree.store.verify = VERIFY_OPEN;
     invocation->tree.store.cache = NULL;
     invocation->tree.derive.select = NULL;
@@ -191,6 +191,5 @@ int cmd_seal(struct invocation *invocation)
     free(job.files.items);
     if (job.folder >= 0)
         close(job.folder);
-    tree_free(tree);
-    return status;
+    return close_tree(tree, status);
 }

@@ -56,14 +56,16 @@ static bool find_in(struct showing *showing, const struct checkpoint *checkpoint
 static bool find_tensor(struct showing *showing, const char *name)
 {
     const struct checkpoint *checkpoint = selection_sole(&showing->selection);
+    const char *own;
 
     if (checkpoint && find_in(showing, checkpoint, name))
         return true;
-    for (size_t i = 0; strchr(name, '/') && (checkpoint = selection_at(&showing->selection, i));
+    for (size_t i = 0;
+         !showing->selection.named && (own = tree_checkpoint_name(showing->selection.tree, i));
          i++) {
-        const char *rest = path_within(name, checkpoint->name);
+        const char *rest = path_within(name, own);
 
-        if (rest && find_in(showing, checkpoint, rest))
+        if (rest && find_in(showing, selection_at(&showing->selection, i), rest))
             return true;
     }
     return false;
@@ -71,9 +73,9 @@ static bool find_tensor(struct showing *showing, const char *name)
 
 static int say_not_found(struct showing *showing, const char *name)
 {
-    const struct checkpoint *checkpoint;
+    const struct checkpoint *checkpoint = NULL;
 
-    for (size_t i = 0; (checkpoint = selection_at(&showing->selection, i)); i++) {
+    for (size_t i = 0; (checkpoint = selection_step(&showing->selection, i, checkpoint)); i++) {
         if (find_in(showing, checkpoint, name)) {
             say("%s: holds several checkpoints; name one, as in \"%s/%s\"",
                 showing->selection.label, checkpoint->name, name);
@@ -101,6 +103,11 @@ static int choose(struct showing *showing, char *text)
             return say_not_found(showing, text);
     }
     const struct tensor *tensor = showing->subject.tensor;
+    if (!has_values(tensor->type)) {
+        say("%s: cannot be decoded: %s has no agreed bit order", text,
+            dtype_info(tensor->type)->name);
+        return EXIT_SOURCE;
+    }
     if (excerpt_parse(&showing->excerpt, tensor, indices, &showing->error) == 0)
         return EXIT_DONE;
     tensor_put_shape(&shape, tensor);
@@ -261,13 +268,13 @@ static int show(struct showing *showing)
 int cmd_show(struct invocation *invocation)
 {
     struct showing showing = {.json = invocation->json};
-    int status = open_selections(invocation, &showing.selection, 1);
 
+    invocation->tree.lazy = true;
+    int status = open_selections(invocation, &showing.selection, 1);
     if (status == EXIT_DONE)
         status = choose(&showing, invocation->operands[1]);
     if (status == EXIT_DONE)
         status = output_finish(&showing.output, show(&showing));
     excerpt_close(showing.reader);
-    close_selection(&showing.selection);
-    return status;
+    return close_tree(showing.selection.tree, status);
 }

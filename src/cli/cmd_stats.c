@@ -17,7 +17,8 @@ struct survey {
     VEC(struct pass) passes; /* of one batch */
     struct stats_report report;
     struct histogram histogram; /* has no bins if there is none to draw */
-    int status;                 /* not EXIT_DONE if some could not be listed or read */
+    size_t undecodable;
+    int status; /* not EXIT_DONE if some could not be listed or read */
 };
 
 static int compare_passes(const void *a, const void *b)
@@ -35,9 +36,15 @@ static bool add_checkpoint(struct survey *survey, const struct checkpoint *check
     for (size_t i = 0; i < tensors->count; i++) {
         struct subject subject = {survey->selection.tree, checkpoint, &tensors->items[i]};
 
-        if (subject_matches(&subject, survey->glob) &&
-            !VEC_PUSH(&survey->passes, (struct pass){.subjects = {subject}}))
+        if (!subject_matches(&subject, survey->glob))
+            continue;
+        if (!has_values(subject.tensor->type)) {
+            say("%s: tensor \"%s\" is left out: %s has no agreed bit order", checkpoint->name,
+                subject.tensor->name, dtype_info(subject.tensor->type)->name);
+            survey->undecodable++;
+        } else if (!VEC_PUSH(&survey->passes, (struct pass){.subjects = {subject}})) {
             return false;
+        }
     }
     if (survey->passes.count > start)
         vec_sort(survey->passes.items + start, survey->passes.count - start, sizeof(struct pass),
@@ -114,17 +121,19 @@ static bool measure_all(struct survey *survey)
         }
         if (survey->passes.count > 0 && !measure_batch(survey))
             return false;
+        for (; first < next; first++)
+            selection_release(&survey->selection, selection_at(&survey->selection, first));
     } while (checkpoint && output_flush(&survey->report.output));
     return true;
 }
 
 static int say_nothing_read(const struct survey *survey)
 {
-    if (survey->glob && selection_at(&survey->selection, 0)) {
+    if (survey->glob && selection_at(&survey->selection, 0) && survey->undecodable == 0) {
         say_no_match(&survey->selection, 1, "", survey->glob);
         return survey->status == EXIT_DONE ? EXIT_USAGE : survey->status;
     }
-    say("%s: has no tensor", survey->selection.label);
+    say("%s: has no tensor that can be decoded", survey->selection.label);
     return EXIT_SOURCE;
 }
 
@@ -133,14 +142,14 @@ static int survey_all(struct survey *survey)
     struct stats_report *report = &survey->report;
 
     report->qualified = selection_is_several(&survey->selection);
-    if (!selection_sort(&survey->selection) || !measure_all(survey))
+    if (!measure_all(survey))
         report->output.text.failed = true;
     else if (report->tensors == 0)
         return say_nothing_read(survey);
     if (report->tensors > 0)
         stats_report_finish(
             report, report->tensors == 1 && survey->histogram.bins > 0 ? &survey->histogram : NULL,
-            survey->status == EXIT_DONE);
+            survey->status == EXIT_DONE && survey->undecodable == 0);
     if (report->spoilt_only && report->spoilt > 0)
         raise_status(&survey->status, EXIT_FAILED);
     return output_finish(&report->output, survey->status);
@@ -161,6 +170,5 @@ int cmd_stats(struct invocation *invocation)
     if (status == EXIT_DONE)
         status = survey_all(&survey);
     free(survey.passes.items);
-    close_selection(&survey.selection);
-    return status;
+    return close_tree(survey.selection.tree, status);
 }

@@ -74,7 +74,9 @@ static void put_file(struct report *report, const struct verdict *verdict, bool 
     bool bare = status.state == STATE_UNHASHED && !is_bookkeeping(path);
     bool bad = (broken && status.claimed) ||
                (status.state == STATE_UNHASHED && needs_digest(report, verdict));
-    bool unlisted = bare && !verdict->manifest && (report->strict || report->options->trusted_only);
+    bool unlisted = (report->strict || report->options->trusted_only) &&
+                    status.state == STATE_UNHASHED && (bare || tree_signer(report->tree)) &&
+                    tree_is_unlisted(report->tree, verdict->source);
     report->bad += bad;
     report->unlisted += unlisted;
     report->unreadable += status.state == STATE_PENDING;
@@ -121,17 +123,25 @@ static void put_summary(struct report *report, int status)
     struct store *store = tree_store(report->tree);
     const size_t *states = report->states;
     struct buf *out = &report->output.text;
+    const char *signer = tree_signer(report->tree);
     struct problem problem;
 
     if (report->json) {
         buf_puts(out, "\n ],\n \"problems\": ");
         problems_put_json(out, store, NULL);
+        buf_puts(out, ",\n \"signer\": ");
+        json_put_string(out, signer);
         buf_printf(out, ",\n \"ok\": %s", status == EXIT_DONE ? "true" : "false");
         buf_puts(out, "\n}\n");
         return;
     }
     for (size_t i = 0; store_problem_at(store, i, &problem); i++) {
         put_line(out, "problem", problem.path, problem.message);
+        buf_putc(out, '\n');
+    }
+    if (signer) {
+        buf_puts(out, "signed by ");
+        text_escape(out, signer, strlen(signer));
         buf_putc(out, '\n');
     }
     buf_printf(out, "%zu verified (%s), %zu failed, %zu missing, %zu unhashed\n",
@@ -171,6 +181,9 @@ int cmd_verify(struct invocation *invocation)
                                 invocation->strict || invocation->tree.key || invocation->tree.ca};
     int status = EXIT_DONE;
 
+    /* Every byte is fetched anyway. */
+    if (invocation->tree.store.verify == VERIFY_STREAM)
+        invocation->tree.store.verify = VERIFY_OPEN;
     invocation->tree.store.recheck = true;
     invocation->tree.derive.select = NULL;
     invocation->quiet = true;
@@ -182,6 +195,5 @@ int cmd_verify(struct invocation *invocation)
     if (status == EXIT_NO_DIGEST)
         say("%s: has no digest to check; " SEAL_ADVICE,
             source_label(invocation, invocation->operands[0]));
-    tree_free(report.tree);
-    return status;
+    return close_tree(report.tree, status);
 }

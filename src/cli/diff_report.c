@@ -65,7 +65,9 @@ static void put_values(struct buf *out, const struct outcome *outcome)
         put_figures(out, distance);
     if (a->type != b->type)
         buf_printf(out, "%s -> %s; ", dtype_info(a->type)->name, dtype_info(b->type)->name);
-    if (distance->differing)
+    if (distance->opaque)
+        buf_puts(out, "the bytes differ, and cannot be decoded");
+    else if (distance->differing)
         buf_printf(out, "%s of %s differ", grouped(distance->differing).text,
                    grouped(tensor_elements(a)).text);
     else
@@ -185,7 +187,8 @@ static void put_json_outcome(struct buf *out, const struct outcome *outcome)
     } else if (outcome->failure) {
         buf_puts(out, ", \"error\": ");
         json_put_string(out, outcome->failure->text);
-    } else if (finding == FINDING_CLOSE || finding == FINDING_TYPE || finding == FINDING_VALUES) {
+    } else if (finding == FINDING_CLOSE || finding == FINDING_TYPE ||
+               (finding == FINDING_VALUES && !outcome->distance.opaque)) {
         put_json_distance(out, &outcome->distance);
     }
     buf_putc(out, '}');

@@ -125,13 +125,14 @@ static int check_select(const struct invocation *invocation, const struct select
                         size_t count)
 {
     const struct derive_options *options = &invocation->tree.derive;
-    const struct checkpoint *checkpoint;
     bool missed = false;
 
     if (!options->select || invocation->tree.allow_empty)
         return EXIT_DONE;
     for (size_t side = 0; side < count; side++) {
-        for (size_t i = 0; (checkpoint = selection_at(&selections[side], i)); i++) {
+        const struct checkpoint *checkpoint = NULL;
+
+        for (size_t i = 0; (checkpoint = selection_step(&selections[side], i, checkpoint)); i++) {
             bool applied = checkpoint->selected || !options->select_optional;
 
             if (checkpoint->params.list.count > 0 && applied)
@@ -157,8 +158,16 @@ struct tree *open_tree(struct invocation *invocation, const char *source, int *s
         *status = check_select(invocation, &selection, 1);
     if (*status == EXIT_DONE)
         return selection.tree;
-    close_selection(&selection);
+    tree_free(selection.tree);
     return NULL;
+}
+
+int close_tree(struct tree *tree, int status)
+{
+    if (tree && status == EXIT_DONE && tree_has_failed(tree))
+        status = EXIT_SOURCE;
+    tree_free(tree);
+    return status;
 }
 
 /* ---- Selections ---- */
@@ -200,13 +209,13 @@ static int find_part(struct invocation *invocation, struct selection *selection)
 {
     const char *inner = path_within(selection->part, CHECKPOINTS),
                *name = inner ? inner : selection->part;
-    const struct checkpoint *checkpoint;
+    const char *own;
 
-    selection->named = part_is(selection, "average") ? tree_average(selection->tree) : NULL;
-    for (size_t i = 0; !selection->named && (checkpoint = tree_checkpoint(selection->tree, i));
-         i++) {
-        if (strcmp(checkpoint->name, name) == 0)
-            selection->named = checkpoint;
+    /* After checkpoints/, a single name is that of a stored checkpoint, even "merged". */
+    selection->named = inner && !strchr(inner, '/') ? NULL : tree_derived(selection->tree, name);
+    for (size_t i = 0; !selection->named && (own = tree_checkpoint_name(selection->tree, i)); i++) {
+        if (strcmp(own, name) == 0)
+            selection->named = tree_checkpoint(selection->tree, i);
     }
     if (selection->named)
         return EXIT_DONE;
@@ -243,42 +252,29 @@ int open_selections(struct invocation *invocation, struct selection *selections,
     return status == EXIT_DONE ? check_select(invocation, selections, count) : status;
 }
 
-void close_selection(struct selection *selection)
-{
-    free(selection->order.items);
-    if (selection->tree)
-        tree_free(selection->tree);
-}
-
 const struct checkpoint *selection_at(const struct selection *selection, size_t index)
 {
     if (selection->named)
         return index == 0 ? selection->named : NULL;
-    return tree_checkpoint(selection->tree, index < selection->order.count
-                                                ? selection->order.items[index].index
-                                                : index);
+    return tree_checkpoint(selection->tree, index);
+}
+
+void selection_release(const struct selection *selection, const struct checkpoint *checkpoint)
+{
+    if (checkpoint && selection_is_several(selection) && checkpoint != selection_sole(selection))
+        tree_release(selection->tree, checkpoint);
+}
+
+const struct checkpoint *selection_step(const struct selection *selection, size_t index,
+                                        const struct checkpoint *previous)
+{
+    selection_release(selection, previous);
+    return selection_at(selection, index);
 }
 
 bool selection_is_several(const struct selection *selection)
 {
-    return !selection->named && tree_checkpoint(selection->tree, 1);
-}
-
-static int compare_ranked(const void *a, const void *b)
-{
-    return natural_compare(((const struct ranked *)a)->name, ((const struct ranked *)b)->name);
-}
-
-bool selection_sort(struct selection *selection)
-{
-    const struct checkpoint *checkpoint;
-
-    for (size_t i = 0; (checkpoint = tree_checkpoint(selection->tree, i)); i++) {
-        if (!VEC_PUSH(&selection->order, (struct ranked){checkpoint->name, i}))
-            return false;
-    }
-    VEC_SORT(&selection->order, compare_ranked);
-    return true;
+    return !selection->named && tree_checkpoint_name(selection->tree, 1);
 }
 
 const struct checkpoint *selection_sole(const struct selection *selection)
@@ -300,11 +296,12 @@ void say_no_match(const struct selection *selections, size_t count, const char *
                   const char *wanted)
 {
     struct nearest nearest = {.wanted = wanted};
-    const struct checkpoint *checkpoint;
     struct buf names = {0};
 
     for (size_t side = 0; side < count; side++) {
-        for (size_t i = 0; (checkpoint = selection_at(&selections[side], i)); i++) {
+        const struct checkpoint *checkpoint = NULL;
+
+        for (size_t i = 0; (checkpoint = selection_step(&selections[side], i, checkpoint)); i++) {
             if (!nearest_consider(&nearest, &valued_tensors(checkpoint)->list) ||
                 !nearest_consider(&nearest, &checkpoint->passed_over))
                 break;

@@ -5,11 +5,6 @@
 #include "analysis/subject.h"
 #include "cli/cli.h"
 
-struct ranked {
-    const char *name;
-    size_t index;
-};
-
 /* SOURCE, which stands for all its checkpoints, or SOURCE::PART, which stands for one. */
 struct selection {
     const char *label; /* for messages */
@@ -18,19 +13,22 @@ struct selection {
     const struct tree_options *options;
     struct tree *tree;
     const struct checkpoint *named; /* the part */
-    VEC(struct ranked) order;       /* empty for the tree's own */
 };
 
-/* Opens the first "count" operands. Returns an exit status, having said what failed. */
+/*
+ * Opens the first "count" operands. Returns an exit status, having said what failed. Whatever that
+ * is, the caller closes their trees.
+ */
 int open_selections(struct invocation *invocation, struct selection *selections, size_t count);
-/* Call it whether or not they could be opened. */
-void close_selection(struct selection *selection);
 
-/* NULL past the last. */
+/* In natural order, the average last. NULL past that. */
 const struct checkpoint *selection_at(const struct selection *selection, size_t index);
+/* Lets a checkpoint of a run be dropped, so that a command stays small. Takes NULL. */
+void selection_release(const struct selection *selection, const struct checkpoint *checkpoint);
+/* Releases the previous one, and gives the one at the index. */
+const struct checkpoint *selection_step(const struct selection *selection, size_t index,
+                                        const struct checkpoint *previous);
 bool selection_is_several(const struct selection *selection);
-/* Puts them in natural order of name. False if memory ran out. */
-bool selection_sort(struct selection *selection);
 /* The one checkpoint that it stands for most plainly, or NULL. */
 const struct checkpoint *selection_sole(const struct selection *selection);
 

@@ -52,7 +52,7 @@ bool view_is_chosen(const struct view *view, unsigned chosen);
 /* ---- Of a view with a file for each tensor ---- */
 
 const struct tensor_set *view_set(const struct view *view, const struct checkpoint *checkpoint);
-/* How many tensors it shows. */
+/* How many tensors it shows. One that it should show and cannot is a problem. */
 size_t view_count_tensors(const struct view *view, const struct view_job *job);
 /* NULL if it leaves the tensor out. */
 const char *view_suffix(const struct view *view, const struct tensor *tensor);

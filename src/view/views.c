@@ -77,7 +77,16 @@ size_t view_count_tensors(const struct view *view, const struct view_job *job)
     const tensor_list *list = &view_set(view, job->checkpoint)->list;
     size_t shown = 0;
 
-    for (size_t i = 0; i < list->count; i++)
-        shown += view->type(&list->items[i]) != DTYPE_COUNT;
+    for (size_t i = 0; i < list->count; i++) {
+        const struct tensor *tensor = &list->items[i];
+        const struct dtype_info *type = dtype_info(tensor->type);
+
+        if (view->type(tensor) != DTYPE_COUNT)
+            shown++;
+        else if (type->class != CLASS_COMPLEX && !dtype_decodable(tensor->type))
+            store_problem(job->store, PROBLEM_NOTE, source_path(tensor->header),
+                          "%.300s is left out of %s/: %s cannot be decoded", tensor->name,
+                          view->name, type->name);
+    }
     return shown;
 }

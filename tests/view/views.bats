@@ -60,16 +60,24 @@ check_fixture() {
     [ ! -e mnt/f32/proj.weight.f32 ]
 }
 
-@test "6-bit floats stay packed in params/, and are decoded from the low bits up" {
+@test "a tensor that cannot be decoded is left out and named, never zeros" {
     mkdir src
     header='{"six":{"dtype":"F6_E2M3","shape":[4],"data_offsets":[0,3]},'
     header+='"one":{"dtype":"U8","shape":[1],"data_offsets":[3,4]}}'
     printf '\x80\0\0\0\0\0\0\0%-128sabcd' "$header" >src/model.safetensors
     mount_fs src mnt
     assert_equal "$(cat mnt/params/six.f6_e2m3)" abc
-    # 0x636261 holds the codes 0x21, 0x09, 0x36 and 0x18.
-    assert_equal "$(od -An -f mnt/f32/six.f32 | xargs)" '-0.125 1.125 -3.5 4'
-    assert_equal "$(weightfs show src 'six[1:]')" '1.125 -3.5 4'
+    assert_equal "$(entries mnt/f32) $(entries mnt/npy)" 'one.f32 one.npy'
+    assert_problem mnt six f6_e2m3
+
+    run -3 weightfs show src six
+    run -0 weightfs stats src
+    assert_lacks "$output" 'all values are finite'
+    cp -R src other
+    weightfs diff src other
+    flip_byte other/model.safetensors 137
+    run -1 weightfs diff src other
+    assert_contains "$output" 'cannot be decoded'
 }
 
 @test "a pickled model is one safetensors file beside its configuration and tokenizer" {
@@ -135,7 +143,7 @@ check_fixture() {
 
 @test "views= chooses the views, everywhere" {
     mount_fs "$FIXTURES/views-pickle" mnt -o views=npy:f32
-    assert_equal "$(entries mnt)" 'checkpoints f32 files index.json npy status.json'
+    assert_equal "$(entries mnt)" 'checkpoints f32 files index.json latest npy status.json'
     assert_equal "$(entries mnt/checkpoints/pytorch_model)" 'f32 index.json npy pytorch_model.bin'
     unmount_fs mnt
     mount_fs "$FIXTURES/average" mnt -o views=safetensors
