@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "confine/confine.h"
 #include "tree/tree.h"
 
 enum exit_status {
@@ -44,6 +45,12 @@ struct invocation {
     double rtol;
     struct buf fuse_options; /* those of -o that are libfuse's, joined by commas */
     struct arena arena;
+    /*
+     * For a command that needs more than its sources: called with the first tree, which is not
+     * loaded yet, just before the process is confined. Returns an exit status.
+     */
+    int (*ask_rights)(void *job, const struct tree *tree, struct confinement *confinement);
+    void *job;
 };
 
 int cmd_mount(struct invocation *invocation);

@@ -1,6 +1,7 @@
 /* weightfs extract */
 #include <fcntl.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -22,6 +23,7 @@ struct extraction {
     struct tree *tree;
     const char *dest;
     int dest_fd;
+    size_t found; /* the length of the part of dest that was there already */
     struct plan plan;
     struct read_ctx *contexts[WRITERS];
     atomic_uint_fast64_t done;
@@ -30,20 +32,54 @@ struct extraction {
     atomic_bool halted;
 };
 
-static int open_dest(struct extraction *job)
+/* Takes the last component off a path. False if that leaves "." or the root. */
+static bool go_up(char *path)
 {
-    const char *root = store_root(tree_store(job->tree));
-    struct stat status;
+    size_t length = path_folder_length(path);
 
-    if (tree_is_whole(job->tree) && lies_within(job->dest, root)) {
+    path[length == 0 && path[0] == '/' ? 1 : length] = '\0';
+    return length > 0;
+}
+
+/* A confined process could not make DEST, so it is made first, and may be taken away again. */
+static int open_dest(void *context, const struct tree *tree, struct confinement *confinement)
+{
+    struct extraction *job = context;
+    char found[PATH_MAX];
+
+    if (tree_is_whole(tree) && lies_within(job->dest, store_root(tree_store(tree)))) {
         say("%s: lies in SOURCE, which is never written to; extract elsewhere", job->dest);
         return EXIT_USAGE;
     }
+    snprintf(found, sizeof found, "%s", job->dest);
+    while (access(found, F_OK) < 0 && go_up(found))
+        continue;
+    job->found = strlen(found);
+    if (job->dest[job->found])
+        confine_allow(confinement, *found ? found : ".", MAY_PRUNE);
     if (make_folders(job->dest, 0777) < 0 ||
         (job->dest_fd = open(job->dest, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0) {
         say("%s: cannot be written to: %s", job->dest, strerror(errno));
         return EXIT_OUTPUT;
     }
+    confine_allow_open(confinement, job->dest_fd, MAY_WRITE);
+    return EXIT_DONE;
+}
+
+/* Removes the folders that open_dest made, if they are still empty. */
+static void unmake_dest(const struct extraction *job)
+{
+    char path[PATH_MAX];
+
+    snprintf(path, sizeof path, "%s", job->dest);
+    for (; strlen(path) > job->found; go_up(path))
+        rmdir(path);
+}
+
+static int check_nothing_exists(const struct extraction *job)
+{
+    struct stat status;
+
     for (size_t i = 0; i < job->plan.items.count && !job->invocation->force; i++) {
         if (fstatat(job->dest_fd, job->plan.items.items[i].path, &status, AT_SYMLINK_NOFOLLOW) ==
             0) {
@@ -162,15 +198,18 @@ int cmd_extract(struct invocation *invocation)
 
     invocation->tree.lazy = invocation->operand_count > 2;
     choose_named_views(invocation, 2);
+    invocation->ask_rights = open_dest;
+    invocation->job = &job;
     job.tree = open_tree(invocation, invocation->operands[0], &status);
-    if (!job.tree)
-        return status;
     job.plan = (struct plan){.invocation = invocation, .tree = job.tree};
-    status = plan_extraction(&job.plan);
+    if (job.tree)
+        status = plan_extraction(&job.plan);
     if (status == EXIT_DONE)
-        status = open_dest(&job);
+        status = check_nothing_exists(&job);
     if (status == EXIT_DONE)
         status = extract_all(&job);
+    if (job.dest_fd >= 0 && status != EXIT_DONE)
+        unmake_dest(&job);
     if (job.dest_fd >= 0)
         close(job.dest_fd);
     plan_free(&job.plan);

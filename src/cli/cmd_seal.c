@@ -13,6 +13,7 @@
 #include "util/text.h"
 
 struct sealing {
+    struct invocation *invocation;
     struct store *store;
     const char *path; /* of the seal, for messages */
     const char *name;
@@ -22,9 +23,11 @@ struct sealing {
 };
 
 /* A seal's paths are from its own folder, unless that is outside SOURCE. */
-static int choose_place(struct sealing *job, struct invocation *invocation, const struct tree *tree)
+static int choose_place(void *context, const struct tree *tree, struct confinement *confinement)
 {
-    const char *root = store_root(job->store), *output = invocation->output;
+    struct sealing *job = context;
+    struct invocation *invocation = job->invocation;
+    const char *root = store_root(tree_store(tree)), *output = invocation->output;
     char real[PATH_MAX];
 
     job->path = output ? output : arena_printf(&invocation->arena, "%s/" SEAL_NAME, root);
@@ -35,6 +38,7 @@ static int choose_place(struct sealing *job, struct invocation *invocation, cons
     if (!folder || !realpath(folder, real) ||
         (job->folder = open(real, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
         return write_failure(job->path ? job->path : SEAL_NAME);
+    confine_allow_open(confinement, job->folder, MAY_WRITE);
     const char *inner = path_within(real, root);
     job->in_source = inner != NULL;
     bool taken = job->in_source && faccessat(job->folder, job->name, F_OK, 0) == 0;
@@ -177,13 +181,14 @@ int cmd_seal(struct invocation *invocation)
             source_label(invocation, invocation->operands[0]));
         return EXIT_USAGE;
     }
+    struct sealing job = {.invocation = invocation, .folder = -1};
+    invocation->ask_rights = choose_place;
+    invocation->job = &job;
     struct tree *tree = open_tree(invocation, invocation->operands[0], &status);
-    if (!tree)
-        return status;
-    struct sealing job = {.store = tree_store(tree), .folder = -1};
-    status = choose_place(&job, invocation, tree);
-    if (status == EXIT_DONE)
+    if (tree) {
+        job.store = tree_store(tree);
         status = gather(&job);
+    }
     if (status == EXIT_DONE)
         status = write_seal(&job);
     for (size_t i = 0; i < job.files.count; i++)

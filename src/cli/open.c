@@ -105,19 +105,49 @@ static int open_failure(const char *source, const struct error *error)
     return error->code == EKEYREJECTED ? EXIT_FAILED : EXIT_SOURCE;
 }
 
+static void allow_sources(struct confinement *confinement, struct tree *tree)
+{
+    struct tree_rights rights = tree_rights(tree);
+
+    for (size_t i = 0; i < rights.readable->count; i++)
+        confine_allow(confinement, rights.readable->items[i], MAY_READ);
+    confine_allow_open(confinement, rights.cache, MAY_WRITE);
+}
+
+/* Returns the selection that could not be listed, or NULL. */
+static const struct selection *list_trees(struct selection *selections, size_t count,
+                                          struct confinement *confinement, struct error *error)
+{
+    for (size_t i = 0; i < count; i++) {
+        selections[i].tree = tree_new(selections[i].source, selections[i].options, error);
+        if (!selections[i].tree)
+            return &selections[i];
+        allow_sources(confinement, selections[i].tree);
+    }
+    return NULL;
+}
+
+/* No byte of a source is parsed until the process is confined, which it can be only once. */
 static int open_trees(const struct invocation *invocation, struct selection *selections,
                       size_t count)
 {
+    struct confinement confinement;
     struct error error;
+    int status = EXIT_DONE;
 
-    for (size_t i = 0; i < count; i++) {
-        hold_log();
-        selections[i].tree = tree_build(selections[i].source, selections[i].options, &error);
-        say_held(!selections[i].tree || !invocation->quiet);
-        if (!selections[i].tree)
-            return open_failure(selections[i].source, &error);
-    }
-    return EXIT_DONE;
+    confine_begin(&confinement);
+    hold_log();
+    const struct selection *failed = list_trees(selections, count, &confinement, &error);
+    if (!failed && invocation->ask_rights)
+        status = invocation->ask_rights(invocation->job, selections->tree, &confinement);
+    if (failed || status != EXIT_DONE)
+        confine_cancel(&confinement);
+    else if (confine_enter(&confinement, &error) < 0)
+        failed = selections;
+    for (size_t i = 0; i < count && !failed && status == EXIT_DONE; i++)
+        failed = tree_load(selections[i].tree, &error) < 0 ? &selections[i] : NULL;
+    say_held(failed || !invocation->quiet);
+    return failed ? open_failure(failed->source, &error) : status;
 }
 
 /* An empty mount is what allow_empty asks for. */
