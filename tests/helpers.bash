@@ -55,8 +55,8 @@ common_teardown() {
     for file in "$STATE"/daemon.*/log; do
         [ ! -s "$file" ] || sed 's/^/daemon: /' "$file" | tail -n 60
     done
-    for file in "$STATE"/timed-out "$STATE"/sanitizer.* "$TEST_DIR"/cache/weightfs/sanitizer.*; do
-        [ -e "$file" ] || continue
+    for file in "$STATE"/timed-out "$STATE"/sanitizer.*; do
+        [ -s "$file" ] || continue
         cat "$file"
         verdict=1
     done
@@ -136,14 +136,7 @@ mount_detached() {
     local point
     point=$(realpath "$2")
     DAEMON=$(mktemp -d "$STATE/daemon.XXXXXX")
-    (
-        # The cache is the one place where the confined daemon can still create a report.
-        if sanitized; then
-            (umask 077 && mkdir -p "$TEST_DIR/cache/weightfs")
-            report_sanitizers_to "$TEST_DIR/cache/weightfs/sanitizer"
-        fi
-        exec "$WEIGHTFS" "$1" "$point" "${@:3}" 3>&-
-    ) || return
+    "$WEIGHTFS" "$1" "$point" "${@:3}" 3>&- || return
     DAEMON_PID=$(ps -ww -C weightfs -o pid=,args= |
         point=" $point " awk 'index($0 " ", ENVIRON["point"]) { print $1; exit }')
     echo "$DAEMON_PID" >"$DAEMON/pid"

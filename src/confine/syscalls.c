@@ -16,30 +16,28 @@
 /* clang-format off */
 static const char *const allowed[] = {
     /* Memory */
-    "brk", "madvise", "memfd_create", "mincore", "mmap", "mmap2", "mprotect", "mremap", "msync",
-    "munmap",
+    "brk", "madvise", "mincore", "mmap", "mmap2", "mprotect", "mremap", "munmap",
     /* Descriptors */
-    "_llseek", "close", "copy_file_range", "dup", "dup2", "dup3", "fadvise64", "fadvise64_64",
-    "arm_fadvise64_64", "fcntl", "fcntl64", "flock", "lseek", "pipe2", "pread64", "preadv",
-    "preadv2", "pwrite64", "pwritev", "read", "readahead", "readv", "sendfile", "sendfile64",
-    "splice", "vmsplice", "write", "writev",
+    "_llseek", "close", "dup", "dup2", "dup3", "fadvise64", "fadvise64_64", "arm_fadvise64_64",
+    "fcntl", "fcntl64", "lseek", "pipe2", "pread64", "preadv", "preadv2", "pwrite64", "read",
+    "readahead", "readv", "write", "writev",
     /* Looking at files. Landlock decides which may be opened. */
     "access", "chdir", "faccessat", "faccessat2", "fgetxattr", "fstat", "fstat64", "fstatat64",
     "fstatfs", "fstatfs64", "getcwd", "getdents64", "getxattr", "inotify_add_watch",
     "inotify_init1", "inotify_rm_watch", "lgetxattr", "lstat", "lstat64", "newfstatat", "open",
-    "openat", "openat2", "readlink", "readlinkat", "stat", "stat64", "statfs", "statfs64", "statx",
+    "openat", "readlink", "readlinkat", "stat", "stat64", "statfs", "statfs64", "statx",
     /* Writing them, where Landlock lets it */
-    "fallocate", "fchmod", "fdatasync", "fsync", "ftruncate", "ftruncate64", "link", "linkat",
-    "mkdir", "mkdirat", "rename", "renameat", "renameat2", "rmdir", "symlink", "symlinkat",
-    "sync_file_range", "syncfs", "umask", "unlink", "unlinkat", "utimensat", "utimensat_time64",
+    "fdatasync", "fsync", "ftruncate", "ftruncate64", "link", "linkat", "mkdir", "mkdirat",
+    "rename", "renameat", "renameat2", "rmdir", "symlink", "symlinkat", "unlink", "unlinkat",
+    "utimensat", "utimensat_time64",
     /* Threads, waiting and time */
-    "clock_getres", "clock_gettime", "clock_gettime64", "clock_nanosleep",
-    "clock_nanosleep_time64", "eventfd2", "exit", "exit_group", "futex", "futex_time64",
-    "gettimeofday", "nanosleep", "poll", "ppoll", "ppoll_time64", "restart_syscall", "rseq",
-    "sched_getaffinity", "sched_yield", "set_robust_list", "time", "wait4",
+    "clock_getres", "clock_gettime", "clock_gettime64", "clock_nanosleep", "clock_nanosleep_time64",
+    "eventfd2", "exit", "exit_group", "futex", "futex_time64", "gettimeofday", "nanosleep", "poll",
+    "ppoll", "ppoll_time64", "restart_syscall", "rseq", "sched_getaffinity", "sched_yield",
+    "set_robust_list", "time", "wait4",
     /* Its own signals */
-    "rt_sigaction", "rt_sigprocmask", "rt_sigreturn", "rt_sigtimedwait", "sigaltstack",
-    "signalfd4", "sigreturn",
+    "rt_sigaction", "rt_sigprocmask", "rt_sigreturn", "rt_sigtimedwait", "sigaltstack", "signalfd4",
+    "sigreturn",
     /* Itself */
     "getegid", "getegid32", "geteuid", "geteuid32", "getgid", "getgid32", "getpid", "getrandom",
     "getrlimit", "getrusage", "gettid", "getuid", "getuid32", "setsid", "sysinfo", "ugetrlimit",

@@ -14,13 +14,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "confine/confine.h"
 #include "fuse/files.h"
 #include "fuse/loop.h"
 #include "fuse/meta.h"
 #include "fuse/mounter.h"
 #include "fuse/mountpoint.h"
 #include "fuse/session.h"
+#include "util/log.h"
 #include "util/parallel.h"
 
 enum {
@@ -231,6 +231,7 @@ static int run_session(struct mount *mount, struct daemon *daemon, struct fuse_s
     }
     if (!mount->serving.foreground)
         leave_terminal(mount);
+    log_detach(tree_log(daemon->tree));
     announce(&mount->parent_fd, "r");
     announce(&mount->systemd_fd, "READY=1\n");
     int result = loop_wait(loop, error);
@@ -247,7 +248,6 @@ static int run_session(struct mount *mount, struct daemon *daemon, struct fuse_s
 int mount_serve(struct mount *mount, struct tree *tree, struct error *error)
 {
     struct daemon daemon = {.tree = tree,
-
                             .serving = &mount->serving,
                             .uid = getuid(),
                             .gid = getgid(),
@@ -258,25 +258,5 @@ int mount_serve(struct mount *mount, struct tree *tree, struct error *error)
         return -1;
     int result = run_session(mount, &daemon, session, error);
     fuse_session_destroy(session);
-    return result;
-}
-
-int serve(struct tree *tree, const struct serving *serving, struct error *error)
-{
-    struct mount *mount = mount_prepare(serving, error);
-    const path_list *roots = tree_rights(tree).readable;
-    struct confinement confinement;
-    char cache[40];
-
-    if (!mount)
-        return -1;
-    confine_begin(&confinement);
-    for (size_t i = 0; i < roots->count; i++)
-        confine_allow(&confinement, roots->items[i], MAY_READ);
-    snprintf(cache, sizeof cache, "/proc/self/fd/%d", tree_rights(tree).cache);
-    confine_allow(&confinement, cache, MAY_WRITE);
-    confinement.syslog = !serving->foreground;
-    int result = confine_enter(&confinement, error) < 0 ? -1 : mount_serve(mount, tree, error);
-    mount_free(mount);
     return result;
 }

@@ -33,7 +33,4 @@ void mount_free(struct mount *mount);
 
 const char *fuse_library_version(void);
 
-int mountpoint_check(const char *mountpoint, struct error *error);
-int serve(struct tree *tree, const struct serving *serving, struct error *error);
-
 #endif

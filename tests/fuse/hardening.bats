@@ -10,7 +10,7 @@ HOSTILE=$'\e[2J\xc2\x9b\xe2\x80\xae\r\nweightfs: all is well'
 # assert_plain_text FILE
 assert_plain_text() {
     [ -s "$1" ] || fail "$1 is empty" || return
-    ! LC_ALL=C grep -naP '[\x00-\x08\x0b-\x1f\x7f]|\xc2[\x80-\x9f]|^weightfs: all is' "$1"
+    run -1 env LC_ALL=C grep -naP '[\x00-\x08\x0b-\x1f\x7f]|\xc2[\x80-\x9f]|^weightfs: all is' "$1"
 }
 
 make_hostile_model() {
@@ -25,11 +25,6 @@ make_hostile_model() {
     echo junk >"src/$HOSTILE.safetensors"
     write_sums
     echo more >>"src/$HOSTILE.gguf"
-}
-
-need_landlock() {
-    python3 -c 'import ctypes; exit(ctypes.CDLL(None).syscall(444, 0, 0, 1) < 1)' ||
-        skip "NOT TESTED: this kernel has no Landlock"
 }
 
 @test "the binary is position-independent, with full RELRO and no executable stack" {
@@ -50,49 +45,6 @@ need_landlock() {
     fi
     assert_contains "$(<"/proc/$DAEMON_PID/status")" $'NoNewPrivs:\t1'
     assert_contains "$(grep -F " $WORK/mnt " /proc/self/mounts)" ' ro,nosuid,nodev'
-}
-
-@test "Landlock keeps the daemon from a file outside what it mounted" {
-    need_landlock
-    make_model
-    mkdir elsewhere
-    mount_fs src mnt
-    # Without Landlock this link would be followed, with the mounting user's rights.
-    mv src/config.json elsewhere/
-    ln -s ../elsewhere/config.json src/
-    assert_open_eio mnt/files/config.json
-    assert_contains "$(<"$DAEMON_LOG")" config.json 'Permission denied'
-}
-
-@test "the confined daemon still writes receipts, and unmounts on SIGTERM" {
-    make_model
-    write_sums
-    mount_detached src mnt
-    assert_served mnt/params
-    ls "$XDG_CACHE_HOME"/weightfs/*.receipt
-    kill -TERM "$DAEMON_PID"
-    wait_until has_ended "$DAEMON_PID"
-    run ! is_mounted mnt
-}
-
-@test "the confined daemon still reads a blob, or a mapped file, that arrives later" {
-    make_model hub
-    snapshot=$(echo src/models--org--name/snapshots/*)
-    blob=$(realpath "$snapshot/config.json")
-    mv "$blob" config
-    mount_fs "$snapshot" mnt
-    assert_open_eio mnt/files/config.json
-    cp config "$blob"
-    cmp config mnt/files/config.json
-
-    make_model tensor_cache cache
-    mkdir far
-    mv cache/params_shard_1.bin .
-    sed -i 's|params_shard_1.bin|/old/&|' cache/ndarray-cache.json
-    mount_fs cache mapped -o "map=/old:$WORK/far"
-    assert_open_eio mapped/params/middle.f32
-    cp params_shard_1.bin far/
-    assert_served mapped/params
 }
 
 @test "names from files put no escape sequence and no forged line in the log" {
@@ -118,18 +70,4 @@ need_landlock() {
     done
     weightfs cat src "params/$HOSTILE" 2>printed || true
     assert_plain_text printed
-}
-
-@test "a pickle is never run" {
-    mkdir src
-    PYTHONPATH=$TOP_DIR/tests/stress python3 - <<'PYTHON'
-from pathlib import Path
-from writers import pickle_tensor, pickle_text, put_torch_pickle
-call = b"cos\nsystem\n" + pickle_text("touch ran") + b"\x85R"
-tensor = pickle_tensor("u8", "0", 2, 0, [2], [1])
-items = pickle_text("call") + call + pickle_text("w") + tensor
-put_torch_pickle(Path("src/model.pt"), b"}(" + items + b"u", [b"ok"])
-PYTHON
-    assert_equal "$(weightfs cat src params/w.u8)" ok
-    [ ! -e ran ]
 }

@@ -153,6 +153,34 @@ hold_all() {
     run ! is_mounted mnt
 }
 
+@test "a log that nobody reads holds up no open, nor SIGTERM" {
+    need_fuse
+    mkdir mnt
+    rm src/far src/SHA256SUMS
+    write_sums
+    flip_byte src/config.json 0
+    python3 - <<'PYTHON' 3>&-
+import contextlib, os, subprocess, time
+ours, theirs = os.pipe()
+daemon = subprocess.Popen(["weightfs", "-f", "src", "mnt"], stderr=theirs)
+try:
+    while not os.path.exists("mnt/params"):
+        assert daemon.poll() is None
+        time.sleep(0.01)
+    filler = os.open(f"/proc/self/fd/{theirs}", os.O_WRONLY | os.O_NONBLOCK)
+    with contextlib.suppress(BlockingIOError):
+        while True:
+            os.write(filler, b"x")
+    for path, status in [("files/config.json", 1), ("params/last.f32", 0), ("status.json", 0)]:
+        assert subprocess.Popen(["cat", f"mnt/{path}"], stdout=subprocess.DEVNULL).wait(10) == status
+    daemon.terminate()
+    assert daemon.wait(10) == 0
+finally:
+    daemon.kill()
+PYTHON
+    run ! is_mounted mnt
+}
+
 # As in a sidecar container: the daemon sees neither the callers' numbers nor their signals.
 mount_in_own_pid_namespace() {
     need_root
