@@ -73,6 +73,12 @@ static int refuse(const struct sealing *job, const char *cause)
     return EXIT_FAILED;
 }
 
+static int seal_failure(const struct sealing *job, const struct error *error)
+{
+    say("%s: %s", job->path, error->text);
+    return error->code == ENOMEM ? EXIT_SOURCE : EXIT_OUTPUT;
+}
+
 static int gather(struct sealing *job)
 {
     const source_list *sources = store_sources(job->store);
@@ -97,8 +103,7 @@ static int gather(struct sealing *job)
     }
     if (seal_check_size(job->files.items, job->files.count, &error) == 0)
         return EXIT_DONE;
-    say("%s: %s", job->path, error.text);
-    return EXIT_OUTPUT;
+    return seal_failure(job, &error);
 }
 
 static int report(const struct sealing *job, const struct digest *pin)
@@ -142,10 +147,8 @@ static int write_seal(struct sealing *job)
     }
     int status = measure(job);
     if (status == EXIT_DONE &&
-        seal_write(draft.fd, job->files.items, job->files.count, &pin, &error) < 0) {
-        say("%s: %s", job->path, error.text);
-        status = EXIT_OUTPUT;
-    }
+        seal_write(draft.fd, job->files.items, job->files.count, &pin, &error) < 0)
+        status = seal_failure(job, &error);
     if (status != EXIT_DONE) {
         draft_discard(&draft);
         return status;

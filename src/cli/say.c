@@ -97,6 +97,8 @@ void say_held(bool print)
     pthread_mutex_lock(&voice.lock);
     for (size_t at = 0; print && at < voice.held.length; at += strlen(voice.held.data + at) + 1)
         emit(voice.held.data + at);
+    if (print && voice.held.failed)
+        emit("out of memory: some messages were lost");
     size_t count = voice.held_count;
     buf_free(&voice.held);
     voice.held_count = 0;
