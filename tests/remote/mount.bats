@@ -6,12 +6,12 @@ load remote
 
 MODEL=hf://test/model
 
-# write_model: the tensors "first", "middle" and "last" of 4 MiB, 4 KiB and 4 MiB, also in ./want.
+# write_model: the tensors "first", "middle" and "last" of 8 MiB, 4 KiB and 8 MiB, also in ./want.
 write_model() {
     local name size at=0 header=
     rm src/data.bin
     mkdir want
-    for name in first:4194304 middle:4096 last:4194304; do
+    for name in first:8388608 middle:4096 last:8388608; do
         size=${name#*:} name=${name%:*}
         head -c "$size" /dev/urandom >"want/$name.u8"
         header+=",\"$name\":{\"dtype\":\"U8\",\"shape\":[$size],\"data_offsets\":[$at,$((at += size))]}"
@@ -35,7 +35,7 @@ write_model() {
     diff -r mnt/params want
     diff -r mnt/files src
     assert_state mnt config.json verified
-    assert_at_most "$(bytes_sent)" 8600000
+    assert_at_most "$(bytes_sent)" 17000000
     assert_equal "$(grep -c verify=stream "$DAEMON_LOG")" 1
     assert_lacks "$(cat mnt/status.json "$DAEMON_LOG" /proc/self/mounts)" hf_secret
     assert_lacks "$(</proc/"$DAEMON_PID"/maps)" libcurl
