@@ -40,7 +40,7 @@ def random_bytes(kind: str, count: int) -> bytes:
         dtype = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32}[kind]
         values = torch.from_numpy(rng.uniform(0.001, 0.02, period)).to(dtype)
         unit = values.view(torch.uint8).numpy().tobytes()
-    return (unit * (count // period + 1))[: count * WIDTHS[kind]]
+    return bytes(unit * (count // period + 1))[: count * WIDTHS[kind]]
 
 
 def write(path: Path, specs: Mapping[str, Spec], config: Mapping[str, Any], holes: bool) -> None:

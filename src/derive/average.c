@@ -24,13 +24,9 @@ static bool takes_dtype(const struct mean *job, const struct tensor *tensor)
 }
 
 /* Why this member's tensor cannot be averaged with the model; NULL if it can. */
-static const char *misfit(const struct mean *job, const struct checkpoint *member,
-                          const struct tensor *own, const struct tensor *model)
+static const char *misfit(const struct mean *job, const struct tensor *own,
+                          const struct tensor *model)
 {
-    if (!member)
-        return "is missing or cannot be read";
-    if (!own)
-        return "lacks it";
     if (!tensor_same_shape(own, model))
         return "has it in another shape";
     if (takes_dtype(job, own) && takes_dtype(job, model))
@@ -66,8 +62,11 @@ static const struct reader *average_of(struct mean *job, const struct tensor *mo
         const struct checkpoint *member = plan->members[i].checkpoint;
         const struct tensor *own =
             member ? tensor_set_find(&member->params, stem, strlen(stem)) : NULL;
-        const char *why = misfit(job, member, own, model);
 
+        if (!own)
+            return no_average(job, model->name, size, i,
+                              member ? "lacks it" : "is missing or cannot be read");
+        const char *why = misfit(job, own, model);
         if (why)
             return no_average(job, model->name, size, i, why);
         job->tensors[i] = own;

@@ -36,9 +36,10 @@ static int unpack_weight(struct module *module)
     if (codes && codes->rank == 2)
         module_is_matrix(module, codes->shape[1] * CODES_IN_WORD, codes->shape[0]);
     uint64_t outputs = module->shape[0], inputs = module->shape[1];
-    if (!module_is_whole(module) || !is_matrix(codes, DTYPE_I32) || !is_matrix(zeros, DTYPE_I32) ||
-        zeros->shape[1] != codes->shape[1] || !holds_floats(scales) ||
-        !has_shape(scales, zeros->shape[0], outputs) || inputs % scales->shape[0] != 0)
+    if (!codes || !zeros || !scales || !module_is_whole(module) || !is_matrix(codes, DTYPE_I32) ||
+        !is_matrix(zeros, DTYPE_I32) || zeros->shape[1] != codes->shape[1] ||
+        !holds_floats(scales) || !has_shape(scales, zeros->shape[0], outputs) ||
+        inputs % scales->shape[0] != 0)
         return module_misfit(module);
     struct grid grid = {.rows = outputs,
                         .columns = inputs,

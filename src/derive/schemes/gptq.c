@@ -59,7 +59,9 @@ static const struct reader *words_raised(struct arena *arena, const struct reade
     static const struct reader_ops ops = {.read = unit_read, .parts = raised_parts};
     struct raised raised = {{{&ops, words->size}, fill_raised, sizeof(uint32_t), BATCH_WORDS},
                             words,
-                            UINT32_MAX / ((1U << bits) - 1)};
+                            bits == 2   ? 0x55555555
+                            : bits == 4 ? 0x11111111
+                                        : 0x01010101};
 
     return arena_copy(arena, &raised, sizeof raised);
 }

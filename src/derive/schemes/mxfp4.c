@@ -21,7 +21,7 @@ static int unpack_experts(struct module *module)
     module->rank = 3;
     memcpy(module->shape, (uint64_t[]){experts, groups * BLOCK_VALUES, outputs},
            3 * sizeof(uint64_t));
-    if (!module_is_whole(module) || blocks->type != DTYPE_U8 || blocks->rank != 4 ||
+    if (!blocks || !module_is_whole(module) || blocks->type != DTYPE_U8 || blocks->rank != 4 ||
         blocks->shape[3] != BLOCK_SIZE ||
         (scales->type != DTYPE_U8 && scales->type != DTYPE_F8_E8M0) || scales->rank != 3 ||
         memcmp(scales->shape, blocks->shape, 3 * sizeof(uint64_t)) != 0)
