@@ -1,0 +1,126 @@
+#!/usr/bin/env bats
+# A large SOURCE is read as far as it is used, and answers as if it had been read whole.
+
+load ../helpers
+load ../formats
+load ../stress/common
+load live
+
+# make_run FOLDER: more checkpoints than are read when mounting.
+make_run() {
+    forge <<PYTHON
+for step in range(40):
+    named(f"$1/step_{step}/model.safetensors", "w")
+    named(f"$1/flat_{step}.safetensors", "w")
+PYTHON
+}
+
+@test "mounting and reading one checkpoint reads few headers" {
+    make_run backing
+    mount_faulty backing src
+    mount_fs src mnt
+    assert_equal "$(cat mnt/checkpoints/{step_7,flat_31}/params/w.u8)" aa
+    (($(cut -d' ' -f1 faults/reads | sort -u | wc -l) < 12))
+}
+
+@test "each name is found by itself as it is in a listing, and status.json misses nothing" {
+    make_run src
+    cp "$FIXTURES/torch/model.ckpt" src/flat_3.pt
+    cp "$FIXTURES/torch/model.ckpt" src/step_4/pytorch_model.bin
+    cp "$FIXTURES/torch/model.ckpt" src/step_5/habit.th
+    cp -R "$FIXTURES/tvm" src/deep
+    mkdir -p src/checkpoints/step_6 src/a/b
+    cp src/flat_1.safetensors src/checkpoints/step_6/model.safetensors
+    cp src/flat_1.safetensors src/step_8.safetensors
+    cp src/flat_1.safetensors src/a/b/c.safetensors
+    echo damaged >src/step_9/model.safetensors
+    rm src/deep/params_shard_1.bin
+    mount_fs src eager -o rescan=off
+    (cd eager/checkpoints && find . -name index.json | sort) >indexes
+
+    for name in flat_3.pt step_4/pytorch_model step_5/habit deep step_6~2 step_8~2 step_8 a/b/c; do
+        mount_fs src mnt
+        cmp {eager,mnt}/checkpoints/$name/index.json
+        is_absent mnt/checkpoints/step_9
+        fusermount3 -u mnt
+    done
+    mount_fs src mnt
+    assert_open_eio mnt/files/deep/params_shard_1.bin
+    diff <(jq '[.files[].path], .problems' eager/status.json) <(jq '[.files[].path], .problems' mnt/status.json)
+    (cd mnt/checkpoints && find . -name index.json | sort) | diff indexes -
+    assert_equal "$(readlink mnt/latest)" "$(readlink eager/latest)"
+}
+
+@test "a list anywhere in a large SOURCE is heeded by the first open" {
+    make_run src
+    echo "$(printf '0%.0s' {1..64})  ../step_2/model.safetensors" >src/step_1/SHA256SUMS
+    echo "{\"files\": {\"model.safetensors\": \"$(printf '0%.0s' {1..64})\"}}" >src/step_3/any.json
+    mount_fs src mnt
+    assert_open_eio mnt/checkpoints/step_2/params/w.u8
+    assert_open_eio mnt/files/step_3/model.safetensors
+}
+
+@test "a checkpoint that was dropped is parsed again, under the same inodes" {
+    forge <<'PYTHON'
+Path("src").mkdir()
+records = [(f"{'n' * 200}{i}", "U8", [1], i, i + 1) for i in range(20000)]
+for step in range(12):
+    safetensors(f"src/step_{step}.safetensors", records, bytes([97 + step]) * 20000)
+PYTHON
+    name=$(printf 'n%.0s' {1..200})19999.u8
+    mount_fs src mnt
+    inode=$(stat -c %i "mnt/checkpoints/step_0/params/$name")
+    assert_equal "$(cat mnt/checkpoints/step_{1..11}/params/"$name")" bcdefghijkl
+    before=$(sed -n 's/^rchar: //p' "/proc/$DAEMON_PID/io")
+    assert_equal "$(cat "mnt/checkpoints/step_0/params/$name")" a
+    (($(sed -n 's/^rchar: //p' "/proc/$DAEMON_PID/io") - before > 8000000))
+    assert_equal "$(stat -c %i "mnt/checkpoints/step_0/params/$name")" "$inode"
+}
+
+@test "status.json does not wait for a header that never comes" {
+    make_run backing
+    mount_faulty backing src
+    mount_fs src mnt
+    hold_reads step_39/model.safetensors 0
+    assert_problem mnt 'slow to answer'
+    release_reads
+    wait_until eval "[ \"\$(status_query mnt '.problems | length')\" = 0 ]"
+}
+
+@test "a file under a habit's name takes neither a name nor the main place" {
+    save src/run/a.safetensors a
+    cp "$FIXTURES/torch/model.ckpt" src/run/a.th
+    cp "$FIXTURES/torch/model.ckpt" src/run/model.tar
+    cp "$FIXTURES/torch/model.ckpt" src/model.pkl
+    mount_fs src mnt
+    serves mnt a
+    serves mnt/checkpoints/run/a a
+    test -e mnt/checkpoints/run/a.th/index.json
+}
+
+@test "safetensors/ has the module folders and the chat templates that loaders want" {
+    save src/model.safetensors a
+    mkdir src/{1_Pooling,2_Normalize,additional_chat_templates,onnx}
+    echo '[]' >src/modules.json
+    echo '{"pooling": 1}' >src/1_Pooling/config.json
+    echo template >src/additional_chat_templates/tools.jinja
+    mount_fs src mnt
+    assert_lists mnt/safetensors 1_Pooling 2_Normalize additional_chat_templates model.safetensors modules.json
+    diff -r {src,mnt/safetensors}/1_Pooling
+    diff -r {src,mnt/safetensors}/additional_chat_templates
+}
+
+@test "a cache whose download was cut, or whose main snapshot has no weights, says so" {
+    repository=src/models--org--tiny
+    old=$(printf 'a%.0s' {1..40}) new=$(printf 'b%.0s' {1..40})
+    save "$repository/snapshots/$old/model.safetensors" a
+    mkdir -p "$repository"/{refs,blobs,"snapshots/$new"}
+    echo "$new" >$repository/refs/main
+    run -3 weightfs ls src
+    assert_contains "$output" "snapshots/$old as SOURCE"
+
+    echo "$old" >$repository/refs/main
+    echo part >"$repository/blobs/$new.incomplete"
+    run -1 weightfs verify src
+    assert_contains "$output" 'incomplete download'
+}
