@@ -20,7 +20,8 @@ PYTHON
     mount_faulty backing src
     mount_fs src mnt
     assert_equal "$(cat mnt/checkpoints/{step_7,flat_31}/params/w.u8)" aa
-    (($(cut -d' ' -f1 faults/reads | sort -u | wc -l) < 12))
+    headers=$(find faults -name "flat_*.reads" | wc -l)
+    ((headers >= 1 && headers < 10))
 }
 
 @test "each name is found by itself as it is in a listing, and status.json misses nothing" {
@@ -81,7 +82,7 @@ PYTHON
     make_run backing
     mount_faulty backing src
     mount_fs src mnt
-    hold_reads step_39/model.safetensors 0
+    hold_reads flat_9.safetensors 0
     assert_problem mnt 'slow to answer'
     release_reads
     wait_until eval "[ \"\$(status_query mnt '.problems | length')\" = 0 ]"

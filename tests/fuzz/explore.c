@@ -142,8 +142,10 @@ static void check_line(void *context, const char *line)
 
 size_t fuzz_explore(const char *folder, const char *cache)
 {
+    const struct weighted lora = {getenv("FUZZ_LORA"), 1};
     /* Links and absolute paths in an input must not lead the harness out of its folder. */
     struct tree_options options = {
+        .derive = {.hf_names = getenv("FUZZ_NAMES"), .loras = &lora, .lora_count = !!lora.text},
         .store = {.cache = cache, .confine_links = true, .log = check_line},
         .key = getenv("FUZZ_KEY"),
         .ca = getenv("FUZZ_CA"),

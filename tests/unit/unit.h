@@ -37,7 +37,6 @@ int text_tests(void);
 int chunk_tests(void);
 int convert_tests(void);
 int decode_tests(void);
-int mlc_tests(void);
 int packed_tests(void);
 int reader_tests(void);
 int strided_tests(void);
