@@ -88,19 +88,6 @@ static bool stop_at_first(void *context, struct candidate *candidate)
     return has_tensors(candidate);
 }
 
-static int find_shard(void *context, const char *name, const struct file_info *info,
-                      struct error *error)
-{
-    const char *advice = info->type == FILE_REGULAR && starts_with(name, "params_shard_")
-                             ? "no tensor-cache.json or ndarray-cache.json that says what is in "
-                               "them; fetch that index, or convert the model again"
-                             : NULL;
-
-    return advice ? fail(error, "%s: has shards such as %s, but %s", (const char *)context, name,
-                         advice)
-                  : 0;
-}
-
 /* Why a sound file gave no tensor is noise beside a checkpoint, and the answer where there is none.
  */
 static int explain_absence(struct catalog *catalog, bool *claimed, struct error *error)
@@ -132,8 +119,6 @@ static int check_usable(struct catalog *catalog, struct error *error)
         return -1;
     if (claimed || catalog->members || catalog->dataset || catalog->options.allow_empty)
         return 0;
-    if (volume_each(catalog->volume, "", find_shard, (void *)catalog->source, error) < 0)
-        return -1;
     return fail(error, "%s: holds no checkpoint, manifest or claim that can be used",
                 catalog->source);
 }

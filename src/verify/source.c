@@ -61,10 +61,9 @@ bool source_same_file(const struct source *a, const struct source *b)
     return a == b || (a->present && b->present && identity_equal(&a->found, &b->found));
 }
 
-uint64_t source_epoch(const struct source *source)
+bool source_checks_off(const struct source *source)
 {
-    (void)source;
-    return 0;
+    return source->store->ledger->options.store->verify == VERIFY_OFF;
 }
 
 bool source_reads_blocks(const struct source *source)

@@ -77,8 +77,8 @@ int source_read_unverified(struct source *source, uint64_t offset, size_t length
 /* Whether a read costs whole blocks, however short it is. */
 bool source_reads_blocks(const struct source *source);
 
-/* Always 0. */
-uint64_t source_epoch(const struct source *source);
+/* Whether verify=off asks that not even a format's own checksums be checked. */
+bool source_checks_off(const struct source *source);
 
 enum need_kind {
     NEED_INDEX,   /* names, offsets or settings came from this file; the range is unused */
