@@ -21,15 +21,19 @@ struct parsing {
     enum load_result result;
 };
 
-static int offer_to_formats(void *context, struct json_span document, struct error *error)
+static enum manifest_result offer_to_formats(void *context, struct json_span document,
+                                             struct error *error)
 {
     struct parsing *job = context;
     const struct subject_file *subject = &job->reading->subject;
 
     if (!subject->offered || subject->trusted)
-        return !subject->trusted && format_role(job->load.name) == ROLE_INDEX;
+        return !subject->trusted && format_role(job->load.name) == ROLE_INDEX ? MANIFEST_READ
+                                                                              : MANIFEST_OTHER;
     job->result = load_index(&job->load, document, &job->model, error);
-    return job->result == LOAD_FAILED ? -1 : job->result != LOAD_OTHER;
+    return job->result == LOAD_FAILED  ? MANIFEST_FAILED
+           : job->result == LOAD_OTHER ? MANIFEST_OTHER
+                                       : MANIFEST_READ;
 }
 
 static struct manifest manifest_for(struct reading *reading, struct arena *arena,

@@ -55,7 +55,7 @@ static struct guess guess_file(const struct catalog *catalog, const char *path, 
 {
     const char *name = path_name(path);
     struct guess guess = {.by_path = hub_wants(volume_root(catalog->volume), path) != HUB_NOTHING ||
-                                     oci_may_want(path) ||
+                                     oci_path_fits(path) ||
                                      (name == path && format_main_named_in(name))};
 
     /* macOS leaves "._NAME" beside every file that it copies to another kind of disk. */
@@ -235,7 +235,7 @@ static bool is_offered(const struct catalog *catalog, const char *path)
 static bool is_layer_manifest(struct catalog *catalog, const char *path)
 {
     struct store *store =
-        oci_may_want(path) ? store_new(catalog->workshop.ledger, STORE_PASSING) : NULL;
+        oci_path_fits(path) ? store_new(catalog->workshop.ledger, STORE_PASSING) : NULL;
     bool wanted = store && oci_wants(store, path);
 
     store_free(store);

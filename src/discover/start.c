@@ -134,11 +134,13 @@ static int allow_adapters(struct catalog *catalog, struct error *error)
     return 0;
 }
 
-static bool is_exempt(void *context, const char *path)
+static bool is_exempt(void *context, const char *path, bool empty)
 {
     const struct reading *trusted = ((struct catalog *)context)->trusted;
 
-    return trusted && trusted->findings.signer && findings_ignore(&trusted->findings, path);
+    return trusted && trusted->findings.signer &&
+           (findings_ignore(&trusted->findings, path) ||
+            (empty && trusted->findings.omits_empty_files));
 }
 
 static int open_ledger(struct catalog *catalog, struct error *error)

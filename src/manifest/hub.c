@@ -47,11 +47,6 @@ static bool digest_from_name(const char *path, bool hub, struct digest *digest)
     return hub && parse_etag(name, length, digest);
 }
 
-bool oci_may_want(const char *path)
-{
-    return strstr(path, "manifests/") || strcmp(path_name(path), "index.json") == 0;
-}
-
 bool hub_is_blob(const char *path)
 {
     return lies_in(path, "blobs") || lies_in(path, "blobs/sha256") || lies_in(path, "blobs/sha512");

@@ -25,8 +25,6 @@ enum hub_record hub_wants(const char *root, const char *path);
 const char *hub_record_of(struct arena *arena, const char *path);
 /* Whether the path lies in a models--* folder, and that folder's length: 0 for SOURCE itself. */
 bool hub_repository_of(const char *root, const char *path, size_t *length);
-/* Whether oci_wants is worth asking. */
-bool oci_may_want(const char *path);
 bool hub_is_blob(const char *path);
 /* Only a link's own text counts: the blob may link on into a store that names files otherwise. */
 bool hub_claim_by_name(const char *root, const char *path, const char *link, struct claim *claim);

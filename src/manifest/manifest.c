@@ -133,10 +133,11 @@ static enum manifest_result read_json(struct manifest *manifest, struct manifest
 
         return matters ? MANIFEST_FAILED : MANIFEST_OTHER;
     }
-    int taken = manifest->offer && !manifest->keys
-                    ? manifest->offer(manifest->offer_context, document->json, error)
-                    : 0;
-    return taken != 0 ? manifest_outcome(taken) : try_kinds(FORM_JSON, manifest, document, error);
+    enum manifest_result result =
+        manifest->offer && !manifest->keys
+            ? manifest->offer(manifest->offer_context, document->json, error)
+            : MANIFEST_OTHER;
+    return result != MANIFEST_OTHER ? result : try_kinds(FORM_JSON, manifest, document, error);
 }
 
 static enum manifest_result read_json_lines(struct manifest *manifest,

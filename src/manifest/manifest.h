@@ -9,6 +9,13 @@
 /* The most bytes of a manifest or a checksum list, and of a seal's header. */
 #define MANIFEST_BYTES_MAX ((uint64_t)256 << 20)
 
+enum manifest_result {
+    MANIFEST_FAILED,  /* memory ran out, or the trusted manifest cannot be used; the error is set */
+    MANIFEST_OTHER,   /* the file is something else */
+    MANIFEST_REFUSED, /* it cannot be used, which has been reported */
+    MANIFEST_READ,
+};
+
 /* The reading of one file. What is not needed is zero. */
 struct manifest {
     struct store *store;
@@ -23,8 +30,8 @@ struct manifest {
     /* With these it must be a signature that they accept, whose paths are from SOURCE's top. */
     const struct signature_keys *keys;
     const char *only_file; /* the name of SOURCE, if that is one file */
-    /* Gets a JSON document before any kind does. 1 if it takes it, 0 if not, or -1. */
-    int (*offer)(void *context, struct json_span document, struct error *error);
+    /* Gets a JSON document before any kind does, and answers as a kind would. */
+    enum manifest_result (*offer)(void *context, struct json_span document, struct error *error);
     void *offer_context;
 
     struct listed_paths *paths; /* manifest_read's own */
@@ -44,23 +51,11 @@ enum manifest_hint manifest_hint(const char *name);
 
 /* Whether a path is where an Ollama store or an OCI layout has its manifests. */
 bool oci_wants(struct store *store, const char *path);
-
-enum manifest_result {
-    MANIFEST_FAILED,  /* memory ran out, or the trusted manifest cannot be used; the error is set */
-    MANIFEST_OTHER,   /* the file is something else */
-    MANIFEST_REFUSED, /* it cannot be used, which has been reported */
-    MANIFEST_READ,
-};
+/* Whether it could be, by the path alone. */
+bool oci_path_fits(const char *path);
 
 /* name is the file name that it goes by. A signature that is not accepted gives EKEYREJECTED. */
 enum manifest_result manifest_read(struct manifest *manifest, const char *name,
                                    enum manifest_hint hint, struct error *error);
-
-/* Claims from Hugging Face's cache and from blob names. */
-int hub_add_claims(struct manifest *base, struct error *error);
-/* 1, with its path and the file that says so, if a models--* folder has a main snapshot. */
-int hub_main_snapshot(struct store *store, const char *folder, struct buf *snapshot,
-                      struct source **reference, struct error *error);
-#include "manifest/kind.h"
 
 #endif

@@ -54,6 +54,11 @@ static bool is_layout_index(struct store *store, const char *path)
            has_entry(store, path, path_folder_length(path), "oci-layout");
 }
 
+bool oci_path_fits(const char *path)
+{
+    return ollama_part(path) || strcmp(path_name(path), "index.json") == 0;
+}
+
 bool oci_wants(struct store *store, const char *path)
 {
     const char *part = ollama_part(path);

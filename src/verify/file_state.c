@@ -87,8 +87,10 @@ static struct file_state *state_new(const struct source *source, struct claim_se
     bool made = keep_texts(state, source) && (state->version || !source->present);
     if (made)
         plan_check(ledger->options.store, state);
+    made = made && shards_plan(state);
     state->exempt =
-        !state->digest_claim && ledger->options.exempt(ledger->options.context, source->path);
+        !state->digest_claim && ledger->options.exempt(ledger->options.context, source->path,
+                                                       source->present && source->found.size == 0);
     if (made && state->hashed && (made = (state->inode = inode_hold(ledger, &source->found)))) {
         state->next_name = state->inode->states;
         state->inode->states = state;
@@ -174,6 +176,7 @@ void states_free(struct file_state *chain)
         version_release(state->version);
         version_release(state->table.seal);
         proof_release(state->proof);
+        shards_release(state->shards);
         problems_free(&state->problems);
         free(state->claims.items);
         state->ledger->text_bytes -= state->reason ? strlen(state->reason) : 0;

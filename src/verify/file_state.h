@@ -4,6 +4,7 @@
 
 #include "verify/audit.h"
 #include "verify/internal.h"
+#include "verify/shards.h"
 
 /* All that is claimed of a path, without repeats. The claims on the whole file come first. */
 struct claim_set {
@@ -27,8 +28,9 @@ struct file_state {
     struct seal_table table;
     const struct claim *digest_claim; /* the one that counts, or NULL */
     const struct claim *size_claim;
-    bool hashed;    /* some digest is to be checked */
-    bool by_blocks; /* the seal's table settles every claim */
+    bool hashed;           /* some digest is to be checked */
+    bool by_blocks;        /* the seal's table settles every claim */
+    struct shards *shards; /* if it is checked shard by shard */
     bool exempt;
     bool shown;
     struct inode *inode; /* if it is hashed */

@@ -57,7 +57,7 @@ void state_report_bad_block(struct file_state *state, struct proof *proof, uint6
     struct ledger *ledger = state->ledger;
     uint64_t start = block * BLOCK_BYTES, end = start + proof_block_length(proof, block);
 
-    if (proof->states)
+    if (proof->states && !state->shards)
         error_set(error, EINVAL,
                   "digest mismatch: bytes %s to %s are not those that %.200s records; download it "
                   "again, or renew the seal if the change was meant",
@@ -101,6 +101,7 @@ static struct proof *from_receipt(const struct file_state *state)
     if (!proof)
         return NULL;
     bool counts = claims_hold(state, proof, &error) == 0 ||
+                  (state->shards && shards_hold(state, proof)) ||
                   (state->by_blocks && fact_of_table(state->table.digest, &table) &&
                    proof_has_fact(proof, &table));
     if (counts && (!state->by_blocks || proof_track_blocks(proof, BLOCK_TAGGED)))
@@ -221,6 +222,10 @@ static int prove(struct file_state *state, struct verdict *verdict, struct error
     verdict->method = NULL;
     if ((verdict->streamed = must_stream(state)))
         return 0;
+    if (state->shards) {
+        verdict->method = "hash";
+        return (verdict->proof = shards_proof(state)) ? 0 : fail_memory(error);
+    }
     warn_of_fetch(state);
     return from_pass(state, verdict, error);
 }

@@ -17,7 +17,7 @@ struct ledger_options {
     bool (*claim_by_name)(const char *root, const char *path, const char *link,
                           struct claim *claim);
     /* Whether the trusted manifest lets the path be served without a digest. Never blocks. */
-    bool (*exempt)(void *context, const char *path);
+    bool (*exempt)(void *context, const char *path, bool empty);
     void *context;
 };
 

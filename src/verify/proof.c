@@ -163,7 +163,8 @@ int proof_matches(const struct proof *proof, struct tagger *tagger, uint64_t blo
             return -1;
         return CRYPTO_memcmp(found, proof->tags + block * TAG_BYTES, TAG_BYTES) == 0;
     }
-    if (!sha256(bytes, proof_block_length(proof, block), found))
+    /* Under shards there is no table, and a block that no open has asked for is not served. */
+    if (!proof->table || !sha256(bytes, proof_block_length(proof, block), found))
         return -1;
     return memcmp(found, proof->table + block * SHA256_BYTES, SHA256_BYTES) == 0;
 }
