@@ -186,7 +186,7 @@ static bool apply_repository(struct catalog *catalog, const struct candidate *ca
     path_append(shown, HUB_REFERENCES, strlen(HUB_REFERENCES));
     const struct site *references = map_find(&catalog->sites, buf_text(shown));
     const struct candidate *main = references ? map_find(&references->by_name, HUB_MAIN) : NULL;
-    if (!main || !main->reading || !main->reading->target)
+    if (!main || !main->reading || !main->reading->target || !main->reading->vouched)
         return true;
     const char *inner = path_within(path, main->reading->target);
     if (!inner)

@@ -68,7 +68,7 @@ static bool find_conventional(void *context, struct candidate *candidate)
     return false;
 }
 
-/* Deleting one of two pinned checkpoints must not make the other the only one. */
+/* Deleting a pinned model must not make a lesser checkpoint beside it the main one. */
 static bool has_lost_rival(const struct catalog *catalog, const struct candidate *winner)
 {
     const source_list *listed = catalog->trusted ? store_sources(catalog->trusted->store) : NULL;
@@ -83,11 +83,12 @@ static bool has_lost_rival(const struct catalog *catalog, const struct candidate
 
         /* A sound file that holds no tensor is no rival, and nor is another format of the winner.
          */
-        if (format_role(path_name(path)) != ROLE_WEIGHTS || path_folder_length(path) > 0 ||
+        if (format_role(path_name(path)) != ROLE_WEIGHTS ||
+            (path_folder_length(path) > 0 && site != winner->site) ||
             (rival && (!rival->reading || has_tensors(rival))) || map_find(&catalog->taken, path) ||
             !source_vouched_for(listed->items[i]))
             continue;
-        lost = !format_split_name(&arena, path, &parts) ||
+        lost = !format_split_name(&arena, path_name(path), &parts) ||
                (format_stem_is_conventional(parts.stem) &&
                 strcmp(parts.stem, winner->subject.stem) != 0 && precedence(winner) == INT_MAX);
     }

@@ -104,6 +104,7 @@ struct catalog {
     uint64_t batch;
     uint64_t loads; /* that have ended */
     atomic_uint_fast64_t losses;
+    bool started;   /* the first listing has been gone through */
     bool irregular; /* manifests steer names, so no part can be named without the rest */
     bool waiting;   /* on something that no change of the listing will announce */
     struct map sites;

@@ -179,9 +179,15 @@ static int derive_from_model(struct parsing *job, struct error *error)
     checkpoint->name = checkpoint->path = reading->subject.shown_path;
     checkpoint->adapter = format_stem_is_adapter(reading->subject.stem);
     checkpoint->neighbours = &reading->neighbours;
-    if (companions_find(reading, body, error) < 0 ||
-        derive_checkpoint(&derivation, &job->model, checkpoint, error) < 0)
+    if (companions_find(reading, body, error) < 0)
         return -1;
+    size_t lost = reading->lost.count;
+    if (derive_checkpoint(&derivation, &job->model, checkpoint, error) < 0)
+        return -1;
+    if (reading->lost.count > lost)
+        reading->lost_scheme = reading->lost.items[lost];
+    if (reading->lost_scheme)
+        checkpoint->scheme_source = reading->lost_scheme;
     return derive_dequantized(&derivation, checkpoint,
                               &body->editions[EDITION_DEQUANTIZED].checkpoint, error);
 }

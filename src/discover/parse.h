@@ -83,6 +83,7 @@ struct reading {
     const char *remark;
     const char *target; /* the folder that a repository or a pointer names, or NULL */
     source_list files;
+    struct source *lost_scheme; /* the one of the next that would say how to decode it */
     source_list lost; /* settings that the trusted manifest lists, and that are not there */
     path_list took;   /* the shown paths of its other files */
     placed_list own;  /* its files, by their paths from its folder */

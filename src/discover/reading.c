@@ -121,7 +121,7 @@ static bool is_vouched_for(struct reading *reading)
     if (!source_vouched_for(reading->source))
         return false;
     bool steers = found->release || found->average.source || found->dataset.source ||
-                  found->aliases.count > 0 || reading->subject.kind == READ_POINTER;
+                  found->aliases.count > 0 || reading->target;
     return !steers || needs_check(&(need_list){&need, 1, 1}, &error) == 0;
 }
 

@@ -50,8 +50,9 @@ static bool is_likely_habit(const char *name, uint64_t size, size_t folder_size)
     return likely;
 }
 
+/* Telling a manifest by its name is slow, and is done only "beside" a checkpoint. */
 static struct guess guess_file(const struct catalog *catalog, const char *path, uint64_t size,
-                               size_t folder_size)
+                               size_t folder_size, bool beside)
 {
     const char *name = path_name(path);
     struct guess guess = {.by_path = hub_wants(volume_root(catalog->volume), path) != HUB_NOTHING ||
@@ -62,9 +63,10 @@ static struct guess guess_file(const struct catalog *catalog, const char *path, 
     if (starts_with(name, "._") || in_tool_folder(path))
         return guess;
     guess.role = format_role(name);
-    guess.hint = guess.role == ROLE_INDEX   ? HINT_POSSIBLE
-                 : guess.role == ROLE_SPARE ? HINT_NONE
-                                            : manifest_hint(name);
+    guess.hint = guess.role == ROLE_INDEX ? HINT_POSSIBLE
+                 : guess.role == ROLE_SPARE || guess.role == ROLE_WEIGHTS || !beside
+                     ? HINT_NONE
+                     : manifest_hint(name);
     guess.folder = format_folder_marked_by(name);
     if (guess.role == ROLE_SPARE ||
         (guess.role == ROLE_HABIT &&
@@ -132,6 +134,7 @@ void mark_beside(struct catalog *catalog, struct site *site)
 {
     for (; site && !site->beside; site = site->parent) {
         site->beside = true;
+        site->eager |= catalog->started; /* nobody has looked */
         site->documents_read = 0;
         catalog->changes += site->opened && site->documents.count > 0;
         mark_pending(catalog, site);
@@ -389,7 +392,8 @@ static int sift(void *context, const char *name, const struct file_info *info, s
 
     if (!path || info->type != FILE_REGULAR)
         return path ? 0 : fail_memory(error);
-    struct guess guess = guess_file(job->catalog, path, info->identity.size, job->folder_size);
+    struct guess guess =
+        guess_file(job->catalog, path, info->identity.size, job->folder_size, true);
     bool plain_json =
         guess.hint == HINT_JSON && !guess.by_path && !guess.folder && !is_configuration(name);
     job->json_files += guess.hint == HINT_JSON;
@@ -438,7 +442,8 @@ static int update_path(struct catalog *catalog, const char *path, struct error *
         arena_free(&arena);
         return -1;
     }
-    struct guess guess = guess_file(catalog, path, found.info.identity.size, found.folder_size);
+    struct guess guess =
+        guess_file(catalog, path, found.info.identity.size, found.folder_size, true);
     int result = found.info.type == FILE_REGULAR && is_of_interest(&guess)
                      ? flag_site(catalog, path, &guess, &site, error)
                      : 0;
@@ -584,11 +589,25 @@ static int flag(void *context, const char *name, const struct file_info *info, s
     if (!catalog->implied_digests && (!catalog->named || strcmp(path, catalog->named) == 0))
         catalog->implied_digests = info->digest || hub_claim_by_name(volume_root(catalog->volume),
                                                                      path, info->link, &claim);
-    struct guess guess = guess_file(catalog, path, info->identity.size, job->folder_size);
+    struct guess guess = guess_file(catalog, path, info->identity.size, job->folder_size, false);
     if (info->type != FILE_REGULAR || !is_of_interest(&guess))
         return 0;
     catalog->weight_files += names_weights(&guess) || guess.role == ROLE_HABIT;
     return flag_site(catalog, path, &guess, &site, error);
+}
+
+static int find_eager(void *context, const char *name, const struct file_info *info,
+                      struct error *error)
+{
+    struct site *site = context;
+
+    (void)error;
+    if (!site->eager && info->type == FILE_REGULAR) {
+        enum file_role role = format_role(name);
+
+        site->eager = (role == ROLE_NONE || role == ROLE_HABIT) && manifest_hint(name) > HINT_JSON;
+    }
+    return 0;
 }
 
 int sites_start(struct catalog *catalog, struct error *error)
@@ -597,7 +616,11 @@ int sites_start(struct catalog *catalog, struct error *error)
     struct arena arena = {0};
     path_list folders = {0};
 
+    struct site *site;
+
     catalog_lock(catalog);
+    catalog->started = false;
+    catalog->weight_files = 0;
     int result = site_at(catalog, "", 0) ? volume_folders(catalog->volume, &arena, &folders, error)
                                          : fail_memory(error);
     for (size_t i = 0; i < folders.count && result == 0; i++) {
@@ -606,6 +629,11 @@ int sites_start(struct catalog *catalog, struct error *error)
         if (!*job.folder || (!catalog->named && job.folder[0] != '/'))
             result = volume_each(catalog->volume, job.folder, flag, &job, error);
     }
+    for (size_t at = 0; result == 0 && (site = map_next(&catalog->sites, &at));) {
+        if (site->beside)
+            result = volume_each(catalog->volume, site->path, find_eager, site, error);
+    }
+    catalog->started = true;
     catalog_unlock(catalog);
     volume_observe(catalog->volume, (struct listing_observer){note_change, catalog});
     free(folders.items);

@@ -220,7 +220,8 @@ static void check_results(struct survey *job)
 
         check_counts(job, findings_of(job->all.items[i]));
         job->catalog->released |= findings_of(job->all.items[i])->release;
-        if (reading && reading->subject.kind == READ_REPOSITORY && reading->target)
+        if (reading && reading->subject.kind == READ_REPOSITORY && reading->target &&
+            reading->vouched)
             check_snapshot(job, reading);
         if (reading && !reading->vouched &&
             (reading->findings.release || reading->findings.average.source))

@@ -116,7 +116,6 @@ static int copy_stems(const struct site *site, bool conventional, struct arena *
         if (!stem || !VEC_PUSH(stems, stem))
             return fail_memory(error);
     }
-    VEC_SORT(stems, compare_texts);
     return 0;
 }
 
@@ -197,6 +196,9 @@ int survey_site(struct catalog *catalog, struct site *site, enum tier tier, chec
         result = visit_all(&found, tier, visit, context);
     if (result == 0)
         result = copy_stems(site, false, &arena, &stems, error);
+    /* A search needs no order, but the log of a whole survey should have one. */
+    if (!visit)
+        VEC_SORT(&stems, compare_texts);
     for (size_t i = 0; i < stems.count && result == 0; i++) {
         result = survey_group(catalog, site, stems.items[i], tier, &found, error);
         if (result == 0)

@@ -82,9 +82,11 @@ PYTHON
     make_run backing
     mount_faulty backing src
     mount_fs src mnt
-    hold_reads flat_9.safetensors 0
+    for name in backing/flat_*; do
+        hold_reads "${name#*/}" 0
+    done
     assert_problem mnt 'slow to answer'
-    release_reads
+    rm faults/*.hold
     wait_until eval "[ \"\$(status_query mnt '.problems | length')\" = 0 ]"
 }
 

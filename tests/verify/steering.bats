@@ -145,3 +145,20 @@ float() {
     mount_fs src mnt -o manifest=sums
     assert_lists mnt files status.json
 }
+
+@test "an added reference does not choose a repository's snapshot" {
+    save src/models--o--n/snapshots/1111/model.safetensors a
+    save src/models--o--n/snapshots/2222/model.safetensors b
+    pin_all
+    mkdir src/models--o--n/refs
+    echo 2222 >src/models--o--n/refs/main
+    assert_pinned checkpoints/models--o--n/snapshots/1111 a
+}
+
+@test "deleting a pinned configuration fails what it would have decoded" {
+    cp -R "$FIXTURES/views-q4f16_1" src
+    pin_all
+    rm src/mlc-chat-config.json
+    run -1 weightfs extract src out f32 -o "$PIN"
+    assert_contains "$output" 'mlc-chat-config.json: is missing'
+}

@@ -73,9 +73,9 @@ static int read_member(struct parse *parse, const struct zip *zip, struct zip_en
         return -1;
     error_set(&complaint, EINVAL, "%s: is damaged: its " WEIGHTS " differs from its CRC-32; %s",
               source_path(parse->source), DOWNLOAD_AGAIN);
-    const struct reader *bytes =
-        reader_checksummed(parse->arena, zip_reader(parse->arena, zip, member), crc32_zip,
-                           member->crc, complaint.text);
+    const struct reader *bytes = zip_reader(parse->arena, zip, member);
+    if (!source_checks_off(parse->source))
+        bytes = reader_checksummed(parse->arena, bytes, crc32_zip, member->crc, complaint.text);
     return hdf5_read(parse, &(struct hdf5_file){parse->source, member->start, bytes}, error);
 }
 

@@ -128,6 +128,8 @@ static const struct reader *stored_bytes(struct bundle *bundle, const struct bun
         whole->source = file->source;
     if (count == 0)
         return reader_memory(parse->arena, "", 0);
+    if (source_checks_off(file->source))
+        return data_file_slice(parse, file, record->offset, record->size);
     error_set(&complaint, EINVAL, "%s: is damaged: tensor \"%.200s\" differs from its CRC-32C; %s",
               source_path(file->source), whole->name, DOWNLOAD_AGAIN);
     return reader_checksummed(parse->arena,
