@@ -73,7 +73,7 @@ static void put_file(struct report *report, const struct verdict *verdict, bool 
     bool broken = status.state == STATE_FAILED || status.state == STATE_MISSING;
     bool bare = status.state == STATE_UNHASHED && !is_bookkeeping(path);
     bool bad = (broken && status.claimed) ||
-               (status.state == STATE_UNHASHED && needs_digest(report, verdict));
+               (status.state == STATE_UNHASHED && !status.exempt && needs_digest(report, verdict));
     bool unlisted = (report->strict || report->options->trusted_only) &&
                     status.state == STATE_UNHASHED && (bare || tree_signer(report->tree)) &&
                     tree_is_unlisted(report->tree, verdict->source);
