@@ -1,5 +1,9 @@
 /*
- * Waking a thread costs about as much as serving a request, and libfuse's own loop wakes one for
+ * libfuse's own loop would not do. Tried in this one's place over a source that hangs, it left a
+ * waiting caller unkillable, and 70 of them held up the whole mount. It shows nobody the raw
+ * requests, which calls.h needs to answer for a handler and to hold a retry without a thread.
+ *
+ * Waking a thread costs about as much as serving a request, and libfuse's loop also wakes one for
  * each. Here one thread listens, and after a request it looks for the next for a moment before it
  * sleeps, so a steady reader wakes nobody. Others are called in when requests queue up, and by the
  * main thread when the listener is stuck in a handler.

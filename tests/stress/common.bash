@@ -94,7 +94,7 @@ times_read() {
 
 # is_opening PID: the process is asleep in a request to a FUSE daemon.
 is_opening() {
-    grep -qE 'request_wait_answer|fuse' "/proc/$1/wchan"
+    grep -qsE 'request_wait_answer|fuse' "/proc/$1/wchan"
 }
 
 # ---- Other surroundings ----
