@@ -2,13 +2,18 @@
 #ifndef SOURCE_OPEN_FILES_H
 #define SOURCE_OPEN_FILES_H
 
-#include "source/internal.h"
-#include "source/version.h"
+#include "source/ahead/engine.h"
+
+enum {
+    DIRECT_UNOPENED = -2
+};
 
 struct descriptor {
     struct volume *volume;
     struct backend *backend;
     struct backend_file *file;
+    pthread_mutex_t direct_lock;
+    int direct; /* the file again, with O_DIRECT; -1 if that was refused */
     /* Under the lock. */
     unsigned users;
     bool used;             /* since idle ones were last closed */
@@ -24,6 +29,7 @@ struct version {
     struct volume *volume;
     atomic_uint references;
     struct identity identity;
+    struct file_ahead ahead;
     /* Under the lock. */
     struct descriptor *descriptor;
     unsigned pins;
@@ -38,14 +44,24 @@ struct open_files {
     struct descriptor *oldest;
     size_t count;
     size_t pinned;
-    int inotify; /* -1 until it is needed */
+    int inotify;           /* -1 until it is needed */
+    struct engine *engine; /* that reads ahead in them; it has a lock of its own */
 };
 
+static inline struct engine *engine_of(const struct version *version)
+{
+    return version->volume->open_files->engine;
+}
+
+/* One more use of a descriptor that the caller has. */
+struct descriptor *descriptor_hold(struct descriptor *descriptor);
 int descriptor_read(struct descriptor *descriptor, uint64_t offset, size_t length, void *out,
                     struct error *error);
 
 /* rewrites.c. Not under the lock. */
 void rewrites_watch(struct descriptor *descriptor);
+/* Fails if the file has been written to. It speaks for all that was read before the call. */
+int rewrites_check(struct version *version, struct descriptor *descriptor, struct error *error);
 /* Under the lock, once the descriptor has left the cache. */
 void rewrites_unwatch(struct descriptor *descriptor);
 

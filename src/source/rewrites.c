@@ -110,8 +110,7 @@ static enum change explain(const struct version *version, struct descriptor *des
     return descriptor->touched && !writer ? CHANGE_HARMLESS : CHANGE_UNEXPLAINED;
 }
 
-static int check_unwritten(struct version *version, struct descriptor *descriptor,
-                           struct error *error)
+int rewrites_check(struct version *version, struct descriptor *descriptor, struct error *error)
 {
     struct open_files *files = version->volume->open_files;
     enum change change = CHANGE_UNEXPLAINED;
@@ -144,20 +143,6 @@ static int check_unwritten(struct version *version, struct descriptor *descripto
     if (change == CHANGE_HARMLESS)
         return 0;
     return fail(error, "has been written to since it was opened; open it again");
-}
-
-int version_read_unchanged(struct version *version, uint64_t offset, size_t length, void *out,
-                           struct error *error)
-{
-    struct descriptor *descriptor = descriptor_get(version, error);
-
-    if (!descriptor)
-        return -1;
-    int result = descriptor_read(descriptor, offset, length, out, error);
-    if (result == 0 && descriptor->backend->local)
-        result = check_unwritten(version, descriptor, error);
-    descriptor_put(descriptor);
-    return result;
 }
 
 bool version_resized(struct version *version)

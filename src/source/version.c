@@ -17,15 +17,23 @@ struct open_files *open_files_new(void)
 {
     struct open_files *files = malloc(sizeof *files);
 
-    if (files)
-        *files = (struct open_files){.lock = PTHREAD_MUTEX_INITIALIZER, .inotify = -1};
-    return files;
+    if (!files)
+        return NULL;
+    *files = (struct open_files){
+        .lock = PTHREAD_MUTEX_INITIALIZER, .inotify = -1, .engine = engine_new()};
+    if (files->engine)
+        return files;
+    free(files);
+    return NULL;
 }
 
 void open_files_free(struct open_files *files)
 {
-    if (files && files->inotify >= 0)
+    if (!files)
+        return;
+    if (files->inotify >= 0)
         close(files->inotify);
+    engine_free(files->engine);
     free(files);
 }
 
@@ -61,6 +69,8 @@ static void destroy(struct descriptor *descriptor)
     for (struct descriptor *next; descriptor; descriptor = next) {
         next = descriptor->older;
         descriptor->backend->ops->close(descriptor->backend, descriptor->file);
+        if (descriptor->direct >= 0)
+            close(descriptor->direct);
         free(descriptor);
     }
 }
@@ -143,6 +153,7 @@ void version_rest(struct version *version)
     struct open_files *files = version->volume->open_files;
     struct descriptor *chain = NULL;
 
+    header_drop(version);
     pthread_mutex_lock(&files->lock);
     if (version->pins == 0)
         evict(version->descriptor, &chain);
@@ -155,6 +166,7 @@ void version_release(struct version *version)
     if (!version || --version->references > 0)
         return;
     version_rest(version);
+    engine_drop_version(version);
     free(version);
 }
 
@@ -175,8 +187,9 @@ int path_unchanged(struct volume *volume, const char *path, const struct identit
         return 0;
     if (backend->ops->stat(backend, path, now, error) < 0)
         return -1;
-    if (volume->own_device && now->identity.device == volume->own_device) return fail(error, "is a link into the mount itself");
-if (now->type != FILE_REGULAR)
+    if (volume->own_device && now->identity.device == volume->own_device)
+        return fail(error, "is a link into the mount itself");
+    if (now->type != FILE_REGULAR)
         now->identity = (struct identity){0};
     if (identity_equal(identity, &now->identity))
         return 0;
@@ -248,8 +261,10 @@ struct descriptor *descriptor_get(struct version *version, struct error *error)
         error_set(error, ENOMEM, "out of memory");
         return NULL;
     }
-    fresh->volume = version->volume;
-    fresh->backend = backend;
+    *fresh = (struct descriptor){.volume = version->volume,
+                                 .backend = backend,
+                                 .direct_lock = PTHREAD_MUTEX_INITIALIZER,
+                                 .direct = DIRECT_UNOPENED};
     if (!(fresh->file = open_path(version, backend, error))) {
         free(fresh);
         return NULL;
@@ -274,6 +289,16 @@ struct descriptor *descriptor_get(struct version *version, struct error *error)
 struct backend_file *descriptor_file(const struct descriptor *descriptor)
 {
     return descriptor->file;
+}
+
+struct descriptor *descriptor_hold(struct descriptor *descriptor)
+{
+    struct open_files *files = descriptor->volume->open_files;
+
+    pthread_mutex_lock(&files->lock);
+    descriptor->users++;
+    pthread_mutex_unlock(&files->lock);
+    return descriptor;
 }
 
 void descriptor_put(struct descriptor *descriptor)
@@ -307,8 +332,9 @@ int descriptor_read(struct descriptor *descriptor, uint64_t offset, size_t lengt
 int version_read(struct version *version, uint64_t offset, size_t length, void *out,
                  struct error *error)
 {
+    if (header_copy(version, offset, length, out))
+        return 0;
     struct descriptor *descriptor = descriptor_get(version, error);
-
     if (!descriptor)
         return -1;
     int result = descriptor_read(descriptor, offset, length, out, error);

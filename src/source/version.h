@@ -23,9 +23,6 @@ int path_unchanged(struct volume *volume, const char *path, const struct identit
 /* All of the range, of whatever the file holds by now. EINVAL if it ends before the range does. */
 int version_read(struct version *version, uint64_t offset, size_t length, void *out,
                  struct error *error);
-/* The same, but it fails if the file has been written to. For files that no digest guards. */
-int version_read_unchanged(struct version *version, uint64_t offset, size_t length, void *out,
-                           struct error *error);
 /* Whether it no longer has its size. */
 bool version_resized(struct version *version);
 /* Whether it was written to just now, by a process that still has it open. */
@@ -33,7 +30,7 @@ bool version_is_being_written(struct version *version);
 
 /*
  * Keeps the file open, as far as descriptors last, so that it can be read once it has been deleted
- * or renamed over. "unguarded" if it is to be read with version_read_unchanged.
+ * or renamed over. "unguarded" if it will be read so: see struct outlook.
  */
 int version_pin(struct version *version, bool unguarded, struct error *error);
 void version_unpin(struct version *version);

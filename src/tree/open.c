@@ -6,6 +6,7 @@
 #include "tree/node.h"
 #include "util/checked.h"
 #include "util/text.h"
+#include "verify/expect.h"
 
 struct handle {
     struct target target;
@@ -76,7 +77,10 @@ static int check_target(struct handle *handle, const struct opening *how, struct
         return -1;
     if (document && document->offsets_pending)
         return find_offsets(document->checkpoint, how, error);
-    if (reader_prepare(handle->reader, how->ctx, true, error) < 0)
+    store_io_expect(read_ctx_io(how->ctx), &handle->needs);
+    int prepared = reader_prepare(handle->reader, how->ctx, true, error);
+    store_io_expect(read_ctx_io(how->ctx), NULL);
+    if (prepared < 0)
         return -1;
     /* Preparing may have found where the bytes are. */
     return settled ? 0 : check(handle, how, error);
@@ -218,7 +222,10 @@ int handle_read(const struct handle *handle, struct read_ctx *ctx, uint64_t offs
         memcpy(out, handle->snapshot.data + offset, length);
         return 0;
     }
-    if (reader_read(handle->reader, ctx, offset, length, out, error) < 0) {
+    store_io_expect(read_ctx_io(ctx), &handle->needs);
+    int result = reader_read(handle->reader, ctx, offset, length, out, error);
+    store_io_expect(read_ctx_io(ctx), NULL);
+    if (result < 0) {
         /* Only an open can be tried again on a new version. */
         error->code = error->code == ESTALE ? EINVAL : error->code;
         return -1;

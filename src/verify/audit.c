@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "source/ahead/ahead.h"
 #include "util/checked.h"
 #include "util/parallel.h"
 #include "verify/file_state.h"
@@ -38,6 +39,7 @@ bool source_find_damage(struct source *source, range_list *damage)
     struct proof *proof = state ? reference(state) : NULL;
     uint8_t *bytes = malloc(BLOCK_BYTES);
     struct tagger tagger = {0};
+    struct outlook outlook = {.end = source->found.size, .checking = true};
     bool known = proof && bytes;
 
     for (uint64_t block = 0; known && block < proof->blocks; block++) {
@@ -45,7 +47,7 @@ bool source_find_damage(struct source *source, range_list *damage)
         size_t length = proof_block_length(proof, block);
         struct error error;
         int same = start + length <= source->found.size &&
-                           version_read(state->version, start, length, bytes, &error) == 0
+                           ahead_read(state->version, outlook, start, length, bytes, &error) == 0
                        ? proof_matches(proof, &tagger, block, bytes)
                        : 0;
 

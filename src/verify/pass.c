@@ -1,8 +1,8 @@
 /* One reading of a whole file, which yields its digests and its tags from the same bytes. */
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "source/ahead/ahead.h"
 #include "util/checked.h"
 #include "verify/file_state.h"
 
@@ -133,12 +133,9 @@ static int read_all(struct pass *pass, struct file_state *state, uint8_t *bytes,
 {
     struct ledger *ledger = state->ledger;
     uint64_t size = state->identity.size, offset = 0;
-    struct descriptor *descriptor = descriptor_get(state->version, error);
+    struct outlook outlook = {.end = size, .checking = true};
 
-    if (!descriptor)
-        return -1;
-    posix_fadvise(descriptor_file(descriptor)->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
-    descriptor_put(descriptor);
+    ahead_forget(state->version);
     do {
         size_t length = (size_t)min_u64(PASS_BYTES, size - offset);
 
@@ -146,7 +143,7 @@ static int read_all(struct pass *pass, struct file_state *state, uint8_t *bytes,
             return fail_code(error, ECANCELED, "its check was cancelled");
         if (offset % LOOK_BYTES == 0 && version_resized(state->version))
             return fail_code(error, EBUSY, "is still being written; try again once it is whole");
-        if (version_read(state->version, offset, length, bytes, error) < 0)
+        if (ahead_read(state->version, outlook, offset, length, bytes, error) < 0)
             return -1;
         if (!feed_sums(pass, bytes, offset, length) || !feed_blocks(pass, bytes, offset, length))
             return pass->refused ? hasher_failure(pass->refused, error)
@@ -161,7 +158,6 @@ static int read_all(struct pass *pass, struct file_state *state, uint8_t *bytes,
 
 struct proof *hash_pass(struct file_state *state, struct measure *measure, struct error *error)
 {
-
     struct pass pass = {.proof = proof_new(&state->identity)};
     uint8_t *bytes = aligned_alloc(4096, PASS_BYTES);
     struct digest unused;
@@ -174,7 +170,8 @@ struct proof *hash_pass(struct file_state *state, struct measure *measure, struc
         result = fail_memory(error);
     else
         result = read_all(&pass, state, bytes, error);
-
+    /* A pass that follows must not be given the same bytes again. */
+    ahead_forget(state->version);
     for (size_t i = 0; i < pass.sums.count; i++)
         hasher_finish(pass.sums.items[i].hasher, &unused);
     free(pass.sums.items);

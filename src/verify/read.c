@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "util/checked.h"
+#include "verify/expect.h"
 #include "verify/file_state.h"
 
 enum {
@@ -12,6 +13,7 @@ enum {
 struct store_io {
     struct tagger tagger;
     bool allow_unchecked;
+    const need_list *expected;
     /* The last block that was read for a part of it, which has passed its check. */
     uint64_t edge_serial;
     uint64_t edge_block;
@@ -22,6 +24,7 @@ struct reading {
     struct file_state *state;
     struct store_io *io;
     struct proof *proof;
+    struct outlook outlook;
 };
 
 struct store_io *store_io_new(void)
@@ -34,6 +37,16 @@ void store_io_allow_unchecked(struct store_io *io, bool allow)
     io->allow_unchecked = allow;
 }
 
+void store_io_expect(struct store_io *io, const need_list *needs)
+{
+    io->expected = needs;
+}
+
+const need_list *store_io_expected(const struct store_io *io)
+{
+    return io->expected;
+}
+
 void store_io_free(struct store_io *io)
 {
     if (!io)
@@ -43,11 +56,39 @@ void store_io_free(struct store_io *io)
     free(io);
 }
 
+static bool lies_before(const struct need *need, const struct source *source, enum need_kind kind,
+                        uint64_t offset)
+{
+    if (need->source != source)
+        return strcmp(need->source->path, source->path) < 0;
+    return need->kind != kind ? need->kind < kind : need->offset + need->length <= offset;
+}
+
+/* The end of the tensor that a read is part of; of the file, if that cannot be told. */
+static uint64_t expected_end(const need_list *needs, const struct source *source, uint64_t offset)
+{
+    for (enum need_kind kind = NEED_DATA; kind <= NEED_PIECE; kind++) {
+        const struct need *low = needs->items, *end = low + needs->count;
+
+        for (const struct need *high = end; low < high;) {
+            const struct need *middle = low + (high - low) / 2;
+
+            if (lies_before(middle, source, kind, offset))
+                low = middle + 1;
+            else
+                high = middle;
+        }
+        if (low < end && low->source == source && low->kind == kind)
+            return low->offset + low->length;
+    }
+    return source->found.size;
+}
+
 /* length is that of whole blocks from "first" on. */
 static int read_blocks(const struct reading *r, uint64_t first, size_t length, uint8_t *out,
                        struct error *error)
 {
-    if (version_read(r->state->version, first * BLOCK_BYTES, length, out, error) < 0) {
+    if (ahead_read(r->state->version, r->outlook, first * BLOCK_BYTES, length, out, error) < 0) {
         if (error->code != EINVAL)
             return fail_within(error, "%s", r->state->path);
         state_report_bad_block(r->state, r->proof, first + (length - 1) / BLOCK_BYTES, error);
@@ -58,6 +99,7 @@ static int read_blocks(const struct reading *r, uint64_t first, size_t length, u
         int same = proof_matches(r->proof, &r->io->tagger, block, out + at);
 
         if (same == 0 && state_refetch(r->state, block * BLOCK_BYTES, BLOCK_BYTES)) {
+            ahead_forget(r->state->version);
             if (version_read(r->state->version, block * BLOCK_BYTES,
                              proof_block_length(r->proof, block), out + at, error) < 0)
                 return fail_within(error, "%s", r->state->path);
@@ -131,17 +173,38 @@ int source_read(struct source *source, struct store_io *io, uint64_t offset, siz
     bool streamed = r.state->state == STATE_STREAMED;
     r.proof = proof_hold(r.state->proof);
     pthread_mutex_unlock(&ledger->lock);
+    r.outlook.end =
+        io->expected && io->expected->count > 0 ? expected_end(io->expected, source, offset) : 0;
+    r.outlook.unguarded = !r.proof;
     if (unchecked)
         result = source_read_header(source, offset, length, out, error) < 0
                      ? fail_within(error, "%s", source->path)
                      : 0;
     else if (result == 0 && r.proof)
         result = read_checked(&r, offset, length, out, error);
-    else if (result == 0 &&
-             version_read_unchanged(r.state->version, offset, length, out, error) < 0)
+    else if (result == 0 && ahead_read(r.state->version, r.outlook, offset, length, out, error) < 0)
         result = fail_within(error, "%s", source->path);
     else if (result == 0 && streamed)
         result = state_follow_stream(r.state, error);
     proof_release(r.proof);
     return result;
+}
+
+void sources_fetch_headers(const source_list *sources, header_measure measure)
+{
+    VEC(struct version *) versions = {0};
+
+    for (size_t i = 0; i < sources->count; i++) {
+        struct source *source = sources->items[i];
+        struct ledger *ledger = source->store->ledger;
+
+        pthread_mutex_lock(&ledger->lock);
+        struct version *version =
+            source->present && !source->refusal ? source_version(source) : NULL;
+        pthread_mutex_unlock(&ledger->lock);
+        if (version && !VEC_PUSH(&versions, version))
+            break;
+    }
+    ahead_fetch_headers(versions.items, versions.count, measure);
+    free(versions.items);
 }

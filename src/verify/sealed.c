@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "source/ahead/ahead.h"
 #include "util/checked.h"
 #include "util/parallel.h"
 #include "verify/file_state.h"
@@ -16,6 +17,7 @@ struct task {
     struct proof *proof; /* held */
     uint64_t first;
     uint64_t end;
+    struct outlook outlook;
 };
 
 struct worker {
@@ -121,7 +123,8 @@ static int check_run(const struct task *task, struct worker *worker, uint64_t fi
     uint64_t offset = first * BLOCK_BYTES;
     size_t length = (size_t)min_u64(count * BLOCK_BYTES, proof->identity.size - offset);
     size_t good = 0;
-    int result = version_read(task->state->version, offset, length, worker->bytes, error);
+    int result =
+        ahead_read(task->state->version, task->outlook, offset, length, worker->bytes, error);
 
     if (result < 0 && error->code == EINVAL)
         state_report_bad_block(task->state, proof, first + count - 1, error);
@@ -132,10 +135,12 @@ static int check_run(const struct task *task, struct worker *worker, uint64_t fi
         uint8_t *bytes = worker->bytes + good * BLOCK_BYTES;
         int same = proof_matches(proof, &worker->tagger, block, bytes);
 
-        if (same == 0 && state_refetch(task->state, block * BLOCK_BYTES, BLOCK_BYTES) &&
-            version_read(task->state->version, block * BLOCK_BYTES,
-                         proof_block_length(proof, block), bytes, error) == 0)
-            same = proof_matches(proof, &worker->tagger, block, bytes);
+        if (same == 0 && state_refetch(task->state, block * BLOCK_BYTES, BLOCK_BYTES)) {
+            ahead_forget(task->state->version);
+            if (version_read(task->state->version, block * BLOCK_BYTES,
+                             proof_block_length(proof, block), bytes, error) == 0)
+                same = proof_matches(proof, &worker->tagger, block, bytes);
+        }
         if (same == 0) {
             state_report_bad_block(task->state, proof, block, error);
             result = -1;
@@ -201,7 +206,12 @@ static int plan_tasks(struct job *job, const struct need *need, struct proof *pr
             state_report_bad_block(need->source->state, proof, block, error);
             return -1;
         }
-        struct task task = {need->source->state, proof, block, min_u64(block + TASK_BLOCKS, end)};
+        struct task task = {
+            need->source->state,
+            proof,
+            block,
+            min_u64(block + TASK_BLOCKS, end),
+            {.end = min_u64(end * BLOCK_BYTES, proof->identity.size), .checking = true}};
         if (!VEC_PUSH(&job->tasks, task))
             return fail_memory(error);
         proof_hold(proof);

@@ -1,0 +1,137 @@
+/*
+ * Keeping a model in the page cache once. The kernel caches what the mount serves, so the source's
+ * own pages are dropped once they have been served, unless they were there before we came.
+ */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "source/open_files.h"
+#include "util/checked.h"
+
+enum {
+    /* The largest folio, which the kernel drops whole or not at all. It has 32 slices. */
+    SPAN_BYTES = 2 << 20,
+    SPAN_SLICES = SPAN_BYTES / SLICE_BYTES,
+    PAGE_BYTES_MIN = 4096,
+    SURVEY_BYTES = 16 << 20, /* beyond a read: more than the kernel reads ahead */
+};
+
+struct span {
+    atomic_bool surveyed;
+    atomic_uint_least32_t ours; /* a bit for each slice of which no page was cached */
+    atomic_uint_least32_t served;
+};
+
+struct pages {
+    uint64_t count;
+    struct span spans[];
+};
+
+static size_t page_bytes(void)
+{
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+/* The mapping is never touched, so a file that is cut short raises no signal. */
+static bool ask_kernel(int fd, uint64_t offset, size_t length, unsigned char *cached)
+{
+    void *mapping = mmap(NULL, length, PROT_READ, MAP_SHARED, fd, (off_t)offset);
+
+    if (mapping == MAP_FAILED)
+        return false;
+    bool told = mincore(mapping, length, cached) == 0;
+    munmap(mapping, length);
+    return told;
+}
+
+bool pages_hold_piece(int fd, uint64_t size, uint64_t offset, size_t length)
+{
+    unsigned char cached[PIECE_BYTES / PAGE_BYTES_MIN], past_the_end;
+    size_t count = (size_t)divide_up(length, page_bytes()), found = 0;
+
+    if (!ask_kernel(fd, offset, length, cached))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        found += cached[i] & 1;
+    /* Of a file that we may not write, the kernel says that every page is cached, even this. */
+    return found > count / 2 &&
+           ask_kernel(fd, (size / SPAN_BYTES + 2) * SPAN_BYTES, 1, &past_the_end) &&
+           !(past_the_end & 1);
+}
+
+static uint32_t uncached_slices(int fd, uint64_t offset)
+{
+    unsigned char cached[SPAN_BYTES / PAGE_BYTES_MIN];
+    size_t page = page_bytes();
+    uint32_t slices = ask_kernel(fd, offset, SPAN_BYTES, cached) ? UINT32_MAX : 0;
+
+    for (size_t i = 0; slices && i < SPAN_BYTES / page; i++) {
+        if (cached[i] & 1)
+            slices &= ~(1U << i * page / SLICE_BYTES);
+    }
+    return slices;
+}
+
+static struct pages *pages_of(struct version *version)
+{
+    struct pages *pages = version->ahead.pages, *other = NULL;
+    uint64_t count = divide_up(version->identity.size, SPAN_BYTES);
+
+    if (pages || count > SIZE_MAX / 2 / sizeof(struct span) ||
+        !(pages = calloc(1, sizeof *pages + (size_t)count * sizeof(struct span))))
+        return pages;
+    pages->count = count;
+    if (atomic_compare_exchange_strong(&version->ahead.pages, &other, pages))
+        return pages;
+    free(pages);
+    return other;
+}
+
+void pages_free(struct pages *pages)
+{
+    free(pages);
+}
+
+void pages_survey(struct version *version, int fd, uint64_t offset, uint64_t end)
+{
+    struct pages *pages = pages_of(version);
+    uint64_t past = pages ? min_u64(divide_up(end + SURVEY_BYTES, SPAN_BYTES), pages->count) : 0;
+
+    for (uint64_t i = offset / SPAN_BYTES; i < past; i++) {
+        struct span *span = &pages->spans[i];
+
+        if (!span->surveyed && !atomic_exchange(&span->surveyed, true))
+            span->ours = uncached_slices(fd, i * SPAN_BYTES);
+    }
+}
+
+static void drop_slices(int fd, uint64_t offset, uint32_t slices)
+{
+    for (unsigned first = 0, past; first < SPAN_SLICES; first = past + 1) {
+        for (past = first; past < SPAN_SLICES && (slices >> past & 1);)
+            past++;
+        if (past > first)
+            posix_fadvise(fd, (off_t)(offset + (uint64_t)first * SLICE_BYTES),
+                          (off_t)(past - first) * SLICE_BYTES, POSIX_FADV_DONTNEED);
+    }
+}
+
+/* A span is dropped only once: whoever reads it again may well do so a third time. */
+void pages_release(struct version *version, int fd, uint64_t offset, uint64_t end)
+{
+    struct pages *pages = version->ahead.pages;
+
+    if (!pages)
+        return;
+    /* The slices past the end of the file go with its last. */
+    uint64_t past = end == version->identity.size ? pages->count * SPAN_SLICES : end / SLICE_BYTES;
+    for (uint64_t slice = offset / SLICE_BYTES; slice < past; slice++) {
+        struct span *span = &pages->spans[slice / SPAN_SLICES];
+        uint32_t ours = span->ours;
+
+        if (ours && ((span->served |= 1U << slice % SPAN_SLICES) & ours) == ours)
+            drop_slices(fd, slice / SPAN_SLICES * SPAN_BYTES, atomic_exchange(&span->ours, 0));
+    }
+}

@@ -1,0 +1,124 @@
+/* A read, which takes from pieces what they have and the rest from the file. */
+#include <string.h>
+
+#include "source/open_files.h"
+#include "util/checked.h"
+#include "util/deadline.h"
+
+struct request {
+    struct version *version;
+    struct descriptor *descriptor;
+    struct outlook outlook;
+};
+
+/* A slice counts as read once its last byte has been. */
+static void note_read(struct piece *piece, size_t start, size_t end)
+{
+    size_t past = end == piece->length ? PIECE_BYTES / SLICE_BYTES : end / SLICE_BYTES;
+
+    piece->unread &= (uint16_t) ~((1U << past) - (1U << start / SLICE_BYTES));
+    if (piece->unread == 0 && piece->version)
+        piece->version->ahead.slots[piece->index].finished = piece->version->ahead.round;
+}
+
+/* The range lies in one piece. What hangs in that piece may lie beyond it, so the wait ends. */
+static bool copy_from_piece(struct version *version, uint64_t offset, size_t length, uint8_t *out)
+{
+    struct engine *engine = engine_of(version);
+    size_t start = (size_t)(offset % PIECE_BYTES);
+
+    pthread_mutex_lock(&engine->lock);
+    struct slot *slots = version->ahead.slots;
+    struct piece *piece = slots ? slots[offset / PIECE_BYTES].piece : NULL;
+    if (!piece) {
+        pthread_mutex_unlock(&engine->lock);
+        return false;
+    }
+    piece->users++;
+    if (piece->state == PIECE_FETCHING && piece->users == 2)
+        sweep_widen(engine);
+    while (piece->state == PIECE_FETCHING && wait_until(&piece->arrived, &engine->lock, piece->due))
+        continue;
+    bool ready = piece->state == PIECE_READY;
+    if (ready) {
+        pthread_mutex_unlock(&engine->lock);
+        memcpy(out, piece->bytes + start, length);
+        pthread_mutex_lock(&engine->lock);
+    }
+    note_read(piece, start, start + length);
+    piece_put(piece);
+    pthread_mutex_unlock(&engine->lock);
+    return ready;
+}
+
+static void follow(const struct request *request, uint64_t offset, size_t length)
+{
+    struct engine *engine = engine_of(request->version);
+
+    pthread_mutex_lock(&engine->lock);
+    sweep_follow(request->version, request->descriptor, request->outlook, offset, length);
+    pthread_mutex_unlock(&engine->lock);
+}
+
+static int read_slow(const struct request *request, uint64_t offset, size_t length, uint8_t *out,
+                     struct error *error)
+{
+    for (size_t step; length > 0; offset += step, out += step, length -= step) {
+        step = (size_t)min_u64(length, PIECE_BYTES - offset % PIECE_BYTES);
+        follow(request, offset, step);
+        if (!copy_from_piece(request->version, offset, step, out) &&
+            descriptor_read(request->descriptor, offset, step, out, error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int read_fast(const struct request *request, uint64_t offset, size_t length, uint8_t *out,
+                     struct error *error)
+{
+    struct stopwatch watch = stopwatch_start();
+
+    if (descriptor_read(request->descriptor, offset, length, out, error) < 0)
+        return -1;
+    if (stopwatch_waited(&watch)) {
+        request->version->ahead.slow = true;
+        follow(request, offset, length);
+    }
+    return 0;
+}
+
+static int read_request(const struct request *request, uint64_t offset, size_t length, uint8_t *out,
+                        struct error *error)
+{
+    struct version *version = request->version;
+    const struct volume *volume = version->volume;
+    int fd = request->descriptor->file->fd, result;
+    bool cached_twice = volume->options.long_lived && request->descriptor->backend->local;
+
+    if (request->outlook.end == 0 || length == 0 ||
+        !range_fits(offset, length, version->identity.size))
+        return descriptor_read(request->descriptor, offset, length, out, error);
+    if (cached_twice)
+        pages_survey(version, fd, offset, offset + length);
+    if (volume->open_files->engine->capacity == 0)
+        result = descriptor_read(request->descriptor, offset, length, out, error);
+    else
+        result = (version->ahead.slow ? read_slow : read_fast)(request, offset, length, out, error);
+    if (result == 0 && cached_twice && !request->outlook.checking)
+        pages_release(version, fd, offset, offset + length);
+    return result;
+}
+
+int ahead_read(struct version *version, struct outlook outlook, uint64_t offset, size_t length,
+               void *out, struct error *error)
+{
+    struct request request = {version, descriptor_get(version, error), outlook};
+
+    if (!request.descriptor)
+        return -1;
+    int result = read_request(&request, offset, length, out, error);
+    if (result == 0 && outlook.unguarded && request.descriptor->backend->local)
+        result = rewrites_check(version, request.descriptor, error);
+    descriptor_put(request.descriptor);
+    return result;
+}
