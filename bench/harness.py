@@ -39,7 +39,7 @@ def mounted(command: Command, point: Path) -> Iterator[float]:
     try:
         yield seconds
     finally:
-        subprocess.run(["fusermount3", "-u", point], check=True)
+        subprocess.run(["fusermount3", "-uz", point], check=True)
 
 
 @dataclass
@@ -113,11 +113,11 @@ def resident_free_memory() -> Iterator[None]:
         yield
 
 
-def interleave(rounds: int, contenders: Mapping[str, Callable[[], Sequence[float]]]) -> Samples:
-    """Run each in turn, after one round that is not counted. A second figure is "NAME, again"."""
+def interleave(rounds: int, contenders: Mapping[str, Callable[[], Sequence[float]]], warm_up: bool = True) -> Samples:
+    """Run each in turn, after a round that warms up. A second figure is "NAME, again"."""
     samples: Samples = {}
     names = list(contenders)
-    for turn in range(rounds + 1):
+    for turn in range(0 if warm_up else 1, rounds + 1):
         start = turn % len(names)
         for name in names[start:] + names[:start]:
             for key, seconds in zip([name, f"{name}, again"], contenders[name](), strict=False):

@@ -1,8 +1,9 @@
 /*
  * Reads every file of a folder in one of several ways, and prints the seconds that took. Its buffer
- * is page-aligned: an unaligned one slows real files most, which flatters any mount.
+ * is page-aligned: an unaligned one slows real files most, which flatters any mount. Files come in
+ * natural order, which is that of their source; by-name takes param_10 before param_2.
  *
- * usage: reader sequential|random|mmap THREADS FOLDER
+ * usage: reader sequential|by-name|random|mmap THREADS FOLDER
  */
 #include <dirent.h>
 #include <err.h>
@@ -84,13 +85,14 @@ static int is_visible(const struct dirent *entry)
 int main(int argc, char **argv)
 {
     if (argc != 4)
-        errx(2, "usage: reader sequential|random|mmap THREADS FOLDER");
+        errx(2, "usage: reader sequential|by-name|random|mmap THREADS FOLDER");
     double start = monotonic_seconds();
     struct run run = {.folder = open(argv[3], O_RDONLY | O_DIRECTORY),
                       .read = strcmp(argv[1], "mmap") == 0     ? read_mapped
                               : strcmp(argv[1], "random") == 0 ? read_random
                                                                : read_sequential};
-    int count = scandir(argv[3], &run.names, is_visible, versionsort);
+    int count = scandir(argv[3], &run.names, is_visible,
+                        strcmp(argv[1], "by-name") == 0 ? alphasort : versionsort);
 
     if (count <= 0)
         err(1, "%s", argv[3]);
