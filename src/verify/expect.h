@@ -10,7 +10,6 @@
  * of others or of NULL. Only such reads are read ahead of.
  */
 void store_io_expect(struct store_io *io, const need_list *needs);
-const need_list *store_io_expected(const struct store_io *io);
 
 /* On slow storage, fetches side by side the headers of files that will be parsed in turn. */
 void sources_fetch_headers(const source_list *sources, header_measure measure);

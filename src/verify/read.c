@@ -42,11 +42,6 @@ void store_io_expect(struct store_io *io, const need_list *needs)
     io->expected = needs;
 }
 
-const need_list *store_io_expected(const struct store_io *io)
-{
-    return io->expected;
-}
-
 void store_io_free(struct store_io *io)
 {
     if (!io)

@@ -55,6 +55,8 @@ static void follow(const struct request *request, uint64_t offset, size_t length
 {
     struct engine *engine = engine_of(request->version);
 
+    if (request->outlook.end == 0)
+        return;
     pthread_mutex_lock(&engine->lock);
     sweep_follow(request->version, request->descriptor, request->outlook, offset, length);
     pthread_mutex_unlock(&engine->lock);
@@ -95,12 +97,11 @@ static int read_request(const struct request *request, uint64_t offset, size_t l
     int fd = request->descriptor->file->fd, result;
     bool cached_twice = volume->options.long_lived && request->descriptor->backend->local;
 
-    if (request->outlook.end == 0 || length == 0 ||
-        !range_fits(offset, length, version->identity.size))
+    if (length == 0 || !range_fits(offset, length, version->identity.size))
         return descriptor_read(request->descriptor, offset, length, out, error);
     if (cached_twice)
         pages_survey(version, fd, offset, offset + length);
-    if (volume->open_files->engine->capacity == 0)
+    if (volume->open_files->engine->capacity == 0 || version->identity.size <= PIECE_BYTES)
         result = descriptor_read(request->descriptor, offset, length, out, error);
     else
         result = (version->ahead.slow ? read_slow : read_fast)(request, offset, length, out, error);
