@@ -94,7 +94,7 @@ bool cache_can_hold(const struct cache *cache, uint64_t size)
     return size + divide_up(size, CACHE_SEGMENT_BYTES) * TABLE_BYTES <= quota_kept(&cache->quota);
 }
 
-static struct file_name segment_name(const struct cache_key *key, uint64_t offset)
+static struct file_name segment_name(const struct disk_key *key, uint64_t offset)
 {
     struct file_name name;
     const size_t digits = 2 * sizeof key->name;
@@ -121,7 +121,7 @@ static uint64_t data_place(uint64_t offset)
 }
 
 /* Of the block at bytes, where length bytes are left. Never 0. */
-static uint64_t checksum(const struct cache_key *key, uint64_t offset, const uint8_t *bytes,
+static uint64_t checksum(const struct disk_key *key, uint64_t offset, const uint8_t *bytes,
                          size_t length)
 {
     return XXH3_64bits_withSeed(bytes, (size_t)min_u64(length, CACHE_BLOCK_BYTES),
@@ -153,7 +153,7 @@ static void strike_out(const struct cache *cache, const char *name, uint64_t off
     close(fd);
 }
 
-size_t cache_read(struct cache *cache, const struct cache_key *key, uint64_t offset, uint8_t *out,
+size_t cache_read(struct cache *cache, const struct disk_key *key, uint64_t offset, uint8_t *out,
                   size_t length)
 {
     struct file_name name = segment_name(key, offset);
@@ -180,7 +180,7 @@ size_t cache_read(struct cache *cache, const struct cache_key *key, uint64_t off
     return sound;
 }
 
-void cache_write(struct cache *cache, struct call *call, const struct cache_key *key,
+void cache_write(struct cache *cache, struct call *call, const struct disk_key *key,
                  uint64_t offset, const uint8_t *bytes, size_t length)
 {
     uint64_t sums[SEGMENT_BLOCKS];
@@ -204,7 +204,7 @@ void cache_write(struct cache *cache, struct call *call, const struct cache_key 
                   strerror(code));
 }
 
-uint64_t cache_find(struct cache *cache, const struct cache_key *key, uint64_t first, uint64_t end,
+uint64_t disk_cache_find(struct cache *cache, const struct disk_key *key, uint64_t first, uint64_t end,
                     bool held)
 {
     uint64_t table[SEGMENT_BLOCKS];
@@ -223,7 +223,7 @@ uint64_t cache_find(struct cache *cache, const struct cache_key *key, uint64_t f
     return end;
 }
 
-void cache_forget(struct cache *cache, const struct cache_key *key, uint64_t first, uint64_t end)
+void cache_forget(struct cache *cache, const struct disk_key *key, uint64_t first, uint64_t end)
 {
     for (uint64_t at = first - first % CACHE_SEGMENT_BYTES; at < end; at += CACHE_SEGMENT_BYTES)
         unlinkat(cache->folder, segment_name(key, at).text, 0);

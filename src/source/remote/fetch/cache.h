@@ -17,7 +17,7 @@ enum {
 
 struct cache;
 
-struct cache_key {
+struct disk_key {
     uint8_t name[OBJECT_KEY_BYTES];
 };
 
@@ -30,17 +30,17 @@ bool cache_can_hold(const struct cache *cache, uint64_t size);
 /* These two take whole blocks of one segment. A file's last block is as short as it is. */
 
 /* Returns how many bytes at the start of the range were there and sound. */
-size_t cache_read(struct cache *cache, const struct cache_key *key, uint64_t offset, uint8_t *out,
+size_t cache_read(struct cache *cache, const struct disk_key *key, uint64_t offset, uint8_t *out,
                   size_t length);
 /* A failure costs only a note, the first time. */
-void cache_write(struct cache *cache, struct call *call, const struct cache_key *key,
+void cache_write(struct cache *cache, struct call *call, const struct disk_key *key,
                  uint64_t offset, const uint8_t *bytes, size_t length);
 
 /* The first block of [first, end) that is held, or that is not; else end. */
-uint64_t cache_find(struct cache *cache, const struct cache_key *key, uint64_t first, uint64_t end,
+uint64_t disk_cache_find(struct cache *cache, const struct disk_key *key, uint64_t first, uint64_t end,
                     bool held);
 /* Drops at least these bytes. */
-void cache_forget(struct cache *cache, const struct cache_key *key, uint64_t first, uint64_t end);
+void cache_forget(struct cache *cache, const struct disk_key *key, uint64_t first, uint64_t end);
 
 /* A small document, under any name. cache_load is false if it is absent or damaged. */
 void cache_save(struct cache *cache, const char *name, const struct buf *text);

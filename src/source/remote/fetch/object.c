@@ -243,7 +243,7 @@ static int fetch_missing(struct reading *reading, bool may_wait, struct error *e
     int result = 0;
 
     if (origin->cache)
-        fetch.end = cache_find(origin->cache, &object->key, fetch.first + GAP_MIN, fetch.end, true);
+        fetch.end = disk_cache_find(origin->cache, &object->key, fetch.first + GAP_MIN, fetch.end, true);
     pthread_mutex_lock(&origin->lock);
     if (may_wait && origin->cache && is_being_fetched(object, &fetch)) {
         while (result == 0 && is_being_fetched(object, &fetch))
@@ -312,7 +312,7 @@ bool object_is_whole(struct object *object)
     uint64_t from = object->held_until;
     pthread_mutex_unlock(&origin->lock);
 
-    uint64_t gap = cache_find(origin->cache, &object->key, from, size, false);
+    uint64_t gap = disk_cache_find(origin->cache, &object->key, from, size, false);
 
     pthread_mutex_lock(&origin->lock);
     object->held_until = gap;

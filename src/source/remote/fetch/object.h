@@ -8,7 +8,7 @@
 struct object {
     struct origin *origin;
     const struct row *row;
-    struct cache_key key;
+    struct disk_key key;
 
     bool copy_failed; /* so the copy on this machine is not used again */
     bool was_read;
