@@ -149,10 +149,12 @@ void retire_later(struct catalog *catalog, struct reading *reading);
 /* start.c. Not under the lock. */
 int open_source(struct catalog *catalog, const char *source, struct error *error);
 
-/* sites.c. The first two take the lock themselves. */
+/* first_look.c. It takes the lock itself. */
 int sites_start(struct catalog *catalog, struct error *error);
+
+/* sites.c. The first takes the lock itself. */
 void note_change(void *catalog, const char *path, bool came_or_went);
-/* These three read nothing, and fail only for memory. */
+/* These read nothing, and fail only for memory. */
 int site_open(struct catalog *catalog, struct site *site, struct error *error);
 int note_file(struct catalog *catalog, const char *path, struct error *error);
 /* A candidate for a path whatever its name, and whether or not a file is there. */
@@ -235,21 +237,29 @@ void take_name_away(struct catalog *catalog, struct candidate *candidate);
 /* Reads and names whatever may be called this, or be a folder above that. */
 int resolve_name(struct catalog *catalog, const char *name, struct error *error);
 int name_candidate(struct catalog *catalog, struct candidate *candidate, struct error *error);
-/* These two need no lock. The first has only what is there; the second, all that is shown. */
+bool slot_is_visible(const struct slot *slot);
+/* Those that have a name, in natural order. */
+int list_checkpoints(struct catalog *catalog, struct arena *arena, named_list *list,
+                     struct error *error);
+
+/* files.c. The first two need no lock. The first has only what is there; the second, all that is
+ * shown. */
 int add_listed_files(struct catalog *catalog, const char *folder, struct entries *entries,
                      struct error *error);
 int add_files(struct catalog *catalog, const char *folder, struct entries *entries,
               struct error *error);
 
+/* "inner" is a path from the checkpoint's folder. */
 int add_files_beside(struct catalog *catalog, const struct reading *reading, const char *inner,
                      struct entries *files, struct error *error);
-/* Those that have a name, in natural order. */
-int list_checkpoints(struct catalog *catalog, struct arena *arena, named_list *list,
-                     struct error *error);
+/* Those of the checkpoint with this name, and of the ones in whose folders it lies. */
+int list_own_files(struct catalog *catalog, const char *name, struct entries *files,
+                   struct error *error);
+
+/* latest.c. It lets go of the lock meanwhile. */
+bool is_whole(struct catalog *catalog, struct reading *reading);
 
 /* choice.c */
-/* Lets go of the lock meanwhile. */
-bool is_whole(struct catalog *catalog, struct reading *reading);
 int choose_main(struct catalog *catalog, struct error *error);
 
 /* members.c */

@@ -1,7 +1,8 @@
-/* Which files are candidates: by their names alone, and one change at a time. */
+/* The sites and their candidates, kept current one change at a time. */
 #include <stdlib.h>
 #include <string.h>
 
+#include "discover/guess.h"
 #include "discover/internal.h"
 #include "format/format.h"
 #include "manifest/hub.h"
@@ -10,87 +11,6 @@
 #include "util/path.h"
 #include "util/text.h"
 #include "verify/check.h"
-
-enum {
-    /*
-     * A folder with more files than this holds data. Of its JSON files, only those named as
-     * manifests are read; of those under a habit's name, only the large ones and those with a
-     * telling word.
-     */
-    CROWD = 256,
-    HABIT_BYTES_MIN = 64 * 1024,
-};
-
-/* What a file's name makes of it. */
-struct guess {
-    enum file_role role;
-    enum manifest_hint hint;
-    const struct format *folder; /* the format that it marks its folder as */
-    bool by_path;                /* it may be a record that is known by where it lies */
-};
-
-static bool in_tool_folder(const char *path)
-{
-    for (const char *at = path, *slash; path[0] != '/' && (slash = strchr(at, '/'));
-         at = slash + 1) {
-        if (starts_with(at, ".git/") || starts_with(at, ".cache/") || starts_with(at, ".locks/"))
-            return true;
-    }
-    return false;
-}
-
-static bool is_likely_habit(const char *name, uint64_t size, size_t folder_size)
-{
-    static const char *const words[] = {"model", "ckpt", "checkpoint", "weight", "param",
-                                        "epoch", "step", "best",       "last"};
-    bool likely = folder_size <= CROWD || size >= HABIT_BYTES_MIN;
-
-    for (size_t i = 0; i < COUNT_OF(words) && !likely; i++)
-        likely = strcasestr(name, words[i]);
-    return likely;
-}
-
-/* Telling a manifest by its name is slow, and is done only "beside" a checkpoint. */
-static struct guess guess_file(const struct catalog *catalog, const char *path, uint64_t size,
-                               size_t folder_size, bool beside)
-{
-    const char *name = path_name(path);
-    struct guess guess = {.by_path = hub_wants(volume_root(catalog->volume), path) != HUB_NOTHING ||
-                                     oci_path_fits(path) ||
-                                     (name == path && format_main_named_in(name))};
-
-    /* macOS leaves "._NAME" beside every file that it copies to another kind of disk. */
-    if (starts_with(name, "._") || in_tool_folder(path))
-        return guess;
-    guess.role = format_role(name);
-    guess.hint = guess.role == ROLE_INDEX ? HINT_POSSIBLE
-                 : guess.role == ROLE_SPARE || guess.role == ROLE_WEIGHTS || !beside
-                     ? HINT_NONE
-                     : manifest_hint(name);
-    guess.folder = format_folder_marked_by(name);
-    if (guess.role == ROLE_SPARE ||
-        (guess.role == ROLE_HABIT &&
-         (guess.hint != HINT_NONE || guess.folder || hub_is_blob(path) ||
-          !is_likely_habit(name, size, folder_size))))
-        guess.role = ROLE_NONE;
-    return guess;
-}
-
-static bool is_of_interest(const struct guess *guess)
-{
-    return guess->role != ROLE_NONE || guess->hint != HINT_NONE || guess->folder || guess->by_path;
-}
-
-static bool names_weights(const struct guess *guess)
-{
-    return guess->role == ROLE_INDEX || guess->role == ROLE_WEIGHTS || guess->folder;
-}
-
-static bool is_eager(const struct guess *guess)
-{
-    return guess->by_path ||
-           (guess->role != ROLE_INDEX && guess->hint != HINT_NONE && guess->hint != HINT_JSON);
-}
 
 void site_release(struct site *site)
 {
@@ -103,7 +23,7 @@ void site_release(struct site *site)
     free(site);
 }
 
-static struct site *site_at(struct catalog *catalog, const char *path, size_t length)
+struct site *site_at(struct catalog *catalog, const char *path, size_t length)
 {
     struct site *site = map_get(&catalog->sites, path, length);
 
@@ -229,50 +149,6 @@ static struct candidate *attach(struct catalog *catalog, struct site *site,
     return NULL;
 }
 
-static bool is_offered(const struct catalog *catalog, const char *path)
-{
-    return (!catalog->named && path[0] != '/') ||
-           ledger_shown_at(catalog->workshop.ledger, path) == PATH_FILE;
-}
-
-static bool is_layer_manifest(struct catalog *catalog, const char *path)
-{
-    struct store *store =
-        oci_path_fits(path) ? store_new(catalog->workshop.ledger, STORE_PASSING) : NULL;
-    bool wanted = store && oci_wants(store, path);
-
-    store_free(store);
-    return wanted;
-}
-
-/* False if the file is no candidate. */
-static bool describe(struct catalog *catalog, const struct site *site, const struct guess *guess,
-                     struct subject_file *subject)
-{
-    const char *path = subject->path, *name = path_name(path);
-    enum hub_record record =
-        guess->by_path ? hub_wants(volume_root(catalog->volume), path) : HUB_NOTHING;
-
-    subject->hint =
-        guess->by_path && is_layer_manifest(catalog, path) ? HINT_POSSIBLE : guess->hint;
-    if (record != HUB_NOTHING) {
-        subject->kind = record == HUB_MAIN_REFERENCE ? READ_REPOSITORY : READ_HUB;
-        return subject->kind == READ_HUB || !catalog->named;
-    }
-    if (name == path && subject->offered && (subject->format = format_main_named_in(name))) {
-        subject->kind = READ_POINTER;
-        return true;
-    }
-    subject->kind =
-        subject->hint == HINT_NONE || guess->role == ROLE_WEIGHTS ? READ_WEIGHTS : READ_DOCUMENT;
-    if (subject->kind == READ_WEIGHTS)
-        return subject->offered && guess->role != ROLE_NONE;
-    if (guess->role == ROLE_INDEX)
-        return subject->offered;
-    return subject->hint != HINT_JSON || is_configuration(name) ||
-           (!site->crowded && site->json_files < CROWD);
-}
-
 static int find_marks(void *context, const char *name, const struct file_info *info,
                       struct error *error)
 {
@@ -351,7 +227,7 @@ static int update_candidate(struct catalog *catalog, struct site *site, const ch
         return 0;
     }
     if (!candidate && present && !is_trusted(catalog, path) &&
-        describe(catalog, site, guess, &subject)) {
+        guess_subject(catalog, site, guess, &subject)) {
         if (!(candidate = attach(catalog, site, &subject,
                                  subject.kind == READ_WEIGHTS && guess->role == ROLE_HABIT)))
             return fail_memory(error);
@@ -367,17 +243,7 @@ static int update_candidate(struct catalog *catalog, struct site *site, const ch
     return 0;
 }
 
-/* The files of one folder that are of interest. They are looked at once the listing is unlocked. */
-struct sifting {
-    struct catalog *catalog;
-    const char *folder;
-    size_t folder_size;
-    struct buf path;
-    size_t json_files;
-    struct entries found;
-};
-
-static const char *sifted_path(struct sifting *job, const char *name)
+const char *sifted_path(struct sifting *job, const char *name)
 {
     buf_truncate(&job->path, 0);
     buf_puts(&job->path, job->folder);
@@ -421,8 +287,8 @@ int site_open(struct catalog *catalog, struct site *site, struct error *error)
     return result;
 }
 
-static int flag_site(struct catalog *catalog, const char *path, const struct guess *guess,
-                     struct site **site, struct error *error)
+int flag_site(struct catalog *catalog, const char *path, const struct guess *guess,
+              struct site **site, struct error *error)
 {
     if (!(*site = site_at(catalog, path, path_folder_length(path))))
         return fail_memory(error);
@@ -573,73 +439,6 @@ void note_change(void *context, const char *path, bool came_or_went)
     if (note_file(catalog, path, &error) < 0)
         log_line(catalog->log, "%s: %s", path, error.text);
     catalog_unlock(catalog);
-}
-
-/* Notes what the folder holds, but makes no candidate until one is needed. */
-static int flag(void *context, const char *name, const struct file_info *info, struct error *error)
-{
-    struct sifting *job = context;
-    struct catalog *catalog = job->catalog;
-    const char *path = sifted_path(job, name);
-    struct claim claim;
-    struct site *site;
-
-    if (!path || info->type == FILE_FOLDER)
-        return path ? 0 : fail_memory(error);
-    if (!catalog->implied_digests && (!catalog->named || strcmp(path, catalog->named) == 0))
-        catalog->implied_digests = info->digest || hub_claim_by_name(volume_root(catalog->volume),
-                                                                     path, info->link, &claim);
-    struct guess guess = guess_file(catalog, path, info->identity.size, job->folder_size, false);
-    if (info->type != FILE_REGULAR || !is_of_interest(&guess))
-        return 0;
-    catalog->weight_files += names_weights(&guess) || guess.role == ROLE_HABIT;
-    return flag_site(catalog, path, &guess, &site, error);
-}
-
-static int find_eager(void *context, const char *name, const struct file_info *info,
-                      struct error *error)
-{
-    struct site *site = context;
-
-    (void)error;
-    if (!site->eager && info->type == FILE_REGULAR) {
-        enum file_role role = format_role(name);
-
-        site->eager = (role == ROLE_NONE || role == ROLE_HABIT) && manifest_hint(name) > HINT_JSON;
-    }
-    return 0;
-}
-
-int sites_start(struct catalog *catalog, struct error *error)
-{
-    struct sifting job = {.catalog = catalog};
-    struct arena arena = {0};
-    path_list folders = {0};
-
-    struct site *site;
-
-    catalog_lock(catalog);
-    catalog->started = false;
-    catalog->weight_files = 0;
-    int result = site_at(catalog, "", 0) ? volume_folders(catalog->volume, &arena, &folders, error)
-                                         : fail_memory(error);
-    for (size_t i = 0; i < folders.count && result == 0; i++) {
-        job.folder = folders.items[i];
-        job.folder_size = volume_folder_size(catalog->volume, job.folder);
-        if (!*job.folder || (!catalog->named && job.folder[0] != '/'))
-            result = volume_each(catalog->volume, job.folder, flag, &job, error);
-    }
-    for (size_t at = 0; result == 0 && (site = map_next(&catalog->sites, &at));) {
-        if (site->beside)
-            result = volume_each(catalog->volume, site->path, find_eager, site, error);
-    }
-    catalog->started = true;
-    catalog_unlock(catalog);
-    volume_observe(catalog->volume, (struct listing_observer){note_change, catalog});
-    free(folders.items);
-    buf_free(&job.path);
-    arena_free(&arena);
-    return result;
 }
 
 static int compare_sites(const void *a, const void *b)
