@@ -5,6 +5,7 @@
 
 #include "discover/internal.h"
 #include "manifest/hub.h"
+#include "source/ahead/ahead.h"
 #include "source/listing.h"
 #include "source/remote/remote.h"
 #include "util/path.h"
@@ -171,6 +172,7 @@ int open_source(struct catalog *catalog, const char *source, struct error *error
     struct volume_options options = {
         .confine_links = store->confine_links,
         .long_lived = catalog->options.live,
+        .prefetch = store->has_prefetch ? store->prefetch : PREFETCH_DEFAULT,
         .maps = store->maps,
         .map_count = store->map_count,
         .excludes = store->excludes,

@@ -92,6 +92,8 @@ struct format {
     /* A binary format has sniff, which gets the file's first bytes. A JSON one has matches. */
     bool (*sniff)(const struct parse *parse, const uint8_t *head, size_t length);
     bool (*matches)(const struct parse *parse);
+    /* How long the header is that begins so; the headers of shards are then fetched at once. */
+    uint64_t (*header_length)(const uint8_t *head, size_t length);
     /* One that finds the file to be something else after all clears parse->format. */
     int (*parse)(struct parse *parse, struct error *error);
 };

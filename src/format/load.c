@@ -9,6 +9,7 @@
 #include "format/loading.h"
 #include "util/path.h"
 #include "util/text.h"
+#include "verify/expect.h"
 
 enum {
     MISSING_PARTS_MAX = 100 /* that are listed: a name can promise a million */
@@ -173,6 +174,15 @@ static enum load_result parse_file(struct loading *loading, struct source *sourc
     return result;
 }
 
+void loading_expect_parts(source_list *parts, const char *name)
+{
+    const struct format *format = format_promised(path_name(name));
+
+    if (format && format->header_length)
+        sources_fetch_headers(parts, format->header_length);
+    free(parts->items);
+}
+
 enum load_result loading_parse_part(struct loading *loading, const char *path, struct source **part)
 {
     const struct load *load = loading->load;
@@ -189,15 +199,31 @@ enum load_result loading_parse_part(struct loading *loading, const char *path, s
     return result;
 }
 
+static const char *part_path(const struct load *load, const struct shard_number *shard,
+                             unsigned number)
+{
+    const char *digits = load->name + shard->start + 1;
+
+    return arena_printf(load->arena, "%.*s%0*u%s", (int)(digits - load->name), load->name,
+                        shard->digits, number, digits + shard->digits);
+}
+
 static enum load_result load_parts(struct loading *loading, const struct shard_number *shard)
 {
     const struct load *load = loading->load;
-    const char *digits = load->name + shard->start + 1;
     unsigned first = shard->number == 0 ? 0 : 1, missing = 0;
+    source_list parts = {0};
 
+    for (unsigned number = first; number <= shard->total; number++) {
+        const char *path = part_path(load, shard, number);
+        struct source *part = path ? load->neighbours->find(load->neighbours->context, path) : NULL;
+
+        if (!part || !VEC_PUSH(&parts, part))
+            break;
+    }
+    loading_expect_parts(&parts, load->name);
     for (unsigned number = first; number <= shard->total && missing < MISSING_PARTS_MAX; number++) {
-        const char *path = arena_printf(load->arena, "%.*s%0*u%s", (int)(digits - load->name),
-                                        load->name, shard->digits, number, digits + shard->digits);
+        const char *path = part_path(load, shard, number);
         struct source *part;
 
         if (!path)

@@ -19,6 +19,8 @@ struct loading {
 enum load_result loading_out_of_memory(struct loading *loading);
 /* Makes a file part of the model. False when memory runs out. */
 bool loading_add_file(struct loading *loading, struct source *source, const char *path);
+/* Gets ready to parse these files of one format in turn, and frees the list. */
+void loading_expect_parts(source_list *parts, const char *name);
 /* Parses one of several files. If it cannot be read, the model lacks its tensors. */
 enum load_result loading_parse_part(struct loading *loading, const char *path,
                                     struct source **part);

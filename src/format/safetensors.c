@@ -37,6 +37,11 @@ static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
            !memchr(head + at, 0, (size_t)min_u64(length - at, load_le64(head)));
 }
 
+static uint64_t header_length(const uint8_t *head, size_t length)
+{
+    return length < LENGTH_BYTES ? 0 : LENGTH_BYTES + min_u64(load_le64(head), HEADER_BYTES_MAX);
+}
+
 static bool is_type(struct json_span name, enum dtype type)
 {
     const char *spelling = dtype_info(type)->safetensors;
@@ -185,5 +190,6 @@ const struct format format_safetensors = {
     .shard_extension = "safetensors",
     .nests = true,
     .sniff = sniff,
+    .header_length = header_length,
     .parse = parse_safetensors,
 };

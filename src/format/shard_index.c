@@ -41,12 +41,32 @@ static void match_shard(struct loading *loading, const struct weight_map *map,
                   shard->tensors - mapped, shard->tensors, index);
 }
 
+static struct source *find(const struct load *load, const char *path)
+{
+    return load->neighbours->find(load->neighbours->context, path);
+}
+
+static void expect_shards(const struct load *load, const struct weight_map *map)
+{
+    source_list parts = {0};
+
+    for (size_t i = 0; i < map->shards.count; i++) {
+        struct source *part = find(load, map->shards.items[i]->path);
+
+        if (part && !VEC_PUSH(&parts, part))
+            break;
+    }
+    if (parts.count > 0)
+        loading_expect_parts(&parts, map->shards.items[0]->path);
+}
+
 static enum load_result load_shards(struct loading *loading, const struct weight_map *map)
 {
     struct model *model = loading->model;
 
     if (!VEC_PUSH(&model->indexes, loading->load->source))
         return loading_out_of_memory(loading);
+    expect_shards(loading->load, map);
     for (size_t i = 0; i < map->shards.count && model->tensors.count <= TENSOR_COUNT_MAX; i++) {
         size_t first = model->tensors.count;
         struct source *part;
@@ -90,11 +110,6 @@ static int find_namesakes(const struct load *load, struct namesakes *namesakes, 
     if (!format_split_name(&namesakes->arena, load->name, &namesakes->parts))
         return fail_memory(error);
     return load->neighbours->list(load->neighbours->context, "", add_namesake, namesakes, error);
-}
-
-static struct source *find(const struct load *load, const char *path)
-{
-    return load->neighbours->find(load->neighbours->context, path);
 }
 
 /* Says that a file which is there belongs to this checkpoint. False when memory runs out. */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "source/ahead/ahead.h"
 #include "source/internal.h"
 #include "util/path.h"
 
@@ -32,6 +33,7 @@ static int start(struct volume *volume, struct error *error)
     volume->open_files = open_files_new();
     if (!volume->listing || !volume->open_files)
         return fail_memory(error);
+    volume_set_prefetch(volume, volume->options.prefetch);
     if (volume->backend->local && volume_allow(volume, volume_root(volume), false, error) < 0)
         return -1;
     /* Paths outside SOURCE are local whatever SOURCE is. */
@@ -59,7 +61,7 @@ struct volume *volume_new(struct backend *backend, const struct volume_options *
 
 void volume_free(struct volume *volume)
 {
-    if (!volume)
+    if (!volume || !volume_stop_prefetch(volume))
         return;
     folders_free(volume->listing);
     open_files_free(volume->open_files);

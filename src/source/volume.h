@@ -17,6 +17,7 @@ typedef VEC(const char *) path_list;
 struct volume_options {
     bool confine_links; /* a link may not leave SOURCE */
     bool long_lived;    /* its readers should outlast a touch of their file */
+    uint64_t prefetch;  /* the most that is held of what has been read ahead */
     const struct path_map *maps;
     size_t map_count;
     const char *const *excludes;

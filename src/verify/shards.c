@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "source/ahead/ahead.h"
 #include "util/checked.h"
 #include "util/parallel.h"
 #include "util/text.h"
@@ -166,13 +167,14 @@ static int hash_shard(const struct task *task, struct tagger *tagger, bool *soun
     int result = !bytes   ? fail_memory(error)
                  : hasher ? 0
                           : hasher_failure(claim->digest.kind, error);
+    struct outlook outlook = {.end = claim->end, .checking = true};
     struct digest found;
 
     for (uint64_t at = claim->start, step; result == 0 && at < claim->end; at += step) {
         step = min_u64(claim->end - at, RUN_BYTES - at % BLOCK_BYTES);
         result = state->ledger->cancelled
                      ? fail_code(error, ECANCELED, "its check was cancelled")
-                     : version_read(state->version, at, (size_t)step, bytes, error);
+                     : ahead_read(state->version, outlook, at, (size_t)step, bytes, error);
         if (result == 0 && !keep_blocks(task, tagger, bytes, at, (size_t)step))
             result = fail_memory(error);
         hasher_add(hasher, bytes, result == 0 ? (size_t)step : 0);
