@@ -36,6 +36,12 @@ const char *configuration_key(struct arena *arena, const char *path)
     return arena_printf(arena, "%.*s//", (int)path_folder_length(path), path);
 }
 
+/* What a signer ignored would be served, so it is kept from the loaders. Other strangers fail. */
+static bool is_exempt(const struct workshop *workshop, struct source *source)
+{
+    return workshop->keys && source_is_exempt(source);
+}
+
 static int note_name(void *context, const char *name, bool folder, struct error *error)
 {
     struct reading *reading = context;
@@ -64,9 +70,11 @@ int companions_find(struct reading *reading, struct body *body, struct error *er
     checkpoint->companions = companions;
     for (size_t i = 0; i < reading->configurations.count && i < COMPANIONS_MAX; i++) {
         const char *name = reading->configurations.items[i];
-        struct source *source = reading->neighbours.find(reading, name);
+        struct source *source = source_beside(reading, name);
 
-        if (source && source_shown(source))
+        if (!source)
+            return fail_memory(error);
+        if (source_present(source) && source_shown(source) && !is_exempt(reading->workshop, source))
             companions[checkpoint->companion_count++] =
                 (struct companion){.path = name, .source = source};
     }
@@ -93,14 +101,14 @@ static bool is_admitted(struct store *store, const struct folder_entry *entry)
 {
     struct source *source = store ? store_source(store, entry->path) : NULL;
 
-    return !store || (source && source_vouched_for(source));
+    return !store || (source && !source_is_exempt(source));
 }
 
 int catalog_companions(struct catalog *catalog, struct reading *reading, struct entries *entries,
                        struct error *error)
 {
     struct store *store =
-        catalog->trusted ? store_new(catalog->workshop.ledger, STORE_PASSING) : NULL;
+        catalog->workshop.keys ? store_new(catalog->workshop.ledger, STORE_PASSING) : NULL;
     struct entries all = {0};
     bool has_modules = false;
     size_t count = 0;
@@ -113,9 +121,9 @@ int catalog_companions(struct catalog *catalog, struct reading *reading, struct 
             at--;
         reading = reading->inputs.items[at].reading;
     }
-    int result = catalog->trusted && !store ? fail_memory(error)
-                 : reading                  ? add_files_beside(catalog, reading, "", &all, error)
-                                            : 0;
+    int result = catalog->workshop.keys && !store ? fail_memory(error)
+                 : reading ? add_files_beside(catalog, reading, "", &all, error)
+                           : 0;
     for (size_t i = 0; i < all.list.count; i++) {
         count += all.list.count > COMPANIONS_MAX && is_companion(all.list.items[i].name);
         has_modules |= strcmp(all.list.items[i].name, "modules.json") == 0 &&
@@ -126,10 +134,11 @@ int catalog_companions(struct catalog *catalog, struct reading *reading, struct 
 
         if (!entry->path || !entries_want(entries, entry->name))
             continue;
-        if (entry->folder ? is_companion_folder(entry->name, has_modules)
-                          : is_companion(entry->name) && !is_configuration(entry->name) &&
-                                (count <= COMPANIONS_MAX || is_essential(entry->name)) &&
-                                is_admitted(store, entry))
+        if (entry->folder
+                ? is_companion_folder(entry->name, has_modules) && is_admitted(store, entry)
+                : is_companion(entry->name) && !is_configuration(entry->name) &&
+                      (count <= COMPANIONS_MAX || is_essential(entry->name)) &&
+                      is_admitted(store, entry))
             result = entries_add(entries, entry->name, strlen(entry->name), entry->path,
                                  entry->folder, error);
     }

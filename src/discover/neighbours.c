@@ -39,7 +39,7 @@ static const struct alias *alias_beside(const struct reading *reading, const cha
     return alias;
 }
 
-static struct source *source_beside(struct reading *reading, const char *path)
+struct source *source_beside(struct reading *reading, const char *path)
 {
     const struct alias *alias = alias_beside(reading, path);
     struct buf folder = {0};

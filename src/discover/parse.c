@@ -8,6 +8,7 @@
 #include "format/format.h"
 #include "manifest/hub.h"
 #include "util/path.h"
+#include "verify/check.h"
 
 enum {
     POINTER_BYTES_MAX = 4096
@@ -245,7 +246,8 @@ static int rest_on_settings(const struct reading *reading, struct checkpoint *ch
             input ? &input->body->editions[EDITION_OWN].checkpoint : NULL;
 
         for (size_t j = 0; own && j < own->companion_count; j++) {
-            if (!VEC_PUSH(&checkpoint->indexes, own->companions[j].source))
+            if (source_vouched_for(own->companions[j].source) &&
+                !VEC_PUSH(&checkpoint->indexes, own->companions[j].source))
                 return fail_memory(error);
         }
         for (size_t j = 0; input && j < input->lost.count; j++) {

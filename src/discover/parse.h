@@ -121,6 +121,8 @@ int reading_parse(struct reading *reading, struct body *body, struct error *erro
 
 /* neighbours.c */
 void neighbours_start(struct reading *reading);
+/* Whether or not it is there, or vouched for. NULL when memory runs out. */
+struct source *source_beside(struct reading *reading, const char *path);
 /* The source of the manifest that gives a blob this path, or NULL. */
 const struct alias *alias_at(const struct reading *manifest, const char *path);
 

@@ -35,6 +35,8 @@ void source_status(struct source *source, struct source_status *status);
 void source_give_problems(struct source *source, struct problems *into);
 /* Whether it has a digest that counts. */
 bool source_vouched_for(struct source *source);
+/* Whether a signature lets it be served without one, and it is not empty. */
+bool source_is_exempt(struct source *source);
 
 /* What tells one version of a file, under one set of claims, from another. */
 struct source_stamp {

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "source/lfs.h"
+#include "source/listing.h"
 #include "source/remote/remote.h"
 #include "util/checked.h"
 #include "util/text.h"
@@ -51,6 +52,54 @@ bool state_refetch(const struct file_state *state, uint64_t offset, uint64_t len
     return worth;
 }
 
+static bool block_differs(struct file_state *state, const struct proof *proof, uint64_t block)
+{
+    uint8_t *bytes = malloc(BLOCK_BYTES);
+    struct tagger tagger = {0};
+    struct error unused;
+    bool differs = bytes &&
+                   version_read(state->version, block * BLOCK_BYTES,
+                                proof_block_length(proof, block), bytes, &unused) == 0 &&
+                   proof_matches(proof, &tagger, block, bytes) == 0;
+
+    tagger_free(&tagger);
+    free(bytes);
+    return differs;
+}
+
+/* The write has made a new version. That one need not be hashed to be known as bad. */
+static void fail_successor(const struct file_state *old, const struct proof *proof, uint64_t block,
+                           const char *reason)
+{
+    struct ledger *ledger = old->ledger;
+    struct store *store = ledger->options.live && !version_remote(old->version)
+                              ? store_new(ledger, STORE_PASSING)
+                              : NULL;
+    struct error unused;
+
+    if (store)
+        volume_refresh(ledger->volume, old->path);
+    struct source *source = store ? store_source(store, old->path) : NULL;
+    struct file_state *state =
+        source && source->present && !identity_equal(&source->found, &old->identity)
+            ? source_state(source)
+            : NULL;
+    if (state && state->stamp == old->stamp && state->by_blocks) {
+        if (state_judge(state, &unused) == 0)
+            sealed_check(
+                &(need_list){&(struct need){source, NEED_DATA, block * BLOCK_BYTES, 1}, 1, 1},
+                false, &unused);
+    } else if (state && state->stamp == old->stamp && block_differs(state, proof, block)) {
+        pthread_mutex_lock(&ledger->lock);
+        if (!state->judged && !state->checking) {
+            state->judged = true;
+            state_mark_failed(state, STATE_FAILED, reason);
+        }
+        pthread_mutex_unlock(&ledger->lock);
+    }
+    store_free(store);
+}
+
 void state_report_bad_block(struct file_state *state, struct proof *proof, uint64_t block,
                             struct error *error)
 {
@@ -85,6 +134,7 @@ void state_report_bad_block(struct file_state *state, struct proof *proof, uint6
         }
     }
     pthread_mutex_unlock(&ledger->lock);
+    fail_successor(state, proof, block, error->text);
     error_prefix(error, "%s", state->path);
 }
 

@@ -97,6 +97,13 @@ bool source_vouched_for(struct source *source)
     return vouched;
 }
 
+bool source_is_exempt(struct source *source)
+{
+    const struct ledger_options *options = &source->store->ledger->options;
+
+    return !source_vouched_for(source) && options->exempt(options->context, source->path, false);
+}
+
 bool source_stamp_equal(const struct source_stamp *a, const struct source_stamp *b)
 {
     return identity_equal(&a->identity, &b->identity) && a->claims == b->claims;

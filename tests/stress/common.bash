@@ -68,6 +68,14 @@ mount_faulty() {
     FAULTY_PID=$(<"$folder/pid")
 }
 
+# mount_unseen [ARG...]: mounts src at mnt, having moved it to backing, where stat sees no change.
+mount_unseen() {
+    mv src backing
+    mount_faulty backing src
+    touch faults/frozen
+    mount_fs src mnt "$@"
+}
+
 # hold_reads NAME OFFSET: reads of NAME past OFFSET wait, until release_reads.
 hold_reads() {
     rm -f "faults/$1.held"

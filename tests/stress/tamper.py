@@ -25,6 +25,7 @@ CHANGES = ["flip", "truncate", "mapping", "rename", "header"]
 MOMENTS = ["before", "mounted", "during", "after", "open"]
 FORMATS = ["safetensors", "gguf", "pt", "npz"]
 NAMES = ["alpha", "bravo", "gamma"]
+CUTS = ["truncate"]
 TRIALS_PER_MOUNT = 50
 
 
@@ -119,8 +120,10 @@ class Trial:
         try:
             return os.open(path, os.O_RDONLY)
         except OSError as error:
-            # Damage from before the mount may keep a name out of the tree.
-            unlisted = error.errno == errno.ENOENT and self.moment == "before"
+            # A file whose header has gone takes its names out of the tree.
+            unlisted = error.errno == errno.ENOENT and (
+                self.moment == "before" or self.change in CUTS
+            )
             expect(error.errno == errno.EIO or unlisted, f"{self}: {error}")
             self.refused += 1
             return None

@@ -121,8 +121,8 @@ load ../stress/common
     write_sums
     cp src/model.safetensors original
     sed -i '1s/"first"/"tsrif"/; 1s/"early"/"first"/; 1s/"tsrif"/"early"/' src/model.safetensors
-    mount_fs src mnt
-    cp original src/model.safetensors
+    mount_unseen
+    cp original backing/model.safetensors
     # The file itself is sound, which says nothing yet for what was parsed.
     cmp original mnt/files/model.safetensors
     assert_lacks "$(getfattr --only-values -n user.weightfs.state mnt/params/first.f32)" verified
@@ -138,12 +138,24 @@ load ../stress/common
     write_sums
     cp src/ndarray-cache.json original
     sed -i 's/"early"/"other"/; s/"late"/"early"/; s/"other"/"late"/' src/ndarray-cache.json
-    mount_fs src mnt
-    cp original src/ndarray-cache.json
+    mount_unseen
+    cp original backing/ndarray-cache.json
 
     assert_open_eio mnt/params/early.f32
     assert_open_eio mnt/index.json
     assert_state mnt ndarray-cache.json failed
+}
+
+@test "a swapped header that is seen to be put back is read again" {
+    make_model
+    write_sums
+    cp src/model.safetensors original
+    sed -i '1s/"first"/"tsrif"/; 1s/"early"/"first"/; 1s/"tsrif"/"early"/' src/model.safetensors
+    mount_fs src mnt
+    assert_open_eio mnt/params/first.f32
+    cp original src/model.safetensors
+    wait_until cmp -s want/first.f32 mnt/params/first.f32
+    assert_served mnt/params
 }
 
 @test "when one name of a file fails on a read, no other name stays verified" {

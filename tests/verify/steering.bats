@@ -107,16 +107,18 @@ float() {
     assert_lacks "$(weightfs ls src --summary -o "$PIN" 2>&1)" x:tag
 }
 
-@test "an added configuration names no scheme, and does not reach a loader" {
+@test "an added configuration names no scheme, and a loader cannot open it" {
     cp -R "$FIXTURES/views-q4f16_1" src
     mv src/mlc-chat-config.json .
     pin_all
-    weightfs extract src before f32 safetensors -o "$PIN"
+    weightfs extract src before f32 -o "$PIN"
     mv mlc-chat-config.json src/
     echo '{"quantization_config": {"quant_method": "gptq", "bits": 4}}' >src/config.json
     echo 'import os' >src/modeling.py
-    weightfs extract src after f32 safetensors -o "$PIN"
+    weightfs extract src after f32 -o "$PIN"
     diff -r before after
+    run -1 weightfs cat src safetensors/config.json -o "$PIN"
+    run -1 weightfs cat src safetensors/modeling.py -o "$PIN"
 }
 
 @test "an added checkpoint does not join an average, nor push a member out" {

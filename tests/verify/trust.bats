@@ -139,8 +139,8 @@ pin_of() {
     cp src/ndarray-cache.json original
     sed -i 's/"early"/"other"/; s/"late"/"early"/; s/"other"/"late"/' src/ndarray-cache.json
     echo '{"weight_map": {"x": "ndarray-cache.json"}}' >src/planted.safetensors.index.json
-    mount_fs src mnt -o "$(pin_of src/SHA256SUMS)"
-    cp original src/ndarray-cache.json
+    mount_unseen -o "$(pin_of src/SHA256SUMS)"
+    cp original backing/ndarray-cache.json
     assert_open_eio mnt/params/early.f32
 }
 
