@@ -5,6 +5,8 @@
  *   FUZZ_FOLDER  the model folder
  *   FUZZ_FILES   the file that the input replaces; or several, one to a line, of which the input's
  *                first byte picks one
+ *   FUZZ_LORA    if set, the path of an adapter to merge
+ *   FUZZ_NAMES   if set, names=hf applies
  *   FUZZ_MODE    how the input gets past a container or a checksum:
  *                  plain           it is the file
  *                  splice:AT:SIZE  it overwrites that part of the file, padded with spaces
