@@ -113,7 +113,9 @@ def resident_free_memory() -> Iterator[None]:
         yield
 
 
-def interleave(rounds: int, contenders: Mapping[str, Callable[[], Sequence[float]]], warm_up: bool = True) -> Samples:
+def interleave(
+    rounds: int, contenders: Mapping[str, Callable[[], Sequence[float]]], warm_up: bool = True
+) -> Samples:
     """Run each in turn, after a round that warms up. A second figure is "NAME, again"."""
     samples: Samples = {}
     names = list(contenders)

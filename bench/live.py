@@ -22,7 +22,11 @@ TENSOR = "params/model.layers.350.mlp.weight.f32"
 
 def weights() -> bytes:
     header = {
-        f"model.layers.{i}.mlp.weight": {"dtype": "F32", "shape": [4], "data_offsets": [16 * i, 16 * i + 16]}
+        f"model.layers.{i}.mlp.weight": {
+            "dtype": "F32",
+            "shape": [4],
+            "data_offsets": [16 * i, 16 * i + 16],
+        }
         for i in range(700)
     }
     text = json.dumps(header).encode()
@@ -80,8 +84,12 @@ class Bench:
             return [seconds]
 
         peer = "`find -size +0`"
-        samples = interleave(7, {"ours": ours, peer: lambda: [run(["find", source, "-size", "+0"])]})
-        self.report.row(f"Mount 2,000 checkpoints, {layout}, and read one tensor", samples, "ours", peer)
+        samples = interleave(
+            7, {"ours": ours, peer: lambda: [run(["find", source, "-size", "+0"])]}
+        )
+        self.report.row(
+            f"Mount 2,000 checkpoints, {layout}, and read one tensor", samples, "ours", peer
+        )
         with watched(self.mount(source), self.point) as daemon:
             for step in range(CHECKPOINTS):
                 (self.point / f"checkpoints/step_{step}" / TENSOR).read_bytes()
@@ -126,7 +134,9 @@ class Bench:
             time.sleep(1)
             before = cpu_seconds(daemon)
             time.sleep(31)
-            self.note(f"Idle, that mount takes {(cpu_seconds(daemon) - before) / 31:.2%} of a core.")
+            self.note(
+                f"Idle, that mount takes {(cpu_seconds(daemon) - before) / 31:.2%} of a core."
+            )
 
     def pickles(self) -> None:
         source = self.work / "pickles"
@@ -140,7 +150,9 @@ class Bench:
         with watched(self.mount(source), self.point) as daemon:
             for step in range(200):
                 (self.point / f"checkpoints/step_{step}/params/array_7.f32").read_bytes()
-            self.note(f"One array of each of 200 pickles of 20 MB: {daemon.peak_bytes() / MIB:.0f} MiB.")
+            self.note(
+                f"One array of each of 200 pickles of 20 MB: {daemon.peak_bytes() / MIB:.0f} MiB."
+            )
 
     def unrelated(self) -> None:
         source = self.work / "unrelated"
@@ -169,7 +181,9 @@ class Bench:
                     descriptors = len(os.listdir(f"/proc/{daemon.pid}/fd"))
                     memory = daemon.figure("status", "VmRSS:") / 1024
                     figures.append(f"{memory:.1f} MiB and {descriptors} descriptors")
-        self.note(f"Checkpoints saved, read and deleted in turn: after 1,000, {figures[0]}; after 10,000, {figures[1]}.")
+        self.note(
+            f"Checkpoints saved, read and deleted in turn: after 1,000, {figures[0]}; after 10,000, {figures[1]}."
+        )
 
 
 PARTS = [Bench.follow, Bench.flat, Bench.pickles, Bench.unrelated, Bench.turnover]

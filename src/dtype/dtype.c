@@ -80,5 +80,6 @@ bool dtype_bytes(enum dtype type, uint64_t count, uint64_t *bytes)
 
 bool dtype_decodable(enum dtype type)
 {
-    return types[type].class != CLASS_COMPLEX && type != DTYPE_F6_E2M3_OPAQUE && type != DTYPE_F6_E3M2_OPAQUE;
+    return types[type].class != CLASS_COMPLEX && type != DTYPE_F6_E2M3_OPAQUE &&
+           type != DTYPE_F6_E3M2_OPAQUE;
 }

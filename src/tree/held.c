@@ -10,7 +10,7 @@ struct held {
     pthread_mutex_t lock;
     struct arena arena;
     bool listed;
-atomic_bool failed;
+    atomic_bool failed;
     named_list all;
     struct map bodies; /* by the address of their reading */
 };
@@ -41,12 +41,12 @@ void held_free(struct held *held)
 void note_command_failure(const struct tree *tree, const struct error *error)
 {
     tree->held->failed = true;
-store_problem(tree->store, PROBLEM_UNSEEN, "", "%s", error->text);
+    store_problem(tree->store, PROBLEM_UNSEEN, "", "%s", error->text);
 }
 
 bool tree_has_failed(const struct tree *tree)
 {
-return tree->held->failed;
+    return tree->held->failed;
 }
 
 static struct reading *with_standing(const struct tree *tree, enum standing standing)

@@ -53,13 +53,18 @@ def test_latest_follows_a_trainer(mount, tmp_path):
     assert trainer.returncode == 0
     assert steps == sorted(steps) and len(set(steps)) >= 3
     assert step_of(point / "latest") == 30
-    assert {path.name for path in (point / "checkpoints").iterdir()} == {"checkpoint-29", "checkpoint-30"}
+    assert {path.name for path in (point / "checkpoints").iterdir()} == {
+        "checkpoint-29",
+        "checkpoint-30",
+    }
 
 
 def test_sentence_transformers_gives_equal_embeddings(mount, hub_model):
     from sentence_transformers import SentenceTransformer
 
-    source = hub_model("sentence-transformers/all-MiniLM-L6-v2", "*.json", "*.txt", "model.safetensors")
+    source = hub_model(
+        "sentence-transformers/all-MiniLM-L6-v2", "*.json", "*.txt", "model.safetensors"
+    )
     sentences = ["A wrong byte is the worst fault.", "Each tensor is a file."]
     wanted = SentenceTransformer(str(source), device="cpu").encode(sentences)
     got = SentenceTransformer(str(mount(source) / "safetensors"), device="cpu").encode(sentences)

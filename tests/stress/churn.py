@@ -63,7 +63,9 @@ class Trainer:
         else:
             files = {"model.safetensors": weights(self.saves)}
         if self.random.random() < 0.4:
-            lines = [f"{hashlib.sha256(data).hexdigest()}  {path}\n" for path, data in files.items()]
+            lines = [
+                f"{hashlib.sha256(data).hexdigest()}  {path}\n" for path, data in files.items()
+            ]
             files["SHA256SUMS"] = "".join(lines).encode()
         return files
 
@@ -101,7 +103,9 @@ class Trainer:
         for path in list(folder.glob("*.safetensors"))[:1]:
             shard = path.name[10:11]
             self.saves += 1
-            change(path, weights(self.saves, [TENSORS[int(shard) - 1]] if shard.isdigit() else TENSORS))
+            change(
+                path, weights(self.saves, [TENSORS[int(shard) - 1]] if shard.isdigit() else TENSORS)
+            )
 
     def rename_over(self, folder):
         def change(path, data):
@@ -169,7 +173,9 @@ class Reader(threading.Thread):
         with open(path, "rb", buffering=0) as file:
             data = self.random.choice([read_slowly, read_mapped])(file, self.random)
         save = int.from_bytes(data[:4], "little")
-        expect(data == tensor_bytes(save, number), f"{path}: {len(data)} bytes are not of save {save}")
+        expect(
+            data == tensor_bytes(save, number), f"{path}: {len(data)} bytes are not of save {save}"
+        )
         self.counts["whole"] += 1
 
     def run(self):
@@ -190,7 +196,9 @@ def picture(mount):
     for folder, _, names in [*os.walk(mount / "checkpoints"), *os.walk(mount / "files")]:
         for name in names if not folder.endswith(("npy", "f32")) else []:
             data = harness.read_or_eio(mount / folder / name)
-            seen[os.path.relpath(f"{folder}/{name}", mount)] = data and hashlib.md5(data).hexdigest()
+            seen[os.path.relpath(f"{folder}/{name}", mount)] = (
+                data and hashlib.md5(data).hexdigest()
+            )
     status = json.loads((mount / "status.json").read_bytes())
     return seen | {f"state of {row['path']}": row["state"] for row in status["files"]}
 

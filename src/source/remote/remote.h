@@ -42,7 +42,8 @@ void remote_put_public_url(struct buf *out, const char *url);
  * thread starts. If the URL names a file, the root is its folder and *file its name, which lasts as
  * long as the back end; else *file is NULL. The root holds no secret, and has the Hub's commit.
  *
- * A plain URL has no listing: list gives that one file, and stat and open ask the server for others.
+ * A plain URL has no listing: list gives that one file, and stat and open ask the server for
+ * others.
  */
 struct backend *remote_open(const char *url, const struct remote_options *options,
                             const char **file, struct error *error);

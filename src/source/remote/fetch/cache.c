@@ -204,8 +204,8 @@ void cache_write(struct cache *cache, struct call *call, const struct disk_key *
                   strerror(code));
 }
 
-uint64_t disk_cache_find(struct cache *cache, const struct disk_key *key, uint64_t first, uint64_t end,
-                    bool held)
+uint64_t disk_cache_find(struct cache *cache, const struct disk_key *key, uint64_t first,
+                         uint64_t end, bool held)
 {
     uint64_t table[SEGMENT_BLOCKS];
 

@@ -37,8 +37,8 @@ void cache_write(struct cache *cache, struct call *call, const struct disk_key *
                  uint64_t offset, const uint8_t *bytes, size_t length);
 
 /* The first block of [first, end) that is held, or that is not; else end. */
-uint64_t disk_cache_find(struct cache *cache, const struct disk_key *key, uint64_t first, uint64_t end,
-                    bool held);
+uint64_t disk_cache_find(struct cache *cache, const struct disk_key *key, uint64_t first,
+                         uint64_t end, bool held);
 /* Drops at least these bytes. */
 void cache_forget(struct cache *cache, const struct disk_key *key, uint64_t first, uint64_t end);
 

@@ -243,7 +243,8 @@ static int fetch_missing(struct reading *reading, bool may_wait, struct error *e
     int result = 0;
 
     if (origin->cache)
-        fetch.end = disk_cache_find(origin->cache, &object->key, fetch.first + GAP_MIN, fetch.end, true);
+        fetch.end =
+            disk_cache_find(origin->cache, &object->key, fetch.first + GAP_MIN, fetch.end, true);
     pthread_mutex_lock(&origin->lock);
     if (may_wait && origin->cache && is_being_fetched(object, &fetch)) {
         while (result == 0 && is_being_fetched(object, &fetch))
