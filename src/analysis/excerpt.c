@@ -194,9 +194,8 @@ struct excerpt_reader *excerpt_open(const struct subject *subject, const struct 
     reader->row_stride = excerpt->rank > 0 ? excerpt->strides[excerpt->rank - 1] : 0;
     reader->ctx = tree_read_ctx(subject->tree);
     if (reader->span.data && reader->ctx)
-        reader->handle =
-            tree_open_tensor(subject->tree, subject->checkpoint, &reader->span,
-                             &(struct opening){.ctx = reader->ctx, .may_wait = true}, error);
+        reader->handle = tree_open_tensor(subject->tree, subject->checkpoint, &reader->span,
+                                          &(struct opening){.ctx = reader->ctx}, error);
     if (reader->handle)
         return reader;
     excerpt_close(reader);

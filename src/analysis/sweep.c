@@ -57,7 +57,7 @@ static int input_open(struct input *input, struct lane *lane, const struct subje
     if (any_order)
         input->tensor.data = reader_in_any_order(subject->tensor->data);
     input->handle = tree_open_tensor(subject->tree, subject->checkpoint, &input->tensor,
-                                     &(struct opening){.ctx = lane->ctx, .may_wait = true}, error);
+                                     &(struct opening){.ctx = lane->ctx}, error);
     if (!input->handle)
         return -1;
     /* A last block that is partial is decoded whole. */

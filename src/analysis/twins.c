@@ -83,7 +83,7 @@ static struct marks marks_of(struct search *search, const struct subject *subjec
     const struct tensor *tensor = subject->tensor;
     size_t unit = dtype_info(tensor->type)->block_bytes;
     size_t length = (size_t)min_u64(HEAD_BYTES, tensor->data->size);
-    const struct opening how = {.ctx = search->ctx, .may_wait = true};
+    const struct opening how = {.ctx = search->ctx};
     struct marks marks = {0};
     uint8_t head[HEAD_BYTES];
     struct error error;

@@ -35,7 +35,7 @@ int cmd_cat(struct invocation *invocation)
     struct tree *tree = open_tree(invocation, invocation->operands[0], &status);
     if (!tree)
         return status;
-    struct opening how = {.ctx = tree_read_ctx(tree), .may_wait = true};
+    struct opening how = {.ctx = tree_read_ctx(tree)};
     struct error error = {ENOMEM, "out of memory"};
     struct copy copy = {.tree = tree,
                         .ctx = how.ctx,

@@ -156,7 +156,7 @@ static void extract_one(void *context, size_t index, size_t worker)
         return;
     if (!job->contexts[worker])
         job->contexts[worker] = tree_read_ctx(job->tree);
-    struct opening how = {.ctx = job->contexts[worker], .may_wait = true};
+    struct opening how = {.ctx = job->contexts[worker]};
     struct handle *handle = how.ctx ? tree_open(job->tree, item->node, &how, &error) : NULL;
     int status = handle ? write_file(job, item, handle, how.ctx) : read_failure(&error);
     handle_close(handle);

@@ -162,13 +162,11 @@ static int counted_needs(const struct reader *self, uint64_t offset, uint64_t le
                     error);
 }
 
-static int counted_prepare(const struct reader *self, struct read_ctx *ctx, bool may_wait,
-                           struct error *error)
+static int counted_prepare(const struct reader *self, struct read_ctx *ctx, struct error *error)
 {
     const struct wrapper *wrapper = wrapper_of(self);
     uint8_t count[sizeof(uint64_t)];
 
-    (void)may_wait;
     if (source_read(wrapper->source, read_ctx_io(ctx), wrapper->count_offset, sizeof count, count,
                     error) < 0)
         return -1;

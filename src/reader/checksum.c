@@ -85,12 +85,12 @@ static int survey_checksum(const struct reader *reader, struct read_ctx *ctx, st
     return result < 0 || sum == self->expected ? result : fail(error, "%s", self->complaint);
 }
 
-static int checksummed_prepare(const struct reader *reader, struct read_ctx *ctx, bool may_wait,
+static int checksummed_prepare(const struct reader *reader, struct read_ctx *ctx,
                                struct error *error)
 {
     const struct checksummed *self = checksummed_of(reader);
 
-    return survey_once(self->survey, survey_checksum, reader, self->inner, ctx, may_wait, error);
+    return survey_once(self->survey, survey_checksum, reader, ctx, error);
 }
 
 static int checksummed_read(const struct reader *reader, struct read_ctx *ctx, uint64_t offset,

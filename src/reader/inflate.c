@@ -255,13 +255,11 @@ static int survey_stream(const struct reader *self, struct read_ctx *ctx, struct
     return result;
 }
 
-static int inflater_prepare(const struct reader *self, struct read_ctx *ctx, bool may_wait,
-                            struct error *error)
+static int inflater_prepare(const struct reader *self, struct read_ctx *ctx, struct error *error)
 {
     const struct inflater *inflater = (const struct inflater *)self;
 
-    return survey_once(inflater->survey, survey_stream, self, inflater->packed, ctx, may_wait,
-                       error);
+    return survey_once(inflater->survey, survey_stream, self, ctx, error);
 }
 
 static int inflater_parts(const struct reader *self, uint64_t offset, uint64_t length,

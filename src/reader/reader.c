@@ -54,28 +54,19 @@ int reader_grain(const struct reader *reader, struct read_ctx *ctx, size_t *grai
     return 0;
 }
 
-struct prepare_walk {
-    struct read_ctx *ctx;
-    bool may_wait;
-};
-
 static int visit_prepare(void *context, const struct reader *reader, uint64_t offset,
                          uint64_t length, struct error *error)
 {
-    const struct prepare_walk *walk = context;
     const struct reader_ops *ops = reader->ops;
 
     if (ops->parts && ops->parts(reader, offset, length, visit_prepare, context, error) < 0)
         return -1;
-    return ops->prepare ? ops->prepare(reader, walk->ctx, walk->may_wait, error) : 0;
+    return ops->prepare ? ops->prepare(reader, context, error) : 0;
 }
 
-int reader_prepare(const struct reader *reader, struct read_ctx *ctx, bool may_wait,
-                   struct error *error)
+int reader_prepare(const struct reader *reader, struct read_ctx *ctx, struct error *error)
 {
-    struct prepare_walk walk = {ctx, may_wait};
-
-    return visit_prepare(&walk, reader, 0, reader->size, error);
+    return visit_prepare(ctx, reader, 0, reader->size, error);
 }
 
 enum locate_result reader_locate(const struct reader *reader, enum locate_mode mode,

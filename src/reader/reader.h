@@ -60,12 +60,8 @@ struct reader_ops {
     /* Adds what the range needs of source files, besides what its parts need. */
     int (*needs)(const struct reader *self, uint64_t offset, uint64_t length, need_list *needs,
                  struct error *error);
-    /*
-     * Work that is done once, from checked bytes, after the parts are prepared. Threads may race
-     * here. Without may_wait, anything longer than one small read fails with EAGAIN instead.
-     */
-    int (*prepare)(const struct reader *self, struct read_ctx *ctx, bool may_wait,
-                   struct error *error);
+    /* Work done once, from checked bytes, after the parts are prepared. Threads may race here. */
+    int (*prepare)(const struct reader *self, struct read_ctx *ctx, struct error *error);
     enum locate_result (*locate)(const struct reader *self, enum locate_mode mode,
                                  struct place *place);
     /* As reader_in_any_order. */
@@ -84,8 +80,7 @@ int reader_read(const struct reader *reader, struct read_ctx *ctx, uint64_t offs
                 void *out, struct error *error);
 /* These two cover the reader's parts too. An empty reader still needs its source. */
 int reader_needs(const struct reader *reader, need_list *needs, struct error *error);
-int reader_prepare(const struct reader *reader, struct read_ctx *ctx, bool may_wait,
-                   struct error *error);
+int reader_prepare(const struct reader *reader, struct read_ctx *ctx, struct error *error);
 enum locate_result reader_locate(const struct reader *reader, enum locate_mode mode,
                                  struct place *place);
 /*

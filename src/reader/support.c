@@ -154,18 +154,13 @@ static void keep_fault(struct read_cache *cache, const struct cache_key *key,
 }
 
 int survey_once(struct survey *survey, survey_work work, const struct reader *self,
-                const struct reader *packed, struct read_ctx *ctx, bool may_wait,
-                struct error *error)
+                struct read_ctx *ctx, struct error *error)
 {
     int result = 0;
 
     if (survey->passed)
         return 0;
-    if (may_wait)
-        pthread_mutex_lock(&survey->lock);
-    else if (max_u64(self->size, packed->size) > BLOCK_BYTES ||
-             pthread_mutex_trylock(&survey->lock) != 0)
-        return fail_code(error, EAGAIN, "has to be unpacked first");
+    pthread_mutex_lock(&survey->lock);
     struct cache_key key = {.owner = survey->owner, .length = 1};
     if (!survey->passed) {
         result = recall_fault(ctx->cache, &key, error) ? -1 : work(self, ctx, error);

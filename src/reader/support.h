@@ -54,9 +54,8 @@ typedef int (*survey_work)(const struct reader *self, struct read_ctx *ctx, stru
 
 /* NULL when memory runs out. */
 struct survey *survey_new(struct arena *arena);
-/* The prepare operation of self, which unpacks packed. A verdict of damage is kept too. */
+/* The prepare operation of self. A verdict of damage is kept too. */
 int survey_once(struct survey *survey, survey_work work, const struct reader *self,
-                const struct reader *packed, struct read_ctx *ctx, bool may_wait,
-                struct error *error);
+                struct read_ctx *ctx, struct error *error);
 
 #endif

@@ -124,13 +124,11 @@ static int survey_varints(const struct reader *self, struct read_ctx *ctx, struc
     return result;
 }
 
-static int varints_prepare(const struct reader *self, struct read_ctx *ctx, bool may_wait,
-                           struct error *error)
+static int varints_prepare(const struct reader *self, struct read_ctx *ctx, struct error *error)
 {
     const struct varints *varints = (const struct varints *)self;
 
-    return survey_once(varints->survey, survey_varints, self, varints->packed, ctx, may_wait,
-                       error);
+    return survey_once(varints->survey, survey_varints, self, ctx, error);
 }
 
 static int varints_parts(const struct reader *self, uint64_t offset, uint64_t length,

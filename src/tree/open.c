@@ -58,7 +58,7 @@ static int find_offsets(const struct checkpoint *checkpoint, const struct openin
     store_io_allow_unchecked(read_ctx_io(how->ctx), true);
     for (size_t i = 0; i < list->count && result == 0; i++) {
         if (reader_locate(list->items[i].data, LOCATE_KNOWN, &place) == LOCATE_LATER)
-            result = reader_prepare(list->items[i].data, how->ctx, true, error);
+            result = reader_prepare(list->items[i].data, how->ctx, error);
     }
     store_io_allow_unchecked(read_ctx_io(how->ctx), false);
     return result;
@@ -78,7 +78,7 @@ static int check_target(struct handle *handle, const struct opening *how, struct
     if (document && document->offsets_pending)
         return find_offsets(document->checkpoint, how, error);
     store_io_expect(read_ctx_io(how->ctx), &handle->needs);
-    int prepared = reader_prepare(handle->reader, how->ctx, true, error);
+    int prepared = reader_prepare(handle->reader, how->ctx, error);
     store_io_expect(read_ctx_io(how->ctx), NULL);
     if (prepared < 0)
         return -1;

@@ -151,7 +151,7 @@ size_t fuzz_explore(const char *folder, const char *cache)
         .ca = getenv("FUZZ_CA"),
         .views = views_by_default()};
     struct error error;
-    struct explorer explorer = {.tree = tree_build(folder, &options, &error), .how.may_wait = true};
+    struct explorer explorer = {.tree = tree_build(folder, &options, &error)};
 
     if (!explorer.tree)
         return 0;

@@ -125,7 +125,7 @@ void assert_reads(const struct reader *reader, const void *expected, size_t size
 
     reader = present(reader);
     assert_int_equal(reader->size, size);
-    assert_int_equal(reader_prepare(reader, rig.ctx, true, &rig.error), 0);
+    assert_int_equal(reader_prepare(reader, rig.ctx, &rig.error), 0);
     for (int i = 0; i < RANDOM_READS; i++) {
         size_t offset = (size_t)random_below(&rig.seed, size + 1);
         uint64_t longest = min_u64(size - offset, 1ULL << random_below(&rig.seed, 21));

@@ -154,7 +154,7 @@ UNIT_TEST(a_crc_is_checked_by_reads_in_any_order)
             assert_int_equal(reader_read(reader, rig.ctx, offset, 4000, out, &rig.error), 0);
         }
         assert_int_equal(reader_read(reader, rig.ctx, 0, MIB, out, &rig.error), -(int)wrong);
-        assert_int_equal(reader_prepare(reader, rig.ctx, true, &rig.error), -(int)wrong);
+        assert_int_equal(reader_prepare(reader, rig.ctx, &rig.error), -(int)wrong);
     }
 }
 
@@ -188,7 +188,7 @@ UNIT_TEST(any_range_of_a_frame_can_be_read)
         assert_reads(unpacked(compressed(bytes, sizes[i]), sizes[i]), bytes, sizes[i]);
         const struct reader *unsized = present(
             reader_zstd_unsized(&rig.arena, all_of(compressed(bytes, sizes[i])), 4 * MIB, "file"));
-        assert_int_equal(reader_prepare(unsized, rig.ctx, true, &rig.error), 0);
+        assert_int_equal(reader_prepare(unsized, rig.ctx, &rig.error), 0);
         assert_reads(unsized, bytes, sizes[i]);
     }
 }
@@ -204,7 +204,7 @@ UNIT_TEST(a_sweep_decodes_the_frame_about_once)
 
 static void assert_refused(const struct reader *reader, const char *cause)
 {
-    assert_int_equal(reader_prepare(reader, rig.ctx, true, &rig.error), -1);
+    assert_int_equal(reader_prepare(reader, rig.ctx, &rig.error), -1);
     assert_int_equal(rig.error.code, EINVAL);
     assert_contains(rig.error.text, cause);
 }
@@ -242,8 +242,6 @@ UNIT_TEST(a_header_is_read_at_the_first_open)
                     lazy_group_new(&rig.arena, follow_pointer), all_of(source), 3);
 
     assert_needs(reader, "0+6");
-    assert_int_equal(reader_prepare(reader, rig.ctx, false, &rig.error), -1);
-    assert_int_equal(rig.error.code, EAGAIN);
     assert_int_equal(source->calls, 0);
     assert_reads(reader, "bcd", 3);
 }

@@ -40,7 +40,7 @@ static const struct reader *inflated(struct source *packed, uint64_t size, const
 
 static void assert_refused(const struct reader *reader, const char *cause)
 {
-    assert_int_equal(reader_prepare(present(reader), rig.ctx, true, &rig.error), -1);
+    assert_int_equal(reader_prepare(present(reader), rig.ctx, &rig.error), -1);
     assert_int_equal(rig.error.code, EINVAL);
     assert_contains(rig.error.text, cause);
 }
@@ -75,11 +75,9 @@ UNIT_TEST(a_read_near_the_end_starts_from_a_restart_point)
     const struct reader *reader = inflated(packed, LARGE, NULL);
     uint8_t out[100];
 
-    assert_int_equal(reader_prepare(reader, rig.ctx, false, &rig.error), -1);
-    assert_int_equal(rig.error.code, EAGAIN);
-    assert_int_equal(reader_prepare(reader, rig.ctx, true, &rig.error), 0);
+    assert_int_equal(reader_prepare(reader, rig.ctx, &rig.error), 0);
     packed->bytes_read = 0;
-    assert_int_equal(reader_prepare(reader, rig.ctx, false, &rig.error), 0);
+    assert_int_equal(reader_prepare(reader, rig.ctx, &rig.error), 0);
     assert_int_equal(reader_read(reader, rig.ctx, LARGE - 20000, sizeof out, out, &rig.error), 0);
     assert_memory_equal(out, bytes + LARGE - 20000, sizeof out);
     assert_in_range(packed->bytes_read, 1, packed->size / 4);
@@ -95,7 +93,7 @@ UNIT_TEST(streams_share_the_restart_points)
     /* Between them they offer more than twice the points that the cache holds. */
     for (size_t i = 0; i < COUNT_OF(readers); i++) {
         readers[i] = inflated(packed, size, NULL);
-        assert_int_equal(reader_prepare(readers[i], rig.ctx, true, &rig.error), 0);
+        assert_int_equal(reader_prepare(readers[i], rig.ctx, &rig.error), 0);
     }
     packed->calls = 0;
     assert_int_equal(reader_read(readers[0], rig.ctx, size - 1, 1, &out, &rig.error), 0);
@@ -148,7 +146,7 @@ UNIT_TEST(a_failed_read_is_no_verdict_on_a_stream)
     const struct reader *reader = inflated(packed, MIB, NULL);
 
     packed->failing = true;
-    assert_int_equal(reader_prepare(reader, rig.ctx, true, &rig.error), -1);
+    assert_int_equal(reader_prepare(reader, rig.ctx, &rig.error), -1);
     assert_int_equal(rig.error.code, EIO);
     packed->failing = false;
     assert_reads(reader, bytes, MIB);

@@ -99,7 +99,7 @@ UNIT_TEST(scattered_groups_are_followed_and_checked)
                                          groups, 128, false, "g_idx"));
     reader = present(reader_combined(&rig.arena, floats(values, count), OPERATION_SUBTRACT,
                                      floats(operands, rows * groups), grid));
-    assert_int_equal(reader_prepare(reader, rig.ctx, true, &rig.error), -1);
+    assert_int_equal(reader_prepare(reader, rig.ctx, &rig.error), -1);
     assert_string_equal(rig.error.text, "g_idx names the group 6, but there are 6");
 }
 

@@ -68,13 +68,11 @@ static int survey_grouping(const struct reader *self, struct read_ctx *ctx, stru
     return unset || highest < grouping->groups ? 0 : refuse_index(grouping, highest, error);
 }
 
-static int prepare_grouping(const struct reader *self, struct read_ctx *ctx, bool may_wait,
-                            struct error *error)
+static int prepare_grouping(const struct reader *self, struct read_ctx *ctx, struct error *error)
 {
     const struct grouping *grouping = (const struct grouping *)self;
 
-    return survey_once(grouping->survey, survey_grouping, self, grouping->indices, ctx, may_wait,
-                       error);
+    return survey_once(grouping->survey, survey_grouping, self, ctx, error);
 }
 
 static int grouping_parts(const struct reader *self, uint64_t offset, uint64_t length,

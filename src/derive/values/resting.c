@@ -91,14 +91,12 @@ static int expecting_parts(const struct reader *self, uint64_t offset, uint64_t 
     return visit(context, expecting->inner, offset, length, error);
 }
 
-static int compare_peek(const struct reader *self, struct read_ctx *ctx, bool may_wait,
-                        struct error *error)
+static int prepare_comparison(const struct reader *self, struct read_ctx *ctx, struct error *error)
 {
     const struct expecting *expecting = (const struct expecting *)self;
     size_t size = (size_t)expecting->data->size;
     void *bytes = read_ctx_push(ctx, size);
 
-    (void)may_wait;
     if (!bytes)
         return fail_memory(error);
     int result = reader_read(expecting->data, ctx, 0, size, bytes, error);
@@ -112,7 +110,7 @@ const struct reader *reader_expecting(struct arena *arena, const struct reader *
                                       const struct tensor *tensor, const void *peeked)
 {
     static const struct reader_ops ops = {
-        .read = read_expecting, .parts = expecting_parts, .prepare = compare_peek};
+        .read = read_expecting, .parts = expecting_parts, .prepare = prepare_comparison};
 
     if (!inner)
         return NULL;

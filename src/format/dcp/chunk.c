@@ -104,7 +104,7 @@ static const struct reader *unpack(const struct chunk *chunk, struct read_ctx *c
     lazy_unlock(lazy);
     if (!zip)
         (void)fail_memory(error);
-    return zip && reader_prepare(zip, ctx, true, error) == 0 ? zip : NULL;
+    return zip && reader_prepare(zip, ctx, error) == 0 ? zip : NULL;
 }
 
 static const struct reader *open_chunk(const struct lazy *lazy, struct read_ctx *ctx,

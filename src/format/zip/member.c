@@ -60,13 +60,11 @@ static int member_needs(const struct reader *self, uint64_t offset, uint64_t len
     return start ? need_add(needs, member->source, NEED_DATA, start + offset, length, error) : 0;
 }
 
-static int member_prepare(const struct reader *self, struct read_ctx *ctx, bool may_wait,
-                          struct error *error)
+static int member_prepare(const struct reader *self, struct read_ctx *ctx, struct error *error)
 {
     struct member *member = member_of(self);
     uint8_t local[ZIP_LOCAL_BYTES];
 
-    (void)may_wait;
     if (member->start)
         return 0;
     if (source_read(member->source, read_ctx_io(ctx), member->header, sizeof local, local, error) <
@@ -86,7 +84,7 @@ static int member_read(const struct reader *self, struct read_ctx *ctx, uint64_t
 {
     struct member *member = member_of(self);
 
-    if (member_prepare(self, ctx, true, error) < 0)
+    if (member_prepare(self, ctx, error) < 0)
         return -1;
     return source_read(member->source, read_ctx_io(ctx), member->start + offset, length, out,
                        error);

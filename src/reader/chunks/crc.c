@@ -105,13 +105,11 @@ static int status(const struct checked *checked, struct error *error)
     return 0;
 }
 
-static int checked_prepare(const struct reader *self, struct read_ctx *ctx, bool may_wait,
-                           struct error *error)
+static int checked_prepare(const struct reader *self, struct read_ctx *ctx, struct error *error)
 {
     struct checked *checked = (struct checked *)self;
     uint8_t bytes[AT_ONCE_BYTES];
 
-    (void)may_wait;
     if (checked->verdict == UNDECIDED && self->size <= sizeof bytes) {
         if (reader_read(checked->inner, ctx, 0, (size_t)self->size, bytes, error) < 0)
             return -1;
@@ -127,7 +125,7 @@ static int checked_read(const struct reader *self, struct read_ctx *ctx, uint64_
     struct checked *checked = (struct checked *)self;
     uint64_t end = offset + length;
 
-    if (checked_prepare(self, ctx, true, error) < 0 ||
+    if (checked_prepare(self, ctx, error) < 0 ||
         reader_read(checked->inner, ctx, offset, length, out, error) < 0)
         return -1;
     for (uint64_t at = offset; at < end && checked->verdict == UNDECIDED;)

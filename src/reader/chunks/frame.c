@@ -291,15 +291,12 @@ static int survey_frame(struct frame *frame, struct read_ctx *ctx, struct error 
     return result;
 }
 
-static int frame_prepare(const struct reader *self, struct read_ctx *ctx, bool may_wait,
-                         struct error *error)
+static int frame_prepare(const struct reader *self, struct read_ctx *ctx, struct error *error)
 {
     struct frame *frame = (struct frame *)self;
 
     if (frame->surveyed)
         return 0;
-    if (!may_wait)
-        return fail_code(error, EAGAIN, "%s: has to be unpacked first", frame->name);
     pthread_mutex_lock(&frame->lock);
     int result = frame->surveyed ? 0 : survey_frame(frame, ctx, error);
     pthread_mutex_unlock(&frame->lock);

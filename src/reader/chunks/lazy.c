@@ -27,17 +27,14 @@ void lazy_unlock(const struct lazy *self)
 }
 
 /* Threads that race here each make a reader, and any of those will do. */
-static int lazy_prepare(const struct reader *self, struct read_ctx *ctx, bool may_wait,
-                        struct error *error)
+static int lazy_prepare(const struct reader *self, struct read_ctx *ctx, struct error *error)
 {
     struct lazy *lazy = (struct lazy *)self;
 
     if (lazy->made)
-        return reader_prepare(lazy->made, ctx, may_wait, error);
-    if (!may_wait)
-        return fail_code(error, EAGAIN, "has a chunk whose header has yet to be read");
+        return reader_prepare(lazy->made, ctx, error);
     const struct reader *made = lazy->group->make(lazy, ctx, error);
-    if (!made || reader_prepare(made, ctx, true, error) < 0)
+    if (!made || reader_prepare(made, ctx, error) < 0)
         return -1;
     lazy->made = made;
     return 0;
@@ -48,7 +45,7 @@ static int lazy_read(const struct reader *self, struct read_ctx *ctx, uint64_t o
 {
     const struct lazy *lazy = (const struct lazy *)self;
 
-    if (!lazy->made && lazy_prepare(self, ctx, true, error) < 0)
+    if (!lazy->made && lazy_prepare(self, ctx, error) < 0)
         return -1;
     return reader_read(lazy->made, ctx, offset, length, out, error);
 }
