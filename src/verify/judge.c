@@ -117,7 +117,7 @@ void state_report_bad_block(struct file_state *state, struct proof *proof, uint6
                   "%.200s; restore the file",
                   grouped(start).text, grouped(end).text,
                   (state->digest_claim ? state->digest_claim : state->claims.items)->origin);
-    if (!atomic_exchange(&proof->refuted, true))
+    if (!atomic_exchange(&proof->has_bad_block, true))
         receipt_retire(ledger->receipts, &proof->identity);
     pthread_mutex_lock(&ledger->lock);
     if (proof->states && atomic_exchange(&proof->states[block], BLOCK_DAMAGED) == BLOCK_TAGGED)
@@ -165,7 +165,7 @@ static bool latest_covers(const struct file_state *state)
 {
     const struct inode *inode = state->inode;
 
-    if (!inode->latest || inode->latest->refuted)
+    if (!inode->latest || inode->latest->has_bad_block)
         return false;
     for (size_t i = 0; i < state->claims.count && inode->latest_stamp != state->stamp; i++) {
         const struct claim *claim = &state->claims.items[i];

@@ -44,7 +44,7 @@ struct proof {
     uint8_t *tags;
     VEC(struct fact) facts;              /* sorted */
     struct digest digests[DIGEST_KINDS]; /* those that a pass computed, for messages */
-    atomic_bool refuted;                 /* a read has met other bytes */
+    atomic_bool has_bad_block;
 
     /* Under a seal, blocks are checked one by one, and states is not NULL. */
     atomic_uchar *states;

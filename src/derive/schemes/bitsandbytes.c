@@ -119,7 +119,7 @@ static int unpack_four_bits(struct module *module)
     parts.state = module_part(module, FP4_STATE);
     if (!parts.state && !(parts.state = module_need(module, NF4_STATE)))
         return module_misfit(module);
-    const char *text = module_peek(module, parts.state);
+    const char *text = module_read_unverified(module, parts.state);
     if (!text || read_state(module, &parts, text, &state) < 0)
         return -1;
     uint64_t count = module_rows(module) * module_columns(module);
@@ -147,7 +147,7 @@ static int unpack_eight_bits(struct module *module)
     if (!module_is_whole(module) || !is_matrix(weight, DTYPE_I8) ||
         !is_floats(scales, weight->shape[0]) || (layout && layout->data->size != 1))
         return module_misfit(module);
-    if (layout && !(tiled = module_peek(module, layout)))
+    if (layout && !(tiled = module_read_unverified(module, layout)))
         return -1;
     if (tiled && *tiled)
         return fail(module->all->error, "it is tiled for a GPU (weight_format %u)", *tiled);

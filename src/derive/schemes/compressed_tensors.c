@@ -117,10 +117,10 @@ static int unpack_words(struct module *module, struct parts *parts)
     if (!shape || (shape->type != DTYPE_I64 && shape->type != DTYPE_I32) ||
         tensor_elements(shape) != 2)
         return module_misfit(module);
-    const void *peeked = module_peek(module, shape);
-    if (!peeked)
+    const void *parsed = module_read_unverified(module, shape);
+    if (!parsed)
         return -1;
-    decode_doubles(shape->type, peeked, 2, sizes);
+    decode_doubles(shape->type, parsed, 2, sizes);
     if (sizes[0] < 1 || sizes[1] < 1 || sizes[0] * sizes[1] > (double)TENSOR_SIZE_MAX)
         return module_misfit(module);
     module_is_matrix(module, (uint64_t)sizes[0], (uint64_t)sizes[1]);
@@ -130,7 +130,7 @@ static int unpack_words(struct module *module, struct parts *parts)
     const struct reader *codes =
         reader_codes_along_rows(module->arena, parts->weight->data,
                                 offset_codes(parts->bits, module->shape[0], module->shape[1]));
-    return apply_scales(module, parts, reader_expecting(module->arena, codes, shape, peeked));
+    return apply_scales(module, parts, reader_expecting(module->arena, codes, shape, parsed));
 }
 
 static int unpack_weight(struct module *module)

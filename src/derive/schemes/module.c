@@ -3,7 +3,7 @@
 #include "derive/schemes/scheme.h"
 
 enum {
-    PEEK_BYTES_MAX = 4096
+    UNVERIFIED_BYTES_MAX = 4096
 };
 
 /* A module without a name is the model itself, and its parts' names lack their leading dot. */
@@ -160,15 +160,15 @@ bool holds_float8(const struct tensor *tensor)
 
 /* ---- Parts that steer ---- */
 
-const void *module_peek(struct module *module, const struct tensor *part)
+const void *module_read_unverified(struct module *module, const struct tensor *part)
 {
     struct error *error = module->all->error;
     struct place place;
 
-    if (part->data->size > PEEK_BYTES_MAX ||
+    if (part->data->size > UNVERIFIED_BYTES_MAX ||
         reader_locate(part->data, LOCATE_UNVERIFIED, &place) != LOCATE_FOUND) {
         error_set(error, EINVAL, "%.300s is not a plain run of at most %d bytes", part->name,
-                  PEEK_BYTES_MAX);
+                  UNVERIFIED_BYTES_MAX);
         return NULL;
     }
     void *bytes = arena_alloc(module->arena, (size_t)part->data->size + 1);

@@ -130,7 +130,7 @@ uint64_t module_columns(const struct module *module);
 /* Of all the matrices of a stack together. */
 uint64_t module_rows(const struct module *module);
 /* The bytes of a small part, in the arena and followed by a NUL, before the file is checked. */
-const void *module_peek(struct module *module, const struct tensor *part);
+const void *module_read_unverified(struct module *module, const struct tensor *part);
 /* A grouping by a part of one i32 for each column. */
 const struct grouping *module_grouping(struct module *module, const struct tensor *indices,
                                        uint64_t groups, uint64_t size, bool may_be_unset);

@@ -64,7 +64,7 @@ const struct reader *reader_resting_on(struct arena *arena, const struct reader 
 }
 
 /*
- * The store compares a peek with the checked bytes at the same place. But in a zip archive the
+ * The store compares a header with the checked bytes at the same place. But in a zip archive the
  * place itself came from a header that nobody had checked.
  */
 struct expecting {
@@ -72,7 +72,7 @@ struct expecting {
     const struct reader *inner;
     const struct reader *data;
     struct source *source;
-    const void *peeked;
+    const void *parsed;
 };
 
 static int read_expecting(const struct reader *self, struct read_ctx *ctx, uint64_t offset,
@@ -100,20 +100,20 @@ static int prepare_comparison(const struct reader *self, struct read_ctx *ctx, s
     if (!bytes)
         return fail_memory(error);
     int result = reader_read(expecting->data, ctx, 0, size, bytes, error);
-    if (result == 0 && memcmp(bytes, expecting->peeked, size) != 0)
+    if (result == 0 && memcmp(bytes, expecting->parsed, size) != 0)
         result = fail(error, "%s: has changed since it was parsed", source_path(expecting->source));
     read_ctx_pop(ctx);
     return result;
 }
 
 const struct reader *reader_expecting(struct arena *arena, const struct reader *inner,
-                                      const struct tensor *tensor, const void *peeked)
+                                      const struct tensor *tensor, const void *parsed)
 {
     static const struct reader_ops ops = {
         .read = read_expecting, .parts = expecting_parts, .prepare = prepare_comparison};
 
     if (!inner)
         return NULL;
-    struct expecting expecting = {{&ops, inner->size}, inner, tensor->data, tensor->source, peeked};
+    struct expecting expecting = {{&ops, inner->size}, inner, tensor->data, tensor->source, parsed};
     return arena_copy(arena, &expecting, sizeof expecting);
 }

@@ -125,8 +125,8 @@ const struct reader *reader_kept(struct arena *arena, const struct reader *inner
 /* The same bytes, which open only if these tensors and the files that name them would. */
 const struct reader *reader_resting_on(struct arena *arena, const struct reader *inner,
                                        const struct tensor *const *tensors, size_t count);
-/* The same bytes, which open only if the tensor still holds what was peeked at while parsing. */
+/* The same bytes, which open only if the tensor still holds what was read of it while parsing. */
 const struct reader *reader_expecting(struct arena *arena, const struct reader *inner,
-                                      const struct tensor *tensor, const void *peeked);
+                                      const struct tensor *tensor, const void *parsed);
 
 #endif
