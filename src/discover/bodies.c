@@ -8,6 +8,7 @@ enum {
     IDLE_BYTES_MAX = 48 << 20,
     /* These stay whatever their size, or one large checkpoint would be parsed for every open. */
     IDLE_COUNT_MIN = 3,
+    SPARED_BYTES_MAX = 1 << 20,
     BYTES_BESIDE_ARENA =
         sizeof(struct tensor) + sizeof(char *) + 2 * sizeof(uint32_t), /* a tensor */
 };
@@ -162,15 +163,28 @@ void body_release(struct body *body)
     }
 }
 
-void body_forget(struct reading *reading)
+/* An open that has just looked its name up may still come, and a retired file cannot be parsed. */
+void body_retire(struct reading *reading)
 {
-    pthread_mutex_lock(&reading->workshop->lock);
-    struct body *idle = reading->body && reading->body->users == 0 ? reading->body : NULL;
-    if (idle) {
-        unlist(reading->workshop, idle);
-        reading->body = NULL;
+    struct workshop *workshop = reading->workshop;
+
+    pthread_mutex_lock(&workshop->lock);
+    struct body *body = reading->body;
+    if (body && body->users++ == 0)
+        unlist(workshop, body);
+    if (body && body->bytes <= SPARED_BYTES_MAX && body->input_count == 0) {
+        struct body **place = &workshop->spared[workshop->spared_count++ % SPARED_MAX];
+        struct body *oldest = *place;
+
+        *place = body;
+        body = oldest;
     }
-    pthread_mutex_unlock(&reading->workshop->lock);
-    if (idle)
-        body_free(idle);
+    pthread_mutex_unlock(&workshop->lock);
+    body_release(body);
+}
+
+void bodies_release_spared(struct workshop *workshop)
+{
+    for (size_t i = 0; i < SPARED_MAX; i++)
+        body_release(workshop->spared[i]);
 }

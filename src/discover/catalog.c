@@ -199,6 +199,7 @@ void catalog_free(struct catalog *catalog)
     sites_close(catalog);
     catalog_unlock(catalog);
 
+    bodies_release_spared(&catalog->workshop);
     ledger_free(catalog->workshop.ledger);
     volume_free(catalog->volume);
     signature_keys_free(catalog->workshop.keys);

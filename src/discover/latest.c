@@ -139,7 +139,7 @@ static int choose_latest(struct catalog *catalog, struct error *error)
 
     if (survey_top(catalog, error) < 0)
         return -1;
-    uint64_t now = generation(catalog);
+    uint64_t now = generation(catalog) + ledger_failures(catalog->workshop.ledger);
     if (catalog->latest_chosen == now || catalog->named)
         return 0;
     int result = gather_entrants(catalog, &entrants, error);

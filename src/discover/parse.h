@@ -11,6 +11,10 @@
 #include "manifest/manifest.h"
 
 /* What all readings of a SOURCE have in common. */
+enum {
+    SPARED_MAX = 8
+};
+
 struct workshop {
     struct ledger *ledger;
     const struct tree_options *options;
@@ -23,6 +27,8 @@ struct workshop {
     pthread_cond_t parsed;
     struct body *newest; /* those with no user */
     struct body *oldest;
+    struct body *spared[SPARED_MAX]; /* of the readings that were retired last */
+    size_t spared_count;
     size_t idle_count;
     size_t idle_bytes;
 };
@@ -113,7 +119,8 @@ void reading_retire(struct reading *reading);
 /* bodies.c */
 /* Parses the reading, and keeps the result for as long as there is room. */
 struct body *body_make(struct reading *reading, struct error *error);
-void body_forget(struct reading *reading);
+void body_retire(struct reading *reading);
+void bodies_release_spared(struct workshop *workshop);
 void body_free(struct body *body);
 
 /* parse.c */

@@ -70,7 +70,7 @@ void reading_retire(struct reading *reading)
         return;
     reading->retired = true;
     store_publish(NULL, reading->store, &unused);
-    body_forget(reading);
+    body_retire(reading);
     reading_release(reading);
 }
 

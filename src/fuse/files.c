@@ -81,7 +81,7 @@ static void op_open(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *
     } else if ((info->flags & O_ACCMODE) != O_RDONLY || (info->flags & O_TRUNC)) {
         fuse_reply_err(request, EROFS);
     } else {
-        struct opening how = {.ctx = worker->ctx, .visitor = caller.visitor};
+        struct opening how = {worker->ctx, caller.visitor, request_is_retry(request)};
         struct handle *handle = tree_open(daemon->tree, node, &how, &error);
 
         if (handle)

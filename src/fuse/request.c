@@ -64,6 +64,20 @@ void caller_forget(struct caller *caller)
     *caller = (struct caller){0};
 }
 
+static atomic_int *retry_slot(fuse_req_t request)
+{
+    struct daemon *daemon = fuse_req_userdata(request);
+
+    return &daemon->retrying[(unsigned)fuse_req_ctx(request)->pid % RETRY_SLOTS];
+}
+
+bool request_is_retry(fuse_req_t request)
+{
+    pid_t thread = fuse_req_ctx(request)->pid;
+
+    return thread != 0 && atomic_compare_exchange_strong(retry_slot(request), &thread, 0);
+}
+
 void reply_error(fuse_req_t request, const struct error *error)
 {
     const struct daemon *daemon = fuse_req_userdata(request);
@@ -71,6 +85,8 @@ void reply_error(fuse_req_t request, const struct error *error)
     bool own = error->code == EACCES || error->code == EISDIR || error->code == ENOTDIR ||
                error->code == ESTALE;
 
+    if (error->code == ESTALE)
+        *retry_slot(request) = fuse_req_ctx(request)->pid;
     if (!own && error->code != ECANCELED)
         log_line(tree_log(daemon->tree), "%s", error->text);
     /* Never the source's own errno: one ENOSYS from open would switch every later check off. */

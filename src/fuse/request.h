@@ -9,10 +9,15 @@
 
 #include <fuse_lowlevel.h>
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "fuse/serve.h"
 
 /* The userdata of every request. */
+enum {
+    RETRY_SLOTS = 1024
+};
+
 struct daemon {
     struct tree *tree;
 
@@ -22,6 +27,8 @@ struct daemon {
 
     pthread_mutex_t files_lock;
     struct open_file *files; /* the kernel sends no release for those that outlive the mount */
+    atomic_int
+        retrying[RETRY_SLOTS]; /* by id, threads that have had ESTALE since their last open */
 };
 
 /* One thread's working memory. */
@@ -47,6 +54,8 @@ struct caller {
 bool caller_identify(struct caller *caller, fuse_req_t request);
 void caller_forget(struct caller *caller);
 
+/* For an open: whether it follows an ESTALE. The kernel tries a path again, but only once. */
+bool request_is_retry(fuse_req_t request);
 /* Answers with the errno for the error, and logs it if the caller cannot tell the cause by that. */
 void reply_error(fuse_req_t request, const struct error *error);
 

@@ -52,8 +52,10 @@ static void examine_at(int folder, const char *name, struct file_info *info, cha
 
         link[length > 0 ? length : 0] = '\0';
         info->link = link;
-        if (fstatat(folder, name, &status, 0) < 0)
+        if (fstatat(folder, name, &status, 0) < 0) {
+            info->fault = errno == ELOOP ? ELOOP : 0;
             return;
+        }
     }
     describe(&status, info);
 }

@@ -93,7 +93,8 @@ static struct item *item_new(struct volume *volume, const char *path, const stru
     item->executable = info->executable;
     item->has_link = info->link;
     item->has_digest = info->digest;
-    item->omission = info->fault                ? OMIT_UNEXAMINED
+    item->omission = info->fault == ELOOP       ? OMIT_LOOP
+                     : info->fault              ? OMIT_UNEXAMINED
                      : info->type == FILE_OTHER ? OMIT_IRREGULAR
                      : verdict == LINK_LEAVES   ? OMIT_LEAVES
                      : verdict == LINK_ABOVE    ? OMIT_LOOP

@@ -59,6 +59,7 @@ struct target {
     const struct node *node;
     bool is_tensor;
     uint32_t position;
+    bool final; /* as in struct opening */
 
     /* Set by target_open. */
     struct body *body;

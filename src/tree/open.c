@@ -40,7 +40,7 @@ static int check(struct handle *handle, const struct opening *how, struct error 
     if (target_needs(&handle->target, &handle->needs, error) < 0 ||
         admit(&handle->needs, how->visitor, false, error) < 0)
         return -1;
-    if (needs_check(&handle->needs, error) == 0)
+    if ((how->final ? needs_check_finally : needs_check)(&handle->needs, error) == 0)
         return admit(&handle->needs, how->visitor, true, error);
     if (error->code == EACCES)
         error->code = EIO;
@@ -151,6 +151,7 @@ static int open_node(struct tree *tree, node_id id, struct handle *handle,
         return -1;
     if (!target->is_tensor && (node_is_folder(target->node) || target->node->kind == NODE_LATEST))
         return fail_code(error, EISDIR, "is a folder");
+    target->final = how->final;
     if (target->node->kind != NODE_STATUS)
         return target_open(target, error) < 0 ? -1 : open_target(tree, handle, how, error);
     if (target->node->index != (how->visitor ? how->visitor->uid + 1 : 0))

@@ -135,6 +135,7 @@ int tree_attributes(struct tree *tree, node_id node, const struct visitor *visit
 struct opening {
     struct read_ctx *ctx;
     const struct visitor *visitor; /* NULL for the user who built the tree */
+    bool final;                    /* ESTALE would not lead to another try */
 };
 
 /* It gives one version for as long as it is open. */

@@ -98,6 +98,13 @@ static int require_digest(const struct wanted *wanted, const struct file_state *
                 state->path);
 }
 
+/* Whether the file may have been no more than touched, and a digest would tell if not. */
+static bool is_guarded_change(const struct source *source, const struct file_info *now)
+{
+    return source->state->hashed && identity_same_file(&now->identity, &source->found) &&
+           now->identity.size == source->found.size;
+}
+
 static int note_change(struct source *source, const struct file_info *now, struct error *error)
 {
     struct ledger *ledger = source->store->ledger;
@@ -106,7 +113,7 @@ static int note_change(struct source *source, const struct file_info *now, struc
     double time = monotonic_seconds();
 
     pthread_mutex_lock(&ledger->lock);
-    bool restless = in_place && source->entry &&
+    bool restless = in_place && source->entry && !is_guarded_change(source, now) &&
                     time < source->entry->refreshed_at + RESTLESS_SECONDS && !source->store->stale;
     if (in_place && source->entry)
         source->entry->refreshed_at = time;
@@ -121,13 +128,15 @@ static int note_change(struct source *source, const struct file_info *now, struc
 }
 
 /* stat can show that there is a new version. That it shows none proves nothing. */
-static int look(struct source *source, struct error *error)
+static int look(struct source *source, bool final, struct error *error)
 {
     struct file_info now;
 
     if (source->refusal || source->store->kind == STORE_TRUSTED ||
         path_unchanged(source->store->ledger->volume, source->path, &source->found, &now, error) ==
             0)
+        return 0;
+    if (final && is_guarded_change(source, &now))
         return 0;
     return error->code == ESTALE ? note_change(source, &now, error)
                                  : fail_within(error, "%s", source->path);
@@ -196,13 +205,13 @@ static bool is_spared(const struct wanted *wanted)
 }
 
 /* Verdicts that stand are looked at first, so that an open which must fail hashes nothing. */
-static int admit(const struct wanted *wanted, state_list *unjudged, struct error *error)
+static int admit(const struct wanted *wanted, bool final, state_list *unjudged, struct error *error)
 {
     struct file_state *state = source_state(wanted->source);
 
     if (!state)
         return fail_memory(error);
-    if (look(wanted->source, error) < 0 || look_at_claims(wanted->source, error) < 0 ||
+    if (look(wanted->source, final, error) < 0 || look_at_claims(wanted->source, error) < 0 ||
         require_digest(wanted, state, error) < 0)
         return -1;
     state_judge_if_plainly_bad(state);
@@ -315,14 +324,14 @@ static void tidy(need_list *needs)
     }
 }
 
-static int check_tidy(const need_list *needs, struct error *error)
+static int check_tidy(const need_list *needs, bool final, struct error *error)
 {
     state_list unjudged = {0};
     struct wanted wanted;
     int result = 0;
 
     for (size_t at = 0; result == 0 && next_wanted(needs, &at, &wanted);)
-        result = admit(&wanted, &unjudged, error);
+        result = admit(&wanted, final, &unjudged, error);
     if (result == 0)
         result = states_judge(&unjudged, false, error);
     free(unjudged.items);
@@ -334,21 +343,31 @@ static int check_tidy(const need_list *needs, struct error *error)
     return result < 0 || shards_check(needs, error) < 0 ? -1 : sealed_check(needs, false, error);
 }
 
-int needs_check(need_list *needs, struct error *error)
+static int check(need_list *needs, bool final, struct error *error)
 {
     struct wanted wanted;
     struct error change;
 
     tidy(needs);
-    if (check_tidy(needs, error) == 0)
+    if (check_tidy(needs, final, error) == 0)
         return 0;
     /* A file that was replaced during its check has failed for nobody who asks now. */
     for (size_t at = 0; error->code != ECANCELED && next_wanted(needs, &at, &wanted);) {
         if (wanted.source->state && !wanted.source->store->stale &&
-            look(wanted.source, &change) < 0 && change.code == ESTALE)
+            look(wanted.source, false, &change) < 0 && change.code == ESTALE)
             *error = change;
     }
     return -1;
+}
+
+int needs_check(need_list *needs, struct error *error)
+{
+    return check(needs, false, error);
+}
+
+int needs_check_finally(need_list *needs, struct error *error)
+{
+    return check(needs, true, error);
 }
 
 static void unpin_before(const need_list *needs, const struct source *end)
@@ -371,7 +390,7 @@ int needs_pin(const need_list *needs, struct error *error)
         if (!wanted.bytes || version_pin(state->version, !state->hashed, error) == 0)
             continue;
         unpin_before(needs, wanted.source);
-        return look(wanted.source, error) < 0 ? -1 : fail_within(error, "%s", state->path);
+        return look(wanted.source, false, error) < 0 ? -1 : fail_within(error, "%s", state->path);
     }
     return 0;
 }

@@ -50,6 +50,7 @@ struct source_facts {
     struct source_stamp stamp;
     uint64_t size; /* that it is served with */
     bool doubtful; /* it is missing, or not of that size */
+    bool hashed;   /* it has a digest that counts */
 };
 
 int source_facts(struct source *source, struct source_facts *facts, struct error *error);
@@ -62,6 +63,11 @@ bool source_is_whole(struct source *source);
  * then stale.
  */
 int needs_check(need_list *needs, struct error *error);
+/*
+ * The same for a caller who cannot try again. It goes on with a file that has only new times, if a
+ * digest guards every byte.
+ */
+int needs_check_finally(need_list *needs, struct error *error);
 /* Keeps the files that checked needs read from open. If it fails, none is kept. */
 int needs_pin(const need_list *needs, struct error *error);
 void needs_unpin(const need_list *needs);

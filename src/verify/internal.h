@@ -116,6 +116,7 @@ struct ledger {
     struct map inodes;
 
     atomic_uint_fast64_t changes;
+    atomic_uint_fast64_t failures;
     atomic_uint_fast64_t text_bytes;
     atomic_uint_fast64_t bytes_done;
     atomic_uint_fast64_t bytes_due;

@@ -19,6 +19,7 @@ struct verdict {
 
 void state_mark_failed(struct file_state *state, enum source_state verdict, const char *reason)
 {
+    state->ledger->failures += state->state != verdict;
     state->state = verdict;
     if (state->reason && strcmp(state->reason, reason) == 0)
         return;

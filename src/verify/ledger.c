@@ -74,6 +74,11 @@ uint64_t ledger_changes(const struct ledger *ledger)
     return ledger->changes;
 }
 
+uint64_t ledger_failures(const struct ledger *ledger)
+{
+    return ledger->failures;
+}
+
 uint64_t ledger_text_bytes(const struct ledger *ledger)
 {
     return ledger->text_bytes;

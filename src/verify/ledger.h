@@ -35,6 +35,8 @@ void ledger_touch(struct ledger *ledger, const char *key);
 void ledger_touch_folder_of(struct ledger *ledger, const char *path);
 /* Grows whenever a store goes stale. */
 uint64_t ledger_changes(const struct ledger *ledger);
+/* Grows whenever a file is found to be bad or missing. */
+uint64_t ledger_failures(const struct ledger *ledger);
 /* About how much status.json has to say of claims, reasons and problems. */
 uint64_t ledger_text_bytes(const struct ledger *ledger);
 /* ---- Files that a published store shows, and that the listing of SOURCE would not ---- */

@@ -117,7 +117,8 @@ int source_facts(struct source *source, struct source_facts *facts, struct error
         return fail_memory(error);
     *facts = (struct source_facts){{state->identity, state->stamp},
                                    served_size(state),
-                                   !state->version || served_size(state) != state->identity.size};
+                                   !state->version || served_size(state) != state->identity.size,
+                                   state->digest_claim != NULL};
     state_release(state);
     return 0;
 }

@@ -230,3 +230,14 @@ PYTHON
     need_fuse
     stress_tool churn --seconds 6 --readers 8
 }
+
+@test "latest leaves a checkpoint once that has failed its digest" {
+    make_model plain src/step_1
+    make_model plain src/step_2
+    write_sums src/step_2
+    damage_tensor src/step_2/model.safetensors middle
+    mount_fs src mnt
+    assert_equal "$(readlink mnt/latest)" checkpoints/step_2
+    assert_open_eio mnt/latest/params/first.f32
+    WAIT_TIMEOUT=5 wait_until cmp -s want/first.f32 mnt/latest/params/first.f32
+}

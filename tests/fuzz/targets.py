@@ -72,7 +72,7 @@ def one_of(folder, seeds):
     for name, contents in seeds.items():
         put(folder, name, contents[0])
     chosen = [bytes([i]) + encode(seed) for i, some in enumerate(seeds.values()) for seed in some]
-    return Target(list(seeds), chosen)
+    return Target(list(seeds), chosen if len(seeds) > 1 else [seed[1:] for seed in chosen])
 
 
 def tensor_cache(folder, weightfs):

@@ -192,13 +192,16 @@ class Reader(threading.Thread):
 
 def picture(mount):
     """All that a mount shows of its checkpoints. Which is the main one depends on its history."""
-    seen = {"latest": os.path.islink(mount / "latest") and os.readlink(mount / "latest")}
+    seen = {}
     for folder, _, names in [*os.walk(mount / "checkpoints"), *os.walk(mount / "files")]:
         for name in names if not folder.endswith(("npy", "f32")) else []:
             data = harness.read_or_eio(mount / folder / name)
             seen[os.path.relpath(f"{folder}/{name}", mount)] = (
                 data and hashlib.md5(data).hexdigest()
             )
+    # Only now is it known which files fail their digests. The kernel keeps a link for half a second.
+    time.sleep(0.6)
+    seen["latest"] = os.path.islink(mount / "latest") and os.readlink(mount / "latest")
     status = json.loads((mount / "status.json").read_bytes())
     return seen | {f"state of {row['path']}": row["state"] for row in status["files"]}
 

@@ -25,7 +25,6 @@ CHANGES = ["flip", "truncate", "mapping", "rename", "header"]
 MOMENTS = ["before", "mounted", "during", "after", "open"]
 FORMATS = ["safetensors", "gguf", "pt", "npz"]
 NAMES = ["alpha", "bravo", "gamma"]
-CUTS = ["truncate"]
 TRIALS_PER_MOUNT = 50
 
 
@@ -120,10 +119,8 @@ class Trial:
         try:
             return os.open(path, os.O_RDONLY)
         except OSError as error:
-            # A file whose header has gone takes its names out of the tree.
-            unlisted = error.errno == errno.ENOENT and (
-                self.moment == "before" or self.change in CUTS
-            )
+            # Damage to a header, from before the mount or seen since, takes names out of the tree.
+            unlisted = error.errno == errno.ENOENT and (self.moment == "before" or self.visible)
             expect(error.errno == errno.EIO or unlisted, f"{self}: {error}")
             self.refused += 1
             return None
@@ -163,6 +160,7 @@ class Trial:
 
     def run(self, mount, faultfs, pool, counts):
         views = self.views(mount)
+        self.visible = self.change in (["truncate", "rename"] if faultfs else CHANGES)
         if self.moment == "mounted" or (self.moment, self.change) == ("before", "header"):
             self.tamper()
         elif self.moment == "during":
@@ -175,6 +173,8 @@ class Trial:
                     self.read(fd, path, wanted)
                 elif fd is not None:
                     os.close(fd)
+        if self.change == "header" and self.visible:
+            self.refused = 0  # where stat shows that it was put back, the sound file may be served
         self.read_all(views)
         if self.change is None:
             expect(not self.refused, f"{self}: refused, though nothing touched it")
