@@ -141,7 +141,7 @@ void body_release(struct body *body)
     struct workshop *workshop = body->reading->workshop;
     pthread_mutex_lock(&workshop->lock);
     if (--body->users == 0 &&
-        (body->reading->retired || !body->editions[EDITION_OWN].checkpoint.format)) {
+        (body->reading->unwanted || !body->editions[EDITION_OWN].checkpoint.format)) {
         body->reading->body = NULL;
         body->older = NULL;
         doomed = body;
@@ -170,6 +170,7 @@ void body_retire(struct reading *reading)
 
     pthread_mutex_lock(&workshop->lock);
     struct body *body = reading->body;
+    reading->unwanted = true;
     if (body && body->users++ == 0)
         unlist(workshop, body);
     if (body && body->bytes <= SPARED_BYTES_MAX && body->input_count == 0) {

@@ -10,11 +10,11 @@
 #include "format/names.h"
 #include "manifest/manifest.h"
 
-/* What all readings of a SOURCE have in common. */
 enum {
     SPARED_MAX = 8
 };
 
+/* What all readings of a SOURCE have in common. */
 struct workshop {
     struct ledger *ledger;
     const struct tree_options *options;
@@ -103,7 +103,8 @@ struct reading {
     struct reading *next_retired;
     struct body *body; /* under the workshop's lock, as is the next */
     bool parsing;
-    bool settled; /* the first parse is over */
+    bool unwanted; /* its body goes with its last user */
+    bool settled;  /* the first parse is over */
 };
 
 /* With one reference, and nothing read. NULL when memory runs out. */

@@ -13,11 +13,11 @@
 
 #include "fuse/serve.h"
 
-/* The userdata of every request. */
 enum {
     RETRY_SLOTS = 1024
 };
 
+/* The userdata of every request. */
 struct daemon {
     struct tree *tree;
 
@@ -27,8 +27,9 @@ struct daemon {
 
     pthread_mutex_t files_lock;
     struct open_file *files; /* the kernel sends no release for those that outlive the mount */
-    atomic_int
-        retrying[RETRY_SLOTS]; /* by id, threads that have had ESTALE since their last open */
+
+    /* By id, the threads that have had ESTALE since their last open. */
+    atomic_int retrying[RETRY_SLOTS];
 };
 
 /* One thread's working memory. */
