@@ -29,8 +29,7 @@
 #define SIGNALS_SECONDS 50e-3 /* between looks at the callers that are interrupted */
 
 enum {
-    SPARE_MAX = 32, /* threads that are kept with nothing to do */
-    BACKLOG = 2     /* requests in a row that were already waiting */
+    BACKLOG = 2 /* requests in a row that were already waiting */
 };
 
 struct loop {
@@ -177,7 +176,7 @@ static void *serve_requests(void *argument)
             serve_call(loop, held);
         } else if (!loop->listening) {
             take_request(loop, &buffer);
-        } else if (loop->parked < SPARE_MAX) {
+        } else if (loop->parked < loop->processors) { /* each keeps its buffers */
             loop->parked++;
             pthread_cond_wait(&loop->called, &loop->lock);
             loop->parked--;
