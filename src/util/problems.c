@@ -25,7 +25,7 @@ bool problems_add(struct problems *problems, struct problem problem)
         VEC_PUSH(&problems->list, (struct problem){copy, copy + path_length + 1, problem.kind}))
         return true;
     problems->unlisted++;
-    return false;
+    return problems->list.count < PROBLEMS_MAX;
 }
 
 void problems_merge(struct problems *into, const struct problems *from)

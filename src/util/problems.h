@@ -28,7 +28,7 @@ struct problems {
     struct arena arena;
 };
 
-/* Copies the problem. False if it is there already, or is only counted. */
+/* Copies it, or counts it for want of room. False if it is there already, or the list is full. */
 bool problems_add(struct problems *problems, struct problem problem);
 void problems_merge(struct problems *into, const struct problems *from);
 void problems_free(struct problems *problems);

@@ -125,6 +125,13 @@ int source_read_unverified(struct source *source, uint64_t offset, size_t length
     return -1;
 }
 
+void source_note_bad_luck(struct source *source, const char *what, const struct error *error)
+{
+    if (source->store->unlucky)
+        store_problem(source->store, PROBLEM_NOTE, source->path, "%s could not be read: %s", what,
+                      error->text);
+}
+
 int source_read_header(struct source *source, uint64_t offset, size_t length, void *out,
                        struct error *error)
 {

@@ -95,12 +95,15 @@ static enum locate_result member_locate(const struct reader *self, enum locate_m
 {
     struct member *member = member_of(self);
     uint8_t local[ZIP_LOCAL_BYTES];
-    struct error ignored;
+    struct error error;
 
     *place = (struct place){member->source, member->start};
-    if (place->offset == 0 && mode == LOCATE_UNVERIFIED &&
-        source_read_unverified(member->source, member->header, sizeof local, local, &ignored) == 0)
-        place->offset = data_start(member, local);
+    if (place->offset == 0 && mode == LOCATE_UNVERIFIED) {
+        if (source_read_unverified(member->source, member->header, sizeof local, local, &error) < 0)
+            source_note_bad_luck(member->source, "the offsets of its tensors", &error);
+        else
+            place->offset = data_start(member, local);
+    }
     return place->offset ? LOCATE_FOUND : LOCATE_LATER;
 }
 
