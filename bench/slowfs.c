@@ -20,7 +20,8 @@
 
 enum {
     DELAY_MICROSECONDS = 5000,
-    READS_AT_ONCE = 64
+    READS_AT_ONCE = 64,
+    REQUEST_BYTES_MAX = 512 << 10 /* a larger reply would not fit the pipe that splices it */
 };
 
 static int folder = -1;
@@ -35,6 +36,7 @@ static const char *relative(const char *path)
 static void *slow_init(struct fuse_conn_info *connection, struct fuse_config *config)
 {
     connection->max_background = connection->congestion_threshold = 2 * READS_AT_ONCE;
+    connection->max_write = REQUEST_BYTES_MAX;
     connection->want |= connection->capable & FUSE_CAP_SPLICE_WRITE;
     config->use_ino = 1;
     config->kernel_cache = 1;

@@ -181,6 +181,8 @@ int source_read(struct source *source, struct store_io *io, uint64_t offset, siz
         result = fail_within(error, "%s", source->path);
     else if (result == 0 && streamed)
         result = state_follow_stream(r.state, error);
+    if (result == 0 && !unchecked)
+        ahead_served(r.state->version, offset, length);
     proof_release(r.proof);
     return result;
 }

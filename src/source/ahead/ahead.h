@@ -26,6 +26,9 @@ struct outlook {
 int ahead_read(struct version *version, struct outlook outlook, uint64_t offset, size_t length,
                void *out, struct error *error);
 
+/* The mount has these bytes now, so the pages that we brought into the cache for them can go. */
+void ahead_served(struct version *version, uint64_t offset, size_t length);
+
 /* Drops what has been read ahead, so that later reads give what the file holds by now. */
 void ahead_forget(struct version *version);
 

@@ -123,8 +123,11 @@ bool stopwatch_waited(const struct stopwatch *watch);
 /* Not under the lock. */
 bool piece_fetch(struct piece *piece);
 
-/* ---- sweep.c. Under the lock. ---- */
+/* ---- sweep.c ---- */
 
+/* The mount has these pieces, so they are not fetched ahead. Not under the lock, as the rest are.
+ */
+void sweep_skip(struct version *version, uint64_t offset, uint64_t length);
 /* Notes a read of a slow file, and asks for the pieces that it is heading for. */
 void sweep_follow(struct version *version, struct descriptor *descriptor, struct outlook outlook,
                   uint64_t offset, size_t length);
@@ -137,8 +140,6 @@ void sweep_narrow(struct engine *engine);
 
 /* Before a read: notes which pages there and just beyond were cached before we came. */
 void pages_survey(struct version *version, int fd, uint64_t offset, uint64_t end);
-/* After one that is served: the mount has these bytes now, so drops the pages that we brought. */
-void pages_release(struct version *version, int fd, uint64_t offset, uint64_t end);
 void pages_free(struct pages *pages);
 /* Whether most of a piece is known to be in the page cache. */
 bool pages_hold_piece(int fd, uint64_t size, uint64_t offset, size_t length);

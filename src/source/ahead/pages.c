@@ -20,8 +20,9 @@ enum {
 
 struct span {
     atomic_bool surveyed;
-    atomic_uint_least32_t ours; /* a bit for each slice of which no page was cached */
-    atomic_uint_least32_t served;
+    atomic_uint_least32_t ours;  /* a bit for each slice of which no page was cached */
+    atomic_uint_least32_t begun; /* whose first byte has been served */
+    atomic_uint_least32_t ended; /* and whose last */
 };
 
 struct pages {
@@ -107,31 +108,44 @@ void pages_survey(struct version *version, int fd, uint64_t offset, uint64_t end
     }
 }
 
-static void drop_slices(int fd, uint64_t offset, uint32_t slices)
+static void drop_slices(struct version *version, uint64_t offset, uint32_t slices)
 {
+    struct error unused;
+    struct descriptor *descriptor = descriptor_get(version, &unused);
+
+    if (!descriptor)
+        return;
     for (unsigned first = 0, past; first < SPAN_SLICES; first = past + 1) {
         for (past = first; past < SPAN_SLICES && (slices >> past & 1);)
             past++;
         if (past > first)
-            posix_fadvise(fd, (off_t)(offset + (uint64_t)first * SLICE_BYTES),
+            posix_fadvise(descriptor->file->fd, (off_t)(offset + (uint64_t)first * SLICE_BYTES),
                           (off_t)(past - first) * SLICE_BYTES, POSIX_FADV_DONTNEED);
     }
+    descriptor_put(descriptor);
 }
 
 /* A span is dropped only once: whoever reads it again may well do so a third time. */
-void pages_release(struct version *version, int fd, uint64_t offset, uint64_t end)
+void ahead_served(struct version *version, uint64_t offset, size_t length)
 {
     struct pages *pages = version->ahead.pages;
 
-    if (!pages)
+    if (!pages || length == 0)
         return;
     /* The slices past the end of the file go with its last. */
-    uint64_t past = end == version->identity.size ? pages->count * SPAN_SLICES : end / SLICE_BYTES;
-    for (uint64_t slice = offset / SLICE_BYTES; slice < past; slice++) {
+    uint64_t end =
+        offset + length == version->identity.size ? pages->count * SPAN_BYTES : offset + length;
+    for (uint64_t slice = offset / SLICE_BYTES; slice * SLICE_BYTES < end; slice++) {
         struct span *span = &pages->spans[slice / SPAN_SLICES];
-        uint32_t ours = span->ours;
+        uint32_t ours = span->ours, bit = 1U << slice % SPAN_SLICES;
 
-        if (ours && ((span->served |= 1U << slice % SPAN_SLICES) & ours) == ours)
-            drop_slices(fd, slice / SPAN_SLICES * SPAN_BYTES, atomic_exchange(&span->ours, 0));
+        if (!ours)
+            continue;
+        span->begun |= slice * SLICE_BYTES >= offset ? bit : 0;
+        span->ended |= (slice + 1) * SLICE_BYTES <= end ? bit : 0;
+        if ((span->begun & span->ended & ours) != ours)
+            continue;
+        sweep_skip(version, slice / SPAN_SLICES * SPAN_BYTES, SPAN_BYTES);
+        drop_slices(version, slice / SPAN_SLICES * SPAN_BYTES, atomic_exchange(&span->ours, 0));
     }
 }

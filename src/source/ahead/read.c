@@ -94,20 +94,14 @@ static int read_request(const struct request *request, uint64_t offset, size_t l
 {
     struct version *version = request->version;
     const struct volume *volume = version->volume;
-    int fd = request->descriptor->file->fd, result;
-    bool cached_twice = volume->options.long_lived && request->descriptor->backend->local;
 
     if (length == 0 || !range_fits(offset, length, version->identity.size))
         return descriptor_read(request->descriptor, offset, length, out, error);
-    if (cached_twice)
-        pages_survey(version, fd, offset, offset + length);
+    if (volume->options.long_lived && request->descriptor->backend->local)
+        pages_survey(version, request->descriptor->file->fd, offset, offset + length);
     if (volume->open_files->engine->capacity == 0 || version->identity.size <= PIECE_BYTES)
-        result = descriptor_read(request->descriptor, offset, length, out, error);
-    else
-        result = (version->ahead.slow ? read_slow : read_fast)(request, offset, length, out, error);
-    if (result == 0 && cached_twice && !request->outlook.checking)
-        pages_release(version, fd, offset, offset + length);
-    return result;
+        return descriptor_read(request->descriptor, offset, length, out, error);
+    return (version->ahead.slow ? read_slow : read_fast)(request, offset, length, out, error);
 }
 
 int ahead_read(struct version *version, struct outlook outlook, uint64_t offset, size_t length,

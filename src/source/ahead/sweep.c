@@ -111,6 +111,18 @@ static void note_repeat(struct file_ahead *file, uint64_t offset, size_t length)
     file->read_twice = true;
 }
 
+void sweep_skip(struct version *version, uint64_t offset, uint64_t length)
+{
+    struct engine *engine = engine_of(version);
+    struct file_ahead *file = &version->ahead;
+    uint64_t end = min_u64(offset + length, version->identity.size);
+
+    pthread_mutex_lock(&engine->lock);
+    for (; file->slots && offset < end; offset += PIECE_BYTES)
+        file->slots[offset / PIECE_BYTES].finished = file->round;
+    pthread_mutex_unlock(&engine->lock);
+}
+
 static void ask_range(struct version *version, struct descriptor *descriptor, uint64_t offset,
                       uint64_t end)
 {
