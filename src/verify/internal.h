@@ -104,6 +104,10 @@ struct inode {
     uint64_t latest_stamp;
 };
 
+enum {
+    EDGES_MAX = 64
+};
+
 struct ledger {
     struct volume *volume;
     struct ledger_options options;
@@ -115,6 +119,7 @@ struct ledger {
     struct map entries;
     struct map inodes;
 
+    struct edge *_Atomic edges[EDGES_MAX]; /* see read.c */
     atomic_uint_fast64_t changes;
     atomic_uint_fast64_t failures;
     atomic_uint_fast64_t text_bytes;

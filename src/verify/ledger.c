@@ -37,6 +37,8 @@ void ledger_free(struct ledger *ledger)
         free(entry);
     }
     states_free(chain);
+    for (size_t i = 0; i < EDGES_MAX; i++)
+        free(ledger->edges[i]);
     map_free(&ledger->entries);
     map_free(&ledger->inodes);
     receipts_close(ledger->receipts);

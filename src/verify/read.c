@@ -14,10 +14,14 @@ struct store_io {
     struct tagger tagger;
     bool allow_unchecked;
     const need_list *expected;
-    /* The last block that was read for a part of it, which has passed its check. */
-    uint64_t edge_serial;
-    uint64_t edge_block;
-    uint8_t *edge;
+    struct edge *edge; /* the last that it read */
+};
+
+/* A block that has passed its check, and was read for a part of it. */
+struct edge {
+    _Alignas(64) uint8_t bytes[BLOCK_BYTES];
+    uint64_t serial; /* of its proof; 0 if it holds nothing */
+    uint64_t block;
 };
 
 struct reading {
@@ -110,25 +114,46 @@ static int read_blocks(const struct reading *r, uint64_t first, size_t length, u
     return 0;
 }
 
+static bool edge_holds(const struct edge *edge, const struct proof *proof, uint64_t block)
+{
+    return edge && edge->serial == proof->serial && edge->block == block;
+}
+
+/* Where a block waits for the read that wants the rest of it, which any thread may serve. */
+static struct edge *_Atomic *edge_place(const struct reading *r, uint64_t block)
+{
+    return &r->state->ledger->edges[(r->proof->serial / 2 + block) % EDGES_MAX];
+}
+
 static int load_edge(const struct reading *r, uint64_t block, struct error *error)
 {
     struct store_io *io = r->io;
 
-    if (io->edge_serial == r->proof->serial && io->edge_block == block)
+    if (edge_holds(io->edge, r->proof, block))
         return 0;
-    if (!io->edge && !(io->edge = aligned_alloc(4096, BLOCK_BYTES)))
+    struct edge *waiting = atomic_exchange(edge_place(r, block), NULL);
+    if (edge_holds(waiting, r->proof, block)) {
+        free(io->edge);
+        io->edge = waiting;
+        return 0;
+    }
+    if (waiting)
+        free(atomic_exchange(edge_place(r, block), waiting));
+    if (!io->edge && !(io->edge = aligned_alloc(_Alignof(struct edge), sizeof(struct edge))))
         return fail_memory(error);
-    io->edge_serial = 0;
-    if (read_blocks(r, block, proof_block_length(r->proof, block), io->edge, error) < 0)
+    io->edge->serial = 0;
+    if (read_blocks(r, block, proof_block_length(r->proof, block), io->edge->bytes, error) < 0)
         return -1;
-    io->edge_serial = r->proof->serial;
-    io->edge_block = block;
+    io->edge->serial = r->proof->serial;
+    io->edge->block = block;
     return 0;
 }
 
 static int read_checked(const struct reading *r, uint64_t offset, size_t length, uint8_t *out,
                         struct error *error)
 {
+    bool long_read = length >= BLOCK_BYTES;
+
     if (!range_fits(offset, length, r->proof->identity.size))
         return fail(error, "%s: a read goes past its end", r->state->path);
     while (length > 0) {
@@ -143,7 +168,11 @@ static int read_checked(const struct reading *r, uint64_t offset, size_t length,
             step = (size_t)min_u64(length, BLOCK_BYTES - skip);
             if (load_edge(r, block, error) < 0)
                 return -1;
-            memcpy(out, r->io->edge + skip, step);
+            memcpy(out, r->io->edge->bytes + skip, step);
+            if (skip == 0 && long_read) {
+                free(atomic_exchange(edge_place(r, block), r->io->edge));
+                r->io->edge = NULL;
+            }
         }
         offset += step;
         out += step;

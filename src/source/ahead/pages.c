@@ -95,17 +95,27 @@ void pages_free(struct pages *pages)
     free(pages);
 }
 
+static void survey_span(struct version *version, int fd, struct span *spans, uint64_t index)
+{
+    if (spans[index].surveyed || atomic_exchange(&spans[index].surveyed, true))
+        return;
+    if ((spans[index].ours = uncached_slices(fd, index * SPAN_BYTES)))
+        version->ahead.missed = true;
+}
+
+/* Of a file that seems to be cached, only the first span that is read is asked about. */
 void pages_survey(struct version *version, int fd, uint64_t offset, uint64_t end)
 {
+    bool first = !version->ahead.pages;
     struct pages *pages = pages_of(version);
-    uint64_t past = pages ? min_u64(divide_up(end + SURVEY_BYTES, SPAN_BYTES), pages->count) : 0;
 
-    for (uint64_t i = offset / SPAN_BYTES; i < past; i++) {
-        struct span *span = &pages->spans[i];
-
-        if (!span->surveyed && !atomic_exchange(&span->surveyed, true))
-            span->ours = uncached_slices(fd, i * SPAN_BYTES);
-    }
+    if (!pages)
+        return;
+    if (first)
+        survey_span(version, fd, pages->spans, offset / SPAN_BYTES);
+    uint64_t past = min_u64(divide_up(end + SURVEY_BYTES, SPAN_BYTES), pages->count);
+    for (uint64_t i = offset / SPAN_BYTES; version->ahead.missed && i < past; i++)
+        survey_span(version, fd, pages->spans, i);
 }
 
 static void drop_slices(struct version *version, uint64_t offset, uint32_t slices)

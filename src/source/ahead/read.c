@@ -1,5 +1,6 @@
 /* A read, which takes from pieces what they have and the rest from the file. */
 #include <string.h>
+#include <sys/uio.h>
 
 #include "source/open_files.h"
 #include "util/checked.h"
@@ -89,16 +90,28 @@ static int read_fast(const struct request *request, uint64_t offset, size_t leng
     return 0;
 }
 
+/* Whether the page cache had it all. Only some filesystems can tell. */
+static bool read_cached(int fd, uint64_t offset, size_t length, void *out)
+{
+    return preadv2(fd, &(struct iovec){out, length}, 1, (off_t)offset, RWF_NOWAIT) ==
+           (ssize_t)length;
+}
+
 static int read_request(const struct request *request, uint64_t offset, size_t length, uint8_t *out,
                         struct error *error)
 {
     struct version *version = request->version;
     const struct volume *volume = version->volume;
+    bool local = request->descriptor->backend->local;
+    int fd = request->descriptor->file->fd;
 
     if (length == 0 || !range_fits(offset, length, version->identity.size))
         return descriptor_read(request->descriptor, offset, length, out, error);
-    if (volume->options.long_lived && request->descriptor->backend->local)
-        pages_survey(version, request->descriptor->file->fd, offset, offset + length);
+    if (local && volume->options.long_lived)
+        pages_survey(version, fd, offset, offset + length);
+    if (local && !version->ahead.slow && read_cached(fd, offset, length, out))
+        return 0;
+    version->ahead.missed = true;
     if (volume->open_files->engine->capacity == 0 || version->identity.size <= PIECE_BYTES)
         return descriptor_read(request->descriptor, offset, length, out, error);
     return (version->ahead.slow ? read_slow : read_fast)(request, offset, length, out, error);
