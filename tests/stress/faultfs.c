@@ -11,6 +11,7 @@
  *     NAME.end      the file ends there, though stat still gives its whole size
  *     NAME.noopen   opens fail with EIO
  *     NAME.after    holds a count instead: after so many reads, the bytes are those of NAME.then
+ *     all.slow      holds the milliseconds that every read waits
  *     frozen        every file has the same times, so that stat shows no change
  *
  * Each read that is answered appends its length to NAME.reads. Nothing is cached.
@@ -148,6 +149,9 @@ static int fault_read(const char *path, char *out, size_t length, off_t offset,
     long long end = offset + (long long)length;
 
     wait_while_held(path, end);
+    long long delay = rule_number("/all", "slow");
+    if (delay != LLONG_MAX)
+        usleep((useconds_t)delay * 1000);
     if (end > rule_number(path, "eio"))
         return -EIO;
     long long cut = rule_number(path, "end");

@@ -2,8 +2,8 @@
 
     make_model.py LAYOUT DIRECTORY WANT
 
-The tensors are always the same, and their bytes go to WANT/NAME.f32. The three large ones span
-several 64 KiB blocks each, so the middle of one shares no block with another tensor.
+The tensors are the same, unless a layout returns its own, and their bytes go to WANT/NAME.f32. The
+three large ones span several 64 KiB blocks each, so the middle of one shares no block with another.
 """
 
 import base64
@@ -233,10 +233,23 @@ def signature_old(top):
     put_signature(top, "https://model_signing/Digests/v0.1", subject, {})
 
 
+def large(top):
+    """A tensor of 32 MiB between two small ones."""
+    tensors = [TENSORS[0], marked_tensor("middle", 8 << 20), TENSORS[-1]]
+    put(top / "model.safetensors", writers.safetensors(tensors))
+    return tensors
+
+
+def many_shards(top):
+    """Eight shards of 32 tensors of 128 KiB, in which t10 lies far from t1."""
+    tensors = [marked_tensor(f"t{number}", 32 << 10) for number in range(256)]
+    writers.put_safetensors_shards(top, [tensors[at : at + 32] for at in range(0, 256, 32)])
+    return tensors
+
+
 def main():
     layout, top, want = sys.argv[1:]
-    globals()[layout](Path(top))
-    for tensor in TENSORS:
+    for tensor in globals()[layout](Path(top)) or TENSORS:
         put(Path(want) / tensor.file, tensor.data)
 
 
