@@ -127,8 +127,8 @@ class Bench:
         delay, work = self.arrivals(source)
         _, small_work = self.arrivals(self.make_run("short", 40))
         self.note(
-            f"A new checkpoint among 2,000 shows after {delay:.2f} s, for {work * 1000:.1f} ms of the "
-            f"daemon's work; among 40 it takes {small_work * 1000:.1f} ms."
+            f"A new checkpoint among 2,000 shows after {delay:.2f} s, for {work * 1000:.1f} ms of "
+            f"the daemon's work; among 40 it takes {small_work * 1000:.1f} ms."
         )
         with watched(self.mount(source), self.point) as daemon:
             time.sleep(1)
@@ -182,7 +182,8 @@ class Bench:
                     memory = daemon.figure("status", "VmRSS:") / 1024
                     figures.append(f"{memory:.1f} MiB and {descriptors} descriptors")
         self.note(
-            f"Checkpoints saved, read and deleted in turn: after 1,000, {figures[0]}; after 10,000, {figures[1]}."
+            f"Checkpoints saved, read and deleted in turn: after 1,000, {figures[0]}; "
+            f"after 10,000, {figures[1]}."
         )
 
 

@@ -56,7 +56,7 @@ def make_whole(folder: Path) -> None:
 
 
 def make_shards(folder: Path) -> None:
-    weight_map = {}
+    weight_map: dict[str, str] = {}
     for shard in range(SHARDS):
         file = f"model-{shard + 1:05}-of-{SHARDS:05}.safetensors"
         names = [f"model.layers.{shard}.mlp.experts.{i}.up_proj.weight" for i in range(64)]
@@ -137,7 +137,8 @@ class Bench:
         self.report.row("The same with `verify=off`", samples, "off", peer, faster=True)
 
     def gpt2(self) -> None:
-        model, totals = once(self.work / "gpt2", make_gpt2), set()
+        model = once(self.work / "gpt2", make_gpt2)
+        totals: set[str] = set()
         command = [sys.executable, "-c", FORWARD]
         environment = os.environ | {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "reader/support.h"
+
 enum {
     MIB = 1024 * 1024,
     STREAM_BYTES = 40 * 1024, /* what zlib allocates for one stream */
@@ -120,6 +122,21 @@ void read_cache_free(struct read_cache *cache)
         }
     }
     free(cache);
+}
+
+void read_cache_evict(struct read_cache *cache, const void *tenant)
+{
+    for (struct pool *pool = cache->pools; pool < cache->pools + POOL_COUNT; pool++) {
+        pthread_mutex_lock(&pool->lock);
+        for (struct cache_entry *entry = pool->entries, *next; entry; entry = next) {
+            next = entry->next;
+            if (entry->tenant == tenant && entry->pins == 0) {
+                retire(pool, entry);
+                entry_free(entry);
+            }
+        }
+        pthread_mutex_unlock(&pool->lock);
+    }
 }
 
 static bool is_spent(const struct cache_entry *entry)
@@ -256,17 +273,17 @@ static bool make_room(struct pool *pool, size_t size, size_t charge, struct cach
     }
 }
 
-struct cache_entry *cache_claim(struct read_cache *cache, enum cache_pool which,
+struct cache_entry *cache_claim(struct read_ctx *ctx, enum cache_pool which,
                                 const struct cache_key *key, size_t size, bool *fresh)
 {
-    return cache_claim_scaled(cache, which, key, size, 1, fresh);
+    return cache_claim_scaled(ctx, which, key, size, 1, fresh);
 }
 
-struct cache_entry *cache_claim_scaled(struct read_cache *cache, enum cache_pool which,
+struct cache_entry *cache_claim_scaled(struct read_ctx *ctx, enum cache_pool which,
                                        const struct cache_key *key, size_t size, size_t scale,
                                        bool *fresh)
 {
-    struct pool *pool = &cache->pools[which];
+    struct pool *pool = &ctx->cache->pools[which];
     size_t charge = size / scale + pool->overhead;
     struct cache_entry *entry;
 
@@ -283,8 +300,12 @@ struct cache_entry *cache_claim_scaled(struct read_cache *cache, enum cache_pool
     if (!entry)
         entry = entry_new(size);
     if (entry && *fresh) {
-        *entry = (struct cache_entry){
-            .key = *key, .data = entry->data, .pool = pool, .size = size, .charge = charge};
+        *entry = (struct cache_entry){.key = *key,
+                                      .data = entry->data,
+                                      .pool = pool,
+                                      .tenant = ctx->tenant,
+                                      .size = size,
+                                      .charge = charge};
         pool->charged += charge;
         pin_in_front(pool, entry);
     }

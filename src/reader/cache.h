@@ -30,6 +30,7 @@ struct cache_entry {
     /* The rest is the cache's. */
     struct cache_entry *next;
     struct pool *pool;
+    const void *tenant;
     size_t size;
     size_t charge; /* what it costs the budget, apart from what is attached */
     size_t attached;
@@ -58,10 +59,10 @@ struct cache_entry *cache_find_before(struct read_cache *cache, enum cache_pool 
  * bytes of data and calls cache_publish, or cache_abandon if it cannot. This waits for room, so the
  * caller holds no other entry of the pool. NULL when memory runs out.
  */
-struct cache_entry *cache_claim(struct read_cache *cache, enum cache_pool pool,
+struct cache_entry *cache_claim(struct read_ctx *ctx, enum cache_pool pool,
                                 const struct cache_key *key, size_t size, bool *fresh);
 /* The same for an entry of which only one part in "scale" counts against the budget. */
-struct cache_entry *cache_claim_scaled(struct read_cache *cache, enum cache_pool pool,
+struct cache_entry *cache_claim_scaled(struct read_ctx *ctx, enum cache_pool pool,
                                        const struct cache_key *key, size_t size, size_t scale,
                                        bool *fresh);
 

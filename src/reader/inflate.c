@@ -110,7 +110,7 @@ static void keep_point(const struct inflater *inflater, struct read_ctx *ctx, st
         return;
     /* Like a chunk, a point is filed under the last byte that it has produced. */
     struct cache_key key = {inflater->owner, cursor->produced - 1, 1};
-    struct cache_entry *point = cache_claim(ctx->cache, POOL_POINTS, &key, sizeof *cursor, &fresh);
+    struct cache_entry *point = cache_claim(ctx, POOL_POINTS, &key, sizeof *cursor, &fresh);
     if (!point)
         return;
     if (fresh) {
@@ -175,8 +175,7 @@ static struct cache_entry *get_chunk(const struct inflater *inflater, struct rea
 {
     struct cache_key key = {inflater->owner, start, CHUNK_BYTES};
     bool fresh;
-    struct cache_entry *entry =
-        cache_claim(ctx->cache, POOL_CHUNKS, &key, sizeof(struct chunk), &fresh);
+    struct cache_entry *entry = cache_claim(ctx, POOL_CHUNKS, &key, sizeof(struct chunk), &fresh);
 
     if (!entry) {
         (void)fail_memory(error);

@@ -16,12 +16,16 @@ struct read_cache;
 
 struct read_cache *read_cache_new(void);
 void read_cache_free(struct read_cache *cache);
+/* Frees what was kept for a tenant that has gone, which would else stay until room is needed. */
+void read_cache_evict(struct read_cache *cache, const void *tenant);
 
 /* One thread's working memory, so that a read allocates nothing. */
 struct read_ctx;
 
 struct read_ctx *read_ctx_new(struct read_cache *cache);
 void read_ctx_free(struct read_ctx *ctx);
+/* Whose the data is that later reads put in the cache. Only the address is used. */
+void read_ctx_set_tenant(struct read_ctx *ctx, const void *tenant);
 struct store_io *read_ctx_io(struct read_ctx *ctx);
 /* A stack of scratch buffers, aligned to 64 bytes and kept for reuse. NULL when memory runs out. */
 void *read_ctx_push(struct read_ctx *ctx, size_t size);

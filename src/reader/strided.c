@@ -104,8 +104,8 @@ static int make_tile(const struct strided *strided, struct read_ctx *ctx, size_t
 {
     bool fresh;
 
-    *tile = cache_claim_scaled(ctx->cache, POOL_TILES, key, (size_t)key->length,
-                               tile_scale(strided), &fresh);
+    *tile =
+        cache_claim_scaled(ctx, POOL_TILES, key, (size_t)key->length, tile_scale(strided), &fresh);
     if (!*tile || !fresh)
         return 0;
     ctx->filling_tile = true;

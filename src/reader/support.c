@@ -36,6 +36,11 @@ void read_ctx_free(struct read_ctx *ctx)
     free(ctx);
 }
 
+void read_ctx_set_tenant(struct read_ctx *ctx, const void *tenant)
+{
+    ctx->tenant = tenant;
+}
+
 struct store_io *read_ctx_io(struct read_ctx *ctx)
 {
     return ctx->io;
@@ -138,11 +143,10 @@ static bool recall_fault(struct read_cache *cache, const struct cache_key *key, 
 }
 
 /* One that cannot be kept costs only time. */
-static void keep_fault(struct read_cache *cache, const struct cache_key *key,
-                       const struct error *error)
+static void keep_fault(struct read_ctx *ctx, const struct cache_key *key, const struct error *error)
 {
     bool fresh;
-    struct cache_entry *fault = cache_claim(cache, POOL_FAULTS, key, sizeof *error, &fresh);
+    struct cache_entry *fault = cache_claim(ctx, POOL_FAULTS, key, sizeof *error, &fresh);
 
     if (!fault)
         return;
@@ -165,7 +169,7 @@ int survey_once(struct survey *survey, survey_work work, const struct reader *se
     if (!survey->passed) {
         result = recall_fault(ctx->cache, &key, error) ? -1 : work(self, ctx, error);
         if (result < 0 && error->code == EINVAL)
-            keep_fault(ctx->cache, &key, error);
+            keep_fault(ctx, &key, error);
     }
     if (result == 0)
         survey->passed = true;

@@ -9,6 +9,7 @@
 
 struct read_ctx {
     struct read_cache *cache;
+    const void *tenant;
     struct store_io *io;
     need_list needs;   /* for reader_grain */
     bool filling_tile; /* a thread that holds one tile must not wait for room for another */

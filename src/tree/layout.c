@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "tree/ahead.h"
+#include "tree/state.h"
 
 static void layout_free(void *memory)
 {
@@ -13,11 +14,13 @@ static void layout_free(void *memory)
         document_free(layout->files.items[i].document);
     free(layout->files.items);
     shards_free(layout->shards);
+    read_cache_evict(layout->cache, layout);
 }
 
-static void *lay_out(void *views, struct body *body, struct store *store,
+static void *lay_out(void *context, struct body *body, struct store *store,
                      const struct checkpoint *checkpoint, struct error *error)
 {
+    const struct tree *tree = context;
     struct layout *layout = arena_alloc(&body->arena, sizeof *layout);
     struct view_job job = {.arena = &body->arena, .store = store, .checkpoint = checkpoint};
     const struct view *view;
@@ -26,11 +29,11 @@ static void *lay_out(void *views, struct body *body, struct store *store,
         error_set(error, ENOMEM, "out of memory");
         return NULL;
     }
-    *layout = (struct layout){.body = body, .checkpoint = checkpoint};
+    *layout = (struct layout){.body = body, .checkpoint = checkpoint, .cache = tree->cache};
     int result = shards_prepare(layout, error);
     for (size_t i = 0; checkpoint->params.list.count > 0 && result == 0 && (view = view_at(i));
          i++) {
-        if (!view_is_chosen(view, *(const unsigned *)views))
+        if (!view_is_chosen(view, tree->options.views))
             continue;
         if (view->files)
             result = view->files(&job, &layout->files, error);
@@ -55,8 +58,8 @@ static bool is_reserved(const char *name)
     return false;
 }
 
-struct presenter layout_presenter(unsigned *views)
+struct presenter layout_presenter(struct tree *tree)
 {
     return (struct presenter){
-        .lay_out = lay_out, .free = layout_free, .is_reserved = is_reserved, .context = views};
+        .lay_out = lay_out, .free = layout_free, .is_reserved = is_reserved, .context = tree};
 }

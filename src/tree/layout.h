@@ -12,6 +12,7 @@ struct layout {
     const struct checkpoint *checkpoint;
     unsigned tensor_views; /* a bit for each that shows some tensor */
     view_file_list files;
+    struct read_cache *cache;
     struct shards *shards; /* for checking ahead; NULL unless it has many files */
 };
 
@@ -21,7 +22,8 @@ static inline const struct layout *layout_of(const struct checkpoint *checkpoint
     return ((const struct edition *)checkpoint)->layout;
 }
 
-/* views must outlive it. */
-struct presenter layout_presenter(unsigned *views);
+struct tree;
+
+struct presenter layout_presenter(struct tree *tree);
 
 #endif

@@ -77,6 +77,7 @@ static int check_target(struct handle *handle, const struct opening *how, struct
         return -1;
     if (document && document->offsets_pending)
         return find_offsets(document->checkpoint, how, error);
+    read_ctx_set_tenant(how->ctx, target->layout);
     store_io_expect(read_ctx_io(how->ctx), &handle->needs);
     int prepared = reader_prepare(handle->reader, how->ctx, error);
     store_io_expect(read_ctx_io(how->ctx), NULL);
@@ -123,6 +124,14 @@ static void note_failure(const struct handle *handle, const struct error *error)
     log_line(target->tree->log, "%s", error->text);
 }
 
+/* What was wrong with a checkpoint that has changed since may be mended, as by a late rank file. */
+static bool may_be_mended(const struct target *target)
+{
+    const struct reading *reading = target->node && target->body ? target->body->reading : NULL;
+
+    return reading && !target->final && store_is_stale(reading_store(reading));
+}
+
 static int open_target(struct tree *tree, struct handle *handle, const struct opening *how,
                        struct error *error)
 {
@@ -137,6 +146,8 @@ static int open_target(struct tree *tree, struct handle *handle, const struct op
             return 0;
         error->code = error->code == EACCES ? EIO : error->code;
     }
+    if (error->code == EINVAL && may_be_mended(target))
+        error->code = ESTALE;
     if (error->code == EINVAL)
         note_failure(handle, error);
     return -1;
@@ -223,6 +234,7 @@ int handle_read(const struct handle *handle, struct read_ctx *ctx, uint64_t offs
         memcpy(out, handle->snapshot.data + offset, length);
         return 0;
     }
+    read_ctx_set_tenant(ctx, handle->target.layout);
     store_io_expect(read_ctx_io(ctx), &handle->needs);
     int result = reader_read(handle->reader, ctx, offset, length, out, error);
     store_io_expect(read_ctx_io(ctx), NULL);

@@ -17,7 +17,7 @@ struct tree *tree_new(const char *source, const struct tree_options *options, st
     }
     tree->options = *options;
     clock_gettime(CLOCK_REALTIME, &tree->built);
-    struct presenter presenter = layout_presenter(&tree->options.views);
+    struct presenter presenter = layout_presenter(tree);
     if (!(tree->log = log_new(options->store.log, options->store.log_context)) ||
         !(tree->cache = read_cache_new()) || !(tree->inodes = inodes_new()) ||
         !(tree->ahead = ahead_new()) || !(tree->held = held_new()))
@@ -102,12 +102,11 @@ void tree_free(struct tree *tree)
         tree_cancel(tree);
     if (!watch_stop(tree->watch) || !ahead_stop(tree->ahead) || !catalog_stop(tree->catalog))
         return;
-    if (tree->cache)
-        read_cache_free(tree->cache);
     inodes_free(tree->inodes);
     held_free(tree->held);
     store_free(tree->store);
     catalog_free(tree->catalog);
+    read_cache_free(tree->cache);
     log_free(tree->log);
     arena_free(&tree->arena);
     free(tree);

@@ -1,4 +1,4 @@
-"""The pages whose commands need libraries from PyPI. tests/system/docs.bats runs the other commands."""
+"""The pages whose commands need libraries from PyPI. tests/system/docs.bats runs the others."""
 
 import os
 import shutil

@@ -21,9 +21,9 @@ make_slow() {
     echo 2 >faults/all.slow
 }
 
-# fetched [GLOB]: the bytes that have been read from those files.
+# fetched: the bytes that have been read from the source.
 fetched() {
-    find faults -name "${1:-*}.reads" -exec cat {} + | awk '{ sum += $1 } END { print sum + 0 }'
+    find faults -name '*.reads' -exec cat {} + | awk '{ sum += $1 } END { print sum + 0 }'
 }
 
 # are_held COUNT: at least so many reads are in flight.

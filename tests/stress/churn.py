@@ -199,7 +199,7 @@ def picture(mount):
             seen[os.path.relpath(f"{folder}/{name}", mount)] = (
                 data and hashlib.md5(data).hexdigest()
             )
-    # Only now is it known which files fail their digests. The kernel keeps a link for half a second.
+    # Only now is it known which files fail their digests. The kernel keeps a link for 0.5 s.
     time.sleep(0.6)
     seen["latest"] = os.path.islink(mount / "latest") and os.readlink(mount / "latest")
     status = json.loads((mount / "status.json").read_bytes())

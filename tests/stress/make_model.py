@@ -89,7 +89,7 @@ def link(path, target):
     path.symlink_to(target)
 
 
-def hub(top):
+def put_hub(top):
     repository = top / "models--org--name"
     put(repository / "refs/main", COMMIT)
     put(repository / "blobs" / f"{'f' * 64}.incomplete", b"unfinished")
@@ -99,9 +99,13 @@ def hub(top):
     return repository
 
 
+def hub(top):
+    put_hub(top)
+
+
 def hub_shared_store(top):
     """The blob is itself a link, to a name that looks like a SHA-256 and is not the file's."""
-    blob = hub(top) / "blobs" / sha256(WEIGHTS)
+    blob = put_hub(top) / "blobs" / sha256(WEIGHTS)
     shared = f"blobs/ab/{'ab' * 32}"
     put(top / "blobs/.huggingface-shared-blobs", b"")
     put(top / shared, WEIGHTS)

@@ -30,7 +30,7 @@ static struct cache_entry *load_piece(const struct kept *kept, struct read_ctx *
         return NULL;
     }
     if (reader_read(kept->inner, ctx, key->start, size, bytes, error) == 0 &&
-        !(entry = cache_claim(ctx->cache, POOL_CHUNKS, key, size, &fresh)))
+        !(entry = cache_claim(ctx, POOL_CHUNKS, key, size, &fresh)))
         (void)fail_memory(error);
     if (entry && fresh) {
         memcpy(entry->data, bytes, size);

@@ -114,8 +114,7 @@ static struct cache_entry *next_page(const struct frame *frame, struct read_ctx 
     uint64_t start = decoder->produced, end = min_u64(start + size, frame->reader.size);
     struct cache_key key = {.owner = frame->owner, .start = start, .length = end - start};
     bool fresh;
-    struct cache_entry *page =
-        cache_claim(ctx->cache, POOL_PAGES, &key, (size_t)key.length, &fresh);
+    struct cache_entry *page = cache_claim(ctx, POOL_PAGES, &key, (size_t)key.length, &fresh);
 
     if (!page) {
         (void)fail_memory(error);
@@ -160,12 +159,12 @@ static struct cache_entry *seek_page(const struct frame *frame, struct read_ctx 
     }
 }
 
-static struct cache_entry *claim_decoder(struct read_cache *cache, const struct cache_key *of)
+static struct cache_entry *claim_decoder(struct read_ctx *ctx, const struct cache_key *of)
 {
     struct cache_key key = {.owner = of->owner, .length = 1};
     bool fresh;
     struct cache_entry *entry =
-        cache_claim(cache, POOL_DECODERS, &key, sizeof(struct decoder), &fresh);
+        cache_claim(ctx, POOL_DECODERS, &key, sizeof(struct decoder), &fresh);
 
     if (!entry || !fresh)
         return entry;
@@ -181,7 +180,7 @@ static struct cache_entry *claim_decoder(struct read_cache *cache, const struct 
 static struct cache_entry *make_page(const struct frame *frame, struct read_ctx *ctx,
                                      const struct cache_key *key, struct error *error)
 {
-    struct cache_entry *entry = claim_decoder(ctx->cache, key);
+    struct cache_entry *entry = claim_decoder(ctx, key);
 
     if (!entry) {
         (void)fail_memory(error);
@@ -244,7 +243,7 @@ static void keep_tail(const struct frame *frame, struct read_ctx *ctx, const uin
     size_t turn = (size_t)(key.start % TAIL_BYTES);
     bool fresh;
     struct cache_entry *page =
-        length ? cache_claim(ctx->cache, POOL_PAGES, &key, (size_t)length, &fresh) : NULL;
+        length ? cache_claim(ctx, POOL_PAGES, &key, (size_t)length, &fresh) : NULL;
 
     if (!page)
         return;

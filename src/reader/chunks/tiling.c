@@ -229,8 +229,7 @@ static struct cache_entry *make_band(const struct tiled *tiled, struct read_ctx 
         size /= 2;
     struct cache_key key = {.owner = tiled->owner, .start = offset - offset % size};
     key.length = min_u64(size, tiled->reader.size - key.start);
-    struct cache_entry *band =
-        cache_claim(ctx->cache, POOL_TILES, &key, (size_t)key.length, &fresh);
+    struct cache_entry *band = cache_claim(ctx, POOL_TILES, &key, (size_t)key.length, &fresh);
     if (!band || !fresh)
         return band;
     ctx->filling_tile = true;
