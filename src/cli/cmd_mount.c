@@ -1,6 +1,12 @@
 /* weightfs mount */
+#include <malloc.h>
+
 #include "cli/cli.h"
 #include "fuse/serve.h"
+
+enum {
+    MAPPED_MIN = 128 * 1024
+};
 
 static int ask_for_syslog(void *job, const struct tree *tree, struct confinement *confinement)
 {
@@ -43,6 +49,9 @@ int cmd_mount(struct invocation *invocation)
         .failure_status = EXIT_MOUNT,
     };
     struct error error;
+
+    /* Left to itself, glibc raises this, and keeps the buffers of every thread that has ended. */
+    mallopt(M_MMAP_THRESHOLD, MAPPED_MIN);
     struct mount *mount = mount_prepare(&serving, &error);
 
     if (!mount) {

@@ -1,5 +1,6 @@
 #include "fuse/request.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "util/checked.h"
@@ -64,18 +65,25 @@ void caller_forget(struct caller *caller)
     *caller = (struct caller){0};
 }
 
-static atomic_int *retry_slot(fuse_req_t request)
+/* Sets whether the caller has had ESTALE since its last open, and returns what was set before. */
+static bool swap_retrying(fuse_req_t request, bool retrying)
 {
-    struct daemon *daemon = fuse_req_userdata(request);
+    enum {
+        THREADS_MAX = 1 << 22 /* the kernel's PID_MAX_LIMIT */
+    };
+    static atomic_uint bits[THREADS_MAX / 32];
+    unsigned thread = (unsigned)fuse_req_ctx(request)->pid % THREADS_MAX, bit = 1U << thread % 32;
+    atomic_uint *word = &bits[thread / 32];
 
-    return &daemon->retrying[(unsigned)fuse_req_ctx(request)->pid % RETRY_SLOTS];
+    /* All threads of another PID namespace are 0. */
+    if (thread == 0 || (!retrying && !(*word & bit)))
+        return false;
+    return (retrying ? atomic_fetch_or(word, bit) : atomic_fetch_and(word, ~bit)) & bit;
 }
 
 bool request_is_retry(fuse_req_t request)
 {
-    pid_t thread = fuse_req_ctx(request)->pid;
-
-    return thread != 0 && atomic_compare_exchange_strong(retry_slot(request), &thread, 0);
+    return swap_retrying(request, false);
 }
 
 void reply_error(fuse_req_t request, const struct error *error)
@@ -86,7 +94,7 @@ void reply_error(fuse_req_t request, const struct error *error)
                error->code == ESTALE;
 
     if (error->code == ESTALE)
-        *retry_slot(request) = fuse_req_ctx(request)->pid;
+        swap_retrying(request, true);
     if (!own && error->code != ECANCELED)
         log_line(tree_log(daemon->tree), "%s", error->text);
     /* Never the source's own errno: one ENOSYS from open would switch every later check off. */

@@ -9,13 +9,8 @@
 
 #include <fuse_lowlevel.h>
 #include <pthread.h>
-#include <stdatomic.h>
 
 #include "fuse/serve.h"
-
-enum {
-    RETRY_SLOTS = 1024
-};
 
 /* The userdata of every request. */
 struct daemon {
@@ -27,9 +22,6 @@ struct daemon {
 
     pthread_mutex_t files_lock;
     struct open_file *files; /* the kernel sends no release for those that outlive the mount */
-
-    /* By id, the threads that have had ESTALE since their last open. */
-    atomic_int retrying[RETRY_SLOTS];
 };
 
 /* One thread's working memory. */

@@ -130,6 +130,7 @@ int tree_attributes(struct tree *tree, node_id id, const struct visitor *visitor
         target_get(tree, id, &target, error) < 0 || target_permits(&target, visitor, error) < 0 ? -1
                                                                                                 : 0;
 
+    target.final = true; /* a file that was only touched has the attributes of its new version */
     if (result == 0 && (target.is_tensor || !node_is_folder(target.node)))
         result = put_attributes(&target, out, error);
     target_put(&target);

@@ -12,6 +12,8 @@
 #include "util/parallel.h"
 
 #define SWEEP_SECONDS 30.0
+/* An open may still follow a look-up, and if it is the kernel's second try there is no third. */
+#define FRESH_SECONDS 2.0
 
 enum {
     ID_BITS = 32,
@@ -25,6 +27,7 @@ struct inodes {
     uint32_t last_id;
     uint64_t losses_swept;
     double swept_at;
+    bool left_fresh; /* the last sweep left some that have gone */
 };
 
 static size_t key_length(const char *name)
@@ -155,6 +158,12 @@ static bool same_node(const struct tree_inode *a, const struct tree_inode *b)
            source_stamp_equal(&a->facts.stamp, &b->facts.stamp);
 }
 
+static void count_lookup(struct tree_inode *inode)
+{
+    inode->lookups++;
+    inode->looked_up_at = monotonic_seconds();
+}
+
 int inode_enter(const struct tree *tree, const struct tree_inode *folder, const char *name,
                 const struct node *node, node_id *id, struct error *error)
 {
@@ -175,7 +184,7 @@ int inode_enter(const struct tree *tree, const struct tree_inode *folder, const 
     }
     *id = inode ? inode->id : 0;
     if (inode)
-        inode->lookups++;
+        count_lookup(inode);
     pthread_mutex_unlock(&inodes->lock);
     if (inode != fresh)
         free_chain(fresh);
@@ -185,7 +194,7 @@ int inode_enter(const struct tree *tree, const struct tree_inode *folder, const 
 node_id tensor_enter(const struct target *view, size_t position)
 {
     pthread_mutex_lock(&view->tree->inodes->lock);
-    view->inode->lookups++;
+    count_lookup(view->inode);
     pthread_mutex_unlock(&view->tree->inodes->lock);
     return (node_id)view->inode->id << ID_BITS | position;
 }
@@ -275,18 +284,24 @@ void inodes_sweep(const struct tree *tree)
 {
     struct inodes *inodes = tree->inodes;
     uint64_t losses = catalog_losses(tree->catalog), fresh = losses - inodes->losses_swept;
+    double now = monotonic_seconds();
     VEC(struct tree_inode *) gone = {0};
     struct tree_inode *inode, *chain = NULL;
 
     pthread_mutex_lock(&inodes->lock);
     if (fresh >= max_u64(LOSSES_MIN, inodes->by_id.count / 4) ||
-        (fresh > 0 && monotonic_seconds() > inodes->swept_at + SWEEP_SECONDS)) {
+        ((fresh > 0 || inodes->left_fresh) && now > inodes->swept_at + SWEEP_SECONDS)) {
+        inodes->left_fresh = false;
         for (size_t at = 0; (inode = map_next(&inodes->by_id, &at));) {
-            if (inode->users == 0 && has_gone(tree, inode))
+            if (inode->users > 0 || !has_gone(tree, inode))
+                continue;
+            if (now < inode->looked_up_at + FRESH_SECONDS)
+                inodes->left_fresh = true;
+            else
                 VEC_PUSH(&gone, inode);
         }
         inodes->losses_swept = losses;
-        inodes->swept_at = monotonic_seconds();
+        inodes->swept_at = now;
     }
     for (size_t i = 0; i < gone.count; i++) {
         gone.items[i]->lookups = 0;

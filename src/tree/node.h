@@ -44,6 +44,7 @@ struct tree_inode {
     /* Under the table's lock. */
     bool named; /* its name leads to it */
     uint64_t lookups;
+    double looked_up_at;
     size_t users;
     struct tree_listing *listing; /* for tree_entry */
     struct tree_inode *next;
