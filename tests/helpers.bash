@@ -37,7 +37,7 @@ common_setup() {
     chmod 755 "$TEST_DIR"
     mkdir "$WORK" "$STATE" "$TEST_DIR/cache"
     export WORK XDG_CACHE_HOME=$TEST_DIR/cache PATH=${WEIGHTFS%/*}:$PATH LC_ALL=C.UTF-8
-    export PYTHONDONTWRITEBYTECODE=1
+    export PYTHONPYCACHEPREFIX=$BUILD_DIR/pycache
     unset NOTIFY_SOCKET
     report_sanitizers_to "$STATE/sanitizer"
     cd "$WORK" || return

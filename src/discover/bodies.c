@@ -148,7 +148,8 @@ void body_release(struct body *body)
     } else if (body->users == 0) {
         list_as_newest(workshop, body);
     }
-    while (workshop->idle_count > IDLE_COUNT_MIN && workshop->idle_bytes > IDLE_BYTES_MAX) {
+    while (workshop->oldest && workshop->idle_count > IDLE_COUNT_MIN &&
+           workshop->idle_bytes > IDLE_BYTES_MAX) {
         struct body *oldest = workshop->oldest;
 
         unlist(workshop, oldest);

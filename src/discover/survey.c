@@ -42,7 +42,7 @@ int survey_documents(struct catalog *catalog, struct site *site, struct error *e
         return -1;
     bool beside = site->beside;
     int result = candidates_copy(&documents, &site->documents, error);
-    for (size_t i = 0; i < 2 * documents.count && result == 0; i++) {
+    for (size_t i = 0; i / 2 < documents.count && result == 0; i++) {
         struct candidate *document = documents.items[i % documents.count];
 
         if ((beside || document->anywhere) && is_index(document) == (i >= documents.count))
@@ -154,7 +154,7 @@ static int survey_blobs(struct catalog *catalog, const struct candidate *manifes
     candidate_list blobs = {0};
     int result = candidates_copy(&blobs, &manifest->blobs, error);
 
-    for (size_t i = 0; i < 2 * blobs.count && result == 0; i++) {
+    for (size_t i = 0; i / 2 < blobs.count && result == 0; i++) {
         struct candidate *blob = blobs.items[i % blobs.count];
 
         if (is_index(blob) == (i < blobs.count) &&
@@ -224,7 +224,7 @@ int survey_below(struct catalog *catalog, const char *folder, enum tier tier,
     int result = sites_copy(catalog, &sites, !visit, error);
 
     /* Where a name promises weights, there are likely to be some. */
-    for (size_t i = 0; i < 2 * sites.count && result == 0; i++) {
+    for (size_t i = 0; i / 2 < sites.count && result == 0; i++) {
         struct site *site = sites.items[i % sites.count];
 
         if (lies_below(site, folder) &&

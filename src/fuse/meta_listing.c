@@ -187,7 +187,7 @@ static void list(fuse_req_t request, node_id id, size_t size, off_t offset,
     if (result < 0)
         reply_error(request, &error);
     bool lost = result < 0 || fuse_reply_buf(request, page.bytes, page.used) != 0;
-    for (size_t i = 0; lost && i < page.given.count; i++)
+    for (size_t i = 0; lost && page.given.items && i < page.given.count; i++)
         tree_forget(daemon->tree, page.given.items[i], 1);
     free(page.given.items);
 }

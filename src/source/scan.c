@@ -291,7 +291,7 @@ static int fill(struct walk *walk, bool deep, struct error *error)
                     grouped(FILES_MAX).text);
     VEC_SORT(&walk->items, compare_items);
     /* The folders to go into come first, and then all that the observer is to hear of. */
-    for (size_t i = 0; i < 2 * walk->items.count; i++) {
+    for (size_t i = 0; i / 2 < walk->items.count; i++) {
         const struct item *item = walk->items.items[i % walk->items.count];
         bool wanted = i < walk->items.count ? deep && item->type == FILE_FOLDER && !item->omission
                                             : volume->listing->observer.changed != NULL;

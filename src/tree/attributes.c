@@ -151,11 +151,14 @@ static struct timespec time_of(const struct target *target)
 static int stat_made(const struct target *target, struct node_info *info, struct error *error)
 {
     const struct view_file *file = target->file;
-    const struct reader *reader = !file            ? reading_dataset(target->node->reading)->summary
-                                  : file->document ? document_reader(file->document, error)
-                                                   : file->text;
     struct source_facts facts = {0};
 
+    if (!file) {
+        info->size = reading_dataset(target->node->reading)->summary->size;
+        return 0;
+    }
+    const struct reader *reader =
+        file->document ? document_reader(file->document, error) : file->text;
     if (!reader && (file->document || source_facts(file->source, &facts, error) < 0))
         return -1;
     info->size = reader ? reader->size : facts.size;

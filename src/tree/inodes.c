@@ -37,8 +37,8 @@ static size_t key_length(const char *name)
 
 static struct tree_inode *inode_new(uint32_t parent, const char *name, const struct node *node)
 {
-    const char *texts[] = {name, node->path, node->mirrors};
-    size_t size = sizeof(struct tree_inode);
+    const char *texts[] = {node->path, node->mirrors};
+    size_t size = sizeof(struct tree_inode) + strlen(name) + 1;
 
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         size += texts[i] ? strlen(texts[i]) + 1 : 0;

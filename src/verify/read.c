@@ -63,8 +63,9 @@ static bool lies_before(const struct need *need, const struct source *source, en
     return need->kind != kind ? need->kind < kind : need->offset + need->length <= offset;
 }
 
-/* The end of the tensor that a read is part of; of the file, if that cannot be told. */
-static uint64_t expected_end(const need_list *needs, const struct source *source, uint64_t offset)
+/* The tensor that a read is part of; the file, if that cannot be told. */
+static struct outlook expected_range(const need_list *needs, const struct source *source,
+                                     uint64_t offset)
 {
     for (enum need_kind kind = NEED_DATA; kind <= NEED_PIECE; kind++) {
         const struct need *low = needs->items, *end = low + needs->count;
@@ -78,9 +79,9 @@ static uint64_t expected_end(const need_list *needs, const struct source *source
                 high = middle;
         }
         if (low < end && low->source == source && low->kind == kind)
-            return low->offset + low->length;
+            return (struct outlook){.start = low->offset, .end = low->offset + low->length};
     }
-    return source->found.size;
+    return (struct outlook){.end = source->found.size};
 }
 
 /* length is that of whole blocks from "first" on. */
@@ -197,8 +198,8 @@ int source_read(struct source *source, struct store_io *io, uint64_t offset, siz
     bool streamed = r.state->state == STATE_STREAMED;
     r.proof = proof_hold(r.state->proof);
     pthread_mutex_unlock(&ledger->lock);
-    r.outlook.end =
-        io->expected && io->expected->count > 0 ? expected_end(io->expected, source, offset) : 0;
+    if (io->expected && io->expected->count > 0)
+        r.outlook = expected_range(io->expected, source, offset);
     r.outlook.unguarded = !r.proof;
     if (unchecked)
         result = source_read_header(source, offset, length, out, error) < 0

@@ -33,9 +33,10 @@ are_held() {
 
 # assert_many_in_flight COMMAND...: it has six reads under way at once, and succeeds. The
 # source is made slower than any reader, since only a reader that waits widens the window.
+# step is -1 if it reads backwards.
 assert_many_in_flight() {
     echo 50 >faults/all.slow
-    hold_reads $MODEL $((16 * MIB))
+    hold_reads $MODEL $((${step:-1} * 16 * MIB))
     "$@" >out 3>&- &
     wait_until are_held 6
     release_reads $MODEL
@@ -79,14 +80,20 @@ mount_cached_mirror() {
     cmp out backing/$MODEL
 }
 
-@test "so do page faults" {
+@test "so do page faults, in either direction" {
     make_slow large
-    mount_fs src mnt
-    assert_many_in_flight python3 -c '
+    for step in 1 -1; do
+        mount_fs src "mnt$step"
+        : <"mnt$step/params/middle.f32" # the header is read now, before any read is held
+        assert_many_in_flight python3 -c '
 import mmap, sys
-with open("mnt/params/middle.f32", "rb") as file:
-    sys.stdout.buffer.write(bytes(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)))'
-    cmp out want/middle.f32
+step = int(sys.argv[1])
+with open(f"mnt{step}/params/middle.f32", "rb") as file:
+    data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+pages = [data[at : at + 4096] for at in range(0, len(data), 4096)[::step]]
+sys.stdout.buffer.write(b"".join(pages[::step]))' $step
+        cmp out want/middle.f32
+    done
 }
 
 @test "so do the hash pass and the commands" {

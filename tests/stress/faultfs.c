@@ -7,7 +7,8 @@
  * rule holds a decimal offset: it applies to each read that reaches past that offset.
  *
  *     NAME.eio      such reads fail with EIO
- *     NAME.hold     such reads create NAME.held, then wait until NAME.hold is removed
+ *     NAME.hold     such reads create NAME.held, then wait until NAME.hold is removed;
+ *                   with -OFFSET, the reads that end before it do
  *     NAME.end      the file ends there, though stat still gives its whole size
  *     NAME.noopen   opens fail with EIO
  *     NAME.after    holds a count instead: after so many reads, the bytes are those of NAME.then
@@ -72,9 +73,16 @@ static void note(const char *path, const char *suffix, long long number)
     }
 }
 
+static bool is_held(const char *path, long long end)
+{
+    long long offset = rule_number(path, "hold");
+
+    return offset < 0 ? end <= -offset : end > offset;
+}
+
 static void wait_while_held(const char *path, long long end)
 {
-    for (int polls = 0; polls < HOLD_POLLS_MAX && end > rule_number(path, "hold"); polls++) {
+    for (int polls = 0; polls < HOLD_POLLS_MAX && is_held(path, end); polls++) {
         if (polls == 0)
             note(path, "held", end);
         usleep(HOLD_POLL_MICROSECONDS);

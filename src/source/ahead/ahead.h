@@ -17,7 +17,8 @@ bool volume_stop_prefetch(struct volume *volume);
 
 /* What is known of the reads that will follow one. */
 struct outlook {
-    uint64_t end;   /* of the tensor or file that it is part of; 0 to fetch nothing ahead */
+    uint64_t start; /* of the tensor or file that it is part of */
+    uint64_t end;   /* 0 to fetch nothing ahead */
     bool checking;  /* all up to there will be read, to be checked, and may be served afterwards */
     bool unguarded; /* no digest guards the file, so the read fails if it has been written to */
 };

@@ -64,6 +64,7 @@ struct file_ahead {
 /* Reads that lie close together. */
 struct stream {
     const struct version *version; /* only compared */
+    uint64_t origin;               /* where its first read was */
     uint64_t position;
     uint64_t bytes;
     uint64_t seen; /* the engine's "progress" at its last read */

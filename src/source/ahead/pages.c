@@ -99,7 +99,9 @@ static void survey_span(struct version *version, int fd, struct span *spans, uin
 {
     if (spans[index].surveyed || atomic_exchange(&spans[index].surveyed, true))
         return;
-    if ((spans[index].ours = uncached_slices(fd, index * SPAN_BYTES)))
+    uint32_t ours = uncached_slices(fd, index * SPAN_BYTES);
+    spans[index].ours = ours;
+    if (ours)
         version->ahead.missed = true;
 }
 

@@ -61,7 +61,7 @@ static struct stream *join_stream(struct engine *engine, const struct version *v
     if (found)
         sweep->bytes += length;
     else
-        *(found = oldest) = (struct stream){.version = version};
+        *(found = oldest) = (struct stream){.version = version, .origin = offset};
     found->position = offset + length;
     found->bytes += length;
     found->seen = engine->progress;
@@ -123,18 +123,20 @@ void sweep_skip(struct version *version, uint64_t offset, uint64_t length)
     pthread_mutex_unlock(&engine->lock);
 }
 
-static void ask_range(struct version *version, struct descriptor *descriptor, uint64_t offset,
-                      uint64_t end)
+/* Asks for the pieces from the byte at "near" to that at "far", which may lie before it. */
+static void ask_range(struct version *version, struct descriptor *descriptor, uint64_t near,
+                      uint64_t far)
 {
     struct engine *engine = engine_of(version);
     struct file_ahead *file = &version->ahead;
-    uint64_t first = offset / PIECE_BYTES, last = (end - 1) / PIECE_BYTES;
+    uint64_t low = min_u64(near, far) / PIECE_BYTES, high = max_u64(near, far) / PIECE_BYTES;
 
-    for (uint64_t index = first; index <= last; index++) {
+    for (uint64_t index = low; index <= high; index++) {
         if (file->slots[index].piece)
             file->slots[index].piece->wanted = engine->progress;
     }
-    for (uint64_t index = first; index <= last; index++) {
+    for (uint64_t step = 0; step <= high - low; step++) {
+        uint64_t index = near < far ? low + step : high - step;
         const struct slot *slot = &file->slots[index];
 
         if (!slot->piece && slot->finished != file->round && !piece_ask(version, descriptor, index))
@@ -170,11 +172,19 @@ void sweep_follow(struct version *version, struct descriptor *descriptor, struct
     version->ahead.read_twice |= outlook.checking;
     note_repeat(&version->ahead, offset, length);
     const struct stream *stream = join_stream(engine, version, offset, length);
-    uint64_t end =
-        min_u64(stream->position + window_of(engine, stream, outlook), version->identity.size);
+    uint64_t window = window_of(engine, stream, outlook);
     sweep->extents += stream->position >= outlook.end && sweep->extents < SWEEP_EXTENTS;
+    /* glibc's memcpy goes backwards through many a mapping, above all on AMD's processors. */
+    if (offset + SLICE_BYTES < stream->origin && !outlook.checking) {
+        uint64_t start = max_u64(offset - min_u64(offset, window), outlook.start);
+
+        if (start + SLICE_BYTES < offset)
+            ask_range(version, descriptor, offset - 1, start);
+        return;
+    }
+    uint64_t end = min_u64(stream->position + window, version->identity.size);
     if (sweep->extents < SWEEP_EXTENTS || sweep->bytes < FIRST_RUN_BYTES)
         end = min_u64(end, outlook.end);
     if (end > stream->position + SLICE_BYTES)
-        ask_range(version, descriptor, stream->position, end);
+        ask_range(version, descriptor, stream->position, end - 1);
 }
