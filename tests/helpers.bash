@@ -38,7 +38,7 @@ common_setup() {
     mkdir "$WORK" "$STATE" "$TEST_DIR/cache"
     export WORK XDG_CACHE_HOME=$TEST_DIR/cache PATH=${WEIGHTFS%/*}:$PATH LC_ALL=C.UTF-8
     export PYTHONPYCACHEPREFIX=$BUILD_DIR/pycache
-    unset NOTIFY_SOCKET
+    unset NOTIFY_SOCKET PYTHONDONTWRITEBYTECODE
     report_sanitizers_to "$STATE/sanitizer"
     cd "$WORK" || return
     in_background watchdog "$BASHPID"

@@ -35,10 +35,11 @@ are_held() {
 # source is made slower than any reader, since only a reader that waits widens the window.
 # step is -1 if it reads backwards.
 assert_many_in_flight() {
-    echo 50 >faults/all.slow
+    echo 200 >faults/all.slow
     hold_reads $MODEL $((${step:-1} * 16 * MIB))
     "$@" >out 3>&- &
     wait_until are_held 6
+    echo 2 >faults/all.slow
     release_reads $MODEL
     wait $!
 }
