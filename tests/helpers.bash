@@ -35,7 +35,8 @@ common_setup() {
     STATE=$TEST_DIR/state
     umask 022
     chmod 755 "$TEST_DIR"
-    mkdir "$WORK" "$STATE" "$TEST_DIR/cache"
+    mkdir "$WORK" "$TEST_DIR/cache"
+    mkdir -m 1777 "$STATE" # a sanitizer opens its report here, whoever the user is
     export WORK XDG_CACHE_HOME=$TEST_DIR/cache PATH=${WEIGHTFS%/*}:$PATH LC_ALL=C.UTF-8
     export PYTHONPYCACHEPREFIX=$BUILD_DIR/pycache
     unset NOTIFY_SOCKET PYTHONDONTWRITEBYTECODE

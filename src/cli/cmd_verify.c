@@ -165,8 +165,10 @@ static int check_and_report(struct report *report)
     audit_free(&audit);
     /* Verdicts are in the report. Only the log has the cause of an error that was no verdict. */
     say_held(report->unreadable > 0);
-    if (result < 0)
+    if (result < 0) {
+        buf_free(&report->output.text);
         return read_failure(&error);
+    }
     int status = exit_status_of(report);
     put_summary(report, status);
     /* A failed check matters more than a report that was lost. */
