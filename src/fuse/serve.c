@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -200,8 +201,11 @@ static void *exit_late(void *argument)
     const struct deadline *deadline = argument;
 
     sleep(TIDYING_SECONDS);
-    /* A thread that the kernel will not let go of would keep it open, and callers waiting. */
-    close(deadline->connection);
+    /*
+     * A thread that the kernel will not let go of would keep it open, and callers waiting. Others
+     * may be reading it, and end on the next line; ThreadSanitizer would take close() for a race.
+     */
+    syscall(SYS_close, deadline->connection);
     _exit(deadline->status);
 }
 

@@ -121,7 +121,7 @@ static void assert_range(const struct reader *reader, const uint8_t *expected, s
 
 void assert_reads(const struct reader *reader, const void *expected, size_t size)
 {
-    uint8_t *out = present(malloc(size + 8));
+    uint8_t *out = present(calloc(1, size + 8));
 
     reader = present(reader);
     assert_int_equal(reader->size, size);
