@@ -50,6 +50,8 @@ common_teardown() {
     [ -n "${TEST_DIR:-}" ] || return 0
     local verdict=0 file
     cd / || return
+    # A faultfs that was left stopped would hold up the whole run.
+    [ -z "${FAULTY_PID:-}" ] || kill -CONT "$FAULTY_PID" 2>/dev/null || true
     kill_descendants "$BASHPID"
     remove_mounts
     stop_daemons || verdict=1

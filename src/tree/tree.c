@@ -100,7 +100,10 @@ void tree_free(struct tree *tree)
         return;
     if (tree->catalog)
         tree_cancel(tree);
-    if (!watch_stop(tree->watch) || !ahead_stop(tree->ahead) || !catalog_stop(tree->catalog))
+    bool stopped = watch_stop(tree->watch);
+    stopped &= ahead_stop(tree->ahead);
+    stopped &= catalog_stop(tree->catalog);
+    if (!stopped)
         return;
     inodes_free(tree->inodes);
     held_free(tree->held);

@@ -22,7 +22,6 @@ setup() {
 }
 
 teardown() {
-    [ -z "${FAULTY_PID:-}" ] || kill -CONT "$FAULTY_PID"
     rm -f faults/*.hold
     common_teardown
 }
