@@ -202,11 +202,12 @@ static void *exit_late(void *argument)
 
     sleep(TIDYING_SECONDS);
     /*
-     * A thread that the kernel will not let go of would keep it open, and callers waiting. Others
-     * may be reading it, and end on the next line; ThreadSanitizer would take close() for a race.
+     * A thread that the kernel will not let go of would keep it open, and callers waiting. These
+     * are bare calls since ThreadSanitizer's close sees a race, and its _exit waits for stderr.
      */
     syscall(SYS_close, deadline->connection);
-    _exit(deadline->status);
+    syscall(SYS_exit_group, deadline->status);
+    return NULL;
 }
 
 static void set_deadline(int status, struct fuse_session *session)
