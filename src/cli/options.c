@@ -89,7 +89,7 @@ static const struct option_spec options[] = {
      FIELD(tree.store.cache), .words = "none", .paths = PATHS_FOLDERS},
     {"cache_size", "SIZE", "the most that is kept of remote files (10G)", take_size,
      FIELD(tree.store.cache_size)},
-    {"prefetch", "off|SIZE", "the most that is read ahead (128M)", take_prefetch,
+    {"prefetch", "off|SIZE", "the most that is read ahead (80M)", take_prefetch,
      FIELD(tree.store.prefetch), .words = "off"},
 
     {"rescan", "SECONDS|off", "how often a mount polls SOURCE for changes (10)", take_rescan,

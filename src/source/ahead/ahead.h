@@ -8,7 +8,8 @@
 
 #include "source/version.h"
 
-#define PREFETCH_DEFAULT ((uint64_t)128 << 20)
+/* With what decoding and merging take, the daemon then stays within 128 MiB. */
+#define PREFETCH_DEFAULT ((uint64_t)80 << 20)
 
 /* Before the first read: the most memory that reading ahead may take. It is 0 until then. */
 void volume_set_prefetch(struct volume *volume, uint64_t budget);
