@@ -82,8 +82,14 @@ static void add_product(const struct product *product, float *out)
     add_product_from(product, 0, out);
 }
 
-const struct arithmetic portable_arithmetic = {unpack,  pick,        combine,
-                                               look_up, add_product, narrow_floats};
+static void accumulate(struct sum_step step, const float *values, size_t count, double *sums)
+{
+    for (size_t i = 0; i < count; i++)
+        sums[i] = take_step(step, sums[i], values[i]);
+}
+
+const struct arithmetic portable_arithmetic = {unpack,      pick,       combine,      look_up,
+                                               add_product, accumulate, narrow_floats};
 
 const struct arithmetic *arithmetic(void)
 {

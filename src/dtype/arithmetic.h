@@ -5,6 +5,8 @@
 #ifndef DTYPE_ARITHMETIC_H
 #define DTYPE_ARITHMETIC_H
 
+#include <math.h>
+
 #include "dtype/dtype.h"
 
 enum operation {
@@ -31,6 +33,20 @@ struct product {
     float scale;
 };
 
+/* sum = kept * sum + weight * value */
+struct sum_step {
+    double kept;
+    double weight;
+};
+
+/* Of two NaNs, a bare sum keeps the first in one loop and the second in another. */
+static inline double take_step(struct sum_step step, double sum, double value)
+{
+    double kept = step.kept * sum;
+
+    return kept + (isnan(kept) ? 0 : step.weight * value);
+}
+
 struct arithmetic {
     /* The values of count codes, from the one with the index "first". */
     void (*unpack)(const struct codes *codes, const uint8_t *in, size_t first, size_t count,
@@ -44,6 +60,8 @@ struct arithmetic {
     /* out[i] = table[indices[i]] */
     void (*look_up)(const float *table, const uint32_t *indices, size_t count, float *out);
     void (*add_product)(const struct product *product, float *out);
+    /* sums[i] = take_step(step, sums[i], values[i]) */
+    void (*accumulate)(struct sum_step step, const float *values, size_t count, double *sums);
     /* To f16 or bf16, as round_doubles does. */
     void (*narrow)(enum dtype type, const float *values, size_t count, uint8_t *out);
 };

@@ -235,9 +235,25 @@ AVX2 static void narrow(enum dtype type, const float *values, size_t count, uint
     narrow_floats(type, values + i, count - i, out + 2 * i);
 }
 
+AVX2 static void accumulate(struct sum_step step, const float *values, size_t count, double *sums)
+{
+    const __m256d keep = _mm256_set1_pd(step.kept), weight = _mm256_set1_pd(step.weight);
+    size_t i = 0;
+
+    for (; i + LANES / 2 <= count; i += LANES / 2) {
+        __m256d kept = _mm256_mul_pd(keep, _mm256_loadu_pd(sums + i));
+        __m256d term = _mm256_mul_pd(weight, _mm256_cvtps_pd(_mm_loadu_ps(values + i)));
+        __m256d numbers = _mm256_cmp_pd(kept, kept, _CMP_ORD_Q);
+
+        _mm256_storeu_pd(sums + i, _mm256_add_pd(kept, _mm256_and_pd(term, numbers)));
+    }
+    portable_arithmetic.accumulate(step, values + i, count - i, sums + i);
+}
+
 const struct arithmetic *avx2_arithmetic(void)
 {
-    static const struct arithmetic kernels = {unpack, pick, combine, look_up, add_product, narrow};
+    static const struct arithmetic kernels = {unpack,      pick,       combine, look_up,
+                                              add_product, accumulate, narrow};
 
     return avx2_usable() ? &kernels : NULL;
 }

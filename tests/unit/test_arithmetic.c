@@ -86,6 +86,26 @@ UNIT_TEST(products_add_alike)
     }
 }
 
+/* Each pair of these meets in some lane, as a sum and as what is added to it. */
+UNIT_TEST(sums_accumulate_alike)
+{
+    static const uint32_t bits[] = {0,          0x80000000, 1,          0x3eaaaaab, 0xc2f6e979,
+                                    0x7f800000, 0xff800000, 0x7fc00001, 0xffc00002};
+    static const struct sum_step steps[] = {{1, 1}, {1, 0.3}, {-1, 1}, {0.9, 0.1}, {0, 1}};
+    double got[LENGTHS], wanted[LENGTHS];
+    float values[LENGTHS];
+
+    for (size_t turn = 0; turn < LENGTHS * COUNT_OF(steps); turn++) {
+        for (size_t i = 0; i < LENGTHS; i++) {
+            values[i] = float_from_bits(bits[i % COUNT_OF(bits)]);
+            got[i] = wanted[i] = float_from_bits(bits[i / COUNT_OF(bits) % COUNT_OF(bits)]);
+        }
+        arithmetic()->accumulate(steps[turn / LENGTHS], values, turn % LENGTHS, got);
+        portable_arithmetic.accumulate(steps[turn / LENGTHS], values, turn % LENGTHS, wanted);
+        assert_memory_equal(got, wanted, sizeof got);
+    }
+}
+
 /* Every upper half, with lower halves at and beside the ties of both types. */
 UNIT_TEST(floats_narrow_as_doubles_are_rounded)
 {
@@ -115,11 +135,9 @@ UNIT_TEST(floats_narrow_as_doubles_are_rounded)
 int arithmetic_tests(void)
 {
     const struct CMUnitTest tests[] = {
-        rig_test(codes_unpack_alike),
-        rig_test(codes_are_picked_and_looked_up_alike),
-        rig_test(operands_combine_alike),
-        rig_test(products_add_alike),
-        rig_test(floats_narrow_as_doubles_are_rounded),
+        rig_test(codes_unpack_alike),     rig_test(codes_are_picked_and_looked_up_alike),
+        rig_test(operands_combine_alike), rig_test(products_add_alike),
+        rig_test(sums_accumulate_alike),  rig_test(floats_narrow_as_doubles_are_rounded),
     };
 
     return cmocka_run_group_tests_name("arithmetic", tests, NULL, NULL);

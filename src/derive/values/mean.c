@@ -1,7 +1,6 @@
 /* The mean of several readers, with one member in memory at a time. */
-#include <math.h>
-
 #include "derive/values/patch.h"
+#include "dtype/arithmetic.h"
 #include "dtype/decode.h"
 #include "dtype/floats.h"
 
@@ -19,12 +18,6 @@ struct mean {
     struct term terms[];
 };
 
-/* sum = kept * sum + weight * value */
-struct step {
-    double kept;
-    double weight;
-};
-
 bool dtype_has_mean(enum dtype type)
 {
     const struct dtype_info *info = dtype_info(type);
@@ -32,13 +25,7 @@ bool dtype_has_mean(enum dtype type)
     return info->class == CLASS_FLOAT && dtype_decodable(type);
 }
 
-/* Of two NaNs, a bare sum keeps the first in one loop and the second in another. */
-static inline double take_step(struct step step, double sum, double value)
-{
-    return step.kept * sum + (isnan(sum) ? 0 : step.weight * value);
-}
-
-static void add_term(enum dtype type, struct step step, const uint8_t *in, size_t elements,
+static void add_term(enum dtype type, struct sum_step step, const uint8_t *in, size_t elements,
                      double *restrict sums)
 {
     const struct dtype_info *info = dtype_info(type);
@@ -54,17 +41,16 @@ static void add_term(enum dtype type, struct step step, const uint8_t *in, size_
 
         decode_floats(type, in + done / info->block_elements * info->block_bytes,
                       count / info->block_elements, values);
-        for (size_t i = 0; i < count; i++)
-            sums[done + i] = take_step(step, sums[done + i], values[i]);
+        arithmetic()->accumulate(step, values, count, sums + done);
     }
 }
 
-static struct step step_of(const struct mean *mean, size_t index)
+static struct sum_step step_of(const struct mean *mean, size_t index)
 {
     if (!mean->moving)
-        return (struct step){1, mean->terms[index].weight};
+        return (struct sum_step){1, mean->terms[index].weight};
     /* The start, +0, becomes -0, which leaves even a -0 that is added to it as it is. */
-    return index == 0 ? (struct step){-1, 1} : (struct step){mean->decay, 1 - mean->decay};
+    return index == 0 ? (struct sum_step){-1, 1} : (struct sum_step){mean->decay, 1 - mean->decay};
 }
 
 static int mean_fill(const struct reader *self, struct read_ctx *ctx, uint64_t first, size_t count,
