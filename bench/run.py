@@ -266,6 +266,7 @@ class Bench:
             )
 
     def average(self) -> None:
+        warm(self.data.members())
         with watched(self.ours(self.data.members()), self.point) as daemon:
             seconds = self.read(self.point / "average" / "params")
             self.report.notes.append(
