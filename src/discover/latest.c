@@ -11,6 +11,7 @@ struct contest {
     struct catalog *catalog;
     struct candidate *best;
     uint64_t time;
+    const struct candidate *previous;
 };
 
 static bool has_many_files(const struct candidate *candidate)
@@ -63,21 +64,32 @@ static bool is_inside_another(const struct candidate *candidate)
     return false;
 }
 
+static int compare_stems(const struct candidate *x, const struct candidate *y)
+{
+    if (!x->site || !y->site)
+        return !x->site - !y->site;
+    int order = strcmp(x->site->path, y->site->path);
+    return order ? order : strcmp(x->subject.stem, y->subject.stem);
+}
+
+/* The shards of one checkpoint come together, so that one survey does for them all. */
 static int compare_bounds(const void *a, const void *b)
 {
     const struct candidate *x = *(struct candidate *const *)a, *y = *(struct candidate *const *)b;
+    int order = (time_bound(x) < time_bound(y)) - (time_bound(x) > time_bound(y));
 
-    return (time_bound(x) < time_bound(y)) - (time_bound(x) > time_bound(y));
+    return order ? order : compare_stems(x, y);
 }
 
 static int consider(struct contest *contest, struct candidate *candidate, struct error *error)
 {
     struct catalog *catalog = contest->catalog;
     candidate_list unused = {0};
-    int result = candidate->site ? survey_stem(catalog, candidate->site, candidate->subject.stem,
-                                               &unused, error)
-                                 : 0;
+    int result = 0;
 
+    if (candidate->site && (!contest->previous || compare_stems(contest->previous, candidate) != 0))
+        result = survey_stem(catalog, candidate->site, candidate->subject.stem, &unused, error);
+    contest->previous = candidate;
     candidates_free(&unused);
     if (result < 0 || !has_tensors(candidate) || name_candidate(catalog, candidate, error) < 0)
         return result < 0 || has_tensors(candidate) ? -1 : 0;
