@@ -89,7 +89,8 @@ bool item_problem(const struct item *item, const char *path, struct error *text,
 
     if (is_shown(item) && item->omission != OMIT_UNLISTED)
         return false;
-    error_set(text, 0, "%s%s", causes[item->omission], item->fault ? strerror(item->fault) : "");
+    error_set(text, 0, "%s%s", causes[item->omission],
+              item->fault && item->omission != OMIT_LOOP ? strerror(item->fault) : "");
     *problem = (struct problem){path, text->text, item->fault ? PROBLEM_UNSEEN : PROBLEM_NOTE};
     return true;
 }

@@ -328,7 +328,7 @@ def seal_with_a_huge_size(top):
     put(top / "weightfs.seal", f"{head}end {writers.sha256(head.encode())}\n")
 
 
-@case("loop")
+@case("is a link loop, and is left out$")
 def shard_that_links_to_itself(top):
     shard = put_index(top)
     shard.unlink()
