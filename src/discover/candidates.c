@@ -215,11 +215,10 @@ static bool note_configurations(const struct candidate *candidate, struct readin
 {
     const struct site *site = candidate->site;
 
-    for (size_t i = 0; site && i < site->documents.count; i++) {
-        const char *name = site->documents.items[i]->key;
+    for (size_t i = 0; site && i < site->configurations.count; i++) {
+        const char *name = arena_string(&reading->arena, site->configurations.items[i]->key);
 
-        if (is_configuration(name) && (!(name = arena_string(&reading->arena, name)) ||
-                                       !VEC_PUSH(&reading->configurations, name)))
+        if (!name || !VEC_PUSH(&reading->configurations, name))
             return false;
     }
     return true;

@@ -64,6 +64,7 @@ struct site {
     struct map by_name; /* to a candidate */
     struct map groups;
     candidate_list documents;
+    candidate_list configurations; /* some of the documents */
     char path[];
 };
 
@@ -198,7 +199,9 @@ enum tier tier_of(const struct candidate *candidate);
 /* The manifests and indexes of a site, and of those above it. */
 int survey_documents(struct catalog *catalog, struct site *site, struct error *error);
 int survey_eager(struct catalog *catalog, struct site *site, struct error *error);
-/* Adds the checkpoints with this stem to "found". With NULL, those that could stand for the site.
+/*
+ * Reads the checkpoints with this stem, and adds them to "found" unless that is NULL. With no stem,
+ * those that could stand for the site.
  */
 int survey_stem(struct catalog *catalog, struct site *site, const char *stem, candidate_list *found,
                 struct error *error);

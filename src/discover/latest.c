@@ -84,13 +84,11 @@ static int compare_bounds(const void *a, const void *b)
 static int consider(struct contest *contest, struct candidate *candidate, struct error *error)
 {
     struct catalog *catalog = contest->catalog;
-    candidate_list unused = {0};
     int result = 0;
 
     if (candidate->site && (!contest->previous || compare_stems(contest->previous, candidate) != 0))
-        result = survey_stem(catalog, candidate->site, candidate->subject.stem, &unused, error);
+        result = survey_stem(catalog, candidate->site, candidate->subject.stem, NULL, error);
     contest->previous = candidate;
-    candidates_free(&unused);
     if (result < 0 || !has_tensors(candidate) || name_candidate(catalog, candidate, error) < 0)
         return result < 0 || has_tensors(candidate) ? -1 : 0;
     if (!has_tensors(candidate) || !candidate->slot || tier_of(candidate) == TIER_UNVOUCHED ||

@@ -20,6 +20,7 @@ void site_release(struct site *site)
     map_free(&site->by_name);
     map_free(&site->groups);
     free(site->documents.items);
+    free(site->configurations.items);
     free(site);
 }
 
@@ -96,11 +97,19 @@ static candidate_list *list_for(struct site *site, const struct candidate *candi
     return group ? &group->members : NULL;
 }
 
-static void detach(struct catalog *catalog, struct site *site, struct candidate *candidate)
+static bool insert_by_key(candidate_list *list, struct candidate *candidate)
 {
-    struct group *group =
-        is_document(candidate) ? NULL : map_find(&site->groups, candidate->subject.stem);
-    candidate_list *list = group ? &group->members : &site->documents;
+    if (!VEC_PUSH(list, candidate))
+        return false;
+    size_t at = list->count - 1;
+    for (; at > 0 && strcmp(list->items[at - 1]->key, candidate->key) > 0; at--)
+        list->items[at] = list->items[at - 1];
+    list->items[at] = candidate;
+    return true;
+}
+
+static void take_out(candidate_list *list, const struct candidate *candidate)
+{
     size_t kept = 0;
 
     for (size_t i = 0; i < list->count; i++) {
@@ -108,7 +117,16 @@ static void detach(struct catalog *catalog, struct site *site, struct candidate 
             list->items[kept++] = list->items[i];
     }
     list->count = kept;
-    if (group && kept == 0) {
+}
+
+static void detach(struct catalog *catalog, struct site *site, struct candidate *candidate)
+{
+    struct group *group =
+        is_document(candidate) ? NULL : map_find(&site->groups, candidate->subject.stem);
+
+    take_out(group ? &group->members : &site->documents, candidate);
+    take_out(&site->configurations, candidate);
+    if (group && group->members.count == 0) {
         map_drop(&site->groups, group->stem);
         free(group->members.items);
         free(group);
@@ -134,16 +152,14 @@ static struct candidate *attach(struct catalog *catalog, struct site *site,
     candidate->habit = habit;
     candidate->arrival = site->opened ? catalog->batch : site->made_in;
     candidate_list *list = candidate->key ? list_for(site, candidate) : NULL;
-    if (!list || !VEC_PUSH(list, candidate)) {
+    if (!list || !insert_by_key(list, candidate)) {
         candidate_release(candidate);
         return NULL;
     }
-    size_t at = list->count - 1;
-    for (; at > 0 && strcmp(list->items[at - 1]->key, candidate->key) > 0; at--)
-        list->items[at] = list->items[at - 1];
-    list->items[at] = candidate;
     count_candidate(site, candidate, 1);
-    if (map_add(&site->by_name, candidate->key, candidate))
+    bool configures = is_document(candidate) && is_configuration(candidate->key);
+    if (map_add(&site->by_name, candidate->key, candidate) &&
+        (!configures || insert_by_key(&site->configurations, candidate)))
         return candidate;
     detach(catalog, site, candidate);
     return NULL;
@@ -408,7 +424,7 @@ static void close_site(struct catalog *catalog, struct site *site)
         candidate_remove(catalog, candidate);
     map_free(&site->groups);
     map_free(&site->by_name);
-    site->documents.count = 0;
+    site->documents.count = site->configurations.count = 0;
     site->gone = true;
     site_release(site);
 }

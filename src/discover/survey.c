@@ -78,7 +78,8 @@ static int survey_group(struct catalog *catalog, struct site *site, const char *
         if (tier == TIER_CLASSIC && (member->habit || member->subject.kind == READ_FOLDER))
             continue;
         result = load_weights_of(catalog, member, error);
-        if (result == 0 && (has_tensors(member) || member->listed) && tier_of(member) <= tier)
+        if (result == 0 && found && (has_tensors(member) || member->listed) &&
+            tier_of(member) <= tier)
             result = candidates_add(found, member, error);
     }
     candidates_free(&members);
@@ -134,7 +135,7 @@ int survey_stem(struct catalog *catalog, struct site *site, const char *stem, ca
         result = survey_group(catalog, site, stems.items[i], TIER_UNVOUCHED, found, error);
     free(stems.items);
     arena_free(&arena);
-    return result < 0 ? -1 : add_documents(site, stem, found, error);
+    return result < 0 || !found ? result : add_documents(site, stem, found, error);
 }
 
 /* Empties the list. 1 if a visit returned true. */

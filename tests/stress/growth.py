@@ -3,6 +3,7 @@
 Each input is mounted and listed whole. It measures, so it is part of "make stress" alone.
 """
 
+import hashlib
 import os
 import sys
 from pathlib import Path
@@ -61,6 +62,14 @@ def checkpoints_in_a_folder(top, count):
         writers.put(safetensors_file, writers.safetensors(tensors(1)))
 
 
+def checkpoints_of_one_date_with_sidecars(top, count):
+    """As in a container image, whose files have no dates of their own: any could be the latest."""
+    checkpoints_in_a_folder(top, count // 2)
+    for file in list(top.iterdir()):
+        writers.put(Path(f"{file}.sha256"), hashlib.sha256(file.read_bytes()).hexdigest())
+        os.utime(file, (1, 1))
+
+
 def checkpoint_folders(top, count):
     for number in range(count // 5):
         safetensors(top / f"step_{number}", 1)
@@ -79,8 +88,8 @@ def links_to_other_folders(top, count):
 
 INPUTS = [
     *[safetensors, gguf, pytorch, npz, tensor_cache, one_name_repeated, tensor_cache_shards],
-    *[safetensors_shards, checkpoints_in_a_folder, checkpoint_folders, listed_files],
-    links_to_other_folders,
+    *[safetensors_shards, checkpoints_in_a_folder, checkpoints_of_one_date_with_sidecars],
+    *[checkpoint_folders, listed_files, links_to_other_folders],
 ]
 
 
