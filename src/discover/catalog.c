@@ -4,6 +4,7 @@
 
 #include "discover/internal.h"
 #include "source/listing.h"
+#include "source/remote/remote.h"
 #include "util/checked.h"
 #include "util/deadline.h"
 #include "util/path.h"
@@ -88,9 +89,15 @@ static bool stop_at_first(void *context, struct candidate *candidate)
     return has_tensors(candidate);
 }
 
+/* What the files of a SOURCE with no checkpoint turned out to be. */
+struct absence {
+    bool claimed; /* one makes a claim */
+    bool unread;  /* one could not be read */
+};
+
 /* Why a sound file gave no tensor is noise beside a checkpoint, and the answer where there is none.
  */
-static int explain_absence(struct catalog *catalog, bool *claimed, struct error *error)
+static int explain_absence(struct catalog *catalog, struct absence *absence, struct error *error)
 {
     candidate_list all = {0};
     int result = survey_all(catalog, error) < 0 ? -1 : all_candidates(catalog, &all, error);
@@ -98,7 +105,8 @@ static int explain_absence(struct catalog *catalog, bool *claimed, struct error 
     for (size_t i = 0, said = 0; i < all.count; i++) {
         const struct reading *reading = all.items[i]->reading;
 
-        *claimed |= reading && reading->findings.claims > 0;
+        absence->claimed |= reading && reading->findings.claims > 0;
+        absence->unread |= reading && store_was_unlucky(reading->store);
         if (reading && reading->remark && said++ < REMARKS_MAX)
             store_problem(reading->store, PROBLEM_NOTE, reading->subject.path, "%s",
                           reading->remark);
@@ -110,14 +118,18 @@ static int explain_absence(struct catalog *catalog, bool *claimed, struct error 
 static int check_usable(struct catalog *catalog, struct error *error)
 {
     int found = survey_below(catalog, NULL, TIER_UNVOUCHED, stop_at_first, NULL, error);
-    bool claimed =
-        catalog->implied_digests || (catalog->trusted && catalog->trusted->findings.claims > 0);
+    struct absence absence = {.claimed = catalog->trusted && catalog->trusted->findings.claims > 0};
 
     if (found != 0)
         return found < 0 ? -1 : 0;
-    if (explain_absence(catalog, &claimed, error) < 0)
+    if (explain_absence(catalog, &absence, error) < 0)
         return -1;
-    if (claimed || catalog->members || catalog->dataset || catalog->options.allow_empty)
+    if (absence.claimed || catalog->members || catalog->dataset || catalog->options.allow_empty)
+        return 0;
+    /* A gated repository lists its files and their digests, and then refuses each one. */
+    if (absence.unread && remote_is_url(catalog->source))
+        return fail(error, "%s: no checkpoint could be read", catalog->source);
+    if (catalog->implied_digests)
         return 0;
     return fail(error, "%s: holds no checkpoint, manifest or claim that can be used",
                 catalog->source);

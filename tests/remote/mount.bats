@@ -134,3 +134,17 @@ write_model() {
     mount_fs "$URL/web/model.safetensors.index.json" mnt
     diff -r mnt/params want
 }
+
+@test "a repository that can be listed but not read ends with status 3, and is not mounted" {
+    write_model
+    fault gated
+    run -3 weightfs ls $MODEL
+    assert_contains "$output" 'gated; accept its terms' 'no checkpoint could be read'
+    run -3 weightfs cat $MODEL params/middle.u8
+    need_fuse
+    mkdir mnt
+    run -3 weightfs $MODEL mnt
+    mount_fs $MODEL mnt -o allow_empty
+    fault none
+    cmp mnt/files/config.json src/config.json
+}
