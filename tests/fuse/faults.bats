@@ -151,7 +151,11 @@ deleted() {
     assert_open_eio mnt/files/new/folder/data
 
     cp -R whole/* src/
-    diff -r -x SHA256SUMS whole mnt/files
+    # An open gives the whole file at once. The sizes that diff compares may wait for a rescan.
+    for name in config.json model.safetensors new/folder/data; do
+        cmp "whole/$name" - <"mnt/files/$name"
+    done
+    wait_until diff -r -x SHA256SUMS whole mnt/files
     assert_served mnt/params
 }
 
