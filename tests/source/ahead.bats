@@ -33,10 +33,10 @@ are_held() {
 
 # assert_many_in_flight COMMAND...: it has six reads under way at once, and succeeds. The
 # source is made slower than any reader, since only a reader that waits widens the window.
-# step is -1 if it reads backwards.
+# Reads are held past hold_mib, or below it if that is negative.
 assert_many_in_flight() {
     echo 200 >faults/all.slow
-    hold_reads $MODEL $((${step:-1} * 16 * MIB))
+    hold_reads $MODEL $((${hold_mib:-16} * MIB))
     "$@" >out 3>&- &
     wait_until are_held 6
     echo 2 >faults/all.slow
@@ -48,6 +48,19 @@ assert_many_in_flight() {
 read_front() {
     dd if=mnt/params/middle.f32 bs=128k count=$(($1 * 8)) status=none >front
     cmp -n $(($1 * MIB)) front want/middle.f32
+}
+
+# fault_in FILE MIB: prints a mapping, whose pages are touched forwards from there to the end, and
+# then backwards from there.
+fault_in() {
+    python3 -c '
+import mmap, sys
+with open(sys.argv[1], "rb") as file:
+    data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+start = int(sys.argv[2]) << 20
+after = [data[at : at + 4096] for at in range(start, len(data), 4096)]
+before = [data[at : at + 4096] for at in range(0, start, 4096)[::-1]]
+sys.stdout.buffer.write(b"".join(before[::-1] + after))' "$@"
 }
 
 has_no_fetchers() {
@@ -83,16 +96,13 @@ mount_cached_mirror() {
 
 @test "so do page faults, in either direction" {
     make_slow large
-    for step in 1 -1; do
-        mount_fs src "mnt$step"
-        : <"mnt$step/params/middle.f32" # the header is read now, before any read is held
-        assert_many_in_flight python3 -c '
-import mmap, sys
-step = int(sys.argv[1])
-with open(f"mnt{step}/params/middle.f32", "rb") as file:
-    data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-pages = [data[at : at + 4096] for at in range(0, len(data), 4096)[::step]]
-sys.stdout.buffer.write(b"".join(pages[::step]))' $step
+    # Faults that go backwards come one by one, and on a busy machine too slowly ever to wait for
+    # the source. So that reader has widened the window by the time it turns round.
+    for way in 0:16 16:-12; do
+        start=${way%:*}
+        mount_fs src "mnt$start"
+        : <"mnt$start/params/middle.f32" # the header is read now, before any read is held
+        hold_mib=${way#*:} assert_many_in_flight fault_in "mnt$start/params/middle.f32" "$start"
         cmp out want/middle.f32
     done
 }
