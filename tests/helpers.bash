@@ -257,6 +257,14 @@ assert_contains() {
     done
 }
 
+# assert_logged TEXT...: a thread of its own writes the daemon's log, so a line may follow its error.
+assert_logged() {
+    local text
+    for text; do
+        wait_until grep -qF -- "$text" "$DAEMON_LOG" || return
+    done
+}
+
 # assert_lacks STRING TEXT
 assert_lacks() {
     [[ $1 != *"$2"* ]] || fail "'$2' is in: $1"

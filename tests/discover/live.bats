@@ -177,9 +177,9 @@ PYTHON
     mount_faulty backing slow
     save src/near.safetensors b
     ln -s ../slow src/far
-    mount_fs src mnt -o rescan=0.05
-    kill -STOP "$FAULTY_PID"
-    sleep 0.2
+    mount_fs src mnt -o rescan=0.5
+    stall_source
+    wait_until daemon_waits_for_source
 
     save src/new.safetensors c
     wait_until serves mnt/checkpoints/new c
@@ -204,7 +204,7 @@ PYTHON
     save src/b.safetensors b
     kill -CONT "$DAEMON_PID"
     wait_until serves mnt/checkpoints/b b
-    wait_until grep -q overflowed "$DAEMON_LOG"
+    assert_logged overflowed
 }
 
 @test "without inotify's watches, changes are polled for, and that is said" {

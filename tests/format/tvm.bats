@@ -26,6 +26,7 @@ assert_only_shard_1_fails() {
     assert_open_eio mnt/params/param_5.f32
     assert_open_eio mnt/npy/param_5.npy
     assert_state mnt params_shard_1.bin "$1" "$2"
+    assert_logged params_shard_1.bin "${@:2}"
     assert_contains "$(grep params_shard_1.bin "$DAEMON_LOG")" "${@:2}"
     assert_params tvm param_5
 }
@@ -99,7 +100,7 @@ assert_only_shard_1_fails() {
     mount_fs src mnt
     assert_params tvm
     assert_state mnt params_shard_0.bin unhashed
-    assert_contains "$(<"$DAEMON_LOG")" seal
+    assert_logged seal
     mount_fs src strict -o verify=require
     assert_open_eio strict/params/param_3.f32
 }

@@ -83,7 +83,7 @@ assert_confined() {
     mv src/config.json elsewhere/
     ln -s ../elsewhere/config.json src/
     assert_open_eio mnt/files/config.json
-    assert_contains "$(<"$DAEMON_LOG")" config.json 'Permission denied'
+    assert_logged config.json 'Permission denied'
 }
 
 @test "the confined daemon still writes receipts, and unmounts on SIGTERM" {

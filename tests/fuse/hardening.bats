@@ -51,7 +51,7 @@ make_hostile_model() {
     make_hostile_model
     mount_fs src mnt
     cat mnt/params/* mnt/files/* >/dev/null 2>&1 || true
-    assert_contains "$(<"$DAEMON_LOG")" 'digest mismatch' missing 'all is well'
+    assert_logged 'digest mismatch' missing 'all is well'
     assert_plain_text "$DAEMON_LOG"
     assert_lacks "$(<"$DAEMON_LOG")" $'\xe2\x80\xae'
     assert_plain_text mnt/status.json

@@ -26,15 +26,6 @@ teardown() {
     common_teardown
 }
 
-all_are_stopped() {
-    ! grep -qsE '^State:\s+[^T[:space:]]' "/proc/$FAULTY_PID"/task/*/status
-}
-
-stall_source() {
-    kill -STOP "$FAULTY_PID"
-    wait_until all_are_stopped
-}
-
 # start_reader COMMAND...: sets READER once the command waits for the daemon.
 start_reader() {
     env --default-signal "$@" >/dev/null 2>&1 3>&- &

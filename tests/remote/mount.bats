@@ -36,6 +36,7 @@ write_model() {
     diff -r mnt/files src
     assert_state mnt config.json verified
     assert_at_most "$(bytes_sent)" 17000000
+    assert_logged verify=stream
     assert_equal "$(grep -c verify=stream "$DAEMON_LOG")" 1
     assert_lacks "$(cat mnt/status.json "$DAEMON_LOG" /proc/self/mounts)" hf_secret
     assert_lacks "$(</proc/"$DAEMON_PID"/maps)" libcurl
@@ -91,7 +92,7 @@ write_model() {
     fault busy
     assert_open_eio mnt/params/middle.u8
     assert_state mnt model.safetensors pending
-    assert_contains "$(<"$DAEMON_LOG")" 'answered HTTP 503'
+    assert_logged 'answered HTTP 503'
     fault none
     cmp mnt/params/middle.u8 want/middle.u8
     unmount_fs mnt

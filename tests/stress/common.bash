@@ -105,6 +105,30 @@ is_opening() {
     grep -qsE 'request_wait_answer|fuse' "/proc/$1/wchan"
 }
 
+# daemon_waits_for_source: one of its threads is asleep in a request to the filesystem beneath.
+daemon_waits_for_source() {
+    grep -qsE 'request_wait_answer|fuse_simple_request' "/proc/$DAEMON_PID"/task/*/wchan
+}
+
+# threads_are PID STATE
+threads_are() {
+    ! grep -qsE "^State:\s+[^$2[:space:]]" "/proc/$1"/task/*/status
+}
+
+stop_if_idle() {
+    kill -STOP "$FAULTY_PID"
+    wait_until threads_are "$FAULTY_PID" T || return
+    threads_are "$DAEMON_PID" S && ! daemon_waits_for_source && return
+    kill -CONT "$FAULTY_PID"
+    false
+}
+
+# stall_source: stops faultfs between two requests. The kernel lets no process end, even on SIGKILL,
+# while a request of its own has been taken and not answered.
+stall_source() {
+    wait_until stop_if_idle
+}
+
 # ---- Other surroundings ----
 
 # mount_tmpfs DIRECTORY SIZE

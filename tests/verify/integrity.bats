@@ -30,7 +30,7 @@ load ../stress/common
     done
     assert_served mnt/params first early late last
     assert_state mnt model-00002-of-00003.safetensors failed 'digest mismatch'
-    assert_contains "$(<"$DAEMON_LOG")" model-00002-of-00003.safetensors 'digest mismatch' SHA256SUMS
+    assert_logged model-00002-of-00003.safetensors 'digest mismatch' SHA256SUMS
     assert_equal "$(getfattr --only-values -n user.weightfs.state mnt/params/middle.f32)" failed
 }
 
@@ -194,7 +194,7 @@ load ../stress/common
     mount_fs src mnt
     assert_served mnt/params
     assert_equal "$(status_query mnt -c '[.files[].state] | unique')" '["unhashed"]'
-    assert_contains "$(<"$DAEMON_LOG")" seal
+    assert_logged seal
 }
 
 @test "verify=require refuses only the files without a digest" {

@@ -120,7 +120,7 @@ assert_cat_hashes() {
     for mode in 770 707 1777; do
         chmod "$mode" "$CACHE"
         assert_hashes 1
-        assert_contains "$(<"$DAEMON_LOG")" "$CACHE" 'other users'
+        assert_logged "$CACHE" 'other users'
     done
     assert_equal "$(sha256sum "$CACHE"/*)" "$before"
 }
