@@ -240,6 +240,19 @@ static bool needs_polling(struct watch *watch, const char *path)
     return needed;
 }
 
+/* Whether the way to it may cross another filesystem than SOURCE's, which can hang on its own. */
+static bool lies_elsewhere(struct watch *watch, const char *path)
+{
+    struct listing *listing = watch->volume->listing;
+
+    pthread_mutex_lock(&listing->lock);
+    const struct folder *top = map_find(&listing->folders, "");
+    const struct folder *folder = map_find(&listing->folders, path);
+    bool elsewhere = !top || !folder || folder->linked || folder->id[0] != top->id[0];
+    pthread_mutex_unlock(&listing->lock);
+    return elsewhere;
+}
+
 static double thread_seconds(void)
 {
     struct timespec now;
@@ -261,8 +274,13 @@ static void poll_folders(struct watch *watch, bool all, struct turns *turns)
     struct error error;
 
     volume_folders(watch->volume, &arena, &folders, &error);
+    /* SOURCE's own folders get their watches before anything is asked that could hang. */
+    for (size_t i = 0; all && i < folders.count && !watch->stopping; i++) {
+        if (!lies_elsewhere(watch, folders.items[i]))
+            watch_add(watch, folders.items[i]);
+    }
     for (size_t i = 0; i < folders.count && !watch->stopping; i++) {
-        if (all)
+        if (all && lies_elsewhere(watch, folders.items[i]))
             watch_add(watch, folders.items[i]);
         if (all || needs_polling(watch, folders.items[i]))
             folder_rescan(watch->volume, folders.items[i]);
