@@ -163,9 +163,14 @@ is_mounted() {
     own_mounts | grep -qxF -- "$(realpath -sm "$1")"
 }
 
+# threads_are PID STATES: each thread is in one of them, by its letter in /proc.
+threads_are() {
+    ! grep -qsE "^State:\s+[^$2[:space:]]" "/proc/$1"/task/*/status
+}
+
 # has_ended PID: a zombie counts, since a container may have nothing that reaps orphans.
 has_ended() {
-    ! grep -qsE '^State:\s+[^ZX[:space:]]' /proc/"$1"/task/*/status
+    threads_are "$1" ZX
 }
 
 # ---- Data ----

@@ -110,11 +110,6 @@ daemon_waits_for_source() {
     grep -qsE 'request_wait_answer|fuse_simple_request' "/proc/$DAEMON_PID"/task/*/wchan
 }
 
-# threads_are PID STATE
-threads_are() {
-    ! grep -qsE "^State:\s+[^$2[:space:]]" "/proc/$1"/task/*/status
-}
-
 stop_if_idle() {
     kill -STOP "$FAULTY_PID"
     wait_until threads_are "$FAULTY_PID" T || return
