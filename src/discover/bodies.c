@@ -1,11 +1,13 @@
 /* The parsed tensors of readings. Those that nobody uses stay, oldest out first, within a budget.
  */
+#include <malloc.h>
 #include <stdlib.h>
 
 #include "discover/parse.h"
 
 enum {
     IDLE_BYTES_MAX = 48 << 20,
+    TRIM_AFTER_BYTES = 8 << 20,
     /* These stay whatever their size, or one large checkpoint would be parsed for every open. */
     IDLE_COUNT_MIN = 3,
     SPARED_BYTES_MAX = 1 << 20,
@@ -153,15 +155,22 @@ void body_release(struct body *body)
         struct body *oldest = workshop->oldest;
 
         unlist(workshop, oldest);
+        workshop->evicted_bytes += oldest->bytes;
         oldest->reading->body = NULL;
         oldest->older = doomed;
         doomed = oldest;
     }
+    bool trim = workshop->evicted_bytes >= TRIM_AFTER_BYTES;
+    if (trim)
+        workshop->evicted_bytes = 0;
     pthread_mutex_unlock(&workshop->lock);
     for (struct body *next; doomed; doomed = next) {
         next = doomed->older;
         body_free(doomed);
     }
+    /* glibc keeps what was freed for the thread that parsed it, so each could fill the budget. */
+    if (trim)
+        malloc_trim(0);
 }
 
 /* An open that has just looked its name up may still come, and a retired file cannot be parsed. */

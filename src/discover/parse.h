@@ -31,6 +31,7 @@ struct workshop {
     size_t spared_count;
     size_t idle_count;
     size_t idle_bytes;
+    size_t evicted_bytes; /* since memory last went back to the system */
 };
 
 enum reading_kind {
