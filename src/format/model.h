@@ -27,6 +27,15 @@ struct neighbours {
     const char *(*tensor_name)(void *context, const char *path);
 };
 
+/* A named torch.save of settings, in a range of a file that may be missing or short. */
+struct attachment {
+    const struct attachment *next;
+    const char *name;
+    struct source *source;
+    uint64_t offset;
+    uint64_t length;
+};
+
 struct format;
 
 struct model {
@@ -36,6 +45,7 @@ struct model {
     const char *remark;
     tensor_list tensors;
     const struct quantizer *quantizers;
+    const struct attachment *attachments;
     bool incomplete;     /* it holds tensors that could not be listed */
     source_list indexes; /* every tensor rests on these */
     source_list headers; /* the files that were parsed */
