@@ -102,11 +102,13 @@ static int fold_box(struct dcp_index *index, struct value *value, struct error *
 
 static int fold_place(struct dcp_index *index, struct value *value, struct error *error)
 {
-    const struct value *name = attribute(value, "fqn");
+    const struct value *name = attribute(value, "fqn"), *offset = attribute(value, "offset");
     struct entry offsets;
 
     offsets.rank = 0;
-    if (!is_name(name) || !torch_read_shape(attribute(value, "offset"), &offsets) ||
+    /* A bytes item has no offset, and so the place of a scalar. */
+    if (!is_name(name) ||
+        (offset && !value_is(offset, VALUE_NONE) && !torch_read_shape(offset, &offsets)) ||
         offsets.rank > TENSOR_RANK_MAX)
         return 0;
     struct place_key *key = arena_alloc(&index->records, key_bytes(offsets.rank));
@@ -201,7 +203,8 @@ int dcp_index_read(struct dcp_index *index, struct parse *parse, struct error *e
         return fail(error, "is larger than the limit of %s", human_size(INDEX_BYTES_MAX).text);
     struct value *root = read_pickle(index, parse, error);
 
-    if (!value_is_call(root, MODULE, "Metadata"))
+    if (!value_is_call(root, MODULE, "Metadata") &&
+        !value_is_call(root, "megatron", "MCoreMetadata"))
         return root ? 0 : -1;
     index->root = root;
     index->tensors = value_dict(attribute(root, "state_dict_metadata"));
