@@ -109,6 +109,23 @@ int take_size(const struct given *given)
     return 0;
 }
 
+int take_shard(const struct given *given)
+{
+    if (take_size(given) < 0)
+        return -1;
+    return *(uint64_t *)field_of(given) > 0 ? 0 : fail(given->error, "takes a size above 0");
+}
+
+int take_count(const struct given *given)
+{
+    uint64_t count;
+
+    if (!parse_u64(given->value, strlen(given->value), &count) || count == 0 || count > UINT32_MAX)
+        return fail(given->error, "takes a whole number from 1 up, not \"%.200s\"", given->value);
+    *(size_t *)field_of(given) = (size_t)count;
+    return 0;
+}
+
 int take_verify(const struct given *given)
 {
     static const enum verify_mode modes[] = {VERIFY_OPEN, VERIFY_REQUIRE, VERIFY_OFF,
@@ -154,17 +171,32 @@ int take_map(const struct given *given)
     return 0;
 }
 
+static bool add_text(struct arena *arena, const char *const **list, size_t *count, const char *text)
+{
+    const char **longer = lengthen(arena, *list, *count, sizeof *longer);
+
+    if (!longer)
+        return false;
+    longer[(*count)++] = text;
+    *list = longer;
+    return true;
+}
+
 bool add_exclude(struct invocation *invocation, const char *glob)
 {
     struct store_options *options = &invocation->tree.store;
-    const char **globs =
-        lengthen(&invocation->arena, options->excludes, options->exclude_count, sizeof *globs);
 
-    if (!globs)
-        return false;
-    globs[options->exclude_count++] = glob;
-    options->excludes = globs;
-    return true;
+    return add_text(&invocation->arena, &options->excludes, &options->exclude_count, glob);
+}
+
+int take_ignored_key(const struct given *given)
+{
+    struct derive_options *options = &given->invocation->tree.derive;
+
+    return add_text(&given->invocation->arena, &options->ignored_keys, &options->ignored_key_count,
+                    given->value)
+               ? 0
+               : fail_memory(given->error);
 }
 
 int take_exclude(const struct given *given)
@@ -274,16 +306,6 @@ int take_lora(const struct given *given)
     struct derive_options *options = &given->invocation->tree.derive;
 
     return add_weighted(given, &options->loras, &options->lora_count);
-}
-
-int take_last(const struct given *given)
-{
-    uint64_t count;
-
-    if (!parse_u64(given->value, strlen(given->value), &count) || count == 0 || count > UINT32_MAX)
-        return fail(given->error, "takes a number of checkpoints, not \"%.200s\"", given->value);
-    given->invocation->tree.derive.last = (size_t)count;
-    return 0;
 }
 
 int take_decay(const struct given *given)

@@ -32,6 +32,10 @@ struct derive_options {
     double decay;
     const struct weighted *loras;
     size_t lora_count;
+    const char *like; /* MODEL, as the user wrote it */
+    uint64_t shard;   /* the most bytes of tensors in one file of safetensors/; 0 for no limit */
+    const char *const *ignored_keys;
+    size_t ignored_key_count;
 };
 
 /*

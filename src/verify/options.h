@@ -21,6 +21,7 @@ struct store_options {
     uint64_t cache_size; /* the most that is kept there of remote files */
     bool has_prefetch;
     uint64_t prefetch; /* the most that is read ahead, if has_prefetch */
+    size_t ranks;      /* how many saved a checkpoint that does not record it; 0 if unknown */
     const struct path_map *maps;
     size_t map_count;
     const char *const *excludes;
