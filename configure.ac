@@ -17,7 +17,8 @@ AC_PROG_AWK
 AC_REQUIRE_AUX_FILE([tap-driver.sh])
 AC_C_BIGENDIAN([AC_MSG_ERROR([weightfs needs a little-endian processor])])
 
-PKG_CHECK_MODULES([DEPS], [libcjson libcrypto >= 1.1.1 zlib libseccomp libzstd libpng libutf8proc])
+PKG_CHECK_MODULES([DEPS], [libcjson libcrypto >= 1.1.1 zlib libisal libseccomp libzstd libpng
+  libutf8proc])
 # Only weightfs-fetch links these.
 PKG_CHECK_MODULES([FETCH], [libcurl >= 7.75 expat libxxhash >= 0.8])
 PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.10])
@@ -41,6 +42,9 @@ PROJECT_LDFLAGS="-pthread"
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [PROJECT_CFLAGS="$PROJECT_CFLAGS -Werror"])
 
+AC_ARG_ENABLE([assertions],
+  [AS_HELP_STRING([--enable-assertions], [check the rules of locking while running])])
+
 AC_ARG_ENABLE([sanitizers],
   [AS_HELP_STRING([--enable-sanitizers=LIST], [build with -fsanitize=LIST])],
   [], [enable_sanitizers=no])
@@ -50,6 +54,8 @@ AS_IF([test "$enable_sanitizers" = no],
   [PROJECT_CFLAGS="$PROJECT_CFLAGS -fsanitize=$enable_sanitizers -fno-sanitize-recover=all"
    PROJECT_CFLAGS="$PROJECT_CFLAGS -fno-omit-frame-pointer"])
 AC_SUBST([SANITIZERS], [$enable_sanitizers])
+AS_IF([test "$enable_assertions" = yes || test "$enable_sanitizers" != no],
+  [AC_DEFINE([ENABLE_ASSERTIONS], [1], [Whether to check the rules of locking.])])
 
 WEIGHTFS_FLAG([PROJECT_CFLAGS], [-fPIE])
 WEIGHTFS_FLAG([PROJECT_CFLAGS], [-fstack-protector-strong])

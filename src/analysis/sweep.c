@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "util/checked.h"
+#include "util/lock.h"
 #include "util/parallel.h"
 
 enum {
@@ -32,7 +33,7 @@ struct run {
     size_t workers;
     size_t stretch; /* segments for each worker */
     struct meter *meter;
-    pthread_mutex_t lock;
+    struct lock lock;
     bool out_of_memory;
 };
 
@@ -104,14 +105,14 @@ static int measure_segment(struct run *run, const struct segment *segment, size_
 
 static void record_failure(struct run *run, struct pass *pass, const struct error *error)
 {
-    pthread_mutex_lock(&run->lock);
+    lock_acquire(&run->lock);
     if (!pass->failure) {
         pass->failure = malloc(sizeof *error);
         if (pass->failure)
             *pass->failure = *error;
         run->out_of_memory |= !pass->failure;
     }
-    pthread_mutex_unlock(&run->lock);
+    lock_release(&run->lock);
 }
 
 static void work_on_segment(void *context, size_t turn, size_t worker)
@@ -176,7 +177,7 @@ bool sweep_run(const struct sweep *sweep, struct pass *passes, size_t count, str
     struct run run = {.sweep = sweep,
                       .meter = meter,
                       .workers = processor_count(),
-                      .lock = PTHREAD_MUTEX_INITIALIZER};
+                      .lock = LOCK_INIT(LOCK_FRONT_END)};
     bool ready = true;
 
     if (count == 0)

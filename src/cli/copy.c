@@ -7,6 +7,7 @@
 #include "cli/cli.h"
 #include "util/checked.h"
 #include "util/file.h"
+#include "util/lock.h"
 #include "util/parallel.h"
 
 enum {
@@ -29,7 +30,7 @@ struct ring {
     struct slot slots[THREADS_MAX * SLOTS_FOR_A_THREAD];
     size_t slot_count;
 
-    pthread_mutex_t lock;
+    struct lock lock;
     pthread_cond_t moved;
     size_t due; /* the next piece to write */
     bool writing;
@@ -66,9 +67,9 @@ static void write_ready(struct ring *ring)
         if (!slot->ready)
             return;
         ring->writing = true;
-        pthread_mutex_unlock(&ring->lock);
+        lock_release(&ring->lock);
         int status = write_piece(ring->copy, piece, slot);
-        pthread_mutex_lock(&ring->lock);
+        lock_acquire(&ring->lock);
         ring->writing = slot->ready = false;
         ring->status = status;
         ring->due++;
@@ -81,19 +82,19 @@ static void copy_piece(void *context, size_t piece, size_t worker)
     struct ring *ring = context;
     struct slot *slot = &ring->slots[piece % ring->slot_count];
 
-    pthread_mutex_lock(&ring->lock);
+    lock_acquire(&ring->lock);
     while (ring->status == EXIT_DONE && piece >= ring->due + ring->slot_count)
-        pthread_cond_wait(&ring->moved, &ring->lock);
+        lock_wait(&ring->lock, &ring->moved);
     if (ring->status == EXIT_DONE) {
-        pthread_mutex_unlock(&ring->lock);
+        lock_release(&ring->lock);
         slot->failed =
             handle_read(ring->copy->handle, ring->contexts[worker], (uint64_t)piece * PIECE_BYTES,
                         piece_length(ring->copy, piece), slot->bytes, &slot->error) < 0;
-        pthread_mutex_lock(&ring->lock);
+        lock_acquire(&ring->lock);
         slot->ready = true;
         write_ready(ring);
     }
-    pthread_mutex_unlock(&ring->lock);
+    lock_release(&ring->lock);
 }
 
 int copy_out(struct copy *copy)
@@ -104,7 +105,7 @@ int copy_out(struct copy *copy)
     struct ring ring = {.copy = copy,
                         .contexts = {copy->ctx},
                         .slot_count = wanted > 1 ? wanted * SLOTS_FOR_A_THREAD : 1,
-                        .lock = PTHREAD_MUTEX_INITIALIZER,
+                        .lock = LOCK_INIT(LOCK_FRONT_END),
                         .moved = PTHREAD_COND_INITIALIZER};
     uint8_t *bytes = read_ctx_push(copy->ctx, ring.slot_count * PIECE_BYTES);
 

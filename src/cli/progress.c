@@ -7,6 +7,7 @@
 
 #include "analysis/sweep.h"
 #include "cli/cli.h"
+#include "util/lock.h"
 #include "util/parallel.h"
 #include "util/text.h"
 
@@ -21,7 +22,7 @@ struct progress {
     void *context;
     double started;
     pthread_t thread;
-    pthread_mutex_t lock;
+    struct lock lock;
     pthread_cond_t wake;
     bool stopping;
 };
@@ -70,19 +71,14 @@ static void *animate(void *argument)
 {
     struct progress *progress = argument;
 
-    pthread_mutex_lock(&progress->lock);
+    lock_acquire(&progress->lock);
     do {
-        struct timespec until;
-
-        clock_gettime(CLOCK_REALTIME, &until);
-        until.tv_nsec += FRAME_NANOSECONDS;
-        until.tv_sec += until.tv_nsec / 1000000000;
-        until.tv_nsec %= 1000000000;
         if (!progress->stopping)
-            pthread_cond_timedwait(&progress->wake, &progress->lock, &until);
+            lock_wait_until(&progress->lock, &progress->wake,
+                            monotonic_seconds() + FRAME_NANOSECONDS / 1e9);
         draw(progress);
     } while (!progress->stopping);
-    pthread_mutex_unlock(&progress->lock);
+    lock_release(&progress->lock);
     return NULL;
 }
 
@@ -98,7 +94,7 @@ struct progress *progress_start(const char *label,
                                   .measure = measure,
                                   .context = context,
                                   .started = monotonic_seconds(),
-                                  .lock = PTHREAD_MUTEX_INITIALIZER,
+                                  .lock = LOCK_INIT(LOCK_FRONT_END),
                                   .wake = PTHREAD_COND_INITIALIZER};
     showing = thread_start(&progress->thread, animate, progress);
     if (showing)
@@ -111,10 +107,10 @@ void progress_stop(struct progress *progress)
 {
     if (!progress)
         return;
-    pthread_mutex_lock(&progress->lock);
+    lock_acquire(&progress->lock);
     progress->stopping = true;
     pthread_cond_signal(&progress->wake);
-    pthread_mutex_unlock(&progress->lock);
+    lock_release(&progress->lock);
     pthread_join(progress->thread, NULL);
     fputs("\r\033[K", stderr);
     showing = false;

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "util/lock.h"
 #include "util/map.h"
 #include "util/text.h"
 
@@ -17,14 +18,14 @@ enum {
 
 /* The process has one standard error, and so one of these. */
 static struct {
-    pthread_mutex_t lock;
+    struct lock lock;
     bool to_syslog;
     bool holding;
     struct buf held; /* lines, each with a NUL after it */
     size_t held_count;
     uint64_t recent[RECENT_LINES];
     size_t said;
-} voice = {.lock = PTHREAD_MUTEX_INITIALIZER};
+} voice = {.lock = LOCK_INIT(LOCK_LEAF)};
 
 static void emit(const char *line)
 {
@@ -51,10 +52,10 @@ static void say_text(const char *text, bool once)
     struct buf line = {0};
 
     text_escape(&line, text, strlen(text));
-    pthread_mutex_lock(&voice.lock);
+    lock_acquire(&voice.lock);
     if (line.failed || !once || !said_lately(buf_text(&line)))
         emit(line.failed ? "out of memory" : buf_text(&line));
-    pthread_mutex_unlock(&voice.lock);
+    lock_release(&voice.lock);
     buf_free(&line);
 }
 
@@ -77,24 +78,24 @@ void say_error(const struct error *error)
 void say_logged(void *context, const char *line)
 {
     (void)context;
-    pthread_mutex_lock(&voice.lock);
+    lock_acquire(&voice.lock);
     if (voice.holding && voice.held_count++ < HELD_LINES_MAX)
         buf_add(&voice.held, line, strlen(line) + 1);
     else if (!voice.holding && (voice.to_syslog || !said_lately(line)))
         emit(line);
-    pthread_mutex_unlock(&voice.lock);
+    lock_release(&voice.lock);
 }
 
 void hold_log(void)
 {
-    pthread_mutex_lock(&voice.lock);
+    lock_acquire(&voice.lock);
     voice.holding = true;
-    pthread_mutex_unlock(&voice.lock);
+    lock_release(&voice.lock);
 }
 
 void say_held(bool print)
 {
-    pthread_mutex_lock(&voice.lock);
+    lock_acquire(&voice.lock);
     for (size_t at = 0; print && at < voice.held.length; at += strlen(voice.held.data + at) + 1)
         emit(voice.held.data + at);
     if (print && voice.held.failed)
@@ -103,7 +104,7 @@ void say_held(bool print)
     buf_free(&voice.held);
     voice.held_count = 0;
     voice.holding = false;
-    pthread_mutex_unlock(&voice.lock);
+    lock_release(&voice.lock);
     if (print && count > HELD_LINES_MAX)
         say("and %zu more like these; status.json has them", count - HELD_LINES_MAX);
 }

@@ -55,9 +55,9 @@ struct body *body_make(struct reading *reading, struct error *error)
         return NULL;
     }
     body->bytes = bytes_of(body);
-    pthread_mutex_lock(&reading->workshop->lock);
+    lock_acquire(&reading->workshop->lock);
     reading->body = body;
-    pthread_mutex_unlock(&reading->workshop->lock);
+    lock_release(&reading->workshop->lock);
     return body;
 }
 
@@ -93,9 +93,9 @@ static struct body *parse_again(struct reading *reading, struct error *error)
         return body;
     if (body) {
         store_outdate(reading->store);
-        pthread_mutex_lock(&reading->workshop->lock);
+        lock_acquire(&reading->workshop->lock);
         reading->body = NULL;
-        pthread_mutex_unlock(&reading->workshop->lock);
+        lock_release(&reading->workshop->lock);
         body_free(body);
     }
     if (store_is_stale(reading->store) || reading->retired)
@@ -108,29 +108,29 @@ struct body *body_open(struct reading *reading, struct error *error)
 {
     struct workshop *workshop = reading->workshop;
 
-    pthread_mutex_lock(&workshop->lock);
+    lock_acquire(&workshop->lock);
     while (reading->parsing)
-        pthread_cond_wait(&workshop->parsed, &workshop->lock);
+        lock_wait(&workshop->lock, &workshop->parsed);
     struct body *body = reading->body;
     if (body && body->users++ == 0)
         unlist(workshop, body);
     reading->parsing = !body;
-    pthread_mutex_unlock(&workshop->lock);
+    lock_release(&workshop->lock);
     if (body)
         return body;
     body = parse_again(reading, error);
-    pthread_mutex_lock(&workshop->lock);
+    lock_acquire(&workshop->lock);
     reading->parsing = false;
     pthread_cond_broadcast(&workshop->parsed);
-    pthread_mutex_unlock(&workshop->lock);
+    lock_release(&workshop->lock);
     return body;
 }
 
 struct body *body_hold(struct body *body)
 {
-    pthread_mutex_lock(&body->reading->workshop->lock);
+    lock_acquire(&body->reading->workshop->lock);
     body->users++;
-    pthread_mutex_unlock(&body->reading->workshop->lock);
+    lock_release(&body->reading->workshop->lock);
     return body;
 }
 
@@ -141,7 +141,7 @@ void body_release(struct body *body)
     if (!body)
         return;
     struct workshop *workshop = body->reading->workshop;
-    pthread_mutex_lock(&workshop->lock);
+    lock_acquire(&workshop->lock);
     if (--body->users == 0 &&
         (body->reading->unwanted || !body->editions[EDITION_OWN].checkpoint.format)) {
         body->reading->body = NULL;
@@ -163,7 +163,7 @@ void body_release(struct body *body)
     bool trim = workshop->evicted_bytes >= TRIM_AFTER_BYTES;
     if (trim)
         workshop->evicted_bytes = 0;
-    pthread_mutex_unlock(&workshop->lock);
+    lock_release(&workshop->lock);
     for (struct body *next; doomed; doomed = next) {
         next = doomed->older;
         body_free(doomed);
@@ -178,7 +178,7 @@ void body_retire(struct reading *reading)
 {
     struct workshop *workshop = reading->workshop;
 
-    pthread_mutex_lock(&workshop->lock);
+    lock_acquire(&workshop->lock);
     struct body *body = reading->body;
     reading->unwanted = true;
     if (body && body->users++ == 0)
@@ -190,7 +190,7 @@ void body_retire(struct reading *reading)
         *place = body;
         body = oldest;
     }
-    pthread_mutex_unlock(&workshop->lock);
+    lock_release(&workshop->lock);
     body_release(body);
 }
 

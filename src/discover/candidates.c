@@ -294,7 +294,7 @@ int candidate_load(struct catalog *catalog, struct candidate *candidate, struct 
     int result = 0;
 
     while (candidate->loading)
-        pthread_cond_wait(&catalog->loaded, &catalog->lock);
+        lock_wait(&catalog->lock, &catalog->loaded);
     struct subject_file subject = candidate->subject;
     const struct reading *old = candidate->reading;
     if (candidate->gone || subject.trusted)

@@ -23,7 +23,7 @@ enum {
 
 void catalog_lock(struct catalog *catalog)
 {
-    pthread_mutex_lock(&catalog->lock);
+    lock_acquire(&catalog->lock);
 }
 
 void catalog_unlock(struct catalog *catalog)
@@ -31,7 +31,7 @@ void catalog_unlock(struct catalog *catalog)
     struct reading *retired = catalog->retired;
 
     catalog->retired = NULL;
-    pthread_mutex_unlock(&catalog->lock);
+    lock_release(&catalog->lock);
     for (struct reading *next; retired; retired = next) {
         next = retired->next_retired;
         reading_retire(retired);
@@ -66,11 +66,11 @@ struct catalog *catalog_new(const char *source, const struct tree_options *optio
         .options = *options,
         .workshop = {.options = &catalog->options,
                      .presenter = *presenter,
-                     .lock = PTHREAD_MUTEX_INITIALIZER,
+                     .lock = LOCK_INIT(LOCK_BODIES),
                      .parsed = PTHREAD_COND_INITIALIZER},
         .log = log,
         .cache_folder = -1,
-        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .lock = LOCK_INIT(LOCK_CATALOG),
         .loaded = PTHREAD_COND_INITIALIZER,
     };
     if (options->manifest || options->pin.kind != DIGEST_NONE || options->key || options->ca) {

@@ -252,7 +252,7 @@ int derive_all(struct catalog *catalog, bool strict, struct error *error)
     if (survey_top(catalog, error) < 0 || (catalog->irregular && choose_main(catalog, error) < 0))
         return -1;
     while (catalog->irregular && catalog->busy)
-        pthread_cond_wait(&catalog->loaded, &catalog->lock);
+        lock_wait(&catalog->lock, &catalog->loaded);
     uint64_t now = catalog->surveyed;
     if (!catalog->irregular || catalog->derived == now)
         return 0;

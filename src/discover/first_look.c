@@ -5,13 +5,25 @@
 #include "discover/guess.h"
 #include "manifest/hub.h"
 
+struct flagged {
+    const char *path;
+    struct guess guess;
+};
+
+/* Sites are flagged after the walk, since that asks the ledger and the walk locks the listing. */
+struct first_look {
+    struct sifting sifting;
+    struct arena arena;
+    VEC(struct flagged) flagged;
+};
+
 static int flag(void *context, const char *name, const struct file_info *info, struct error *error)
 {
-    struct sifting *job = context;
+    struct first_look *look = context;
+    struct sifting *job = &look->sifting;
     struct catalog *catalog = job->catalog;
     const char *path = sifted_path(job, name);
     struct claim claim;
-    struct site *site;
 
     if (!path || info->type == FILE_FOLDER)
         return path ? 0 : fail_memory(error);
@@ -22,7 +34,8 @@ static int flag(void *context, const char *name, const struct file_info *info, s
     if (info->type != FILE_REGULAR || !is_of_interest(&guess))
         return 0;
     catalog->weight_files += names_weights(&guess) || guess.role == ROLE_HABIT;
-    return flag_site(catalog, path, &guess, &site, error);
+    path = arena_string(&look->arena, path);
+    return path && VEC_PUSH(&look->flagged, (struct flagged){path, guess}) ? 0 : fail_memory(error);
 }
 
 static int find_eager(void *context, const char *name, const struct file_info *info,
@@ -41,23 +54,26 @@ static int find_eager(void *context, const char *name, const struct file_info *i
 
 int sites_start(struct catalog *catalog, struct error *error)
 {
-    struct sifting job = {.catalog = catalog};
-    struct arena arena = {0};
+    struct first_look look = {.sifting.catalog = catalog};
+    struct sifting *job = &look.sifting;
     path_list folders = {0};
-
     struct site *site;
 
     catalog_lock(catalog);
     catalog->started = false;
     catalog->weight_files = 0;
-    int result = site_at(catalog, "", 0) ? volume_folders(catalog->volume, &arena, &folders, error)
-                                         : fail_memory(error);
+    int result = site_at(catalog, "", 0)
+                     ? volume_folders(catalog->volume, &look.arena, &folders, error)
+                     : fail_memory(error);
     for (size_t i = 0; i < folders.count && result == 0; i++) {
-        job.folder = folders.items[i];
-        job.folder_size = volume_folder_size(catalog->volume, job.folder);
-        if (!*job.folder || (!catalog->named && job.folder[0] != '/'))
-            result = volume_each(catalog->volume, job.folder, flag, &job, error);
+        job->folder = folders.items[i];
+        job->folder_size = volume_folder_size(catalog->volume, job->folder);
+        if (!*job->folder || (!catalog->named && job->folder[0] != '/'))
+            result = volume_each(catalog->volume, job->folder, flag, &look, error);
     }
+    for (size_t i = 0; i < look.flagged.count && result == 0; i++)
+        result = flag_site(catalog, look.flagged.items[i].path, &look.flagged.items[i].guess, &site,
+                           error);
     for (size_t at = 0; result == 0 && (site = map_next(&catalog->sites, &at));) {
         if (site->beside)
             result = volume_each(catalog->volume, site->path, find_eager, site, error);
@@ -65,8 +81,9 @@ int sites_start(struct catalog *catalog, struct error *error)
     catalog->started = true;
     catalog_unlock(catalog);
     volume_observe(catalog->volume, (struct listing_observer){note_change, catalog});
+    free(look.flagged.items);
     free(folders.items);
-    buf_free(&job.path);
-    arena_free(&arena);
+    buf_free(&job->path);
+    arena_free(&look.arena);
     return result;
 }

@@ -7,6 +7,7 @@
 #define DISCOVER_INTERNAL_H
 
 #include "discover/parse.h"
+#include "util/lock.h"
 
 typedef VEC(struct candidate *) candidate_list;
 
@@ -98,7 +99,7 @@ struct catalog {
     bool implied_digests; /* a name or a server gives one away */
     size_t weight_files;  /* by their names, when SOURCE was first listed */
 
-    pthread_mutex_t lock;
+    struct lock lock;
     pthread_cond_t loaded;
     uint64_t changes;
     uint64_t round; /* of surveys of everything, each of which may offer more files */

@@ -9,6 +9,7 @@
 #include "format/load.h"
 #include "format/names.h"
 #include "manifest/manifest.h"
+#include "util/lock.h"
 
 enum {
     SPARED_MAX = 8
@@ -23,7 +24,7 @@ struct workshop {
     const char *named;           /* the name of SOURCE, if it is a file */
     struct signature_keys *keys; /* of key= or ca= */
 
-    pthread_mutex_t lock; /* for the bodies */
+    struct lock lock; /* for the bodies */
     pthread_cond_t parsed;
     struct body *newest; /* those with no user */
     struct body *oldest;

@@ -4,7 +4,6 @@
 
 #include "discover/internal.h"
 #include "source/listing.h"
-#include "util/deadline.h"
 #include "util/parallel.h"
 #include "util/path.h"
 #include "verify/check.h"
@@ -29,7 +28,7 @@ static void *run_surveyor(void *argument)
     catalog_lock(catalog);
     catalog->surveyor_running = false;
     pthread_cond_broadcast(&catalog->loaded);
-    pthread_mutex_unlock(&catalog->lock);
+    lock_release(&catalog->lock);
     return NULL;
 }
 
@@ -41,7 +40,8 @@ static bool await_surveyor(struct catalog *catalog)
             catalog->loads_seen = catalog->loads;
             catalog->progress_at = monotonic_seconds();
         }
-        if (!wait_until(&catalog->loaded, &catalog->lock, catalog->progress_at + PATIENCE_SECONDS))
+        if (!lock_wait_until(&catalog->lock, &catalog->loaded,
+                             catalog->progress_at + PATIENCE_SECONDS))
             return false;
     }
     return true;

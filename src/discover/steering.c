@@ -359,7 +359,7 @@ int survey_all(struct catalog *catalog, struct error *error)
     struct survey job = {.catalog = catalog, .error = error};
 
     while (catalog->busy)
-        pthread_cond_wait(&catalog->loaded, &catalog->lock);
+        lock_wait(&catalog->lock, &catalog->loaded);
     uint64_t now = generation(catalog), rounds = catalog->round;
     if (catalog->surveyed == now)
         return 0;

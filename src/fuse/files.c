@@ -22,11 +22,11 @@ static struct open_file *file_of(const struct fuse_file_info *info)
 
 static void file_close(struct daemon *daemon, struct open_file *file)
 {
-    pthread_mutex_lock(&daemon->files_lock);
+    lock_acquire(&daemon->files_lock);
     *file->link = file->next;
     if (file->next)
         file->next->link = file->link;
-    pthread_mutex_unlock(&daemon->files_lock);
+    lock_release(&daemon->files_lock);
     file->uses++;
     handle_close(file->handle);
     free(file);
@@ -58,13 +58,13 @@ static void reply_open(fuse_req_t request, struct fuse_file_info *info, struct h
     info->direct_io = handle_live(handle);
     info->keep_cache = handle_cacheable(handle);
     file->uses++;
-    pthread_mutex_lock(&daemon->files_lock);
+    lock_acquire(&daemon->files_lock);
     file->link = &daemon->files;
     file->next = daemon->files;
     if (file->next)
         file->next->link = &file->next;
     daemon->files = file;
-    pthread_mutex_unlock(&daemon->files_lock);
+    lock_release(&daemon->files_lock);
     if (fuse_reply_open(request, info) != 0)
         file_close(daemon, file);
 }

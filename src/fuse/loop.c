@@ -22,6 +22,7 @@
 #include "fuse/calls.h"
 #include "fuse/request.h"
 #include "util/checked.h"
+#include "util/lock.h"
 #include "util/parallel.h"
 
 #define LINGER_SECONDS 150e-6
@@ -40,7 +41,7 @@ struct loop {
     int signal_fd;
     double signals_due; /* the main thread's own */
 
-    pthread_mutex_t lock;
+    struct lock lock;
     pthread_cond_t called;
     pthread_cond_t deserted;
     struct calls calls;
@@ -86,11 +87,11 @@ static void stop(struct loop *loop, int status)
 
 static void set_asleep(struct loop *loop, bool asleep)
 {
-    pthread_mutex_lock(&loop->lock);
+    lock_acquire(&loop->lock);
     bool rouse = !asleep && !loop->watched;
     loop->asleep = asleep;
     loop->watched |= rouse;
-    pthread_mutex_unlock(&loop->lock);
+    lock_release(&loop->lock);
     if (rouse)
         eventfd_write(loop->rouse_fd, 1);
 }
@@ -123,9 +124,9 @@ static int listen_for_request(struct loop *loop, struct fuse_buf *request, bool 
 static void serve_call(struct loop *loop, struct call *call)
 {
     loop->serving++;
-    pthread_mutex_unlock(&loop->lock);
+    lock_release(&loop->lock);
     fuse_session_process_buf(loop->session, &call->request);
-    pthread_mutex_lock(&loop->lock);
+    lock_acquire(&loop->lock);
     loop->serving--;
     calls_finish(&loop->calls, call);
     if (fuse_session_exited(loop->session))
@@ -145,9 +146,9 @@ static void take_request(struct loop *loop, struct fuse_buf *buffer)
     bool waited;
 
     loop->listening = true;
-    pthread_mutex_unlock(&loop->lock);
+    lock_release(&loop->lock);
     int size = listen_for_request(loop, buffer, &waited);
-    pthread_mutex_lock(&loop->lock);
+    lock_acquire(&loop->lock);
     loop->listening = false;
     loop->backlog = waited ? 0 : loop->backlog + 1;
 
@@ -167,7 +168,7 @@ static void *serve_requests(void *argument)
     struct loop *loop = argument;
     struct fuse_buf buffer = {0};
 
-    pthread_mutex_lock(&loop->lock);
+    lock_acquire(&loop->lock);
     for (loop->summoned = false; !loop->stopping;) {
         struct call *held = calls_resume(&loop->calls);
 
@@ -178,21 +179,21 @@ static void *serve_requests(void *argument)
             take_request(loop, &buffer);
         } else if (loop->parked < loop->processors) { /* each keeps its buffers */
             loop->parked++;
-            pthread_cond_wait(&loop->called, &loop->lock);
+            lock_wait(&loop->lock, &loop->called);
             loop->parked--;
             loop->summoned = false;
         } else {
             break;
         }
     }
-    pthread_mutex_unlock(&loop->lock);
+    lock_release(&loop->lock);
     free(buffer.mem);
     worker_free();
 
-    pthread_mutex_lock(&loop->lock);
+    lock_acquire(&loop->lock);
     if (--loop->threads == 0)
         pthread_cond_signal(&loop->deserted);
-    pthread_mutex_unlock(&loop->lock);
+    lock_release(&loop->lock);
     return NULL;
 }
 
@@ -203,7 +204,7 @@ static int watch(struct loop *loop)
     bool queued = poll(&queue, 1, 0) > 0;
     double now = monotonic_seconds();
 
-    pthread_mutex_lock(&loop->lock);
+    lock_acquire(&loop->lock);
     if (!loop->listening && (queued || calls_stalled(&loop->calls, STALL_SECONDS)))
         call_thread(loop);
     if (loop->calls.interrupted > 0 && now >= loop->signals_due) {
@@ -212,7 +213,7 @@ static int watch(struct loop *loop)
     }
     loop->watched = !loop->asleep;
     double pause = loop->watched ? STALL_SECONDS : loop->calls.interrupted ? SIGNALS_SECONDS : 0;
-    pthread_mutex_unlock(&loop->lock);
+    lock_release(&loop->lock);
     return pause > 0 ? (int)(pause * 1e3) : -1;
 }
 
@@ -230,17 +231,17 @@ struct loop *loop_start(struct fuse_session *session, const sigset_t *ending, st
                           .stop_fd = eventfd(0, EFD_CLOEXEC),
                           .rouse_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                           .signal_fd = signalfd(-1, ending, SFD_CLOEXEC),
-                          .lock = PTHREAD_MUTEX_INITIALIZER,
+                          .lock = LOCK_INIT(LOCK_FRONT_END),
                           .called = PTHREAD_COND_INITIALIZER,
                           .deserted = PTHREAD_COND_INITIALIZER,
                           .watched = true};
     calls_init(&loop->calls, fd);
-    pthread_mutex_lock(&loop->lock);
+    lock_acquire(&loop->lock);
     if (loop->stop_fd >= 0 && loop->rouse_fd >= 0 && loop->signal_fd >= 0 &&
         fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK) == 0)
         call_thread(loop);
     bool started = loop->threads > 0;
-    pthread_mutex_unlock(&loop->lock);
+    lock_release(&loop->lock);
     if (started)
         return loop;
     error_set_errno(error, "cannot start serving");
@@ -259,10 +260,10 @@ int loop_wait(struct loop *loop, struct error *error)
         if (events[2].revents)
             eventfd_read(loop->rouse_fd, &unused);
     }
-    pthread_mutex_lock(&loop->lock);
+    lock_acquire(&loop->lock);
     stop(loop, 0);
     calls_dismiss(&loop->calls);
-    pthread_mutex_unlock(&loop->lock);
+    lock_release(&loop->lock);
     if (loop->status < 0 && loop->status != -ECONNABORTED)
         return fail_code(error, -loop->status, "the mount ended: %s", strerror(-loop->status));
     return 0;
@@ -272,10 +273,10 @@ void loop_free(struct loop *loop)
 {
     if (!loop)
         return;
-    pthread_mutex_lock(&loop->lock);
+    lock_acquire(&loop->lock);
     while (loop->threads > 0)
-        pthread_cond_wait(&loop->deserted, &loop->lock);
-    pthread_mutex_unlock(&loop->lock);
+        lock_wait(&loop->lock, &loop->deserted);
+    lock_release(&loop->lock);
     calls_free(&loop->calls);
     close(loop->stop_fd);
     close(loop->rouse_fd);

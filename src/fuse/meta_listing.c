@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "fuse/meta.h"
+#include "util/lock.h"
 
 enum {
     DOT_ENTRIES = 2
@@ -28,25 +29,25 @@ struct page {
 };
 
 /* The lock also tells the processor what the kernel ensures: one request at a time for a folder. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock lock = LOCK_INIT(LOCK_FRONT_END);
 static struct open_folder *open_folders;
 
 static struct open_folder *folder_of(const struct fuse_file_info *info)
 {
-    pthread_mutex_lock(&lock);
+    lock_acquire(&lock);
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): libfuse keeps a file's state in an integer */
     struct open_folder *folder = (struct open_folder *)(uintptr_t)info->fh;
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     return folder;
 }
 
 static void folder_close(struct open_folder *folder)
 {
-    pthread_mutex_lock(&lock);
+    lock_acquire(&lock);
     *folder->link = folder->next;
     if (folder->next)
         folder->next->link = folder->link;
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     listing_close(folder->listing);
     free(folder);
 }
@@ -77,13 +78,13 @@ static void op_opendir(fuse_req_t request, fuse_ino_t node, struct fuse_file_inf
     folder->fixed = node_is_fixed(daemon, node);
     info->fh = (uintptr_t)folder;
     info->cache_readdir = info->keep_cache = folder->fixed;
-    pthread_mutex_lock(&lock);
+    lock_acquire(&lock);
     folder->link = &open_folders;
     folder->next = open_folders;
     if (folder->next)
         folder->next->link = &folder->next;
     open_folders = folder;
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     if (fuse_reply_open(request, info) != 0)
         folder_close(folder);
 }

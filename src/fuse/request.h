@@ -11,6 +11,7 @@
 #include <pthread.h>
 
 #include "fuse/serve.h"
+#include "util/lock.h"
 
 /* The userdata of every request. */
 struct daemon {
@@ -20,7 +21,7 @@ struct daemon {
     uid_t uid;
     gid_t gid;
 
-    pthread_mutex_t files_lock;
+    struct lock files_lock;
     struct open_file *files; /* the kernel sends no release for those that outlive the mount */
 };
 

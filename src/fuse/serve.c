@@ -256,7 +256,7 @@ int mount_serve(struct mount *mount, struct tree *tree, struct error *error)
                             .serving = &mount->serving,
                             .uid = getuid(),
                             .gid = getgid(),
-                            .files_lock = PTHREAD_MUTEX_INITIALIZER};
+                            .files_lock = LOCK_INIT(LOCK_FRONT_END)};
     struct fuse_session *session = session_new(&daemon, tree_root(tree), error);
 
     if (!session)

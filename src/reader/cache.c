@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "reader/support.h"
+#include "util/lock.h"
 
 enum {
     MIB = 1024 * 1024,
@@ -17,7 +18,7 @@ enum {
 };
 
 struct pool {
-    pthread_mutex_t lock;
+    struct lock lock;
     pthread_cond_t changed;
     struct cache_entry *entries; /* the last used comes first */
     size_t budget;
@@ -40,7 +41,7 @@ struct read_cache *read_cache_new(void)
     struct read_cache *cache = malloc(sizeof *cache);
 
     for (size_t i = 0; cache && i < POOL_COUNT; i++)
-        cache->pools[i] = (struct pool){.lock = PTHREAD_MUTEX_INITIALIZER,
+        cache->pools[i] = (struct pool){.lock = LOCK_INIT(LOCK_READ_CACHE),
                                         .changed = PTHREAD_COND_INITIALIZER,
                                         .budget = budgets[i],
                                         .overhead = STREAM_BYTES,
@@ -127,7 +128,7 @@ void read_cache_free(struct read_cache *cache)
 void read_cache_evict(struct read_cache *cache, const void *tenant)
 {
     for (struct pool *pool = cache->pools; pool < cache->pools + POOL_COUNT; pool++) {
-        pthread_mutex_lock(&pool->lock);
+        lock_acquire(&pool->lock);
         for (struct cache_entry *entry = pool->entries, *next; entry; entry = next) {
             next = entry->next;
             if (entry->tenant == tenant && entry->pins == 0) {
@@ -135,7 +136,7 @@ void read_cache_evict(struct read_cache *cache, const void *tenant)
                 entry_free(entry);
             }
         }
-        pthread_mutex_unlock(&pool->lock);
+        lock_release(&pool->lock);
     }
 }
 
@@ -195,7 +196,7 @@ static struct cache_entry *pin_when_ready(struct pool *pool, search_fn search,
     struct cache_entry *entry;
 
     while ((entry = search(pool, key)) && !entry->ready)
-        pthread_cond_wait(&pool->changed, &pool->lock);
+        lock_wait(&pool->lock, &pool->changed);
     if (entry) {
         unlink_entry(pool, entry);
         pin_in_front(pool, entry);
@@ -205,12 +206,12 @@ static struct cache_entry *pin_when_ready(struct pool *pool, search_fn search,
 
 static struct cache_entry *look_up(struct pool *pool, search_fn search, const struct cache_key *key)
 {
-    pthread_mutex_lock(&pool->lock);
+    lock_acquire(&pool->lock);
     pool->lookups++;
     if (pool->thins)
         touch_stream(pool, key);
     struct cache_entry *entry = pin_when_ready(pool, search, key);
-    pthread_mutex_unlock(&pool->lock);
+    lock_release(&pool->lock);
     return entry;
 }
 
@@ -287,7 +288,7 @@ struct cache_entry *cache_claim_scaled(struct read_ctx *ctx, enum cache_pool whi
     size_t charge = size / scale + pool->overhead;
     struct cache_entry *entry;
 
-    pthread_mutex_lock(&pool->lock);
+    lock_acquire(&pool->lock);
     if (pool->thins)
         touch_stream(pool, key);
     for (;;) {
@@ -295,7 +296,7 @@ struct cache_entry *cache_claim_scaled(struct read_ctx *ctx, enum cache_pool whi
         *fresh = !entry;
         if (entry || make_room(pool, size, charge, &entry))
             break;
-        pthread_cond_wait(&pool->changed, &pool->lock);
+        lock_wait(&pool->lock, &pool->changed);
     }
     if (!entry)
         entry = entry_new(size);
@@ -309,7 +310,7 @@ struct cache_entry *cache_claim_scaled(struct read_ctx *ctx, enum cache_pool whi
         pool->charged += charge;
         pin_in_front(pool, entry);
     }
-    pthread_mutex_unlock(&pool->lock);
+    lock_release(&pool->lock);
     return entry;
 }
 
@@ -317,38 +318,38 @@ void cache_attach(struct cache_entry *entry, size_t bytes)
 {
     struct pool *pool = entry->pool;
 
-    pthread_mutex_lock(&pool->lock);
+    lock_acquire(&pool->lock);
     pool->charged = pool->charged - entry->attached + bytes;
     entry->attached = bytes;
-    pthread_mutex_unlock(&pool->lock);
+    lock_release(&pool->lock);
 }
 
 void cache_publish(struct cache_entry *entry)
 {
     struct pool *pool = entry->pool;
 
-    pthread_mutex_lock(&pool->lock);
+    lock_acquire(&pool->lock);
     entry->ready = true;
     pthread_cond_broadcast(&pool->changed);
-    pthread_mutex_unlock(&pool->lock);
+    lock_release(&pool->lock);
 }
 
 void cache_abandon(struct cache_entry *entry)
 {
     struct pool *pool = entry->pool;
 
-    pthread_mutex_lock(&pool->lock);
+    lock_acquire(&pool->lock);
     retire(pool, entry);
     entry_free(entry);
     pthread_cond_broadcast(&pool->changed);
-    pthread_mutex_unlock(&pool->lock);
+    lock_release(&pool->lock);
 }
 
 void cache_release(struct cache_entry *entry, size_t served)
 {
     struct pool *pool = entry->pool;
 
-    pthread_mutex_lock(&pool->lock);
+    lock_acquire(&pool->lock);
     entry->served += served;
     if (--entry->pins == 0)
         pthread_cond_broadcast(&pool->changed);
@@ -356,7 +357,7 @@ void cache_release(struct cache_entry *entry, size_t served)
     bool dropped = entry->pins == 0 && is_spent(entry) && entry->size > pool->budget;
     if (dropped)
         retire(pool, entry);
-    pthread_mutex_unlock(&pool->lock);
+    lock_release(&pool->lock);
     if (dropped)
         entry_free(entry);
 }
@@ -367,11 +368,11 @@ size_t cache_fair_size(struct read_cache *cache, enum cache_pool which)
     size_t sharers = 1;
     size_t size = 1;
 
-    pthread_mutex_lock(&pool->lock);
+    lock_acquire(&pool->lock);
     for (const struct cache_entry *entry = pool->entries; entry; entry = entry->next)
         sharers += entry->served < entry->key.length - entry->key.length / 16 &&
                    pool->lookups - entry->used_at < IDLE_LOOKUPS;
-    pthread_mutex_unlock(&pool->lock);
+    lock_release(&pool->lock);
     while ((2 * size + pool->overhead) * sharers <= pool->budget)
         size *= 2;
     return size;

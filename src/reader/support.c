@@ -125,8 +125,9 @@ struct survey *survey_new(struct arena *arena)
 {
     struct survey *survey = arena_alloc(arena, sizeof *survey);
 
-    if (!survey || pthread_mutex_init(&survey->lock, NULL) != 0)
+    if (!survey)
         return NULL;
+    lock_init(&survey->lock, LOCK_READER);
     survey->owner = cache_owner();
     return survey;
 }
@@ -164,7 +165,7 @@ int survey_once(struct survey *survey, survey_work work, const struct reader *se
 
     if (survey->passed)
         return 0;
-    pthread_mutex_lock(&survey->lock);
+    lock_acquire(&survey->lock);
     struct cache_key key = {.owner = survey->owner, .length = 1};
     if (!survey->passed) {
         result = recall_fault(ctx->cache, &key, error) ? -1 : work(self, ctx, error);
@@ -173,6 +174,6 @@ int survey_once(struct survey *survey, survey_work work, const struct reader *se
     }
     if (result == 0)
         survey->passed = true;
-    pthread_mutex_unlock(&survey->lock);
+    lock_release(&survey->lock);
     return result;
 }

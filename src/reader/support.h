@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "reader/reader.h"
+#include "util/lock.h"
 
 struct read_ctx {
     struct read_cache *cache;
@@ -46,7 +47,7 @@ int unit_visit(const struct unit_reader *self, uint64_t offset, uint64_t length,
 
 /* A pass over all of a packed reader, made once. */
 struct survey {
-    pthread_mutex_t lock;
+    struct lock lock;
     uint64_t owner; /* of its fault, in the cache */
     _Atomic bool passed;
 };

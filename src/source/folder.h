@@ -4,6 +4,7 @@
 
 #include "source/internal.h"
 #include "source/listing.h"
+#include "util/lock.h"
 
 /* Why an entry is left out. */
 enum omission {
@@ -44,7 +45,7 @@ struct folder {
 };
 
 struct listing {
-    pthread_mutex_t lock;
+    struct lock lock;
     struct map folders;
     struct map visits; /* how many listed paths reach a folder through a link */
     struct listing_totals totals;

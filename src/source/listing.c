@@ -11,7 +11,7 @@ struct listing *folders_new(void)
     struct listing *listing = calloc(1, sizeof *listing);
 
     if (listing)
-        pthread_mutex_init(&listing->lock, NULL);
+        lock_init(&listing->lock, LOCK_LISTING);
     return listing;
 }
 
@@ -32,7 +32,6 @@ void folders_free(struct listing *listing)
         free(visits);
     map_free(&listing->folders);
     map_free(&listing->visits);
-    pthread_mutex_destroy(&listing->lock);
     free(listing);
 }
 
@@ -97,18 +96,18 @@ bool item_problem(const struct item *item, const char *path, struct error *text,
 
 bool volume_has_scanned(struct volume *volume, const char *folder)
 {
-    pthread_mutex_lock(&volume->listing->lock);
+    lock_acquire(&volume->listing->lock);
     bool scanned = map_find(&volume->listing->folders, folder);
-    pthread_mutex_unlock(&volume->listing->lock);
+    lock_release(&volume->listing->lock);
     return scanned;
 }
 
 size_t volume_folder_size(struct volume *volume, const char *folder)
 {
-    pthread_mutex_lock(&volume->listing->lock);
+    lock_acquire(&volume->listing->lock);
     const struct folder *listed = map_find(&volume->listing->folders, folder);
     size_t size = listed ? listed->items.count : 0;
-    pthread_mutex_unlock(&volume->listing->lock);
+    lock_release(&volume->listing->lock);
     return size;
 }
 
@@ -144,7 +143,7 @@ static int find_item(struct volume *volume, const char *path, struct arena *aren
     *found = (struct found_file){.info.type = *path ? FILE_ABSENT : FILE_FOLDER};
     if ((*known = !*path))
         return 0;
-    pthread_mutex_lock(&listing->lock);
+    lock_acquire(&listing->lock);
     const struct folder *folder = map_get(&listing->folders, path, path_folder_length(path));
     const struct item *item = folder ? folder_search(folder, path_name(path), &at) : NULL;
     /* A server that cannot list a folder can still say whether it has a name. */
@@ -156,7 +155,7 @@ static int find_item(struct volume *volume, const char *path, struct arena *aren
         found->listed = is_shown(item) && item->type != FILE_FOLDER;
     }
     int result = keep_texts(&found->info, arena, error);
-    pthread_mutex_unlock(&listing->lock);
+    lock_release(&listing->lock);
     return result;
 }
 
@@ -183,12 +182,12 @@ int volume_visit(struct volume *volume, const char *folder, const char *name, ba
 {
     size_t at;
 
-    pthread_mutex_lock(&volume->listing->lock);
+    lock_acquire(&volume->listing->lock);
     const struct folder *listed = map_find(&volume->listing->folders, folder);
     const struct item *item = listed ? folder_search(listed, name, &at) : NULL;
     struct file_info info = item ? item_info(item) : (struct file_info){0};
     int result = item && is_shown(item) ? visit(context, item->name, &info, error) : 0;
-    pthread_mutex_unlock(&volume->listing->lock);
+    lock_release(&volume->listing->lock);
     return result;
 }
 
@@ -197,7 +196,7 @@ int volume_each(struct volume *volume, const char *folder, backend_visit visit, 
 {
     int result = 0;
 
-    pthread_mutex_lock(&volume->listing->lock);
+    lock_acquire(&volume->listing->lock);
     const struct folder *listed = map_find(&volume->listing->folders, folder);
     for (size_t i = 0; listed && i < listed->items.count && result == 0; i++) {
         const struct item *item = listed->items.items[i];
@@ -206,7 +205,7 @@ int volume_each(struct volume *volume, const char *folder, backend_visit visit, 
         if (is_shown(item))
             result = visit(context, item->name, &info, error);
     }
-    pthread_mutex_unlock(&volume->listing->lock);
+    lock_release(&volume->listing->lock);
     return result;
 }
 
@@ -216,13 +215,13 @@ int volume_folders(struct volume *volume, struct arena *arena, path_list *folder
     const struct folder *folder;
     int result = 0;
 
-    pthread_mutex_lock(&volume->listing->lock);
+    lock_acquire(&volume->listing->lock);
     for (size_t at = 0; result == 0 && (folder = map_next(&volume->listing->folders, &at));) {
         const char *path = arena_string(arena, folder->path);
 
         result = path && VEC_PUSH(folders, path) ? 0 : fail_memory(error);
     }
-    pthread_mutex_unlock(&volume->listing->lock);
+    lock_release(&volume->listing->lock);
     return result;
 }
 
@@ -233,7 +232,7 @@ void volume_problems(struct volume *volume, struct problems *problems)
     struct error text;
     char path[ERROR_TEXT_MAX];
 
-    pthread_mutex_lock(&volume->listing->lock);
+    lock_acquire(&volume->listing->lock);
     for (size_t at = 0; (folder = map_next(&volume->listing->folders, &at));) {
         for (size_t i = 0; i < folder->items.count; i++) {
             const struct item *item = folder->items.items[i];
@@ -244,14 +243,14 @@ void volume_problems(struct volume *volume, struct problems *problems)
                 problems_add(problems, problem);
         }
     }
-    pthread_mutex_unlock(&volume->listing->lock);
+    lock_release(&volume->listing->lock);
 }
 
 struct listing_totals volume_totals(struct volume *volume)
 {
-    pthread_mutex_lock(&volume->listing->lock);
+    lock_acquire(&volume->listing->lock);
     struct listing_totals totals = volume->listing->totals;
-    pthread_mutex_unlock(&volume->listing->lock);
+    lock_release(&volume->listing->lock);
     return totals;
 }
 

@@ -3,6 +3,7 @@
 #define SOURCE_OPEN_FILES_H
 
 #include "source/ahead/engine.h"
+#include "util/lock.h"
 
 enum {
     DIRECT_UNOPENED = -2
@@ -12,7 +13,7 @@ struct descriptor {
     struct volume *volume;
     struct backend *backend;
     struct backend_file *file;
-    pthread_mutex_t direct_lock;
+    struct lock direct_lock;
     int direct; /* the file again, with O_DIRECT; -1 if that was refused */
     /* Under the lock. */
     unsigned users;
@@ -39,7 +40,7 @@ struct version {
 };
 
 struct open_files {
-    pthread_mutex_t lock;
+    struct lock lock;
     struct descriptor *newest;
     struct descriptor *oldest;
     size_t count;

@@ -28,11 +28,11 @@ void rewrites_watch(struct descriptor *descriptor)
     struct stat status;
     char link[40];
 
-    pthread_mutex_lock(&files->lock);
+    lock_acquire(&files->lock);
     if (files->inotify < 0)
         files->inotify = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
     int inotify = descriptor->watch ? -1 : files->inotify;
-    pthread_mutex_unlock(&files->lock);
+    lock_release(&files->lock);
     if (inotify < 0)
         return;
     snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor->file->fd);
@@ -41,14 +41,14 @@ void rewrites_watch(struct descriptor *descriptor)
         return;
     struct identity now =
         fstat(descriptor->file->fd, &status) == 0 ? identity_of(&status) : (struct identity){0};
-    pthread_mutex_lock(&files->lock);
+    lock_acquire(&files->lock);
     descriptor->watch = watch;
     /* inotify cannot speak for what came before it. */
     if (descriptor->owner)
         descriptor->written |= !identity_same_content(&now, &descriptor->owner->harmless);
     else
         rewrites_unwatch(descriptor);
-    pthread_mutex_unlock(&files->lock);
+    lock_release(&files->lock);
 }
 
 void rewrites_unwatch(struct descriptor *descriptor)
@@ -123,13 +123,13 @@ int rewrites_check(struct version *version, struct descriptor *descriptor, struc
         if (fstat(descriptor->file->fd, &status) < 0)
             return fail_errno(error, "cannot be examined");
         struct identity now = identity_of(&status);
-        pthread_mutex_lock(&files->lock);
+        lock_acquire(&files->lock);
         bool same = !version->rewritten && identity_equal(&now, &version->harmless);
-        pthread_mutex_unlock(&files->lock);
+        lock_release(&files->lock);
         if (same)
             return 0;
         bool writer = has_writer(descriptor->file->fd);
-        pthread_mutex_lock(&files->lock);
+        lock_acquire(&files->lock);
         change = explain(version, descriptor, &now, writer);
         if (change == CHANGE_UNEXPLAINED && round == PATIENCE)
             change = CHANGE_WRITTEN;
@@ -138,7 +138,7 @@ int rewrites_check(struct version *version, struct descriptor *descriptor, struc
             version->harmless = now;
             descriptor->touched = false;
         }
-        pthread_mutex_unlock(&files->lock);
+        lock_release(&files->lock);
     }
     if (change == CHANGE_HARMLESS)
         return 0;

@@ -164,7 +164,7 @@ static void omit(struct volume *volume, const char *path, enum omission omission
     struct listing *listing = volume->listing;
     size_t at;
 
-    pthread_mutex_lock(&listing->lock);
+    lock_acquire(&listing->lock);
     const struct folder *parent = map_get(&listing->folders, path, path_folder_length(path));
     struct item *item = parent ? folder_search(parent, path_name(path), &at) : NULL;
     if (item) {
@@ -172,7 +172,7 @@ static void omit(struct volume *volume, const char *path, enum omission omission
         item->fault = (uint8_t)fault;
         log_omission(volume, item, path);
     }
-    pthread_mutex_unlock(&listing->lock);
+    lock_release(&listing->lock);
 }
 
 /* Enters the folder, as yet empty. False if it is there already, or is left out. */
@@ -188,13 +188,13 @@ static bool enter(struct volume *volume, const char *path, const struct file_inf
     folder->id[0] = info->identity.device;
     folder->id[1] = info->identity.inode;
     folder->deep = deep;
-    pthread_mutex_lock(&listing->lock);
+    lock_acquire(&listing->lock);
     const struct folder *parent = map_get(&listing->folders, path, path_folder_length(path));
     bool fresh = !map_find(&listing->folders, path);
     folder->linked = info->link || (parent && parent->linked);
     enum omission omission = fresh ? judge_folder(listing, folder) : OMIT_NOTHING;
     *failed = fresh && !omission && !map_add(&listing->folders, folder->path, folder);
-    pthread_mutex_unlock(&listing->lock);
+    lock_release(&listing->lock);
     if (omission)
         omit(volume, path, omission, 0);
     if (!fresh || omission || *failed)
@@ -246,7 +246,7 @@ static bool install(struct walk *walk)
 {
     struct listing *listing = walk->volume->listing;
 
-    pthread_mutex_lock(&listing->lock);
+    lock_acquire(&listing->lock);
     struct folder *folder = map_find(&listing->folders, walk->folder);
     bool empty = folder && folder->edits == 0;
     if (empty) {
@@ -256,7 +256,7 @@ static bool install(struct walk *walk)
         folder->edits++;
         walk->items = (item_list){0};
     }
-    pthread_mutex_unlock(&listing->lock);
+    lock_release(&listing->lock);
     return empty;
 }
 
@@ -352,14 +352,14 @@ static void forget_folder(struct volume *volume, const char *path)
     struct watch *watch = listing->watch;
     struct buf inner = {0};
 
-    pthread_mutex_lock(&listing->lock);
+    lock_acquire(&listing->lock);
     struct folder *folder = map_find(&listing->folders, path);
     map_drop(&listing->folders, path);
     for (size_t i = 0; folder && i < folder->items.count; i++)
         count_item(listing, folder, folder->items.items[i], -1);
     if (folder && folder->linked)
         count_visit(listing, folder, true);
-    pthread_mutex_unlock(&listing->lock);
+    lock_release(&listing->lock);
     if (!folder)
         return;
     if (watch)
@@ -401,10 +401,10 @@ static bool replace_item(struct listing *listing, struct folder *folder, size_t 
 
 static uint64_t edits_of(struct listing *listing, const char *path)
 {
-    pthread_mutex_lock(&listing->lock);
+    lock_acquire(&listing->lock);
     const struct folder *folder = map_get(&listing->folders, path, path_folder_length(path));
     uint64_t edits = folder ? folder->edits : 0;
-    pthread_mutex_unlock(&listing->lock);
+    lock_release(&listing->lock);
     return edits;
 }
 
@@ -420,14 +420,14 @@ static bool refresh_once(struct volume *volume, const char *path)
 
     local_examine(volume->local, path, &info, link);
     struct item *fresh = is_there(&info) ? item_new(volume, path, &info) : NULL;
-    pthread_mutex_lock(&listing->lock);
+    lock_acquire(&listing->lock);
     struct folder *folder = map_get(&listing->folders, path, path_folder_length(path));
     struct item *old = folder ? folder_search(folder, path_name(path), &at) : NULL;
     bool differs = folder && !item_matches(old, &info) && (fresh || !is_there(&info));
     bool current = !differs || folder->edits == edits;
     bool enters = fresh && fresh->type == FILE_FOLDER && !fresh->omission && folder && folder->deep;
     bool replaced = differs && current && replace_item(listing, folder, at, old, fresh);
-    pthread_mutex_unlock(&listing->lock);
+    lock_release(&listing->lock);
     if (!replaced) {
         free(fresh);
         if (!folder)
@@ -458,13 +458,13 @@ static int compare_with_listing(void *context, const char *name, const struct fi
     struct listing *listing = walk->volume->listing;
     size_t at;
 
-    pthread_mutex_lock(&listing->lock);
+    lock_acquire(&listing->lock);
     const struct folder *folder = map_find(&listing->folders, walk->folder);
     struct item *item = folder ? folder_search(folder, name, &at) : NULL;
     bool same = item_matches(item, info);
     if (item)
         item->met = true;
-    pthread_mutex_unlock(&listing->lock);
+    lock_release(&listing->lock);
     return same || add_suspect(walk, name) ? 0 : fail_memory(error);
 }
 
@@ -474,22 +474,22 @@ void folder_rescan(struct volume *volume, const char *path)
     struct walk walk = {.volume = volume, .folder = path};
     struct error error;
 
-    pthread_mutex_lock(&listing->lock);
+    lock_acquire(&listing->lock);
     const struct folder *folder = map_find(&listing->folders, path);
     for (size_t i = 0; folder && i < folder->items.count; i++)
         folder->items.items[i]->met = false;
-    pthread_mutex_unlock(&listing->lock);
+    lock_release(&listing->lock);
     /* A folder that cannot be listed just now has not lost its files. */
     bool listed = folder && (volume->local->ops->list(volume->local, path, compare_with_listing,
                                                       &walk, &error) == 0 ||
                              error.code == ENOENT);
-    pthread_mutex_lock(&listing->lock);
+    lock_acquire(&listing->lock);
     folder = listed ? map_find(&listing->folders, path) : NULL;
     for (size_t i = 0; folder && i < folder->items.count; i++) {
         if (!folder->items.items[i]->met)
             add_suspect(&walk, folder->items.items[i]->name);
     }
-    pthread_mutex_unlock(&listing->lock);
+    lock_release(&listing->lock);
     for (size_t i = 0; i < walk.suspects.count; i++)
         volume_refresh(volume, walk.suspects.items[i]);
     walk_free(&walk);

@@ -20,7 +20,7 @@ struct open_files *open_files_new(void)
     if (!files)
         return NULL;
     *files = (struct open_files){
-        .lock = PTHREAD_MUTEX_INITIALIZER, .inotify = -1, .engine = engine_new()};
+        .lock = LOCK_INIT(LOCK_OPEN_FILES), .inotify = -1, .engine = engine_new()};
     if (files->engine)
         return files;
     free(files);
@@ -97,7 +97,7 @@ static void trim(struct open_files *files, size_t limit)
     size_t idle_max = (size_t)min_u64(IDLE_MAX, limit / 2);
     struct descriptor *chain = NULL;
 
-    pthread_mutex_lock(&files->lock);
+    lock_acquire(&files->lock);
     for (struct descriptor *at = files->oldest, *next;
          at && files->count - files->pinned > (files->count > limit ? 0 : idle_max); at = next) {
         next = at->newer;
@@ -106,7 +106,7 @@ static void trim(struct open_files *files, size_t limit)
     }
     while (files->count > limit)
         evict(files->oldest, &chain);
-    pthread_mutex_unlock(&files->lock);
+    lock_release(&files->lock);
     destroy(chain);
 }
 
@@ -115,7 +115,7 @@ void volume_close_idle(struct volume *volume)
     struct open_files *files = volume->open_files;
     struct descriptor *chain = NULL;
 
-    pthread_mutex_lock(&files->lock);
+    lock_acquire(&files->lock);
     for (struct descriptor *at = files->oldest, *next; at; at = next) {
         bool idle = !at->used && at->users == 0 && at->owner->pins == 0;
 
@@ -124,7 +124,7 @@ void volume_close_idle(struct volume *volume)
         if (idle)
             evict(at, &chain);
     }
-    pthread_mutex_unlock(&files->lock);
+    lock_release(&files->lock);
     destroy(chain);
 }
 
@@ -154,10 +154,10 @@ void version_rest(struct version *version)
     struct descriptor *chain = NULL;
 
     header_drop(version);
-    pthread_mutex_lock(&files->lock);
+    lock_acquire(&files->lock);
     if (version->pins == 0)
         evict(version->descriptor, &chain);
-    pthread_mutex_unlock(&files->lock);
+    lock_release(&files->lock);
     destroy(chain);
 }
 
@@ -251,9 +251,9 @@ struct descriptor *descriptor_get(struct version *version, struct error *error)
     struct open_files *files = version->volume->open_files;
     struct backend *backend = backend_for(version->volume, version->path);
 
-    pthread_mutex_lock(&files->lock);
+    lock_acquire(&files->lock);
     struct descriptor *cached = use_cached(version);
-    pthread_mutex_unlock(&files->lock);
+    lock_release(&files->lock);
     if (cached)
         return cached;
     struct descriptor *fresh = calloc(1, sizeof *fresh);
@@ -263,13 +263,13 @@ struct descriptor *descriptor_get(struct version *version, struct error *error)
     }
     *fresh = (struct descriptor){.volume = version->volume,
                                  .backend = backend,
-                                 .direct_lock = PTHREAD_MUTEX_INITIALIZER,
+                                 .direct_lock = LOCK_INIT(LOCK_VERSION),
                                  .direct = DIRECT_UNOPENED};
     if (!(fresh->file = open_path(version, backend, error))) {
         free(fresh);
         return NULL;
     }
-    pthread_mutex_lock(&files->lock);
+    lock_acquire(&files->lock);
     if (!(cached = use_cached(version))) {
         fresh->users = 1;
         fresh->owner = version;
@@ -277,7 +277,7 @@ struct descriptor *descriptor_get(struct version *version, struct error *error)
         files->pinned += version->pins > 0;
         list_as_newest(files, fresh);
     }
-    pthread_mutex_unlock(&files->lock);
+    lock_release(&files->lock);
     if (cached) {
         destroy(fresh);
         return cached;
@@ -295,9 +295,9 @@ struct descriptor *descriptor_hold(struct descriptor *descriptor)
 {
     struct open_files *files = descriptor->volume->open_files;
 
-    pthread_mutex_lock(&files->lock);
+    lock_acquire(&files->lock);
     descriptor->users++;
-    pthread_mutex_unlock(&files->lock);
+    lock_release(&files->lock);
     return descriptor;
 }
 
@@ -305,9 +305,9 @@ void descriptor_put(struct descriptor *descriptor)
 {
     struct open_files *files = descriptor->volume->open_files;
 
-    pthread_mutex_lock(&files->lock);
+    lock_acquire(&files->lock);
     bool last = --descriptor->users == 0 && !descriptor->owner;
-    pthread_mutex_unlock(&files->lock);
+    lock_release(&files->lock);
     if (last)
         destroy(descriptor);
 }
@@ -322,10 +322,10 @@ int descriptor_read(struct descriptor *descriptor, uint64_t offset, size_t lengt
     if (backend->ops->read(backend, descriptor->file, offset, length, out, error) == 0)
         return 0;
     /* On a network filesystem a handle can stay broken after the server is back. */
-    pthread_mutex_lock(&files->lock);
+    lock_acquire(&files->lock);
     if (error->code != EINVAL)
         evict(descriptor, &unused);
-    pthread_mutex_unlock(&files->lock);
+    lock_release(&files->lock);
     return -1;
 }
 
@@ -349,9 +349,9 @@ int version_pin(struct version *version, bool unguarded, struct error *error)
 
     if (!descriptor && !version_remote(version))
         return -1;
-    pthread_mutex_lock(&files->lock);
+    lock_acquire(&files->lock);
     files->pinned += version->pins++ == 0 && version->descriptor;
-    pthread_mutex_unlock(&files->lock);
+    lock_release(&files->lock);
     if (descriptor && unguarded && version->volume->options.long_lived)
         rewrites_watch(descriptor);
     if (descriptor)
@@ -363,7 +363,7 @@ void version_unpin(struct version *version)
 {
     struct open_files *files = version->volume->open_files;
 
-    pthread_mutex_lock(&files->lock);
+    lock_acquire(&files->lock);
     files->pinned -= --version->pins == 0 && version->descriptor;
-    pthread_mutex_unlock(&files->lock);
+    lock_release(&files->lock);
 }

@@ -10,6 +10,7 @@
 
 #include "source/folder.h"
 #include "util/deadline.h"
+#include "util/lock.h"
 #include "util/parallel.h"
 #include "util/path.h"
 
@@ -43,7 +44,7 @@ struct watch {
     pthread_t threads[2];
     size_t started;
 
-    pthread_mutex_t lock;
+    struct lock lock;
     pthread_cond_t done;
     struct map by_descriptor;
     struct map by_path;
@@ -86,11 +87,11 @@ static void unlist(struct watch *watch, struct watched *entry)
 
 void watch_remove(struct watch *watch, const char *folder)
 {
-    pthread_mutex_lock(&watch->lock);
+    lock_acquire(&watch->lock);
     struct watched *entry = map_find(&watch->by_path, folder);
     if (entry)
         unlist(watch, entry);
-    pthread_mutex_unlock(&watch->lock);
+    lock_release(&watch->lock);
 }
 
 void watch_add(struct watch *watch, const char *folder)
@@ -106,7 +107,7 @@ void watch_add(struct watch *watch, const char *folder)
     int descriptor = inotify_add_watch(watch->inotify, full, EVENTS);
     bool full_up = descriptor < 0 && errno == ENOSPC;
 
-    pthread_mutex_lock(&watch->lock);
+    lock_acquire(&watch->lock);
     struct watched *entry = map_find(&watch->by_path, folder);
     bool fresh = descriptor >= 0 && (!entry || entry->descriptor != descriptor);
     if (entry && fresh)
@@ -122,7 +123,7 @@ void watch_add(struct watch *watch, const char *folder)
     if (full_up && !watch->exhausted)
         say_polling(watch, "inotify has no more watches (fs.inotify.max_user_watches)");
     watch->exhausted |= full_up;
-    pthread_mutex_unlock(&watch->lock);
+    lock_release(&watch->lock);
 }
 
 /* Under the lock. What is lost for lack of memory is found by the next poll. */
@@ -156,7 +157,7 @@ static void take_events(struct watch *watch)
     _Alignas(struct inotify_event) char bytes[16384];
     struct batch batch = {0};
 
-    pthread_mutex_lock(&watch->lock);
+    lock_acquire(&watch->lock);
     watch->busy_since = monotonic_seconds();
     /* A writer that never rests must not keep the batch open. */
     for (ssize_t size; monotonic_seconds() < watch->busy_since + CATCH_UP_SECONDS &&
@@ -168,7 +169,7 @@ static void take_events(struct watch *watch)
             at += sizeof *event + event->len;
         }
     }
-    pthread_mutex_unlock(&watch->lock);
+    lock_release(&watch->lock);
     for (size_t i = 0; i < batch.paths.count && !watch->stopping; i++)
         volume_refresh(watch->volume, batch.paths.items[i]);
     /* A folder that is deleted and made again can get the same inode. */
@@ -178,11 +179,11 @@ static void take_events(struct watch *watch)
         watch_add(watch, batch.folders.items[i]);
         folder_rescan(watch->volume, batch.folders.items[i]);
     }
-    pthread_mutex_lock(&watch->lock);
+    lock_acquire(&watch->lock);
     watch->busy_since = 0;
     watch->batches++;
     pthread_cond_broadcast(&watch->done);
-    pthread_mutex_unlock(&watch->lock);
+    lock_release(&watch->lock);
     free(batch.paths.items);
     free(batch.folders.items);
     map_free(&batch.seen);
@@ -213,15 +214,15 @@ void watch_catch_up(struct watch *watch)
 
     if (queue.fd < 0)
         return;
-    pthread_mutex_lock(&watch->lock);
+    lock_acquire(&watch->lock);
     bool queued = poll(&queue, 1, 0) > 0, busy = watch->busy_since > 0;
     uint64_t wanted = watch->batches + busy + queued;
     double until = (busy ? watch->busy_since : monotonic_seconds()) + CATCH_UP_SECONDS;
     if (queued)
         eventfd_write(watch->hurry_fd, 1);
-    while (watch->batches < wanted && wait_until(&watch->done, &watch->lock, until))
+    while (watch->batches < wanted && lock_wait_until(&watch->lock, &watch->done, until))
         continue;
-    pthread_mutex_unlock(&watch->lock);
+    lock_release(&watch->lock);
 }
 
 /* Whether inotify says nothing of some changes there: a link's target is in another folder. */
@@ -229,14 +230,14 @@ static bool needs_polling(struct watch *watch, const char *path)
 {
     struct listing *listing = watch->volume->listing;
 
-    pthread_mutex_lock(&watch->lock);
+    lock_acquire(&watch->lock);
     const struct watched *entry = map_find(&watch->by_path, path);
     bool heard = entry && entry->heard;
-    pthread_mutex_unlock(&watch->lock);
-    pthread_mutex_lock(&listing->lock);
+    lock_release(&watch->lock);
+    lock_acquire(&listing->lock);
     const struct folder *folder = map_find(&listing->folders, path);
     bool needed = folder && (!heard || folder->links > 0);
-    pthread_mutex_unlock(&listing->lock);
+    lock_release(&listing->lock);
     return needed;
 }
 
@@ -245,11 +246,11 @@ static bool lies_elsewhere(struct watch *watch, const char *path)
 {
     struct listing *listing = watch->volume->listing;
 
-    pthread_mutex_lock(&listing->lock);
+    lock_acquire(&listing->lock);
     const struct folder *top = map_find(&listing->folders, "");
     const struct folder *folder = map_find(&listing->folders, path);
     bool elsewhere = !top || !folder || folder->linked || folder->id[0] != top->id[0];
-    pthread_mutex_unlock(&listing->lock);
+    lock_release(&listing->lock);
     return elsewhere;
 }
 
@@ -328,7 +329,7 @@ struct watch *watch_start(struct volume *volume, const struct watch_options *opt
                             .stop_fd = eventfd(0, EFD_CLOEXEC),
                             .hurry_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                             .poll_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-                            .lock = PTHREAD_MUTEX_INITIALIZER,
+                            .lock = LOCK_INIT(LOCK_WATCH),
                             .done = PTHREAD_COND_INITIALIZER};
     if (looks && watch->inotify < 0)
         say_polling(watch, "inotify cannot be used (fs.inotify.max_user_instances)");

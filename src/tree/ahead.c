@@ -4,6 +4,7 @@
 
 #include "util/checked.h"
 #include "util/deadline.h"
+#include "util/lock.h"
 #include "util/parallel.h"
 #include "verify/check.h"
 
@@ -35,7 +36,7 @@ struct task {
 };
 
 struct ahead {
-    pthread_mutex_t lock;
+    struct lock lock;
     pthread_cond_t moved;
     struct task tasks[WINDOW]; /* the next is first */
     size_t task_count;
@@ -49,8 +50,7 @@ struct ahead *ahead_new(void)
     struct ahead *ahead = malloc(sizeof *ahead);
 
     if (ahead)
-        *ahead =
-            (struct ahead){.lock = PTHREAD_MUTEX_INITIALIZER, .moved = PTHREAD_COND_INITIALIZER};
+        *ahead = (struct ahead){.lock = LOCK_INIT(LOCK_TREE), .moved = PTHREAD_COND_INITIALIZER};
     return ahead;
 }
 
@@ -83,20 +83,20 @@ static void *check_ahead(void *argument)
 {
     struct ahead *ahead = argument;
 
-    pthread_mutex_lock(&ahead->lock);
+    lock_acquire(&ahead->lock);
     while (!ahead->stopping) {
         if (ahead->task_count == 0) {
-            pthread_cond_wait(&ahead->moved, &ahead->lock);
+            lock_wait(&ahead->lock, &ahead->moved);
             continue;
         }
         struct task task = ahead->tasks[0];
         memmove(ahead->tasks, ahead->tasks + 1, --ahead->task_count * sizeof task);
-        pthread_mutex_unlock(&ahead->lock);
+        lock_release(&ahead->lock);
         source_check_early(task.source);
         body_release(task.body);
-        pthread_mutex_lock(&ahead->lock);
+        lock_acquire(&ahead->lock);
     }
-    pthread_mutex_unlock(&ahead->lock);
+    lock_release(&ahead->lock);
     return NULL;
 }
 
@@ -127,13 +127,13 @@ atomic_uint_fast64_t *ahead_note_open(struct ahead *ahead, const struct layout *
 
     if (!shard || (!source_reads_blocks(source) && !source_vouched_for(source)))
         return NULL;
-    pthread_mutex_lock(&ahead->lock);
+    lock_acquire(&ahead->lock);
     bool fresh = !shard->opened;
     shard->opened = true;
     shards->opened += fresh;
     if (fresh && shards->opened >= SWEEP_FILES && shards->bytes >= SWEEP_BYTES && !ahead->stopping)
         queue_window(ahead, layout, (size_t)(shard - shards->items));
-    pthread_mutex_unlock(&ahead->lock);
+    lock_release(&ahead->lock);
     return &shards->bytes;
 }
 
@@ -141,10 +141,10 @@ bool ahead_stop(struct ahead *ahead)
 {
     if (!ahead)
         return true;
-    pthread_mutex_lock(&ahead->lock);
+    lock_acquire(&ahead->lock);
     ahead->stopping = true;
     pthread_cond_broadcast(&ahead->moved);
-    pthread_mutex_unlock(&ahead->lock);
+    lock_release(&ahead->lock);
     for (size_t i = 0; i < ahead->started; i++) {
         if (!thread_join_within(ahead->threads[i], STOP_SECONDS))
             return false;

@@ -4,10 +4,11 @@
 
 #include "tree/layout.h"
 #include "tree/state.h"
+#include "util/lock.h"
 #include "util/text.h"
 
 struct held {
-    pthread_mutex_t lock;
+    struct lock lock;
     struct arena arena;
     bool listed;
     atomic_bool failed;
@@ -20,7 +21,7 @@ struct held *held_new(void)
     struct held *held = calloc(1, sizeof *held);
 
     if (held)
-        pthread_mutex_init(&held->lock, NULL);
+        lock_init(&held->lock, LOCK_TREE);
     return held;
 }
 
@@ -65,7 +66,7 @@ static const named_list *lock_list(const struct tree *tree)
     struct held *held = tree->held;
     struct error error;
 
-    pthread_mutex_lock(&held->lock);
+    lock_acquire(&held->lock);
     if (held->listed)
         return &held->all;
     held->listed = true;
@@ -123,7 +124,7 @@ const struct checkpoint *tree_checkpoint(const struct tree *tree, size_t index)
         checkpoint = body ? &body->editions[EDITION_OWN].checkpoint
                           : unreadable(tree->held, &all->items[index]);
     }
-    pthread_mutex_unlock(&tree->held->lock);
+    lock_release(&tree->held->lock);
     return checkpoint;
 }
 
@@ -132,7 +133,7 @@ const char *tree_checkpoint_name(const struct tree *tree, size_t index)
     const named_list *all = lock_list(tree);
     const char *name = index < all->count ? all->items[index].name : NULL;
 
-    pthread_mutex_unlock(&tree->held->lock);
+    lock_release(&tree->held->lock);
     return name;
 }
 
@@ -156,7 +157,7 @@ static const struct checkpoint *standing_edition(const struct tree *tree, enum s
     lock_list(tree);
     const struct checkpoint *checkpoint =
         edition_of(tree, with_standing(tree, standing), kind, name);
-    pthread_mutex_unlock(&tree->held->lock);
+    lock_release(&tree->held->lock);
     return checkpoint;
 }
 
@@ -189,7 +190,7 @@ const struct checkpoint *tree_derived(const struct tree *tree, const char *name)
             checkpoint =
                 edition_of(tree, reading_hold(named->reading), EDITION_DEQUANTIZED, named->name);
     }
-    pthread_mutex_unlock(&tree->held->lock);
+    lock_release(&tree->held->lock);
     return checkpoint;
 }
 
@@ -198,9 +199,9 @@ void tree_release(const struct tree *tree, const struct checkpoint *checkpoint)
     const struct layout *layout = checkpoint && checkpoint->format ? layout_of(checkpoint) : NULL;
     struct body *body = layout ? layout->body : NULL;
 
-    pthread_mutex_lock(&tree->held->lock);
+    lock_acquire(&tree->held->lock);
     if (body)
         map_remove(&tree->held->bodies, &body->reading, sizeof(void *));
-    pthread_mutex_unlock(&tree->held->lock);
+    lock_release(&tree->held->lock);
     body_release(body);
 }

@@ -9,6 +9,7 @@
 #include "source/listing.h"
 #include "tree/node.h"
 #include "util/checked.h"
+#include "util/lock.h"
 #include "util/parallel.h"
 
 #define SWEEP_SECONDS 30.0
@@ -21,7 +22,7 @@ enum {
 };
 
 struct inodes {
-    pthread_mutex_t lock;
+    struct lock lock;
     struct map by_id;
     struct map by_name;
     uint32_t last_id;
@@ -101,7 +102,7 @@ struct inodes *inodes_new(void)
         inode_new(TREE_ROOT, "", &(struct node){.kind = NODE_HOST, .standing = STANDING_MAIN});
 
     if (inodes && root && number(inodes, root)) {
-        pthread_mutex_init(&inodes->lock, NULL);
+        lock_init(&inodes->lock, LOCK_INODES);
         return inodes;
     }
     free(inodes);
@@ -174,7 +175,7 @@ int inode_enter(const struct tree *tree, const struct tree_inode *folder, const 
         free_chain(fresh);
         return fresh ? -1 : fail_memory(error);
     }
-    pthread_mutex_lock(&inodes->lock);
+    lock_acquire(&inodes->lock);
     struct tree_inode *inode = map_get(&inodes->by_name, &fresh->parent, key_length(name));
     if (!inode || !same_node(inode, fresh)) {
         if (inode)
@@ -185,7 +186,7 @@ int inode_enter(const struct tree *tree, const struct tree_inode *folder, const 
     *id = inode ? inode->id : 0;
     if (inode)
         count_lookup(inode);
-    pthread_mutex_unlock(&inodes->lock);
+    lock_release(&inodes->lock);
     if (inode != fresh)
         free_chain(fresh);
     return inode ? 0 : fail_memory(error);
@@ -193,9 +194,9 @@ int inode_enter(const struct tree *tree, const struct tree_inode *folder, const 
 
 node_id tensor_enter(const struct target *view, size_t position)
 {
-    pthread_mutex_lock(&view->tree->inodes->lock);
+    lock_acquire(&view->tree->inodes->lock);
     count_lookup(view->inode);
-    pthread_mutex_unlock(&view->tree->inodes->lock);
+    lock_release(&view->tree->inodes->lock);
     return (node_id)view->inode->id << ID_BITS | position;
 }
 
@@ -210,27 +211,27 @@ void tree_forget(const struct tree *tree, node_id id, uint64_t count)
 {
     struct tree_inode *chain = NULL;
 
-    pthread_mutex_lock(&tree->inodes->lock);
+    lock_acquire(&tree->inodes->lock);
     struct tree_inode *inode = inode_of(tree->inodes, id);
     if (inode) {
         inode->lookups -= min_u64(count, inode->lookups);
         drop_if_unused(tree->inodes, inode, &chain);
     }
-    pthread_mutex_unlock(&tree->inodes->lock);
+    lock_release(&tree->inodes->lock);
     free_chain(chain);
 }
 
 int target_get(const struct tree *tree, node_id id, struct target *target, struct error *error)
 {
     *target = (struct target){.tree = tree, .is_tensor = id >> ID_BITS, .position = (uint32_t)id};
-    pthread_mutex_lock(&tree->inodes->lock);
+    lock_acquire(&tree->inodes->lock);
     struct tree_inode *inode = inode_of(tree->inodes, id);
     if (inode && (!target->is_tensor || inode->node.kind == NODE_VIEW)) {
         inode->users++;
         target->inode = inode;
         target->node = &inode->node;
     }
-    pthread_mutex_unlock(&tree->inodes->lock);
+    lock_release(&tree->inodes->lock);
     return target->inode ? 0 : fail_code(error, ESTALE, "the file has gone");
 }
 
@@ -241,10 +242,10 @@ void target_put(struct target *target)
     target_close(target);
     if (!target->inode)
         return;
-    pthread_mutex_lock(&target->tree->inodes->lock);
+    lock_acquire(&target->tree->inodes->lock);
     target->inode->users--;
     drop_if_unused(target->tree->inodes, target->inode, &chain);
-    pthread_mutex_unlock(&target->tree->inodes->lock);
+    lock_release(&target->tree->inodes->lock);
     target->inode = NULL;
     free_chain(chain);
 }
@@ -288,7 +289,7 @@ void inodes_sweep(const struct tree *tree)
     VEC(struct tree_inode *) gone = {0};
     struct tree_inode *inode, *chain = NULL;
 
-    pthread_mutex_lock(&inodes->lock);
+    lock_acquire(&inodes->lock);
     if (fresh >= max_u64(LOSSES_MIN, inodes->by_id.count / 4) ||
         ((fresh > 0 || inodes->left_fresh) && now > inodes->swept_at + SWEEP_SECONDS)) {
         inodes->left_fresh = false;
@@ -307,7 +308,7 @@ void inodes_sweep(const struct tree *tree)
         gone.items[i]->lookups = 0;
         drop_if_unused(inodes, gone.items[i], &chain);
     }
-    pthread_mutex_unlock(&inodes->lock);
+    lock_release(&inodes->lock);
     free(gone.items);
     free_chain(chain);
 }

@@ -1,11 +1,6 @@
 #include "util/deadline.h"
 
-#include <time.h>
-
-#include "util/parallel.h"
-
-/* On the wall clock: the sanitizers know the calls that take no other. */
-static struct timespec after(double seconds)
+struct timespec wall_clock_after(double seconds)
 {
     struct timespec now;
 
@@ -15,20 +10,9 @@ static struct timespec after(double seconds)
                              (long)((seconds - (double)(time_t)seconds) * 1e9)};
 }
 
-bool wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, double deadline)
-{
-    double left = deadline - monotonic_seconds();
-
-    if (left <= 0)
-        return false;
-    struct timespec until = after(left);
-    pthread_cond_timedwait(condition, lock, &until);
-    return true;
-}
-
 bool thread_join_within(pthread_t thread, double seconds)
 {
-    struct timespec until = after(seconds);
+    struct timespec until = wall_clock_after(seconds);
 
     return pthread_timedjoin_np(thread, NULL, &until) == 0;
 }

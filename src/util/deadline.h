@@ -4,9 +4,10 @@
 
 #include <pthread.h>
 #include <stdbool.h>
+#include <time.h>
 
-/* False once monotonic_seconds has reached the deadline. */
-bool wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, double deadline);
+/* The sanitizers know only the timed waits that take the wall clock. */
+struct timespec wall_clock_after(double seconds);
 /* False if the thread has not ended by then. */
 bool thread_join_within(pthread_t thread, double seconds);
 

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "util/checked.h"
+#include "util/lock.h"
 #include "util/parallel.h"
 #include "util/path.h"
 #include "util/text.h"
@@ -74,11 +75,11 @@ bool lies_within(const char *path, const char *real_folder)
 
 /* Signals belong to the process, and so there is one of these. */
 static struct {
-    pthread_mutex_t
-        lock; /* held while a name is made, so that none is made after the last removal */
+    /* Held while a name is made, so that none is made after the last removal. */
+    struct lock lock;
     LIST_HEAD(, draft) list;
     sigset_t signals;
-} named = {.lock = PTHREAD_MUTEX_INITIALIZER};
+} named = {.lock = LOCK_INIT(LOCK_LEAF)};
 
 /* Creates the file under a hidden name, or links it there if it is open already. */
 static int give_name(struct draft *draft, mode_t mode)
@@ -90,7 +91,7 @@ static int give_name(struct draft *draft, mode_t mode)
         return -1;
     hex_encode(random, sizeof random, name + strlen(DRAFT_PREFIX));
     snprintf(link, sizeof link, "/proc/self/fd/%d", draft->fd);
-    pthread_mutex_lock(&named.lock);
+    lock_acquire(&named.lock);
     int result = draft->fd >= 0
                      ? linkat(AT_FDCWD, link, draft->folder, name, AT_SYMLINK_FOLLOW)
                      : (draft->fd = openat(draft->folder, name,
@@ -99,15 +100,15 @@ static int give_name(struct draft *draft, mode_t mode)
         memcpy(draft->name, name, sizeof name);
         LIST_INSERT_HEAD(&named.list, draft, named);
     }
-    pthread_mutex_unlock(&named.lock);
+    lock_release(&named.lock);
     return result < 0 ? -1 : 0;
 }
 
 static void forget_name(struct draft *draft)
 {
-    pthread_mutex_lock(&named.lock);
+    lock_acquire(&named.lock);
     LIST_REMOVE(draft, named);
-    pthread_mutex_unlock(&named.lock);
+    lock_release(&named.lock);
 }
 
 int draft_open(struct draft *draft, int folder, mode_t mode)
@@ -179,12 +180,12 @@ static void *await_signal(void *unused)
         return unused;
     /* A second signal now kills at once, should the filesystem hang. */
     pthread_sigmask(SIG_UNBLOCK, &named.signals, NULL);
-    pthread_mutex_lock(&named.lock);
+    lock_acquire(&named.lock);
     for (const struct draft *draft = LIST_FIRST(&named.list); draft;
          draft = LIST_NEXT(draft, named))
         unlinkat(draft->folder, draft->name, 0);
     raise(number);
-    pthread_mutex_unlock(&named.lock);
+    lock_release(&named.lock);
     return unused;
 }
 

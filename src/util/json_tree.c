@@ -5,11 +5,12 @@
 #include <string.h>
 
 #include "util/json.h"
+#include "util/lock.h"
 #include "util/map.h"
 #include "util/text.h"
 
 /* Every cJSON parse writes a global. */
-static pthread_mutex_t parse_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock parse_lock = LOCK_INIT(LOCK_LEAF);
 
 /* Refuses what cJSON would misread or could not hold, and notes NaN and Infinity. */
 static int survey(struct json_span span, bool *nonfinite, struct error *error)
@@ -78,9 +79,9 @@ cJSON *json_parse(struct json_span span, struct error *error)
         span = (struct json_span){finite.data, finite.length};
     }
     errno = 0;
-    pthread_mutex_lock(&parse_lock);
+    lock_acquire(&parse_lock);
     cJSON *tree = finite.failed ? NULL : cJSON_ParseWithLength(span.text, span.length);
-    pthread_mutex_unlock(&parse_lock);
+    lock_release(&parse_lock);
     if (!tree && (finite.failed || errno == ENOMEM))
         error_set(error, ENOMEM, "out of memory");
     else if (!tree)

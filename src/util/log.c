@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "util/lock.h"
 #include "util/map.h"
 #include "util/parallel.h"
 #include "util/text.h"
@@ -18,7 +19,7 @@ struct log {
     void (*sink)(void *context, const char *line);
     void *context;
 
-    pthread_mutex_t lock;
+    struct lock lock;
     uint64_t last_line; /* its hash */
     bool detached;
     bool ending;
@@ -35,7 +36,7 @@ struct log *log_new(void (*sink)(void *, const char *), void *context)
     if (log)
         *log = (struct log){.sink = sink,
                             .context = context,
-                            .lock = PTHREAD_MUTEX_INITIALIZER,
+                            .lock = LOCK_INIT(LOCK_LOG),
                             .queued = PTHREAD_COND_INITIALIZER};
     return log;
 }
@@ -66,13 +67,13 @@ void log_line(struct log *log, const char *format, ...)
     text_escape(&escaped, text, strlen(text));
     const char *line = escaped.failed ? "out of memory" : buf_text(&escaped);
 
-    pthread_mutex_lock(&log->lock);
+    lock_acquire(&log->lock);
     if (hash != log->last_line && log->detached)
         enqueue(log, line);
     else if (hash != log->last_line)
         log->sink(log->context, line);
     log->last_line = hash;
-    pthread_mutex_unlock(&log->lock);
+    lock_release(&log->lock);
     buf_free(&escaped);
 }
 
@@ -93,15 +94,15 @@ static void *write_queue(void *argument)
     struct log *log = argument;
 
     for (bool ending = false; !ending;) {
-        pthread_mutex_lock(&log->lock);
+        lock_acquire(&log->lock);
         while (!log->queue.length && !log->dropped && !log->ending)
-            pthread_cond_wait(&log->queued, &log->lock);
+            lock_wait(&log->lock, &log->queued);
         struct buf lines = log->queue;
         uint64_t dropped = log->dropped;
         log->queue = (struct buf){0};
         log->dropped = 0;
         ending = log->ending;
-        pthread_mutex_unlock(&log->lock);
+        lock_release(&log->lock);
 
         write_lines(log, &lines, dropped);
         buf_free(&lines);
@@ -111,19 +112,19 @@ static void *write_queue(void *argument)
 
 bool log_detach(struct log *log)
 {
-    pthread_mutex_lock(&log->lock);
+    lock_acquire(&log->lock);
     bool detached = log->detached = log->detached || thread_start(&log->writer, write_queue, log);
-    pthread_mutex_unlock(&log->lock);
+    lock_release(&log->lock);
     return detached;
 }
 
 void log_free(struct log *log)
 {
     if (log && log->detached) {
-        pthread_mutex_lock(&log->lock);
+        lock_acquire(&log->lock);
         log->ending = true;
         pthread_cond_signal(&log->queued);
-        pthread_mutex_unlock(&log->lock);
+        lock_release(&log->lock);
         pthread_join(log->writer, NULL);
     }
     free(log);

@@ -62,10 +62,10 @@ bool source_find_damage(struct source *source, range_list *damage)
 /* Hands the store what the checks found wrong with a seal. */
 static void take_problems(struct store *store, const need_list *needs)
 {
-    pthread_mutex_lock(&store->ledger->lock);
+    lock_acquire(&store->ledger->lock);
     for (size_t i = 0; i < needs->count; i++)
         problems_merge(&store->problems, &needs->items[i].source->state->problems);
-    pthread_mutex_unlock(&store->ledger->lock);
+    lock_release(&store->ledger->lock);
 }
 
 int store_check_all(struct store *store, struct error *error)

@@ -112,13 +112,13 @@ static int note_change(struct source *source, const struct file_info *now, struc
     bool gone = now->type == FILE_ABSENT && ledger->options.fixed;
     double time = monotonic_seconds();
 
-    pthread_mutex_lock(&ledger->lock);
+    lock_acquire(&ledger->lock);
     bool restless = in_place && source->entry && !is_guarded_change(source, now) &&
                     time < source->entry->refreshed_at + RESTLESS_SECONDS && !source->store->stale;
     if (in_place && source->entry)
         source->entry->refreshed_at = time;
     source->state->gone = gone;
-    pthread_mutex_unlock(&ledger->lock);
+    lock_release(&ledger->lock);
     if (gone)
         return fail(error, "%s: is missing", source->path);
     volume_refresh(ledger->volume, source->path);
@@ -150,9 +150,9 @@ static int look_at_claims(const struct source *source, struct error *error)
 
     if (!ledger->options.live || !source->store->stale)
         return 0;
-    pthread_mutex_lock(&ledger->lock);
+    lock_acquire(&ledger->lock);
     bool gathered = claims_gather(source, &set);
-    pthread_mutex_unlock(&ledger->lock);
+    lock_release(&ledger->lock);
     free(set.list.items);
     if (!gathered)
         return fail_memory(error);
@@ -169,11 +169,11 @@ static int check_extent(const struct wanted *wanted, const struct file_state *st
     struct ledger *ledger = state->ledger;
     uint64_t size = state->identity.size, end = wanted->end;
 
-    pthread_mutex_lock(&ledger->lock);
+    lock_acquire(&ledger->lock);
     bool pointer = state->pointer;
     if (wanted->extent && wanted->source->notes && ledger->options.store->verify != VERIFY_OFF)
         end = max_u64(end, wanted->source->notes->extent);
-    pthread_mutex_unlock(&ledger->lock);
+    lock_release(&ledger->lock);
     if (wanted->tensors && pointer)
         return fail(error, "%s: is a Git LFS pointer (%s bytes); run \"git lfs pull\"", state->path,
                     grouped(size).text);
@@ -215,10 +215,10 @@ static int admit(const struct wanted *wanted, bool final, state_list *unjudged, 
         require_digest(wanted, state, error) < 0)
         return -1;
     state_judge_if_plainly_bad(state);
-    pthread_mutex_lock(&state->ledger->lock);
+    lock_acquire(&state->ledger->lock);
     bool judged = state->judged, streamed = state->state == STATE_STREAMED;
     int result = judged ? state_usable(state, error) : 0;
-    pthread_mutex_unlock(&state->ledger->lock);
+    lock_release(&state->ledger->lock);
     if (result < 0 || refuse_unfinished(wanted, state, error) < 0)
         return -1;
     if (streamed)
@@ -260,9 +260,9 @@ static int compare_headers(struct source *source, struct notes *notes, struct er
     while (same > 0 && notes->compared < notes->headers.count) {
         struct header header = notes->headers.items[notes->compared];
 
-        pthread_mutex_unlock(&ledger->lock);
+        lock_release(&ledger->lock);
         same = compare_header(source, io, &header, bytes, error);
-        pthread_mutex_lock(&ledger->lock);
+        lock_acquire(&ledger->lock);
         notes->compared += same > 0;
     }
     notes->comparing = false;
@@ -280,10 +280,10 @@ static int check_headers(struct source *source, struct error *error)
     struct file_state *state = source->state;
     int result = 0;
 
-    pthread_mutex_lock(&ledger->lock);
+    lock_acquire(&ledger->lock);
     struct notes *notes = source->notes;
     while (notes && notes->comparing)
-        pthread_cond_wait(&ledger->changed, &ledger->lock);
+        lock_wait(&ledger->lock, &ledger->changed);
     if (notes && !notes->changed && notes->compared < notes->headers.count)
         result = compare_headers(source, notes, error);
     if (notes && notes->changed) {
@@ -291,7 +291,7 @@ static int check_headers(struct source *source, struct error *error)
         state_mark_failed(state, state->state, changed);
         result = fail(error, "%s: %s", source->path, changed);
     }
-    pthread_mutex_unlock(&ledger->lock);
+    lock_release(&ledger->lock);
     return result;
 }
 

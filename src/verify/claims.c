@@ -52,11 +52,11 @@ static bool add_claim(claim_list *claims, const struct claim *claim, bool *overc
 /* A store that has been published is only ever parsed again, and then claims nothing new. */
 int source_claim(struct source *source, const struct claim *claim, struct error *error)
 {
-    pthread_mutex_lock(&source->store->ledger->lock);
+    lock_acquire(&source->store->ledger->lock);
     struct notes *notes = source_notes(source);
     bool stored = notes && (source->store->published || source->store->withdrawn ||
                             add_claim(&notes->claims, claim, &notes->overclaimed));
-    pthread_mutex_unlock(&source->store->ledger->lock);
+    lock_release(&source->store->ledger->lock);
     return stored ? 0 : fail_memory(error);
 }
 
@@ -65,7 +65,7 @@ int source_seal(struct source *source, struct source *seal, uint64_t offset,
 {
     struct ledger *ledger = source->store->ledger;
 
-    pthread_mutex_lock(&ledger->lock);
+    lock_acquire(&ledger->lock);
     struct version *version = source_version(seal);
     struct notes *notes = version ? source_notes(source) : NULL;
     if (notes && !notes->table.seal && (trusted || !ledger->options.store->trusted_only)) {
@@ -73,7 +73,7 @@ int source_seal(struct source *source, struct source *seal, uint64_t offset,
             (struct seal_table){version_hold(version), seal->path, offset, .identity = seal->found};
         memcpy(notes->table.digest, table, SHA256_BYTES);
     }
-    pthread_mutex_unlock(&ledger->lock);
+    lock_release(&ledger->lock);
     return notes ? 0 : fail_memory(error);
 }
 

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "util/lock.h"
 #include "util/text.h"
 
 /* FIPS mode hides these algorithms unless asked. They are what the files came with. */
@@ -153,14 +154,14 @@ bool digest_equal(const struct digest *a, const struct digest *b)
 static const EVP_MD *algorithm(enum digest_kind kind)
 {
 #if OPENSSL_VERSION_MAJOR >= 3
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct lock lock = LOCK_INIT(LOCK_LEAF);
     static EVP_MD *fetched[DIGEST_KINDS];
 
-    pthread_mutex_lock(&lock);
+    lock_acquire(&lock);
     if (!fetched[kind])
         fetched[kind] = EVP_MD_fetch(NULL, kinds[kind].openssl, kinds[kind].properties);
     const EVP_MD *found = fetched[kind];
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     return found;
 #else
     return EVP_get_digestbyname(kinds[kind].openssl);

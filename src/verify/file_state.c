@@ -131,9 +131,9 @@ struct file_state *source_state_hold(struct source *source)
 {
     struct file_state *chain = NULL;
 
-    pthread_mutex_lock(&source->store->ledger->lock);
+    lock_acquire(&source->store->ledger->lock);
     struct file_state *state = hold_locked(source, &chain);
-    pthread_mutex_unlock(&source->store->ledger->lock);
+    lock_release(&source->store->ledger->lock);
     states_free(chain);
     return state;
 }
@@ -144,10 +144,10 @@ struct file_state *source_state(struct source *source)
 
     if (source->state)
         return source->state;
-    pthread_mutex_lock(&source->store->ledger->lock);
+    lock_acquire(&source->store->ledger->lock);
     if (!source->state)
         source->state = hold_locked(source, &chain);
-    pthread_mutex_unlock(&source->store->ledger->lock);
+    lock_release(&source->store->ledger->lock);
     states_free(chain);
     return source->state;
 }
@@ -193,8 +193,8 @@ void state_release(struct file_state *state)
     if (!state)
         return;
     struct ledger *ledger = state->ledger;
-    pthread_mutex_lock(&ledger->lock);
+    lock_acquire(&ledger->lock);
     state_drop(state, &chain);
-    pthread_mutex_unlock(&ledger->lock);
+    lock_release(&ledger->lock);
     states_free(chain);
 }

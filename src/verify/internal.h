@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "source/version.h"
+#include "util/lock.h"
 #include "verify/check.h"
 #include "verify/ledger.h"
 #include "verify/receipt.h"
@@ -74,7 +75,7 @@ struct store {
     bool withdrawn;
     atomic_size_t text_bytes; /* its share of the ledger's */
     struct problems problems;
-    pthread_mutex_t lock; /* for the rest */
+    struct lock lock; /* for the rest */
     struct arena arena;
     struct map by_path;
     source_list sources;
@@ -114,7 +115,7 @@ struct ledger {
     struct receipts *receipts;
     struct error no_receipts; /* why there are none; it is logged when one is first wanted */
 
-    pthread_mutex_t lock;
+    struct lock lock;
     pthread_cond_t changed; /* a check has ended */
     struct map entries;
     struct map inodes;

@@ -91,12 +91,12 @@ static void fail_successor(const struct file_state *old, const struct proof *pro
                 &(need_list){&(struct need){source, NEED_DATA, block * BLOCK_BYTES, 1}, 1, 1},
                 false, &unused);
     } else if (state && state->stamp == old->stamp && block_differs(state, proof, block)) {
-        pthread_mutex_lock(&ledger->lock);
+        lock_acquire(&ledger->lock);
         if (!state->judged && !state->checking) {
             state->judged = true;
             state_mark_failed(state, STATE_FAILED, reason);
         }
-        pthread_mutex_unlock(&ledger->lock);
+        lock_release(&ledger->lock);
     }
     store_free(store);
 }
@@ -120,7 +120,7 @@ void state_report_bad_block(struct file_state *state, struct proof *proof, uint6
                   (state->digest_claim ? state->digest_claim : state->claims.items)->origin);
     if (!atomic_exchange(&proof->has_bad_block, true))
         receipt_retire(ledger->receipts, &proof->identity);
-    pthread_mutex_lock(&ledger->lock);
+    lock_acquire(&ledger->lock);
     if (proof->states && atomic_exchange(&proof->states[block], BLOCK_DAMAGED) == BLOCK_TAGGED)
         proof->tagged--;
     for (struct file_state *name = state->inode->states; name; name = name->next_name) {
@@ -134,7 +134,7 @@ void state_report_bad_block(struct file_state *state, struct proof *proof, uint6
             name->proof = NULL;
         }
     }
-    pthread_mutex_unlock(&ledger->lock);
+    lock_release(&ledger->lock);
     fail_successor(state, proof, block, error->text);
     error_prefix(error, "%s", state->path);
 }
@@ -356,9 +356,9 @@ static int judge_anew(struct file_state *state, struct error *error)
     state->progress = 0;
     if (state->inode)
         state->inode->busy = true;
-    pthread_mutex_unlock(&ledger->lock);
+    lock_release(&ledger->lock);
     int result = examine(state, &verdict, error);
-    pthread_mutex_lock(&ledger->lock);
+    lock_acquire(&ledger->lock);
     state->checking = false;
     if (state->inode)
         state->inode->busy = false;
@@ -375,12 +375,12 @@ static int judge(struct file_state *state, bool streams_too, struct error *error
     struct ledger *ledger = state->ledger;
     bool due;
 
-    pthread_mutex_lock(&ledger->lock);
+    lock_acquire(&ledger->lock);
     while ((due = !state->judged || (streams_too && state->state == STATE_STREAMED)) &&
            (state->checking || (state->inode && state->inode->busy)))
-        pthread_cond_wait(&ledger->changed, &ledger->lock);
+        lock_wait(&ledger->lock, &ledger->changed);
     int result = due ? judge_anew(state, error) : state_usable(state, error);
-    pthread_mutex_unlock(&ledger->lock);
+    lock_release(&ledger->lock);
     return result;
 }
 

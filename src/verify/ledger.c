@@ -20,7 +20,7 @@ struct ledger *ledger_new(struct volume *volume, const struct ledger_options *op
     if (ledger)
         *ledger = (struct ledger){.volume = volume,
                                   .options = *options,
-                                  .lock = PTHREAD_MUTEX_INITIALIZER,
+                                  .lock = LOCK_INIT(LOCK_LEDGER),
                                   .changed = PTHREAD_COND_INITIALIZER};
     return ledger;
 }
@@ -194,13 +194,13 @@ void ledger_touch(struct ledger *ledger, const char *key)
 {
     struct file_state *chain = NULL;
 
-    pthread_mutex_lock(&ledger->lock);
+    lock_acquire(&ledger->lock);
     struct ledger_entry *entry = map_find(&ledger->entries, key);
     if (entry) {
         outdate(ledger, entry, false, &chain);
         entry_prune(ledger, entry);
     }
-    pthread_mutex_unlock(&ledger->lock);
+    lock_release(&ledger->lock);
     states_free(chain);
 }
 
@@ -295,7 +295,7 @@ int store_publish(struct store *fresh, struct store *old, struct error *error)
 
     if (!ledger)
         return 0;
-    pthread_mutex_lock(&ledger->lock);
+    lock_acquire(&ledger->lock);
     old = old && old->published ? old : NULL;
     for (size_t i = 0; fresh && i < fresh->sources.count; i++)
         stored &= publish_source(ledger, fresh->sources.items[i]);
@@ -309,20 +309,20 @@ int store_publish(struct store *fresh, struct store *old, struct error *error)
     }
     review_verdicts(fresh, &chain);
     review_verdicts(old, &chain);
-    pthread_mutex_unlock(&ledger->lock);
+    lock_release(&ledger->lock);
     states_free(chain);
     return stored ? 0 : fail_memory(error);
 }
 
 enum path_kind ledger_shown_at(struct ledger *ledger, const char *path)
 {
-    pthread_mutex_lock(&ledger->lock);
+    lock_acquire(&ledger->lock);
     const struct ledger_entry *entry = map_find(&ledger->entries, path);
     enum path_kind kind = !entry            ? PATH_ABSENT
                           : entry->shown    ? PATH_FILE
                           : entry->children ? PATH_FOLDER
                                             : PATH_ABSENT;
-    pthread_mutex_unlock(&ledger->lock);
+    lock_release(&ledger->lock);
     return kind;
 }
 
@@ -333,11 +333,11 @@ int ledger_each_shown(struct ledger *ledger, const char *folder,
 {
     int result = 0;
 
-    pthread_mutex_lock(&ledger->lock);
+    lock_acquire(&ledger->lock);
     const struct ledger_entry *entry = map_find(&ledger->entries, folder);
     for (entry = entry ? entry->children : NULL; entry && result == 0; entry = entry->next)
         result = visit(context, path_name(entry->path), entry->shown == 0, error);
-    pthread_mutex_unlock(&ledger->lock);
+    lock_release(&ledger->lock);
     return result;
 }
 
@@ -347,13 +347,13 @@ int ledger_shown_paths(struct ledger *ledger, struct arena *arena, path_list *pa
     const struct ledger_entry *entry;
     int result = 0;
 
-    pthread_mutex_lock(&ledger->lock);
+    lock_acquire(&ledger->lock);
     for (size_t at = 0; result == 0 && (entry = map_next(&ledger->entries, &at));) {
         const char *path = entry->shown ? arena_string(arena, entry->path) : NULL;
 
         if (entry->shown && (!path || !VEC_PUSH(paths, path)))
             result = fail_memory(error);
     }
-    pthread_mutex_unlock(&ledger->lock);
+    lock_release(&ledger->lock);
     return result;
 }

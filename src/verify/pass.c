@@ -47,14 +47,14 @@ static bool plan_sums(struct pass *pass, const struct file_state *state, bool wa
     bool wanted[DIGEST_KINDS] = {[DIGEST_SHA256] = want_sha256};
 
     want_kinds(&state->claims, wanted);
-    pthread_mutex_lock(&ledger->lock);
+    lock_acquire(&ledger->lock);
     const struct inode *inode = map_get(&ledger->inodes, &state->identity, sizeof state->identity);
     for (const struct source *name = inode ? inode->claimed : NULL; name;
          name = name->notes->next_name)
         want_kinds(&name->notes->claims, wanted);
     for (const struct file_state *name = inode ? inode->states : NULL; name; name = name->next_name)
         want_kinds(&name->claims, wanted);
-    pthread_mutex_unlock(&ledger->lock);
+    lock_release(&ledger->lock);
     for (size_t i = 0; i < state->claims.count; i++) {
         const struct claim *claim = &state->claims.items[i];
 

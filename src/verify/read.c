@@ -192,12 +192,12 @@ int source_read(struct source *source, struct store_io *io, uint64_t offset, siz
         return fail_code(error, ECANCELED, "the read was cancelled");
     if (!r.state)
         return fail(error, "%s: has not been checked", source->path);
-    pthread_mutex_lock(&ledger->lock);
+    lock_acquire(&ledger->lock);
     int result = state_usable(r.state, error);
     bool unchecked = io->allow_unchecked && !r.state->judged;
     bool streamed = r.state->state == STATE_STREAMED;
     r.proof = proof_hold(r.state->proof);
-    pthread_mutex_unlock(&ledger->lock);
+    lock_release(&ledger->lock);
     if (io->expected && io->expected->count > 0)
         r.outlook = expected_range(io->expected, source, offset);
     r.outlook.unguarded = !r.proof;
@@ -225,10 +225,10 @@ void sources_fetch_headers(const source_list *sources, header_measure measure)
         struct source *source = sources->items[i];
         struct ledger *ledger = source->store->ledger;
 
-        pthread_mutex_lock(&ledger->lock);
+        lock_acquire(&ledger->lock);
         struct version *version =
             source->present && !source->refusal ? source_version(source) : NULL;
-        pthread_mutex_unlock(&ledger->lock);
+        lock_release(&ledger->lock);
         if (version && !VEC_PUSH(&versions, version))
             break;
     }

@@ -68,10 +68,10 @@ struct proof *sealed_proof(struct file_state *state, const struct identity *iden
     error_set(error, EINVAL,
               "the seal is damaged in the block digests of %.300s (%.300s); restore the seal",
               state->path, cause.text);
-    pthread_mutex_lock(&state->ledger->lock);
+    lock_acquire(&state->ledger->lock);
     bool fresh = problems_add(&state->problems,
                               (struct problem){state->table.path, error->text, PROBLEM_BAD_SEAL});
-    pthread_mutex_unlock(&state->ledger->lock);
+    lock_release(&state->ledger->lock);
     state->ledger->text_bytes += fresh ? 2 * strlen(error->text) : 0;
     if (fresh)
         log_line(state->ledger->options.log, "%s: %s", state->table.path, error->text);
@@ -83,13 +83,13 @@ static size_t take_run(struct ledger *ledger, struct proof *proof, uint64_t firs
 {
     size_t count = 0;
 
-    pthread_mutex_lock(&ledger->lock);
+    lock_acquire(&ledger->lock);
     while (proof->states[first] == BLOCK_BUSY)
-        pthread_cond_wait(&ledger->changed, &ledger->lock);
+        lock_wait(&ledger->lock, &ledger->changed);
     while (count < RUN_BLOCKS && first + count < end &&
            proof->states[first + count] == BLOCK_UNCHECKED)
         proof->states[first + count++] = BLOCK_BUSY;
-    pthread_mutex_unlock(&ledger->lock);
+    lock_release(&ledger->lock);
     return count;
 }
 
@@ -100,7 +100,7 @@ static void finish_run(const struct task *task, uint64_t first, size_t count, si
     struct ledger *ledger = state->ledger;
     struct proof *proof = task->proof;
 
-    pthread_mutex_lock(&ledger->lock);
+    lock_acquire(&ledger->lock);
     for (size_t i = 0; i < count; i++) {
         if (proof->states[first + i] != BLOCK_BUSY)
             continue;
@@ -111,7 +111,7 @@ static void finish_run(const struct task *task, uint64_t first, size_t count, si
     if (complete && state->proof == proof && state->state == STATE_PENDING)
         state->state = STATE_VERIFIED;
     pthread_cond_broadcast(&ledger->changed);
-    pthread_mutex_unlock(&ledger->lock);
+    lock_release(&ledger->lock);
     if (complete)
         receipt_save(ledger->receipts, proof);
 }
@@ -249,9 +249,9 @@ int sealed_check(const need_list *needs, bool to_the_end, struct error *error)
 
         if (!state || !state->by_blocks)
             continue;
-        pthread_mutex_lock(&job.ledger->lock);
+        lock_acquire(&job.ledger->lock);
         struct proof *proof = proof_hold(state->proof);
-        pthread_mutex_unlock(&job.ledger->lock);
+        lock_release(&job.ledger->lock);
         if (proof && proof->states)
             result = plan_tasks(&job, &needs->items[i], proof, error);
         proof_release(proof);

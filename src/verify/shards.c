@@ -247,11 +247,11 @@ static int judge_shard(const struct task *task, struct error *error)
     if (!make_borders(state->shards, task->index))
         return fail_memory(error);
     shard->state = SHARD_BUSY;
-    pthread_mutex_unlock(&state->ledger->lock);
+    lock_release(&state->ledger->lock);
     int result = hash_shard(task, &tagger, &sound, error);
     if (result == 0 && !sound && state_refetch(state, claim->start, claim->end - claim->start))
         result = hash_shard(task, &tagger, &sound, error);
-    pthread_mutex_lock(&state->ledger->lock);
+    lock_acquire(&state->ledger->lock);
     if (result == 0 && sound)
         result = publish_tags(task, &tagger, error);
     shard->state = result < 0 ? SHARD_UNCHECKED : sound ? SHARD_PASSED : SHARD_DAMAGED;
@@ -267,9 +267,9 @@ static int check_shard(const struct task *task, struct error *error)
     const struct claim *claim = &state->shards->claims[task->index];
     const struct shard *shard = &state->shards->each[task->index];
 
-    pthread_mutex_lock(&ledger->lock);
+    lock_acquire(&ledger->lock);
     while (shard->state == SHARD_BUSY)
-        pthread_cond_wait(&ledger->changed, &ledger->lock);
+        lock_wait(&ledger->lock, &ledger->changed);
     bool due = shard->state == SHARD_UNCHECKED;
     int result = due ? judge_shard(task, error) : 0;
     if (shard->state == SHARD_DAMAGED) {
@@ -284,7 +284,7 @@ static int check_shard(const struct task *task, struct error *error)
     bool complete = due && task->proof->tagged == task->proof->blocks;
     if (complete && state->state == STATE_PENDING)
         state->state = STATE_VERIFIED;
-    pthread_mutex_unlock(&ledger->lock);
+    lock_release(&ledger->lock);
     if (complete)
         receipt_save(ledger->receipts, task->proof);
     return result < 0 ? fail_within(error, "%s", state->path) : 0;
@@ -369,9 +369,9 @@ int shards_check(const need_list *needs, struct error *error)
 
         if (!state || !state->shards)
             continue;
-        pthread_mutex_lock(&state->ledger->lock);
+        lock_acquire(&state->ledger->lock);
         struct proof *proof = proof_hold(state->proof);
-        pthread_mutex_unlock(&state->ledger->lock);
+        lock_release(&state->ledger->lock);
         if (proof && proof->states)
             result = plan_tasks(&job, &needs->items[i], proof, error);
         proof_release(proof);

@@ -109,9 +109,9 @@ int source_read_unverified(struct source *source, uint64_t offset, size_t length
         return fail(error, "%s", source->refusal);
     if (!source->present)
         return fail_code(error, ENOENT, "is missing");
-    pthread_mutex_lock(&ledger->lock);
+    lock_acquire(&ledger->lock);
     struct version *version = source_version(source);
-    pthread_mutex_unlock(&ledger->lock);
+    lock_release(&ledger->lock);
     if (!version)
         return fail_memory(error);
     if (version_read(version, offset, length, out, error) == 0)
@@ -144,9 +144,9 @@ int source_read_header(struct source *source, uint64_t offset, size_t length, vo
         return -1;
     if (!sha256(out, length, header.digest))
         return fail_memory(error);
-    pthread_mutex_lock(&ledger->lock);
+    lock_acquire(&ledger->lock);
     bool stored = VEC_PUSH(&source->notes->headers, header);
-    pthread_mutex_unlock(&ledger->lock);
+    lock_release(&ledger->lock);
     return stored ? 0 : fail_memory(error);
 }
 
@@ -194,32 +194,32 @@ int source_read_text(struct source *source, uint64_t limit, struct buf *text, st
 
 size_t source_header_mark(const struct source *source)
 {
-    pthread_mutex_lock(&source->store->ledger->lock);
+    lock_acquire(&source->store->ledger->lock);
     size_t mark = source->notes ? source->notes->headers.count : 0;
-    pthread_mutex_unlock(&source->store->ledger->lock);
+    lock_release(&source->store->ledger->lock);
     return mark;
 }
 
 void source_forget_headers(struct source *source, size_t mark)
 {
-    pthread_mutex_lock(&source->store->ledger->lock);
+    lock_acquire(&source->store->ledger->lock);
     struct notes *notes = source->notes;
     if (notes && !notes->comparing && mark < notes->headers.count) {
         notes->headers.count = mark;
         notes->compared = (size_t)min_u64(notes->compared, mark);
     }
-    pthread_mutex_unlock(&source->store->ledger->lock);
+    lock_release(&source->store->ledger->lock);
 }
 
 void source_expect_extent(struct source *source, uint64_t size)
 {
-    pthread_mutex_lock(&source->store->ledger->lock);
+    lock_acquire(&source->store->ledger->lock);
     struct notes *notes = source_notes(source);
     if (notes)
         notes->extent = max_u64(notes->extent, size);
     else
         source->refusal = "out of memory";
-    pthread_mutex_unlock(&source->store->ledger->lock);
+    lock_release(&source->store->ledger->lock);
 }
 
 int need_add(need_list *needs, struct source *source, enum need_kind kind, uint64_t offset,

@@ -68,7 +68,7 @@ void source_status(struct source *source, struct source_status *status)
         return;
     }
     state_judge_if_plainly_bad(state);
-    pthread_mutex_lock(&ledger->lock);
+    lock_acquire(&ledger->lock);
     /* The origin is in the state. One with no claim is not worth keeping for a million files. */
     bool kept = !source->state && state->claims.count > 0;
     if (kept)
@@ -76,16 +76,16 @@ void source_status(struct source *source, struct source_status *status)
     describe(state, status);
     status->header_unchecked =
         source->notes && source->notes->compared < source->notes->headers.count;
-    pthread_mutex_unlock(&ledger->lock);
+    lock_release(&ledger->lock);
     state_release(kept ? NULL : state);
 }
 
 void source_give_problems(struct source *source, struct problems *into)
 {
-    pthread_mutex_lock(&source->store->ledger->lock);
+    lock_acquire(&source->store->ledger->lock);
     if (source->state)
         problems_merge(into, &source->state->problems);
-    pthread_mutex_unlock(&source->store->ledger->lock);
+    lock_release(&source->store->ledger->lock);
 }
 
 bool source_vouched_for(struct source *source)
@@ -131,10 +131,10 @@ bool source_is_whole(struct source *source)
     if (!state)
         return false;
     state_judge_if_plainly_bad(state);
-    pthread_mutex_lock(&ledger->lock);
+    lock_acquire(&ledger->lock);
     bool whole = state->state != STATE_FAILED &&
                  (!source->notes || source->notes->extent <= source->found.size);
-    pthread_mutex_unlock(&ledger->lock);
+    lock_release(&ledger->lock);
     whole = whole && !version_is_being_written(state->version);
     state_release(state);
     return whole;

@@ -17,7 +17,7 @@ struct store *store_new(struct ledger *ledger, enum store_kind kind)
     struct store *store = malloc(sizeof *store);
 
     if (store)
-        *store = (struct store){.ledger = ledger, .kind = kind, .lock = PTHREAD_MUTEX_INITIALIZER};
+        *store = (struct store){.ledger = ledger, .kind = kind, .lock = LOCK_INIT(LOCK_STORE)};
     return store;
 }
 
@@ -29,12 +29,12 @@ void store_free(struct store *store)
     if (!store)
         return;
     store_publish(NULL, store, &unused);
-    pthread_mutex_lock(&store->ledger->lock);
+    lock_acquire(&store->ledger->lock);
     for (size_t i = 0; i < store->sources.count; i++) {
         state_drop(store->sources.items[i]->state, &chain);
         entry_leave(store->sources.items[i], &chain);
     }
-    pthread_mutex_unlock(&store->ledger->lock);
+    lock_release(&store->ledger->lock);
     states_free(chain);
     for (size_t i = 0; i < store->sources.count; i++)
         notes_free(store->sources.items[i]->notes);
@@ -87,11 +87,11 @@ static struct source *add_source(struct store *store, const char *path)
         return NULL;
     source->store = store;
     source->inside = path[0] != '/';
-    pthread_mutex_lock(&store->ledger->lock);
+    lock_acquire(&store->ledger->lock);
     bool added = store->kind == STORE_PASSING || entry_join(source);
     if (added && !(added = VEC_PUSH(&store->sources, source)))
         entry_leave(source, &chain);
-    pthread_mutex_unlock(&store->ledger->lock);
+    lock_release(&store->ledger->lock);
     states_free(chain);
     return added ? source : NULL;
 }
@@ -125,7 +125,7 @@ static bool look_for(struct source *source)
 
 static struct source *get_source(struct store *store, const char *path, const char *refusal)
 {
-    pthread_mutex_lock(&store->lock);
+    lock_acquire(&store->lock);
     struct source *source = map_find(&store->by_path, path);
     if (!source && (source = add_source(store, path))) {
         source->refusal = refusal;
@@ -133,7 +133,7 @@ static struct source *get_source(struct store *store, const char *path, const ch
         if ((!refusal && !look_for(source)) || !map_add(&store->by_path, source->path, source))
             source = NULL;
     }
-    pthread_mutex_unlock(&store->lock);
+    lock_release(&store->lock);
     return source;
 }
 
@@ -166,17 +166,17 @@ bool store_depend(struct store *store, const char *key)
 
 void store_settle(struct store *store)
 {
-    pthread_mutex_lock(&store->lock);
+    lock_acquire(&store->lock);
     for (size_t i = 0; i < store->sources.count; i++) {
         struct source *source = store->sources.items[i];
 
-        pthread_mutex_lock(&store->ledger->lock);
+        lock_acquire(&store->ledger->lock);
         struct notes *notes = source->notes;
         struct version *version = notes ? notes->version : NULL;
         bool claimed = notes && notes->claims.count > 0;
         if (notes)
             headers_tidy(notes);
-        pthread_mutex_unlock(&store->ledger->lock);
+        lock_release(&store->ledger->lock);
         if (version)
             version_rest(version);
         struct file_state *state =
@@ -185,7 +185,7 @@ void store_settle(struct store *store)
             state_judge_if_plainly_bad(state);
         state_release(state);
     }
-    pthread_mutex_unlock(&store->lock);
+    lock_release(&store->lock);
 }
 
 void store_count_text(struct store *store, size_t bytes)
@@ -204,9 +204,9 @@ void store_problem(struct store *store, enum problem_kind kind, const char *path
     va_start(args, format);
     vsnprintf(message, sizeof message, format, args);
     va_end(args);
-    pthread_mutex_lock(&ledger->lock);
+    lock_acquire(&ledger->lock);
     bool fresh = problems_add(&store->problems, (struct problem){path, message, kind});
-    pthread_mutex_unlock(&ledger->lock);
+    lock_release(&ledger->lock);
     if (!fresh)
         return;
     store_count_text(store, strlen(path) + strlen(message) + PROBLEM_OVERHEAD);
@@ -215,32 +215,32 @@ void store_problem(struct store *store, enum problem_kind kind, const char *path
 
 bool store_problem_at(struct store *store, size_t index, struct problem *problem)
 {
-    pthread_mutex_lock(&store->ledger->lock);
+    lock_acquire(&store->ledger->lock);
     bool found = index < store->problems.list.count;
     if (found)
         *problem = store->problems.list.items[index];
-    pthread_mutex_unlock(&store->ledger->lock);
+    lock_release(&store->ledger->lock);
     return found;
 }
 
 bool store_has_problem(struct store *store, enum problem_kind kind)
 {
-    pthread_mutex_lock(&store->ledger->lock);
+    lock_acquire(&store->ledger->lock);
     bool found = store->problems.kinds & 1U << kind;
-    pthread_mutex_unlock(&store->ledger->lock);
+    lock_release(&store->ledger->lock);
     return found;
 }
 
 void store_give_problems(struct store *store, struct problems *into)
 {
-    pthread_mutex_lock(&store->ledger->lock);
+    lock_acquire(&store->ledger->lock);
     problems_merge(into, &store->problems);
-    pthread_mutex_unlock(&store->ledger->lock);
+    lock_release(&store->ledger->lock);
 }
 
 void store_take_problems(struct store *store, const struct problems *from)
 {
-    pthread_mutex_lock(&store->ledger->lock);
+    lock_acquire(&store->ledger->lock);
     problems_merge(&store->problems, from);
-    pthread_mutex_unlock(&store->ledger->lock);
+    lock_release(&store->ledger->lock);
 }

@@ -24,7 +24,7 @@ struct document *document_new(struct arena *arena, const struct checkpoint *chec
 
     if (document)
         *document = (struct document){
-            .checkpoint = checkpoint, .lay_out = lay_out, .lock = PTHREAD_MUTEX_INITIALIZER};
+            .checkpoint = checkpoint, .lay_out = lay_out, .lock = LOCK_INIT(LOCK_READER)};
     return document;
 }
 
@@ -40,7 +40,7 @@ const struct reader *document_reader(struct document *document, struct error *er
 
     if (reader)
         return reader;
-    pthread_mutex_lock(&document->lock);
+    lock_acquire(&document->lock);
     reader = document->reader;
     if (!reader)
         document->reader = reader = document->lay_out(document);
@@ -48,7 +48,7 @@ const struct reader *document_reader(struct document *document, struct error *er
         arena_free(&document->arena);
         error_set(error, ENOMEM, "out of memory");
     }
-    pthread_mutex_unlock(&document->lock);
+    lock_release(&document->lock);
     return reader;
 }
 

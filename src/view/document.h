@@ -5,11 +5,12 @@
 #include <pthread.h>
 
 #include "derive/checkpoint.h"
+#include "util/lock.h"
 
 struct document {
     const struct checkpoint *checkpoint;
     const struct reader *(*lay_out)(struct document *document); /* NULL when memory runs out */
-    pthread_mutex_t lock;
+    struct lock lock;
     const struct reader *_Atomic reader;
     struct arena arena;
     bool offsets_pending; /* index.json: some are yet to be found */

@@ -10,6 +10,7 @@
 
 #include "dtype/decode.h"
 #include "util/checked.h"
+#include "util/lock.h"
 #include "view/view.h"
 
 enum {
@@ -36,7 +37,7 @@ struct picture {
     const struct reader *data;
     enum dtype type;
     struct frame frame;
-    pthread_mutex_t lock;
+    struct lock lock;
     size_t written; /* the reader's size once it is drawn */
     uint8_t bytes[];
 };
@@ -245,9 +246,9 @@ static int read_picture(const struct reader *self, struct read_ctx *ctx, uint64_
 {
     struct picture *picture = (struct picture *)self;
 
-    pthread_mutex_lock(&picture->lock);
+    lock_acquire(&picture->lock);
     int result = picture->written > 0 ? 0 : draw(picture, ctx, error);
-    pthread_mutex_unlock(&picture->lock);
+    lock_release(&picture->lock);
     if (result == 0)
         memcpy(out, picture->bytes + offset, length);
     return result;
@@ -289,7 +290,7 @@ static const struct reader *picture_reader(struct arena *arena, const struct ten
     if (!picture)
         return NULL;
     *picture = (struct picture){
-        {&ops, size}, tensor->data, type, frame_of(tensor), .lock = PTHREAD_MUTEX_INITIALIZER};
+        {&ops, size}, tensor->data, type, frame_of(tensor), .lock = LOCK_INIT(LOCK_READER)};
     return &picture->reader;
 }
 

@@ -4,6 +4,7 @@
 #include <zlib.h>
 
 #include "util/checked.h"
+#include "util/lock.h"
 
 enum {
     AT_ONCE_BYTES = 4096,
@@ -29,7 +30,7 @@ struct checked {
     const char *name;
     uint32_t crc;
     _Atomic enum verdict verdict;
-    pthread_mutex_t lock;
+    struct lock lock;
     size_t count;
     struct stretch seen[]; /* in no order; none touches another */
 };
@@ -80,20 +81,20 @@ static void add_stretch(struct checked *checked, struct stretch stretch)
 /* Returns where it stopped. The lock is let go while the bytes are summed. */
 static uint64_t take_some(struct checked *checked, struct stretch given, const uint8_t *bytes)
 {
-    pthread_mutex_lock(&checked->lock);
+    lock_acquire(&checked->lock);
     struct stretch fresh = first_unseen(checked, given);
-    pthread_mutex_unlock(&checked->lock);
+    lock_release(&checked->lock);
     if (fresh.start == fresh.end)
         return given.end;
     fresh.crc = (uint32_t)crc32_z(0, bytes + (fresh.start - given.start),
                                   (size_t)(fresh.end - fresh.start));
 
-    pthread_mutex_lock(&checked->lock);
+    lock_acquire(&checked->lock);
     struct stretch still = first_unseen(checked, fresh);
     bool overtaken = still.start != fresh.start || still.end != fresh.end;
     if (!overtaken && checked->verdict == UNDECIDED)
         add_stretch(checked, fresh);
-    pthread_mutex_unlock(&checked->lock);
+    lock_release(&checked->lock);
     return overtaken ? fresh.start : fresh.end;
 }
 
@@ -152,8 +153,9 @@ const struct reader *reader_crc32(struct arena *arena, const struct reader *inne
         return NULL;
     size_t room = inner->size > AT_ONCE_BYTES ? STRETCHES_MAX * sizeof(struct stretch) : 0;
     struct checked *checked = arena_alloc(arena, sizeof *checked + room);
-    if (!checked || pthread_mutex_init(&checked->lock, NULL) != 0)
+    if (!checked)
         return NULL;
+    lock_init(&checked->lock, LOCK_READER);
     checked->reader = (struct reader){&ops, inner->size};
     checked->inner = inner;
     checked->name = name;

@@ -12,6 +12,7 @@
 #include "reader/cache.h"
 #include "reader/support.h"
 #include "util/checked.h"
+#include "util/lock.h"
 #include "util/text.h"
 
 enum {
@@ -30,7 +31,7 @@ struct frame {
     uint64_t owner;
     bool unsized; /* until it is surveyed, its size is only a limit */
     _Atomic bool surveyed;
-    pthread_mutex_t lock; /* held while decoding */
+    struct lock lock; /* held while decoding */
 };
 
 struct decoder {
@@ -204,11 +205,11 @@ static struct cache_entry *get_page(struct frame *frame, struct read_ctx *ctx,
 
     if (page)
         return page;
-    pthread_mutex_lock(&frame->lock);
+    lock_acquire(&frame->lock);
     page = cache_find(ctx->cache, POOL_PAGES, key);
     if (!page)
         page = make_page(frame, ctx, key, error);
-    pthread_mutex_unlock(&frame->lock);
+    lock_release(&frame->lock);
     return page;
 }
 
@@ -296,9 +297,9 @@ static int frame_prepare(const struct reader *self, struct read_ctx *ctx, struct
 
     if (frame->surveyed)
         return 0;
-    pthread_mutex_lock(&frame->lock);
+    lock_acquire(&frame->lock);
     int result = frame->surveyed ? 0 : survey_frame(frame, ctx, error);
-    pthread_mutex_unlock(&frame->lock);
+    lock_release(&frame->lock);
     return result;
 }
 
@@ -326,7 +327,7 @@ static const struct reader *frame_new(struct arena *arena, const struct reader *
         .name = name,
         .owner = cache_owner(),
         .unsized = unsized,
-        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .lock = LOCK_INIT(LOCK_READER),
     };
 
     return packed && name ? arena_copy(arena, &frame, sizeof frame) : NULL;

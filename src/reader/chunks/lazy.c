@@ -2,28 +2,30 @@
 
 #include <pthread.h>
 
+#include "util/lock.h"
+
 struct lazy_group {
     lazy_make make;
-    pthread_mutex_t lock;
+    struct lock lock;
     struct arena *arena;
 };
 
 struct lazy_group *lazy_group_new(struct arena *arena, lazy_make make)
 {
-    struct lazy_group group = {make, PTHREAD_MUTEX_INITIALIZER, arena_child(arena)};
+    struct lazy_group group = {make, LOCK_INIT(LOCK_READER), arena_child(arena)};
 
     return group.arena ? arena_copy(arena, &group, sizeof group) : NULL;
 }
 
 struct arena *lazy_lock(const struct lazy *self)
 {
-    pthread_mutex_lock(&self->group->lock);
+    lock_acquire(&self->group->lock);
     return self->group->arena;
 }
 
 void lazy_unlock(const struct lazy *self)
 {
-    pthread_mutex_unlock(&self->group->lock);
+    lock_release(&self->group->lock);
 }
 
 /* Threads that race here each make a reader, and any of those will do. */

@@ -4,6 +4,7 @@
 
 #include "source/ahead/ahead.h"
 #include "source/internal.h"
+#include "util/lock.h"
 
 /* After this long without a read, the pieces are freed, the threads end and a sweep is over. */
 #define IDLE_SECONDS 3.0
@@ -78,7 +79,7 @@ struct sweep {
 };
 
 struct engine {
-    pthread_mutex_t lock;
+    struct lock lock;
     uint64_t progress; /* bytes that have been read from slow files */
     double last_read;
     struct sweep sweep;

@@ -36,13 +36,13 @@ static int direct_fd(struct descriptor *descriptor)
 {
     char link[40];
 
-    pthread_mutex_lock(&descriptor->direct_lock);
+    lock_acquire(&descriptor->direct_lock);
     if (descriptor->direct == DIRECT_UNOPENED) {
         snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor->file->fd);
         descriptor->direct = open(link, O_RDONLY | O_DIRECT | O_CLOEXEC);
     }
     int fd = descriptor->direct;
-    pthread_mutex_unlock(&descriptor->direct_lock);
+    lock_release(&descriptor->direct_lock);
     return fd;
 }
 

@@ -21,11 +21,11 @@ bool header_copy(struct version *version, uint64_t offset, size_t length, void *
     struct engine *engine = engine_of(version);
     const struct file_ahead *file = &version->ahead;
 
-    pthread_mutex_lock(&engine->lock);
+    lock_acquire(&engine->lock);
     bool found = file->header && range_fits(offset, length, file->header_length);
     if (found)
         memcpy(out, file->header + offset, length);
-    pthread_mutex_unlock(&engine->lock);
+    lock_release(&engine->lock);
     return found;
 }
 
@@ -34,7 +34,7 @@ static void keep_header(struct version *version, uint8_t *bytes, size_t length)
     struct engine *engine = engine_of(version);
     struct file_ahead *file = &version->ahead;
 
-    pthread_mutex_lock(&engine->lock);
+    lock_acquire(&engine->lock);
     free(file->header);
     engine->header_bytes -= file->header_length;
     if (engine->header_bytes + length > engine->capacity * PIECE_BYTES / 4) {
@@ -44,7 +44,7 @@ static void keep_header(struct version *version, uint8_t *bytes, size_t length)
     file->header = bytes;
     file->header_length = bytes ? length : 0;
     engine->header_bytes += file->header_length;
-    pthread_mutex_unlock(&engine->lock);
+    lock_release(&engine->lock);
 }
 
 void header_drop(struct version *version)

@@ -4,7 +4,6 @@
 
 #include "source/open_files.h"
 #include "util/checked.h"
-#include "util/deadline.h"
 #include "util/parallel.h"
 
 #define STOP_SECONDS 1.0
@@ -22,7 +21,7 @@ struct engine *engine_new(void)
     struct engine *engine = malloc(sizeof *engine);
 
     if (engine)
-        *engine = (struct engine){.lock = PTHREAD_MUTEX_INITIALIZER,
+        *engine = (struct engine){.lock = LOCK_INIT(LOCK_READ_AHEAD),
                                   .work = PTHREAD_COND_INITIALIZER,
                                   .fetcher_ended = PTHREAD_COND_INITIALIZER};
     return engine;
@@ -81,14 +80,14 @@ bool volume_stop_prefetch(struct volume *volume)
         return true;
     struct engine *engine = volume->open_files->engine;
     double deadline = monotonic_seconds() + STOP_SECONDS;
-    pthread_mutex_lock(&engine->lock);
+    lock_acquire(&engine->lock);
     engine->stopping = true;
     pthread_cond_broadcast(&engine->work);
-    while (engine->fetchers > 0 && wait_until(&engine->fetcher_ended, &engine->lock, deadline))
+    while (engine->fetchers > 0 && lock_wait_until(&engine->lock, &engine->fetcher_ended, deadline))
         continue;
     bool stuck = engine->fetchers > 0;
     free_memory(engine);
-    pthread_mutex_unlock(&engine->lock);
+    lock_release(&engine->lock);
     return !stuck;
 }
 
@@ -96,13 +95,13 @@ void ahead_forget(struct version *version)
 {
     struct engine *engine = engine_of(version);
 
-    pthread_mutex_lock(&engine->lock);
+    lock_acquire(&engine->lock);
     for (size_t i = 0; version->ahead.slots && engine->pieces && i < engine->capacity; i++) {
         if (engine->pieces[i].version == version)
             piece_drop(&engine->pieces[i]);
     }
     version->ahead.round++;
-    pthread_mutex_unlock(&engine->lock);
+    lock_release(&engine->lock);
 }
 
 void engine_drop_version(struct version *version)
@@ -115,12 +114,12 @@ void engine_drop_version(struct version *version)
 /* Called and returns with the lock held. */
 static void fetch(struct engine *engine, struct piece *piece)
 {
-    pthread_mutex_unlock(&engine->lock);
+    lock_release(&engine->lock);
     struct stopwatch watch = stopwatch_start();
     bool fetched = piece_fetch(piece);
     bool waited = stopwatch_waited(&watch);
     descriptor_put(piece->descriptor);
-    pthread_mutex_lock(&engine->lock);
+    lock_acquire(&engine->lock);
     engine->latency += (monotonic_seconds() - watch.start - engine->latency) / 8;
     if (piece->version) {
         struct file_ahead *file = &piece->version->ahead;
@@ -140,22 +139,22 @@ static void *run_fetcher(void *argument)
 {
     struct engine *engine = argument;
 
-    pthread_mutex_lock(&engine->lock);
+    lock_acquire(&engine->lock);
     for (;;) {
         struct piece *piece = engine->first_asked;
 
         if (piece) {
             engine->first_asked = piece->next_asked;
             fetch(engine, piece);
-        } else if (engine->stopping ||
-                   !wait_until(&engine->work, &engine->lock, engine->last_read + IDLE_SECONDS)) {
+        } else if (engine->stopping || !lock_wait_until(&engine->lock, &engine->work,
+                                                        engine->last_read + IDLE_SECONDS)) {
             break;
         }
     }
     engine->fetchers--;
     free_memory(engine);
     pthread_cond_broadcast(&engine->fetcher_ended);
-    pthread_mutex_unlock(&engine->lock);
+    lock_release(&engine->lock);
     return NULL;
 }
 

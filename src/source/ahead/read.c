@@ -4,7 +4,6 @@
 
 #include "source/open_files.h"
 #include "util/checked.h"
-#include "util/deadline.h"
 
 struct request {
     struct version *version;
@@ -28,27 +27,28 @@ static bool copy_from_piece(struct version *version, uint64_t offset, size_t len
     struct engine *engine = engine_of(version);
     size_t start = (size_t)(offset % PIECE_BYTES);
 
-    pthread_mutex_lock(&engine->lock);
+    lock_acquire(&engine->lock);
     struct slot *slots = version->ahead.slots;
     struct piece *piece = slots ? slots[offset / PIECE_BYTES].piece : NULL;
     if (!piece) {
-        pthread_mutex_unlock(&engine->lock);
+        lock_release(&engine->lock);
         return false;
     }
     piece->users++;
     if (piece->state == PIECE_FETCHING && piece->users == 2)
         sweep_widen(engine);
-    while (piece->state == PIECE_FETCHING && wait_until(&piece->arrived, &engine->lock, piece->due))
+    while (piece->state == PIECE_FETCHING &&
+           lock_wait_until(&engine->lock, &piece->arrived, piece->due))
         continue;
     bool ready = piece->state == PIECE_READY;
     if (ready) {
-        pthread_mutex_unlock(&engine->lock);
+        lock_release(&engine->lock);
         memcpy(out, piece->bytes + start, length);
-        pthread_mutex_lock(&engine->lock);
+        lock_acquire(&engine->lock);
     }
     note_read(piece, start, start + length);
     piece_put(piece);
-    pthread_mutex_unlock(&engine->lock);
+    lock_release(&engine->lock);
     return ready;
 }
 
@@ -58,9 +58,9 @@ static void follow(const struct request *request, uint64_t offset, size_t length
 
     if (request->outlook.end == 0)
         return;
-    pthread_mutex_lock(&engine->lock);
+    lock_acquire(&engine->lock);
     sweep_follow(request->version, request->descriptor, request->outlook, offset, length);
-    pthread_mutex_unlock(&engine->lock);
+    lock_release(&engine->lock);
 }
 
 static int read_slow(const struct request *request, uint64_t offset, size_t length, uint8_t *out,

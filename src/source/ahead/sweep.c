@@ -117,10 +117,10 @@ void sweep_skip(struct version *version, uint64_t offset, uint64_t length)
     struct file_ahead *file = &version->ahead;
     uint64_t end = min_u64(offset + length, version->identity.size);
 
-    pthread_mutex_lock(&engine->lock);
+    lock_acquire(&engine->lock);
     for (; file->slots && offset < end; offset += PIECE_BYTES)
         file->slots[offset / PIECE_BYTES].finished = file->round;
-    pthread_mutex_unlock(&engine->lock);
+    lock_release(&engine->lock);
 }
 
 /* Asks for the pieces from the byte at "near" to that at "far", which may lie before it. */

@@ -10,6 +10,8 @@
 
 #include "source/remote/spawn.h"
 #include "util/checked.h"
+#include "util/lock.h"
+#include "util/parallel.h"
 
 enum {
     POLL_MICROSECONDS = 100000
@@ -23,7 +25,7 @@ struct helper {
     _Atomic uint64_t fetched;
     _Atomic uint64_t cached;
 
-    pthread_mutex_t lock;
+    struct lock lock;
     pthread_cond_t freed;
     /* A stack, so that the channel whose connection is warmest is the next to be used. */
     int idle[REMOTE_CALLS_MAX];
@@ -47,7 +49,7 @@ struct helper *helper_start(const struct remote_options *options, struct error *
         return NULL;
     }
     *helper = (struct helper){.options = *options,
-                              .lock = PTHREAD_MUTEX_INITIALIZER,
+                              .lock = LOCK_INIT(LOCK_REMOTE),
                               .freed = PTHREAD_COND_INITIALIZER,
                               .idle_count = REMOTE_CALLS_MAX};
     helper->lifeline = spawn_helper(helper->idle, error);
@@ -92,28 +94,23 @@ static int take_channel(struct helper *helper)
     int channel = -1;
 
     do {
-        struct timespec until;
-
-        clock_gettime(CLOCK_REALTIME, &until);
-        until.tv_nsec += POLL_MICROSECONDS * 1000L;
-        until.tv_sec += until.tv_nsec / 1000000000;
-        until.tv_nsec %= 1000000000;
-        pthread_mutex_lock(&helper->lock);
+        lock_acquire(&helper->lock);
         if (helper->idle_count == 0)
-            pthread_cond_timedwait(&helper->freed, &helper->lock, &until);
+            lock_wait_until(&helper->lock, &helper->freed,
+                            monotonic_seconds() + POLL_MICROSECONDS / 1e6);
         if (helper->idle_count > 0)
             channel = helper->idle[--helper->idle_count];
-        pthread_mutex_unlock(&helper->lock);
+        lock_release(&helper->lock);
     } while (channel < 0 && !is_interrupted(helper));
     return channel;
 }
 
 static void return_channel(struct helper *helper, int channel)
 {
-    pthread_mutex_lock(&helper->lock);
+    lock_acquire(&helper->lock);
     helper->idle[helper->idle_count++] = channel;
     pthread_cond_signal(&helper->freed);
-    pthread_mutex_unlock(&helper->lock);
+    lock_release(&helper->lock);
 }
 
 /* An interrupted call still reads to its last frame, which leaves the channel fit for the next. */

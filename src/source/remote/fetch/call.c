@@ -8,6 +8,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "util/lock.h"
+#include "util/parallel.h"
+
 static void send_frame(struct call *call, enum frame_kind kind, int code, const void *bytes,
                        size_t length)
 {
@@ -52,11 +55,8 @@ int call_sleep(struct call *call, double seconds, struct error *error)
     return 0;
 }
 
-int call_wait(struct call *call, pthread_cond_t *condition, pthread_mutex_t *lock,
-              struct error *error)
+int call_wait(struct call *call, pthread_cond_t *condition, struct lock *lock, struct error *error)
 {
-    struct timespec until = {.tv_sec = time(NULL) + 1, .tv_nsec = 100000000};
-
-    pthread_cond_timedwait(condition, lock, &until);
+    lock_wait_until(lock, condition, monotonic_seconds() + 1);
     return call_sleep(call, 0, error);
 }

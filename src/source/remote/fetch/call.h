@@ -6,6 +6,7 @@
 #include <pthread.h>
 
 #include "source/remote/protocol.h"
+#include "util/lock.h"
 
 /* Each belongs to one thread, and lasts from call to call. */
 struct call {
@@ -25,7 +26,6 @@ void call_finish(struct call *call, const struct error *error);
 /* These fail with ECANCELED once the caller has given up. */
 int call_sleep(struct call *call, double seconds, struct error *error);
 /* Like pthread_cond_wait, it may return early. */
-int call_wait(struct call *call, pthread_cond_t *condition, pthread_mutex_t *lock,
-              struct error *error);
+int call_wait(struct call *call, pthread_cond_t *condition, struct lock *lock, struct error *error);
 
 #endif

@@ -59,9 +59,9 @@ static int place_body(struct download *download, const struct answer *answer, st
         (headers->length != UNKNOWN && headers->length != download->body_end - download->body_at))
         return fail_code(error, EIO, "%s sent another range than was asked for", answer->site.host);
 
-    pthread_mutex_lock(&object->origin->lock);
+    lock_acquire(&object->origin->lock);
     object->ignores_ranges = whole || download->body_at < download->position;
-    pthread_mutex_unlock(&object->origin->lock);
+    lock_release(&object->origin->lock);
     if (download->first > download->body_at + SKIP_BYTES_MAX)
         return fail_code(error, ESPIPE,
                          "%s ignores ranges, so the whole file must fit in the cache; raise "
@@ -100,9 +100,9 @@ static int resolve(struct download *download, struct answer *answer, struct erro
     struct get get = {.url = download->url.data, .head = true};
 
     object->resolving = true;
-    pthread_mutex_unlock(&origin->lock);
+    lock_release(&origin->lock);
     int result = http_get(origin, download->call, &get, answer, error);
-    pthread_mutex_lock(&origin->lock);
+    lock_acquire(&origin->lock);
     object->resolving = false;
     pthread_cond_broadcast(&origin->changed);
 
@@ -130,7 +130,7 @@ static int choose_url(struct download *download, struct answer *answer, struct e
     origin->ops->locate(origin, object->row->path, &download->url);
     if (download->url.failed)
         return fail_memory(error);
-    pthread_mutex_lock(&origin->lock);
+    lock_acquire(&origin->lock);
     while (result == 0 && object->resolving)
         result = call_wait(download->call, &origin->changed, &origin->lock, error);
     if (result == 0 && !direct && !object->unresolvable && object->location.length == 0)
@@ -141,7 +141,7 @@ static int choose_url(struct download *download, struct answer *answer, struct e
         buf_truncate(&download->url, 0);
         buf_puts(&download->url, object->location.data);
     }
-    pthread_mutex_unlock(&origin->lock);
+    lock_release(&origin->lock);
     return download->url.failed ? fail_memory(error) : result;
 }
 
@@ -159,13 +159,13 @@ static void drop_location(struct download *download)
 {
     struct object *object = download->object;
 
-    pthread_mutex_lock(&object->origin->lock);
+    lock_acquire(&object->origin->lock);
     /* If a fresh one fails too, it may have been signed for HEAD alone. */
     if (++download->expiries > 1 && object->origin->route == ROUTE_UNKNOWN)
         object->unresolvable = true;
     if (object->unresolvable || strcmp(buf_text(&object->location), download->url.data) == 0)
         buf_free(&object->location);
-    pthread_mutex_unlock(&object->origin->lock);
+    lock_release(&object->origin->lock);
 }
 
 static int ask_for_rest(struct download *download, struct answer *answer, struct error *error)

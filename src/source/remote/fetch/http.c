@@ -109,19 +109,19 @@ static int ask_site(struct origin *origin, struct call *call, const struct get *
 {
     struct credentials credentials = {0};
 
-    pthread_mutex_lock(&origin->lock);
+    lock_acquire(&origin->lock);
     if (origin->ops->authorize && site_equal(&answer->site, &origin->site))
         origin->ops->authorize(origin, &credentials);
-    pthread_mutex_unlock(&origin->lock);
+    lock_release(&origin->lock);
 
     int result = exchange(origin, call, get, &credentials, answer, error);
 
-    pthread_mutex_lock(&origin->lock);
+    lock_acquire(&origin->lock);
     origin->has_answered |= answer->headers.status != 0;
     if (result == 0 && !answer_is_success(answer) &&
         !(answer_is_redirect(answer) && origin->route != ROUTE_DIRECT))
         result = explain_refusal(origin, &credentials, answer, error);
-    pthread_mutex_unlock(&origin->lock);
+    lock_release(&origin->lock);
     credentials_free(&credentials);
     return result;
 }
@@ -159,10 +159,10 @@ static void warn(struct origin *origin, struct call *call, double pause, const s
 {
     double now = monotonic_seconds();
 
-    pthread_mutex_lock(&origin->lock);
+    lock_acquire(&origin->lock);
     bool due = origin->last_warning == 0 || now - origin->last_warning >= WARNING_SECONDS;
     origin->last_warning = due ? now : origin->last_warning;
-    pthread_mutex_unlock(&origin->lock);
+    lock_release(&origin->lock);
     if (due)
         call_note(call, "waiting %.0f s: %s", pause, error->text);
 }
@@ -176,10 +176,10 @@ bool http_retry(struct origin *origin, struct call *call, struct retry *retry,
         return false;
     if (answer->hops > retry->hops) /* it got further, and this is another server's fault */
         *retry = (struct retry){.hops = answer->hops, .waited = retry->waited};
-    pthread_mutex_lock(&origin->lock);
+    lock_acquire(&origin->lock);
     uint64_t allowed =
         origin->has_answered ? origin->retries : min_u64(origin->retries, FIRST_CONTACT_RETRIES);
-    pthread_mutex_unlock(&origin->lock);
+    lock_release(&origin->lock);
 
     double pause = PAUSES[min_u64(retry->count, COUNT_OF(PAUSES) - 1)];
 

@@ -67,7 +67,7 @@ static int list(struct call *call, const char *path, struct error *error)
     struct buf data = {0};
     struct record record;
 
-    pthread_mutex_lock(&origin->lock);
+    lock_acquire(&origin->lock);
     const struct entry *folder = listing_find(&origin->listing, path);
     int result = folder && folder->is_folder ? 0 : fail_code(error, ENOENT, "is no folder");
     for (const struct entry *entry = result == 0 ? folder->members : NULL; entry && result == 0;
@@ -78,7 +78,7 @@ static int list(struct call *call, const char *path, struct error *error)
         buf_add(&data, &record, sizeof record);
         buf_add(&data, name, strlen(name) + 1);
     }
-    pthread_mutex_unlock(&origin->lock);
+    lock_release(&origin->lock);
     if (result == 0 && data.failed)
         result = fail_memory(error);
     if (result == 0)
@@ -91,9 +91,9 @@ static int describe(struct call *call, const struct entry *entry, struct error *
 {
     struct record record = {.type = FILE_ABSENT};
 
-    pthread_mutex_lock(&origin->lock);
+    lock_acquire(&origin->lock);
     int result = entry ? entry_record(entry, &origin->scope, &record, error) : 0;
-    pthread_mutex_unlock(&origin->lock);
+    lock_release(&origin->lock);
     if (result == 0)
         call_send(call, &record, sizeof record);
     return result;

@@ -65,7 +65,7 @@ struct object *object_of(struct origin *origin, struct entry *entry, struct erro
 {
     struct object *object = NULL;
 
-    pthread_mutex_lock(&origin->lock);
+    lock_acquire(&origin->lock);
     if (!entry || entry->is_folder) {
         error_set(error, ENOENT, "is no file");
     } else {
@@ -73,7 +73,7 @@ struct object *object_of(struct origin *origin, struct entry *entry, struct erro
             make_object(origin, entry, error);
         object = entry->object;
     }
-    pthread_mutex_unlock(&origin->lock);
+    lock_release(&origin->lock);
     return object;
 }
 
@@ -96,10 +96,10 @@ static int open_copy(struct object *object)
     struct buf path = {0};
     struct stat status;
 
-    pthread_mutex_lock(&origin->lock);
+    lock_acquire(&origin->lock);
     if (origin->ops->locate_copy && !object->copy_failed)
         origin->ops->locate_copy(origin, object->row, &path);
-    pthread_mutex_unlock(&origin->lock);
+    lock_release(&origin->lock);
     int fd = path.length > 0 && !path.failed ? open(path.data, O_RDONLY | O_NONBLOCK) : -1;
     buf_free(&path);
     if (fd >= 0 && (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) ||
@@ -211,12 +211,12 @@ static void end_fetch(struct object *object, const struct fetch *fetch)
 {
     struct fetch **link = &object->fetches;
 
-    pthread_mutex_lock(&object->origin->lock);
+    lock_acquire(&object->origin->lock);
     while (*link != fetch)
         link = &(*link)->next;
     *link = fetch->next;
     pthread_cond_broadcast(&object->origin->changed);
-    pthread_mutex_unlock(&object->origin->lock);
+    lock_release(&object->origin->lock);
 }
 
 static int run_fetch(struct reading *reading, const struct fetch *fetch, struct error *error)
@@ -245,17 +245,17 @@ static int fetch_missing(struct reading *reading, bool may_wait, struct error *e
     if (origin->cache)
         fetch.end =
             disk_cache_find(origin->cache, &object->key, fetch.first + GAP_MIN, fetch.end, true);
-    pthread_mutex_lock(&origin->lock);
+    lock_acquire(&origin->lock);
     if (may_wait && origin->cache && is_being_fetched(object, &fetch)) {
         while (result == 0 && is_being_fetched(object, &fetch))
             result = call_wait(reading->call, &origin->changed, &origin->lock, error);
-        pthread_mutex_unlock(&origin->lock);
+        lock_release(&origin->lock);
         return result;
     }
     widen(reading, &fetch);
     fetch.next = object->fetches;
     object->fetches = &fetch;
-    pthread_mutex_unlock(&origin->lock);
+    lock_release(&origin->lock);
 
     result = run_fetch(reading, &fetch, error);
     end_fetch(object, &fetch);
@@ -267,10 +267,10 @@ static int fetch_missing(struct reading *reading, bool may_wait, struct error *e
 
 static void note_first_read(struct object *object, bool found)
 {
-    pthread_mutex_lock(&object->origin->lock);
+    lock_acquire(&object->origin->lock);
     object->inherited |= found && !object->was_read;
     object->was_read = true;
-    pthread_mutex_unlock(&object->origin->lock);
+    lock_release(&object->origin->lock);
 }
 
 int object_read(struct object *object, struct call *call, uint64_t offset, uint64_t length,
@@ -309,15 +309,15 @@ bool object_is_whole(struct object *object)
         close(copy);
     if (copy >= 0 || size == 0 || !fits_in_cache(object))
         return copy >= 0 || size == 0;
-    pthread_mutex_lock(&origin->lock);
+    lock_acquire(&origin->lock);
     uint64_t from = object->held_until;
-    pthread_mutex_unlock(&origin->lock);
+    lock_release(&origin->lock);
 
     uint64_t gap = disk_cache_find(origin->cache, &object->key, from, size, false);
 
-    pthread_mutex_lock(&origin->lock);
+    lock_acquire(&origin->lock);
     object->held_until = gap;
-    pthread_mutex_unlock(&origin->lock);
+    lock_release(&origin->lock);
     return gap == size;
 }
 
@@ -331,12 +331,12 @@ bool object_forget(struct object *object, uint64_t offset, uint64_t length)
         close(copy);
     if (origin->cache)
         cache_forget(origin->cache, &object->key, first, first + min_u64(length, size - first));
-    pthread_mutex_lock(&origin->lock);
+    lock_acquire(&origin->lock);
     /* Offline there is nothing better to be had, and the copy's fault is the one to report. */
     bool may_mend = !origin->offline && (copy >= 0 || object->inherited);
     object->copy_failed |= may_mend;
     object->inherited &= length < size;
     object->held_until = 0;
-    pthread_mutex_unlock(&origin->lock);
+    lock_release(&origin->lock);
     return may_mend;
 }

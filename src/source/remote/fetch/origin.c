@@ -58,7 +58,7 @@ struct origin *origin_open(struct call *call, const char *url, struct cache *cac
         return NULL;
     }
     *origin = (struct origin){
-        .cache = cache, .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+        .cache = cache, .lock = LOCK_INIT(LOCK_REMOTE), .changed = PTHREAD_COND_INITIALIZER};
     listing_init(&origin->listing);
     read_settings(origin, service);
     if (service->open(origin, call, url, error) < 0)
@@ -139,9 +139,9 @@ static int list_answer(struct origin *origin, const char *path, const char *url,
         hex_encode(random, sizeof random, once);
         row.version = once;
     }
-    pthread_mutex_lock(&origin->lock);
+    lock_acquire(&origin->lock);
     int result = listing_add(&origin->listing, &row, error);
-    pthread_mutex_unlock(&origin->lock);
+    lock_release(&origin->lock);
     return result;
 }
 
@@ -172,9 +172,9 @@ int origin_probe(struct origin *origin, struct call *call, const char *path, str
 
 static struct entry *find_listed(struct origin *origin, const char *path)
 {
-    pthread_mutex_lock(&origin->lock);
+    lock_acquire(&origin->lock);
     struct entry *entry = listing_find(&origin->listing, path);
-    pthread_mutex_unlock(&origin->lock);
+    lock_release(&origin->lock);
     return entry;
 }
 

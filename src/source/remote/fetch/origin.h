@@ -5,6 +5,7 @@
 #include "source/remote/fetch/answer.h"
 #include "source/remote/fetch/cache.h"
 #include "source/remote/fetch/listing.h"
+#include "util/lock.h"
 
 /* What goes to the service's own site, and nowhere else. Each may be empty. */
 struct credentials {
@@ -55,7 +56,7 @@ struct origin {
     unsigned retries;
 
     /* It guards the listing, the credentials, every object, and these. */
-    pthread_mutex_t lock;
+    struct lock lock;
     pthread_cond_t changed;
     struct listing listing;
     bool has_answered;

@@ -33,7 +33,7 @@ struct census {
 void quota_init(struct quota *quota, int folder, uint64_t limit)
 {
     *quota = (struct quota){
-        .folder = folder, .limit = limit, .lock = PTHREAD_MUTEX_INITIALIZER, .tally = -1};
+        .folder = folder, .limit = limit, .lock = LOCK_INIT(LOCK_QUOTA), .tally = -1};
 }
 
 /* A tenth is cleared at a time, so that counting costs little for each byte that is written. */
@@ -123,7 +123,7 @@ int quota_enter(struct quota *quota, uint64_t size)
 {
     if (size > quota->limit)
         return E2BIG;
-    pthread_mutex_lock(&quota->lock);
+    lock_acquire(&quota->lock);
     /* Opened each time, so that all writers still meet at one file after someone has deleted it. */
     quota->tally = openat(quota->folder, TALLY, O_RDWR | O_CREAT | O_NOFOLLOW, 0600);
     int code =
@@ -137,5 +137,5 @@ void quota_leave(struct quota *quota)
 {
     if (quota->tally >= 0)
         close(quota->tally);
-    pthread_mutex_unlock(&quota->lock);
+    lock_release(&quota->lock);
 }

@@ -9,10 +9,12 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "util/lock.h"
+
 struct quota {
     int folder; /* borrowed */
     uint64_t limit;
-    pthread_mutex_t lock;
+    struct lock lock;
     int tally;    /* locked, between enter and leave */
     bool counted; /* by this process, which does not trust a tally from before a power cut */
 };
