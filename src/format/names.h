@@ -18,6 +18,9 @@ const struct format *format_folder_marked_by(const char *name);
 /* The format whose folders a file of this name chooses among, or NULL. */
 const struct format *format_main_named_in(const char *name);
 
+/* TensorFlow calls a checkpoint by a path that is no file. This is the file; NULL for memory. */
+const char *format_index_of_prefix(struct arena *arena, const char *prefix);
+
 /* Files that share a folder and a stem are parts of one checkpoint, or rivals for one name. */
 struct name_parts {
     const char *stem;      /* without a shard number */

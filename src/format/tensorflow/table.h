@@ -2,15 +2,21 @@
 #ifndef FORMAT_TENSORFLOW_TABLE_H
 #define FORMAT_TENSORFLOW_TABLE_H
 
+#include "format/format.h"
 #include "format/protobuf.h"
 
-#define TABLE_MAGIC "\x57\xfb\x80\x8b\x24\x75\x47\xdb" /* its last bytes */
+/* Whether the file ends with a table's magic number. */
+bool table_sniff(const struct parse *parse);
 
 /* The key is valid during the call. The value is a range of the table. The cursor may be moved. */
 typedef void (*table_visit)(void *context, const struct buf *key, struct message value);
 
-/* Visits each entry, in order. The cursor is over these same bytes, and shows a failure. */
-void table_walk(struct cursor *cursor, const uint8_t *bytes, table_visit visit, void *context);
+/*
+ * Opens the cursor over the bytes, to which compressed blocks are added as they are expanded, and
+ * visits each entry in order. The cursor shows a failure, and the caller closes it.
+ */
+void table_walk(struct buf *bytes, struct cursor *cursor, table_visit visit, void *context,
+                struct error *error);
 
 /* A CRC-32C, from the scrambled form in which the table and its entries keep one. */
 uint32_t table_unmask(uint32_t masked);

@@ -1,7 +1,6 @@
 /* TensorFlow's tensor bundle: PREFIX.index, and the bytes in PREFIX.data-00000-of-0000N. */
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "format/data_file.h"
 #include "format/numpy/types.h"
@@ -52,17 +51,6 @@ static enum file_role role(const char *name)
     return ends_with(name, SUFFIX) ? ROLE_HABIT : ROLE_NONE;
 }
 
-static bool ends_with_magic(const struct parse *parse)
-{
-    char tail[sizeof TABLE_MAGIC - 1];
-    struct error ignored;
-
-    return parse->end - parse->start >= sizeof tail &&
-           source_read_unverified(parse->source, parse->end - sizeof tail, sizeof tail, tail,
-                                  &ignored) == 0 &&
-           memcmp(tail, TABLE_MAGIC, sizeof tail) == 0;
-}
-
 /* An index that has lost its end still starts with the empty key, and the number of files. */
 static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
 {
@@ -70,7 +58,7 @@ static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
         return true;
     return ends_with(parse->name, SUFFIX) &&
            ((length >= 4 && head[0] == 0 && head[1] == 0 && head[2] > 0 && head[3] == 8) ||
-            ends_with_magic(parse));
+            table_sniff(parse));
 }
 
 static void read_header(struct bundle *bundle, struct message value)
@@ -244,15 +232,20 @@ static void visit_entry(void *context, const struct buf *key, struct message val
         cursor->failed = true;
 }
 
-static int read_index(struct parse *parse, const uint8_t *bytes, size_t size, struct error *error)
+static int read_index(struct parse *parse, struct buf *bytes, struct error *error)
 {
-    struct bundle bundle = {parse, .protobuf.cursor = cursor_over_memory(bytes, size, error)};
+    struct bundle bundle = {.parse = parse};
 
-    table_walk(&bundle.protobuf.cursor, bytes, visit_entry, &bundle);
+    table_walk(bytes, &bundle.protobuf.cursor, visit_entry, &bundle, error);
     cursor_close(&bundle.protobuf.cursor);
     map_free(&bundle.slices);
     arena_free(&bundle.scratch);
     return cursor_status(&bundle.protobuf.cursor);
+}
+
+const char *format_index_of_prefix(struct arena *arena, const char *prefix)
+{
+    return arena_printf(arena, "%s" SUFFIX, prefix);
 }
 
 /* A data file means nothing by itself. */
@@ -275,19 +268,19 @@ static int parse_tensorflow(struct parse *parse, struct error *error)
 
     if (is_data_name(parse->name))
         return pass_over_data(parse, error);
-    if (!ends_with_magic(parse))
+    if (!table_sniff(parse))
         return fail_unfinished(parse, error,
                                "is cut short: the end of its table is missing; " DOWNLOAD_AGAIN);
     if (size > HEADER_BYTES_MAX)
         return fail(error, "is an index larger than the limit of %s",
                     human_size(HEADER_BYTES_MAX).text);
-    uint8_t *bytes = malloc((size_t)size);
-    if (!bytes)
+    struct buf bytes = {0};
+    if (!buf_extend(&bytes, (size_t)size))
         return fail_memory(error);
-    int result = source_read_header(parse->source, parse->start, (size_t)size, bytes, error);
+    int result = source_read_header(parse->source, parse->start, (size_t)size, bytes.data, error);
     if (result == 0)
-        result = read_index(parse, bytes, (size_t)size, error);
-    free(bytes);
+        result = read_index(parse, &bytes, error);
+    buf_free(&bytes);
     return result;
 }
 
