@@ -4,6 +4,7 @@
 
 #include "format/format.h"
 #include "format/loading.h"
+#include "format/record.h"
 #include "format/weight_map.h"
 
 enum {
@@ -142,6 +143,7 @@ static enum load_result name_omitted(struct loading *loading, const struct weigh
             continue;
         if (!adopt(load, name) || !loading_add_file(loading, shard, name))
             return loading_out_of_memory(loading);
+        loading->model->incomplete = true;
         store_problem(load->store, PROBLEM_NOTE, source_path(shard),
                       "is a shard that %.300s does not list, so its tensors are not shown",
                       source_path(load->source));
@@ -241,12 +243,40 @@ static enum load_result load_listed(struct loading *loading, const struct weight
     return result;
 }
 
+/* Trainers for reinforcement learning publish a step as its difference from the one before. */
+static bool is_difference(struct json_span document)
+{
+    static const char *const key[] = {"delta_encoding"};
+    struct json_span metadata, encoding = {"", 0};
+
+    if (json_member(document, "metadata", &metadata))
+        record_fields(metadata, key, 1, &encoding);
+    return encoding.length > 0 && encoding.text[0] != 'f' && !json_string_equals(encoding, "");
+}
+
+/* Its shards are taken all the same, or each would be shown as a checkpoint of bytes. */
+static enum load_result refuse_difference(struct loading *loading, const struct weight_map *map)
+{
+    const struct load *load = loading->load;
+
+    for (size_t i = 0; i < map->shards.count; i++) {
+        if (!adopt(load, map->shards.items[i]->path))
+            return loading_out_of_memory(loading);
+    }
+    store_problem(load->store, PROBLEM_NOTE, source_path(load->source),
+                  "lists a compressed difference from another step (delta_encoding), not weights; "
+                  "apply it to that step with the trainer that wrote it");
+    return LOAD_REFUSED;
+}
+
 enum load_result shard_index_load(struct loading *loading, struct json_span document)
 {
     struct weight_map map = {0};
     int found = weight_map_read(document, &map, loading->error);
-    enum load_result result = found > 0 ? load_listed(loading, &map) : LOAD_OTHER;
+    enum load_result result = LOAD_OTHER;
 
+    if (found > 0)
+        result = (is_difference(document) ? refuse_difference : load_listed)(loading, &map);
     weight_map_free(&map);
     if (found < 0 && loading->error->code == ENOMEM)
         return LOAD_FAILED;

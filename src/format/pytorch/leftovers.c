@@ -118,7 +118,7 @@ static int search_pickle(struct search *search, struct value *root)
     return search->name.failed || search->names.failed ? fail_memory(search->torch->error) : 0;
 }
 
-static void name_constants(struct torch *torch)
+static void name_constants(struct torch *torch, struct value *root)
 {
     uint64_t count = 0;
 
@@ -128,11 +128,15 @@ static void name_constants(struct torch *torch)
 
         count += inner && starts_with(inner, "/constants/") && entry->size > 0;
     }
-    if (count > 0)
-        parse_problem(torch->parse,
-                      "holds tensors as constants of its TorchScript code (%s of them), which have "
-                      "no names and are not shown",
-                      grouped(count).text);
+    if (count == 0)
+        return;
+    /* Freezing makes constants of weights, and takes the module's "training" away. */
+    torch->parse->incomplete |=
+        value_is(root, VALUE_OBJECT) && !value_lookup(root->object->state, "training");
+    parse_problem(torch->parse,
+                  "holds tensors as constants of its TorchScript code (%s of them), which have no "
+                  "names and are not shown",
+                  grouped(count).text);
 }
 
 int torch_name_leftovers(struct torch *torch, struct value *root)
@@ -149,7 +153,7 @@ int torch_name_leftovers(struct torch *torch, struct value *root)
             human_size(search.bytes).text, buf_text(&search.names),
             search.found > NAMES_SHOWN_MAX ? ", ..." : "");
     if (parse->tensors->count > parse->first_tensor)
-        name_constants(torch);
+        name_constants(torch, root);
     buf_free(&search.name);
     buf_free(&search.names);
     return result;

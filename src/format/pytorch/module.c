@@ -38,10 +38,10 @@ static int visit_buffers(struct walk *walk, struct value *attributes, struct ste
     return result;
 }
 
-/* A quantised layer keeps its weights in an object of C++, scripted or not. */
+/* A quantised, sparse or optimised layer keeps its weights in an object of C++, scripted or not. */
 bool torch_is_packed_weight(const struct object *object)
 {
-    static const char package[] = "__torch__.torch.classes.quantized";
+    static const char package[] = "__torch__.torch.classes";
     const struct value *class = value_item(object->state, 1);
 
     if (strcmp(value_global(object->callable, "torch"), "ScriptObject") == 0)

@@ -231,7 +231,10 @@ static int visit_object(struct walk *walk, const struct object *outer, struct st
         return add(walk, NULL, "is a masked array, which is not supported; save its filled()",
                    path);
     if (torch_is_packed_weight(object))
-        return add(walk, NULL, "is a packed quantised weight, which is not supported", path);
+        return add(walk, NULL,
+                   "is a quantised or prepacked weight, which is not supported; use the model from "
+                   "before that step",
+                   path);
     /* An array of objects: its items are the last of its state. */
     if (strcmp(value_global(object->callable, "numpy"), "_reconstruct") == 0)
         return walk_visit(walk, value_item(object->state, 4), path);
