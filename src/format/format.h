@@ -35,6 +35,7 @@ struct parse {
 
     const struct format *format;
     const struct quantizer *quantizers;
+    const struct attachment *attachments;
     struct buf metadata; /* one JSON value, or empty; the caller frees it */
     bool incomplete;     /* a tensor that the file holds could not be listed */
     bool unfinished;     /* it was refused for being cut, empty or a stand-in for the weights */

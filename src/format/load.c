@@ -118,6 +118,8 @@ static enum load_result keep_results(struct loading *loading, const struct parse
     model->incomplete |= parse->incomplete;
     if (parse->quantizers)
         model->quantizers = parse->quantizers;
+    if (parse->attachments)
+        model->attachments = parse->attachments;
     if (parse->tensors_in_all_parts) {
         loading->tensors_promised = parse->tensors_in_all_parts;
         loading->parts_named = parse->format->parts_named;
