@@ -1,7 +1,12 @@
 #include "confine/confine.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
+#include <gnu/libc-version.h>
+#include <libgen.h>
+#include <limits.h>
 #include <linux/landlock.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -127,6 +132,18 @@ static void allow_sanitizers(struct confinement *confinement)
 #endif
 }
 
+/* A library that few models need is loaded when one does, from the folder of the C library. */
+static void allow_libraries(struct confinement *confinement)
+{
+    char folder[PATH_MAX];
+    Dl_info library;
+
+    if (dladdr(gnu_get_libc_version(), &library) == 0)
+        return;
+    snprintf(folder, sizeof folder, "%s", library.dli_fname);
+    grant(confinement, dirname(folder), ACCESS_READ);
+}
+
 int confine_enter(struct confinement *confinement, struct error *error)
 {
     /* These read files of their own the first time. */
@@ -134,6 +151,7 @@ int confine_enter(struct confinement *confinement, struct error *error)
     digest_preload();
     text_preload();
     grant(confinement, "/proc", ACCESS_READ);
+    allow_libraries(confinement);
     allow_sanitizers(confinement);
 
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
