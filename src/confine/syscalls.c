@@ -1,5 +1,6 @@
 #include "confine/syscalls.h"
 
+#include <asm/termbits.h>
 #include <linux/fs.h>
 #include <linux/seccomp.h>
 #include <sched.h>
@@ -78,6 +79,9 @@ static int allow_conditional(scmp_filter_ctx filter)
         {SCMP_SYS(prctl), 0, INT_BITS, PR_SET_PDEATHSIG},
         /* Above all not TIOCSTI, which types into the terminal. */
         {SCMP_SYS(ioctl), 1, INT_BITS, TCGETS},
+#ifdef TCGETS2 /* which isatty uses from glibc 2.42 */
+        {SCMP_SYS(ioctl), 1, INT_BITS, TCGETS2},
+#endif
         {SCMP_SYS(ioctl), 1, INT_BITS, TIOCGWINSZ},
         {SCMP_SYS(ioctl), 1, INT_BITS, FIONREAD},
         {SCMP_SYS(ioctl), 1, INT_BITS, FS_IOC_GETVERSION},
