@@ -4,6 +4,7 @@
 
 #include "derive/naming.h"
 #include "derive/schemes/scheme.h"
+#include "derive/values/values.h"
 #include "format/format.h"
 
 static bool options_change_names(const struct derivation *job, const struct checkpoint *checkpoint)
@@ -42,6 +43,7 @@ int derive_checkpoint(const struct derivation *job, struct model *model,
 {
     const struct scheme *own = scheme_of_format(model->format->name);
 
+    checkpoint->options = job->options;
     checkpoint->format = model->format->name;
     checkpoint->metadata = model->metadata;
     checkpoint->params.list = model->tensors;
@@ -61,6 +63,36 @@ int derive_checkpoint(const struct derivation *job, struct model *model,
                                                       : 0;
 }
 
+static int retype_floats(const struct derivation *job, struct checkpoint *checkpoint,
+                         struct error *error)
+{
+    tensor_list *list = &checkpoint->params.list;
+
+    for (size_t i = 0; i < list->count; i++) {
+        struct tensor *tensor = &list->items[i];
+        bool blocks = dtype_info(tensor->type)->class == CLASS_BLOCK;
+
+        if ((blocks || dtype_is_plain_float(tensor->type)) &&
+            !tensor_convert(job->arena, tensor, job->options->dtype))
+            return fail_memory(error);
+    }
+    checkpoint->follows_dtype = true;
+    return 0;
+}
+
+int derive_finish(const struct derivation *job, struct checkpoint *own,
+                  struct checkpoint *dequantized, struct error *error)
+{
+    const struct derive_options *options = job->options;
+
+    if (derive_dequantized(job, own, dequantized, error) < 0)
+        return -1;
+    bool is_input = dequantized->format || own->decoded != &own->params || job->averaged ||
+                    options->average_count > 0 || options->lora_count > 0;
+
+    return options->has_dtype && !is_input ? retype_floats(job, own, error) : 0;
+}
+
 static bool append_sources(source_list *to, const source_list *from)
 {
     for (size_t i = 0; i < from->count; i++) {
@@ -73,6 +105,12 @@ static bool append_sources(source_list *to, const source_list *from)
 int checkpoint_draw_on(struct checkpoint *out, const struct checkpoint *input, struct error *error)
 {
     out->incomplete |= input->incomplete;
+    out->misfit = out->misfit ? out->misfit : input->misfit;
+    out->left_out = out->left_out ? out->left_out : input->left_out;
+    for (size_t i = 0; i < input->conditions.count; i++) {
+        if (!VEC_PUSH(&out->conditions, input->conditions.items[i]))
+            return fail_memory(error);
+    }
     return append_sources(&out->indexes, &input->indexes) &&
                    append_sources(&out->headers, &input->headers)
                ? 0
@@ -86,6 +124,11 @@ int checkpoint_inherit(struct checkpoint *out, const struct checkpoint *base, st
     out->decoded = &out->params;
     out->selected = base->selected;
     out->adapter = base->adapter;
+    out->training_state = base->training_state;
+    out->follows_dtype = true;
+    out->options = base->options;
+    out->like = base->like;
+    out->all_companions = base->all_companions;
     out->companions = base->companions;
     out->companion_count = base->companion_count;
     out->neighbours = base->neighbours;
@@ -103,6 +146,7 @@ void checkpoint_free(struct checkpoint *checkpoint)
         return;
     tensor_set_free(&checkpoint->params);
     tensor_set_free(&checkpoint->merged);
+    free(checkpoint->conditions.items);
     free(checkpoint->indexes.items);
     free(checkpoint->headers.items);
     free(checkpoint->files.items);

@@ -7,10 +7,12 @@
 
 /* A configuration or tokenizer file, which a loader wants beside the weights. */
 struct companion {
-    const char *path; /* from the checkpoint's folder */
+    const char *path; /* from the checkpoint's folder; it may have a slash */
     struct source *source;
     const char *text; /* made from source, and shown in its place; NULL if it is shown as it is */
 };
+
+struct derive_options;
 
 struct checkpoint {
     const char *name;     /* its path under checkpoints/; "average" for the average */
@@ -22,12 +24,22 @@ struct checkpoint {
     bool incomplete;                  /* it holds tensors that could not be listed */
     bool selected;                    /* select= was applied */
     bool adapter;
+    bool training_state; /* an optimizer's or the like, which like= and lora= leave alone */
+    bool follows_dtype;  /* dtype=, if it was given, has set the type of its floats */
+    const struct derive_options *options;
+    const struct checkpoint *like; /* the MODEL whose names and shards it has, or NULL */
+    const char *misfit;            /* why like= does not fit, with its path; its tensors fail */
+    const char *left_out;          /* why it lacks a weight, for which safetensors/ fails */
+    const char *packed;            /* why its tensors are codes with no dequantized/, or NULL */
+    /* Empty readers, each of which must open for safetensors/ to. */
+    VEC(const struct reader *) conditions;
     source_list indexes; /* every tensor rests on these */
     source_list headers;
     source_list files;
     struct source *scheme_source; /* the decoded tensors rest on this too; may be NULL */
     const struct companion *companions;
     size_t companion_count;
+    bool all_companions; /* no other file of its folder is shown in safetensors/ */
     const struct neighbours *neighbours;
     struct tensor_set merged;
     const void
@@ -43,6 +55,13 @@ int checkpoint_draw_on(struct checkpoint *out, const struct checkpoint *input, s
 int checkpoint_inherit(struct checkpoint *out, const struct checkpoint *base, struct error *error);
 /* Adds to its indexes. Takes NULL. */
 int checkpoint_rest_on(struct checkpoint *out, struct source *source, struct error *error);
+
+/*
+ * An adapter's tokenizer replaces out's as a set, and so do its chat templates. Both have all of
+ * their companions.
+ */
+int checkpoint_take_tokenizer(struct arena *arena, struct checkpoint *out,
+                              const struct checkpoint *adapter, struct error *error);
 
 /* Frees what is not in the arena. Takes NULL. */
 void checkpoint_free(struct checkpoint *checkpoint);

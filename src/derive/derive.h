@@ -47,12 +47,18 @@ struct derivation {
     struct arena *arena;
     struct store *store;
     const struct derive_options *options;
+    /*
+     * The main checkpoint of like=MODEL, derived with no options and with all of its companions.
+     * It outlives every result. NULL without like=.
+     */
+    const struct checkpoint *like;
+    bool averaged; /* SOURCE has an averaging record, so dtype= is for the mean */
 };
 
 /*
  * Takes over a model, applies the options and names the tensors' files. The caller has set the
- * checkpoint's path, adapter, companions and neighbours. Fails with EINVAL for a quant=, or under
- * names=hf an architecture, that is not known. The error does not name the file.
+ * checkpoint's path, adapter, training_state, companions and neighbours. Fails with EINVAL for a
+ * quant=, or under names=hf an architecture, that is not known. The error does not name the file.
  */
 int derive_checkpoint(const struct derivation *job, struct model *model,
                       struct checkpoint *checkpoint, struct error *error);
@@ -63,6 +69,13 @@ int derive_checkpoint(const struct derivation *job, struct model *model,
  */
 int derive_dequantized(const struct derivation *job, const struct checkpoint *base,
                        struct checkpoint *out, struct error *error);
+
+/*
+ * The last steps for one model: derive_dequantized, like=, and dtype= if nothing is derived from
+ * it. Where like= does not fit, the one of the two that it applies to gets a misfit.
+ */
+int derive_finish(const struct derivation *job, struct checkpoint *own,
+                  struct checkpoint *dequantized, struct error *error);
 
 struct member {
     const struct checkpoint *checkpoint; /* NULL if it is missing or cannot be read */

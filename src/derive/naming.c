@@ -96,6 +96,15 @@ int naming_rename(const struct derivation *job, tensor_list *list, struct error 
     return 0;
 }
 
+bool tensor_convert(struct arena *arena, struct tensor *tensor, enum dtype type)
+{
+    if (!dtype_is_plain_float(tensor->type) && dtype_decodable(tensor->type)) {
+        tensor->data = tensor_floats(arena, tensor);
+        tensor->type = DTYPE_F32;
+    }
+    return tensor->data && tensor_retype(arena, tensor, type);
+}
+
 bool apply_dtype(const struct derivation *job, struct tensor *tensor)
 {
     return !job->options->has_dtype || tensor_retype(job->arena, tensor, job->options->dtype);

@@ -24,6 +24,8 @@ bool naming_selects_any(const struct derivation *job, const tensor_list *list);
 void naming_select(const struct derivation *job, bool selected, tensor_list *list);
 int naming_rename(const struct derivation *job, tensor_list *list, struct error *error);
 
+/* Gives any tensor that can be decoded a plain float type. False when memory runs out. */
+bool tensor_convert(struct arena *arena, struct tensor *tensor, enum dtype type);
 /* Gives a plain float tensor the type of dtype=, if there is one. False when memory runs out. */
 bool apply_dtype(const struct derivation *job, struct tensor *tensor);
 
