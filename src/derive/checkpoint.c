@@ -43,7 +43,7 @@ int derive_checkpoint(const struct derivation *job, struct model *model,
 {
     const struct scheme *own = scheme_of_format(model->format->name);
 
-    checkpoint->options = job->options;
+    checkpoint->options = arena_copy(job->arena, job->options, sizeof *job->options);
     checkpoint->format = model->format->name;
     checkpoint->metadata = model->metadata;
     checkpoint->params.list = model->tensors;
@@ -54,6 +54,8 @@ int derive_checkpoint(const struct derivation *job, struct model *model,
     checkpoint->files = model->files;
     const struct model taken = *model;
     *model = (struct model){.format = model->format};
+    if (!checkpoint->options)
+        return fail_memory(error);
     if (naming_translate(job, checkpoint, error) < 0 ||
         choose_tensors(job, checkpoint, error) < 0 ||
         (own && own->recognise(job, &taken, checkpoint, error) < 0) ||
@@ -91,6 +93,15 @@ int derive_finish(const struct derivation *job, struct checkpoint *own,
                     options->average_count > 0 || options->lora_count > 0;
 
     return options->has_dtype && !is_input ? retype_floats(job, own, error) : 0;
+}
+
+const struct companion *checkpoint_companion(const struct checkpoint *checkpoint, const char *path)
+{
+    for (size_t i = 0; i < checkpoint->companion_count; i++) {
+        if (strcmp(checkpoint->companions[i].path, path) == 0)
+            return &checkpoint->companions[i];
+    }
+    return NULL;
 }
 
 static bool append_sources(source_list *to, const source_list *from)

@@ -49,6 +49,9 @@ struct checkpoint {
     tensor_list passed_over; /* the same, if select= matched none of them */
 };
 
+/* NULL if it has none with this path. */
+const struct companion *checkpoint_companion(const struct checkpoint *checkpoint, const char *path);
+
 /* For the steps that derive one from others. Out takes on what an input rests on and lacks. */
 int checkpoint_draw_on(struct checkpoint *out, const struct checkpoint *input, struct error *error);
 /* The same, and it is like base in all but its tensors, name and format. */

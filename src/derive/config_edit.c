@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "derive/model_config.h"
 #include "derive/naming.h"
 #include "util/json.h"
 
@@ -67,16 +66,21 @@ static bool apply(struct buf *text, const struct config_change *change)
     return changed;
 }
 
+static int read_companion(const struct companion *companion, struct buf *text, struct error *error)
+{
+    if (!companion->text)
+        return source_read_text(companion->source, CONFIG_BYTES_MAX, text, error);
+    buf_puts(text, companion->text);
+    return text->failed ? fail_memory(error) : 0;
+}
+
 int companion_edit(struct arena *arena, struct companion *config,
                    const struct config_change *changes, size_t count, struct error *error)
 {
     struct buf text = {0};
     bool changed = false;
 
-    if (config->text) {
-        buf_puts(&text, config->text);
-    } else if (source_present(config->source) &&
-               source_read_text(config->source, CONFIG_BYTES_MAX, &text, error) < 0) {
+    if (read_companion(config, &text, error) < 0) {
         buf_free(&text);
         return error->code == ENOMEM ? -1 : 0;
     }
@@ -90,15 +94,37 @@ int companion_edit(struct arena *arena, struct companion *config,
 int checkpoint_edit_config(struct arena *arena, struct checkpoint *checkpoint,
                            const struct config_change *changes, size_t count, struct error *error)
 {
-    for (size_t i = 0; i < checkpoint->companion_count; i++) {
-        if (strcmp(checkpoint->companions[i].path, MODEL_CONFIG) != 0)
-            continue;
-        struct companion *copy =
-            arena_copy(arena, checkpoint->companions, checkpoint->companion_count * sizeof *copy);
-        if (!copy)
-            return fail_memory(error);
-        checkpoint->companions = copy;
-        return companion_edit(arena, &copy[i], changes, count, error);
-    }
+    const struct companion *config = checkpoint_companion(checkpoint, MODEL_CONFIG);
+
+    if (!config)
+        return 0;
+    size_t index = (size_t)(config - checkpoint->companions);
+    struct companion *copy =
+        arena_copy(arena, checkpoint->companions, checkpoint->companion_count * sizeof *copy);
+    if (!copy)
+        return fail_memory(error);
+    checkpoint->companions = copy;
+    return companion_edit(arena, &copy[index], changes, count, error);
+}
+
+int checkpoint_read_config(const struct checkpoint *checkpoint, struct model_config *config,
+                           struct error *error)
+{
+    const struct companion *companion = checkpoint_companion(checkpoint, MODEL_CONFIG);
+
+    config->document = (struct json_span){"null", strlen("null")};
+    /* One that a trusted manifest leaves out is a companion, but not a neighbour. */
+    if (!companion || (!checkpoint->like && checkpoint->neighbours &&
+                       !checkpoint->neighbours->find(checkpoint->neighbours->context, MODEL_CONFIG)))
+        return 0;
+    config->source = companion->source;
+    if (read_companion(companion, &config->text, error) < 0)
+        return -1;
+    struct json_span document = {buf_text(&config->text), config->text.length};
+    if (json_validate(&document, error) < 0)
+        return -1;
+    if (!json_is_object(document))
+        return fail(error, "is not a JSON object");
+    config->document = document;
     return 0;
 }

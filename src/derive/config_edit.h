@@ -2,7 +2,7 @@
 #ifndef DERIVE_CONFIG_EDIT_H
 #define DERIVE_CONFIG_EDIT_H
 
-#include "derive/checkpoint.h"
+#include "derive/model_config.h"
 
 /* A key is changed wherever it stands: at the top, and in text_config. */
 struct config_change {
@@ -21,5 +21,8 @@ int companion_edit(struct arena *arena, struct companion *config,
 /* The same for a checkpoint's, if it has one. Its companions become a copy. */
 int checkpoint_edit_config(struct arena *arena, struct checkpoint *checkpoint,
                            const struct config_change *changes, size_t count, struct error *error);
+/* As config_file_read, but of the config.json among its companions, as edited. */
+int checkpoint_read_config(const struct checkpoint *checkpoint, struct model_config *config,
+                           struct error *error);
 
 #endif

@@ -23,6 +23,7 @@ struct derive_options {
     bool hf_names;
     const struct renaming *renames;
     size_t rename_count;
+    bool exporting; /* safetensors/ has shards of 5 GB by default, and no file twice */
     bool has_dtype;
     enum dtype dtype;
     const struct weighted *averages;

@@ -1,6 +1,4 @@
 /* Which companions are a tokenizer's. A loader must never see a mixture of two tokenizers. */
-#include <string.h>
-
 #include "derive/checkpoint.h"
 #include "util/path.h"
 #include "util/text.h"
@@ -30,15 +28,6 @@ static unsigned part_of(const char *path)
                                                                                    : 0;
 }
 
-static bool has_companion(const struct checkpoint *checkpoint, const char *path)
-{
-    for (size_t i = 0; i < checkpoint->companion_count; i++) {
-        if (strcmp(checkpoint->companions[i].path, path) == 0)
-            return true;
-    }
-    return false;
-}
-
 int checkpoint_take_tokenizer(struct arena *arena, struct checkpoint *out,
                               const struct checkpoint *adapter, struct error *error)
 {
@@ -61,7 +50,7 @@ int checkpoint_take_tokenizer(struct arena *arena, struct checkpoint *out,
         const char *path = out->companions[i].path;
         unsigned part = part_of(path);
 
-        if (!(part & replaced) && !(part && has_companion(adapter, path)))
+        if (!(part & replaced) && !(part && checkpoint_companion(adapter, path)))
             all[count++] = out->companions[i];
     }
     out->companions = all;

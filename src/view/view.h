@@ -6,12 +6,15 @@
 #include "verify/store.h"
 #include "view/document.h"
 
+struct safetensors_shard;
+
 /* A file of a view that is not one tensor's. It has a document or else a source. */
 struct view_file {
     const char *path; /* beside the other views, as in "safetensors/config.json" */
     struct document *document;
     struct source *source;
     const struct reader *text; /* made from source, and shown in its place; may be NULL */
+    const struct safetensors_shard *shard; /* of a weight file of safetensors/, else NULL */
 };
 
 typedef VEC(struct view_file) view_file_list;
