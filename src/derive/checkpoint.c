@@ -117,7 +117,6 @@ int checkpoint_draw_on(struct checkpoint *out, const struct checkpoint *input, s
 {
     out->incomplete |= input->incomplete;
     out->misfit = out->misfit ? out->misfit : input->misfit;
-    out->left_out = out->left_out ? out->left_out : input->left_out;
     for (size_t i = 0; i < input->conditions.count; i++) {
         if (!VEC_PUSH(&out->conditions, input->conditions.items[i]))
             return fail_memory(error);

@@ -29,7 +29,6 @@ struct checkpoint {
     const struct derive_options *options;
     const struct checkpoint *like; /* the MODEL whose names and shards it has, or NULL */
     const char *misfit;            /* why like= does not fit, with its path; its tensors fail */
-    const char *left_out;          /* why it lacks a weight, for which safetensors/ fails */
     const char *packed;            /* why its tensors are codes with no dequantized/, or NULL */
     /* Empty readers, each of which must open for safetensors/ to. */
     VEC(const struct reader *) conditions;

@@ -1,7 +1,7 @@
 /* index.json: what a checkpoint holds. */
 #include <string.h>
 
-#include "util/json.h"
+#include "util/json_writer.h"
 #include "view/view.h"
 
 enum {
@@ -12,31 +12,28 @@ static void put_entry(struct buf *out, const struct tensor_set *set, const struc
                       enum locate_mode mode, size_t offset_width)
 {
     const char *type = dtype_info(tensor->type)->name;
+    struct json_writer json = {.out = out};
     struct place place;
     bool located = reader_locate(tensor->data, mode, &place) == LOCATE_FOUND;
 
-    buf_puts(out, "{\"name\": ");
-    json_put_text(out, tensor->name, tensor->name_length);
-    buf_puts(out, ", \"file\": ");
-    json_put_string(out, set->stems[tensor - set->list.items]);
+    json_begin_object(&json, NULL, JSON_INLINE);
+    json_write_text(&json, "name", tensor->name, tensor->name_length);
+    json_write_string(&json, "file", set->stems[tensor - set->list.items]);
     buf_truncate(out, out->length - 1);
     buf_putc(out, '.');
     buf_puts(out, type);
-    buf_puts(out, "\", \"dtype\": \"");
-    buf_puts(out, type);
-    buf_puts(out, "\", \"shape\": ");
-    tensor_put_shape(out, tensor);
-    buf_puts(out, ", \"bytes\": ");
-    buf_put_u64(out, tensor->data->size);
-    buf_puts(out, ", \"source\": ");
-    json_put_string(out, source_path(tensor->source));
-    buf_puts(out, ", \"offset\": ");
+    buf_putc(out, '"');
+    json_write_string(&json, "dtype", type);
+    tensor_put_shape(json_write_key(&json, "shape"), tensor);
+    json_write_u64(&json, "bytes", tensor->data->size);
+    json_write_string(&json, "source", source_path(tensor->source));
+    json_write_key(&json, "offset");
     size_t end = out->length + offset_width;
     if (located)
         buf_put_u64(out, place.offset);
     else
         buf_puts(out, "null");
-    buf_putc(out, '}');
+    json_end(&json);
     buf_fill(out, ' ', end > out->length ? end - out->length : 0);
 }
 
@@ -64,12 +61,15 @@ static const struct reader *lay_out(struct document *document)
     struct arena *arena = &document->arena;
     struct place place;
     struct buf head = {0};
+    struct json_writer json = {.out = &head};
 
     for (size_t i = 0; i < list->count && !document->offsets_pending; i++)
         document->offsets_pending =
             reader_locate(list->items[i].data, LOCATE_KNOWN, &place) == LOCATE_LATER;
-    buf_printf(&head, "{\n \"format\": \"%s\",\n \"metadata\": %s,\n \"tensors\": [",
-               checkpoint->format, checkpoint->metadata ? checkpoint->metadata : "{}");
+    json_begin_object(&json, NULL, JSON_LINES);
+    json_write_string(&json, "format", checkpoint->format);
+    json_write_raw(&json, "metadata", checkpoint->metadata ? checkpoint->metadata : "{}");
+    json_begin_array(&json, "tensors", JSON_LINES);
     const struct reader *parts[] = {
         head.failed ? NULL : reader_memory(arena, head.data, head.length),
         reader_rows(arena, list->count, put_row, document),

@@ -7,6 +7,7 @@
 #include "derive/model_config.h"
 #include "derive/values/values.h"
 #include "util/checked.h"
+#include "util/json_writer.h"
 #include "util/path.h"
 #include "util/text.h"
 #include "view/safetensors.h"
@@ -132,24 +133,29 @@ static const struct reader *lay_out_index(struct document *document)
 {
     const struct folder *folder = document->context;
     struct buf text = {0};
+    struct json_writer json = {.out = &text};
     uint64_t total = 0;
 
     for (size_t i = 0; i < folder->all.count; i++)
         total += bytes_of(&folder->all.entries[i]);
-    buf_puts(&text, "{\n  \"metadata\": {\n    \"total_size\": ");
-    buf_put_u64(&text, total);
-    buf_puts(&text, "\n  },\n  \"weight_map\": {");
+    json_begin_object(&json, NULL, JSON_LINES);
+    json_begin_object(&json, "metadata", JSON_INLINE);
+    json_write_u64(&json, "total_size", total);
+    json_end(&json);
+    json_begin_object(&json, "weight_map", JSON_LINES);
     for (size_t i = 0; i < folder->shard_count; i++) {
         const struct safetensors_shard *shard = &folder->shards[i];
 
         for (size_t j = 0; j < shard->count; j++) {
-            buf_puts(&text, i || j ? ",\n    " : "\n    ");
-            json_put_text(&text, shard->entries[j].name, shard->entries[j].name_length);
-            buf_puts(&text, ": ");
-            json_put_string(&text, shard->name);
+            const struct safetensors_entry *entry = &shard->entries[j];
+
+            json_put_string(json_write_key_text(&json, entry->name, entry->name_length),
+                            shard->name);
         }
     }
-    buf_puts(&text, "\n  }\n}\n");
+    json_end(&json);
+    json_end(&json);
+    buf_putc(&text, '\n');
     const struct reader *parts[] = {
         folder->all.gate,
         text.failed ? NULL : reader_memory(&document->arena, text.data, text.length)};

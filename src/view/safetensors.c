@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "util/checked.h"
-#include "util/json.h"
+#include "util/json_writer.h"
 #include "util/text.h"
 
 #define STATE_DICT "state_dict."
@@ -94,8 +94,6 @@ const struct reader *safetensors_gate(struct arena *arena, const struct checkpoi
 
     if (checkpoint->misfit)
         return reader_broken(arena, 0, checkpoint->misfit);
-    if (checkpoint->left_out)
-        return refuse(arena, checkpoint, checkpoint->left_out);
     if (checkpoint->incomplete)
         return refuse(arena, checkpoint, "some of its tensors or shards cannot be read");
     for (size_t i = 0; i < list->count; i++) {
@@ -115,18 +113,19 @@ static void put_row(const void *context, size_t row, struct buf *out)
 {
     const struct placed_entry *placed = (const struct placed_entry *)context + row;
     const struct safetensors_entry *entry = placed->entry;
+    struct json_writer json = {.out = out};
 
     buf_putc(out, ',');
     json_put_text(out, entry->name, entry->name_length);
-    buf_puts(out, ":{\"dtype\":\"");
-    buf_puts(out, dtype_info(entry->type)->safetensors);
-    buf_puts(out, "\",\"shape\":");
-    tensor_put_shape(out, entry->tensor);
-    buf_puts(out, ",\"data_offsets\":[");
-    buf_put_u64(out, placed->start);
-    buf_putc(out, ',');
-    buf_put_u64(out, placed->start + tensor_bytes_as(entry->tensor, entry->type));
-    buf_puts(out, "]}");
+    buf_putc(out, ':');
+    json_begin_object(&json, NULL, JSON_COMPACT);
+    json_write_string(&json, "dtype", dtype_info(entry->type)->safetensors);
+    tensor_put_shape(json_write_key(&json, "shape"), entry->tensor);
+    json_begin_array(&json, "data_offsets", JSON_COMPACT);
+    json_write_u64(&json, NULL, placed->start);
+    json_write_u64(&json, NULL, placed->start + tensor_bytes_as(entry->tensor, entry->type));
+    json_end(&json);
+    json_end(&json);
 }
 
 static unsigned alignment_of(enum dtype type)
