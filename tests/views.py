@@ -54,6 +54,17 @@ def read_safetensors(path):
     assert position == len(data)
 
 
+def read_folder(shards):
+    """Several shards must have an index that says where each tensor is, and how large all are."""
+    tensors = [(path.name, tensor) for path in shards for tensor in read_safetensors(path)]
+    if len(shards) > 1:
+        (path,) = shards[0].parent.glob("*.safetensors.index.json")
+        index = json.loads(path.read_text())
+        assert index["weight_map"] == {tensor[0]: shard for shard, tensor in tensors}
+        assert index["metadata"]["total_size"] == sum(len(tensor[3]) for _, tensor in tensors)
+    return [tensor for _, tensor in tensors]
+
+
 def print_pixels(path):
     data, at, chunks = Path(path).read_bytes(), 8, {}
     assert data[:8] == b"\x89PNG\r\n\x1a\n"
@@ -78,8 +89,7 @@ def list_view(folder, view):
     """Raw files have no shape of their own, so "-" stands for it."""
     paths = sorted(Path(folder, view).iterdir())
     if view == "safetensors":
-        (path,) = (path for path in paths if path.suffix == ".safetensors")
-        tensors = read_safetensors(path)
+        tensors = read_folder([path for path in paths if path.suffix == ".safetensors"])
     elif view == "npy":
         tensors = map(read_npy, paths)
     else:

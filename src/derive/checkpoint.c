@@ -82,15 +82,15 @@ static int retype_floats(const struct derivation *job, struct checkpoint *checkp
     return 0;
 }
 
-int derive_finish(const struct derivation *job, struct checkpoint *own,
+int derive_finish(const struct derivation *job, struct finishing with, struct checkpoint *own,
                   struct checkpoint *dequantized, struct error *error)
 {
     const struct derive_options *options = job->options;
 
     if (derive_dequantized(job, own, dequantized, error) < 0)
         return -1;
-    bool is_input = dequantized->format || own->decoded != &own->params || job->averaged ||
-                    options->average_count > 0 || options->lora_count > 0;
+    bool is_input = dequantized->format || own->packed || own->decoded != &own->params ||
+                    with.averaged || options->average_count > 0 || options->lora_count > 0;
 
     return options->has_dtype && !is_input ? retype_floats(job, own, error) : 0;
 }

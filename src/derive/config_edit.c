@@ -35,7 +35,7 @@ static bool put_changed(struct buf *out, struct json_span object,
         rest = first && comma ? comma + 1 : rest;
         first = false;
         buf_add(out, rest, (size_t)(value.text - rest));
-        if (is_key)
+        if (is_key && (change->add || value.text[0] != 'n'))
             buf_puts(out, change->value);
         else if (json_is_object(value) && is_part(change, key))
             found |= put_changed(out, value, change, false);
@@ -114,8 +114,9 @@ int checkpoint_read_config(const struct checkpoint *checkpoint, struct model_con
 
     config->document = (struct json_span){"null", strlen("null")};
     /* One that a trusted manifest leaves out is a companion, but not a neighbour. */
-    if (!companion || (!checkpoint->like && checkpoint->neighbours &&
-                       !checkpoint->neighbours->find(checkpoint->neighbours->context, MODEL_CONFIG)))
+    if (!companion ||
+        (!checkpoint->like && checkpoint->neighbours &&
+         !checkpoint->neighbours->find(checkpoint->neighbours->context, MODEL_CONFIG)))
         return 0;
     config->source = companion->source;
     if (read_companion(companion, &config->text, error) < 0)

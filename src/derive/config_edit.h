@@ -8,7 +8,7 @@
 struct config_change {
     const char *key;
     const char *value; /* as JSON; NULL removes the key */
-    bool add;          /* at the top, if it stands nowhere */
+    bool add;          /* also in place of null, and at the top if it stands nowhere */
     bool all_parts;    /* in vision_config and every other *_config too */
 };
 

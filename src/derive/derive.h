@@ -48,12 +48,6 @@ struct derivation {
     struct arena *arena;
     struct store *store;
     const struct derive_options *options;
-    /*
-     * The main checkpoint of like=MODEL, derived with no options and with all of its companions.
-     * It outlives every result. NULL without like=.
-     */
-    const struct checkpoint *like;
-    bool averaged; /* SOURCE has an averaging record, so dtype= is for the mean */
 };
 
 /*
@@ -71,11 +65,21 @@ int derive_checkpoint(const struct derivation *job, struct model *model,
 int derive_dequantized(const struct derivation *job, const struct checkpoint *base,
                        struct checkpoint *out, struct error *error);
 
+/* What the last steps must know beyond one model. */
+struct finishing {
+    /*
+     * The main checkpoint of like=MODEL, derived with no options and with all of its companions.
+     * It outlives every result. NULL without like=.
+     */
+    const struct checkpoint *like;
+    bool averaged; /* SOURCE has an averaging record, so dtype= is for the mean */
+};
+
 /*
  * The last steps for one model: derive_dequantized, like=, and dtype= if nothing is derived from
  * it. Where like= does not fit, the one of the two that it applies to gets a misfit.
  */
-int derive_finish(const struct derivation *job, struct checkpoint *own,
+int derive_finish(const struct derivation *job, struct finishing with, struct checkpoint *own,
                   struct checkpoint *dequantized, struct error *error);
 
 struct member {

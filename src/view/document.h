@@ -9,7 +9,7 @@
 
 struct document {
     const struct checkpoint *checkpoint;
-    const void *context; /* for lay_out; may be NULL */
+    const void *context;                                        /* for lay_out; may be NULL */
     const struct reader *(*lay_out)(struct document *document); /* NULL when memory runs out */
     struct lock lock;
     const struct reader *_Atomic reader;

@@ -58,7 +58,7 @@ static size_t cut(const struct folder *folder, struct safetensors_shard *shards)
     const struct checkpoint *checkpoint = folder->job->checkpoint;
     const struct derive_options *options = checkpoint->options;
     bool as_model = checkpoint->like && !options->shard;
-    uint64_t limit = options->shard ? options->shard
+    uint64_t limit = options->shard                               ? options->shard
                      : options->exporting && !checkpoint->adapter ? EXPORT_SHARD_BYTES
                                                                   : UINT64_MAX;
     const struct source *current = NULL;
@@ -72,8 +72,8 @@ static size_t cut(const struct folder *folder, struct safetensors_shard *shards)
 
         if (i == 0 || (as_model ? file && file != current : full)) {
             if (shards)
-                shards[count] = (struct safetensors_shard){
-                    file ? path_name(source_path(file)) : "", entry, 0, folder->all.gate};
+                shards[count] = (struct safetensors_shard){file ? path_name(source_path(file)) : "",
+                                                           entry, 0, folder->all.gate};
             count++;
             current = file;
             bytes = bytes_of(entry);
@@ -95,10 +95,9 @@ static bool name_shards(struct folder *folder)
         named = ends_with(folder->shards[i].name, EXTENSION) &&
                 (i == 0 || natural_compare(folder->shards[i - 1].name, folder->shards[i].name) < 0);
     for (size_t i = 0; i < count && !named; i++) {
-        folder->shards[i].name =
-            count == 1 ? arena_printf(arena, "%s" EXTENSION, folder->stem)
-                       : arena_printf(arena, "%s-%05zu-of-%05zu" EXTENSION, folder->stem, i + 1,
-                                      count);
+        folder->shards[i].name = count == 1 ? arena_printf(arena, "%s" EXTENSION, folder->stem)
+                                            : arena_printf(arena, "%s-%05zu-of-%05zu" EXTENSION,
+                                                           folder->stem, i + 1, count);
         if (!folder->shards[i].name)
             return false;
     }

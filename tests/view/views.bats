@@ -151,11 +151,17 @@ check_fixture() {
     run -2 weightfs ls "$FIXTURES/average" -o views=numpy
 }
 
+@test "a tensor that safetensors cannot hold fails the file, until it is excluded" {
+    run -1 weightfs cat "$FIXTURES/onnx-kinds/raw.onnx" safetensors/model.safetensors
+    assert_contains "$output" of_c128 'cannot hold' exclude=
+    weightfs cat "$FIXTURES/onnx-kinds/raw.onnx" safetensors/model.safetensors -o exclude=of_c128 >out
+}
+
 @test "in every view, a random range equals that range of a whole read" {
     views_tool large src
     cp -R "$FIXTURES"/{views-gguf,views-four-bit,views-q3f16_1,tfjs-quantised,onnx-kinds} src
     cp -R "$FIXTURES"/dataset/* src
-    mount_fs src mnt
+    mount_fs src mnt -o 'exclude=*c128'
     for part in average/f32/w.f32 checkpoints/mlc/f32/a.weight.f32 dataset/summary.json \
         checkpoints/{blocks,strided,deflated}/safetensors/model.safetensors; do
         [ -s "mnt/$part" ]
