@@ -55,9 +55,6 @@ struct body *body_make(struct reading *reading, struct error *error)
         return NULL;
     }
     body->bytes = bytes_of(body);
-    lock_acquire(&reading->workshop->lock);
-    reading->body = body;
-    lock_release(&reading->workshop->lock);
     return body;
 }
 
@@ -93,9 +90,6 @@ static struct body *parse_again(struct reading *reading, struct error *error)
         return body;
     if (body) {
         store_outdate(reading->store);
-        lock_acquire(&reading->workshop->lock);
-        reading->body = NULL;
-        lock_release(&reading->workshop->lock);
         body_free(body);
     }
     if (store_is_stale(reading->store) || reading->retired)
@@ -120,6 +114,7 @@ struct body *body_open(struct reading *reading, struct error *error)
         return body;
     body = parse_again(reading, error);
     lock_acquire(&workshop->lock);
+    reading->body = body;
     reading->parsing = false;
     pthread_cond_broadcast(&workshop->parsed);
     lock_release(&workshop->lock);

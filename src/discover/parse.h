@@ -120,7 +120,7 @@ bool reading_is_whole(const struct reading *reading);
 void reading_retire(struct reading *reading);
 
 /* bodies.c */
-/* Parses the reading, and keeps the result for as long as there is room. */
+/* Parses the reading. No other thread can reach the body until it is put in reading->body. */
 struct body *body_make(struct reading *reading, struct error *error);
 void body_retire(struct reading *reading);
 void bodies_release_spared(struct workshop *workshop);

@@ -139,6 +139,7 @@ int reading_read(struct reading *reading, struct reading *old, struct error *err
     struct body *body = body_make(reading, error);
     if (!body)
         return -1;
+    reading->body = body;
     reading->settled = true;
     VEC_SORT(&reading->findings.aliases, compare_aliases);
     int result = store_publish(reading->store, old ? old->store : NULL, error);

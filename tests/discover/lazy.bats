@@ -78,6 +78,33 @@ PYTHON
     assert_equal "$(stat -c %i "mnt/checkpoints/step_0/params/$name")" "$inode"
 }
 
+@test "a file that is deleted while its dropped header is parsed again harms nothing" {
+    forge <<'PYTHON'
+Path("backing").mkdir()
+records = [(f"{'n' * 2000}{i}", "U8", [1], i, i + 1) for i in range(4000)]
+for step in range(8):
+    safetensors(f"backing/large_{step}.safetensors", records, bytes(4000))
+for step in range(10):
+    named(f"backing/small_{step}.safetensors", "w")
+PYTHON
+    mkdir faults
+    touch faults/closes
+    mount_faulty backing src
+    MALLOC_PERTURB_=165 mount_fs src mnt -o rescan=0.1,views=params
+    test -d mnt/checkpoints/small_0
+    for step in {0..7}; do test -d "mnt/checkpoints/large_$step/params"; done
+    touch faults/small_0.safetensors.close
+    ls mnt/checkpoints/small_0/params >/dev/null 2>&1 3>&- &
+    wait_until_held small_0.safetensors
+    rm backing/small_0.safetensors
+    wait_until eval '! status_query mnt ".files[].path" | grep -q small_0'
+    rm faults/small_0.safetensors.close
+    wait $! || true
+    rm backing/small_{1..8}.safetensors
+    wait_until is_absent mnt/checkpoints/small_8
+    assert_holds mnt/checkpoints/small_9/params/w.u8 a
+}
+
 @test "status.json does not wait for a header that never comes" {
     make_run backing
     mount_faulty backing src

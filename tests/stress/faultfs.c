@@ -12,6 +12,8 @@
  *     NAME.end      the file ends there, though stat still gives its whole size
  *     NAME.noopen   opens fail with EIO
  *     NAME.after    holds a count instead: after so many reads, the bytes are those of NAME.then
+ *     NAME.close    closes create NAME.held, then wait until NAME.close is removed
+ *     closes        must be there from the start for that, or the kernel reports no close
  *     all.slow      holds the milliseconds that every read waits
  *     frozen        every file has the same times, so that stat shows no change
  *
@@ -175,6 +177,20 @@ static int fault_read(const char *path, char *out, size_t length, off_t offset,
     return (int)got;
 }
 
+static int fault_flush(const char *path, struct fuse_file_info *file)
+{
+    (void)file;
+    if (faccessat(control, "closes", F_OK, 0) < 0)
+        return -ENOSYS;
+    for (int polls = 0; polls < HOLD_POLLS_MAX && rule_number(path, "close") != LLONG_MAX;
+         polls++) {
+        if (polls == 0)
+            note(path, "held", 0);
+        usleep(HOLD_POLL_MICROSECONDS);
+    }
+    return 0;
+}
+
 static int fault_release(const char *path, struct fuse_file_info *file)
 {
     (void)path;
@@ -189,6 +205,7 @@ int main(int argc, char **argv)
         .readdir = fault_readdir,
         .open = fault_open,
         .read = fault_read,
+        .flush = fault_flush,
         .release = fault_release,
     };
 
