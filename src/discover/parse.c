@@ -170,8 +170,9 @@ static int derive_from_model(struct parsing *job, struct error *error)
     struct body *body = job->body;
     const struct derive_options *options = &reading->workshop->options->derive;
     struct derive_options as_they_are = {0};
-    struct derivation derivation = {&body->arena, reading->store,
-                                    reading->subject.adapter ? &as_they_are : options};
+    struct derivation derivation = {.arena = &body->arena,
+                                    .store = reading->store,
+                                    .options = reading->subject.adapter ? &as_they_are : options};
     struct checkpoint *checkpoint = &body->editions[EDITION_OWN].checkpoint;
 
     if (reading->subject.named_by &&
@@ -279,8 +280,9 @@ static int average(const struct reading *reading, const struct derivation *deriv
 static int combine(struct reading *reading, struct body *body, struct error *error)
 {
     size_t count = reading->inputs.count;
-    struct derivation derivation = {&body->arena, reading->store,
-                                    &reading->workshop->options->derive};
+    struct derivation derivation = {.arena = &body->arena,
+                                    .store = reading->store,
+                                    .options = &reading->workshop->options->derive};
     struct checkpoint *result = &body->editions[EDITION_OWN].checkpoint;
     struct member *members = arena_array(&body->arena, count, sizeof *members);
 
