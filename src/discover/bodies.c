@@ -2,6 +2,7 @@
  */
 #include <malloc.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "discover/parse.h"
 
@@ -27,6 +28,7 @@ void body_free(struct body *body)
     for (size_t i = 0; i < body->input_count; i++)
         body_release(body->inputs[i]);
     arena_free(&body->arena);
+    arena_free(&body->names);
     reading_release(body->reading);
     free(body);
 }
@@ -127,6 +129,25 @@ struct body *body_hold(struct body *body)
     body->users++;
     lock_release(&body->reading->workshop->lock);
     return body;
+}
+
+int body_set_name(struct body *body, const char *name, struct error *error)
+{
+    struct checkpoint *own = &body->editions[EDITION_OWN].checkpoint;
+    bool stored = true;
+
+    lock_acquire(&body->reading->workshop->lock);
+    if (body->names.total == 0 || strcmp(own->name, name) != 0) {
+        const char *copy = arena_string(&body->names, name);
+        const char *inner = arena_printf(&body->names, "%s/" DEQUANTIZED, name);
+
+        if ((stored = copy && inner)) {
+            own->name = copy;
+            body->editions[EDITION_DEQUANTIZED].checkpoint.name = inner;
+        }
+    }
+    lock_release(&body->reading->workshop->lock);
+    return stored ? 0 : fail_memory(error);
 }
 
 void body_release(struct body *body)

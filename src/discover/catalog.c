@@ -53,6 +53,48 @@ uint64_t generation(const struct catalog *catalog)
     return 1 + catalog->changes + catalog->round + ledger_changes(catalog->workshop.ledger);
 }
 
+static int gather_rights(struct catalog *catalog, struct error *error)
+{
+    for (size_t i = 0; i <= catalog->sides.count; i++) {
+        const path_list *paths =
+            i == 0 ? volume_rights(catalog->volume) : &catalog->sides.items[i - 1]->rights;
+
+        for (size_t j = 0; j < paths->count; j++) {
+            if (!VEC_PUSH(&catalog->rights, paths->items[j]))
+                return fail_memory(error);
+        }
+    }
+    return 0;
+}
+
+const path_list *catalog_rights(const struct catalog *catalog)
+{
+    return &catalog->rights;
+}
+
+void catalog_cancel(struct catalog *catalog)
+{
+    ledger_cancel(catalog->workshop.ledger);
+    for (size_t i = 0; i < catalog->sides.count; i++)
+        catalog_cancel(catalog->sides.items[i]);
+}
+
+/* The main checkpoint is what the user has asked for, so like= must fit it. */
+static int check_fit(struct catalog *catalog, struct error *error)
+{
+    struct reading *main = NULL;
+    int result = catalog->like ? catalog_standing(catalog, STANDING_MAIN, &main, error) : 0;
+    struct body *body = main ? body_open(main, error) : NULL;
+
+    for (size_t i = 0; body && i < EDITION_KINDS && result == 0; i++) {
+        if (body->editions[i].checkpoint.misfit)
+            result = fail(error, "%s", body->editions[i].checkpoint.misfit);
+    }
+    body_release(body);
+    reading_release(main);
+    return main && !body ? -1 : result;
+}
+
 struct catalog *catalog_new(const char *source, const struct tree_options *options,
                             const struct presenter *presenter, struct log *log, struct error *error)
 {
@@ -65,7 +107,8 @@ struct catalog *catalog_new(const char *source, const struct tree_options *optio
     *catalog = (struct catalog){
         .options = *options,
         .workshop = {.options = &catalog->options,
-                     .presenter = *presenter,
+                     .presenter = presenter ? *presenter : (struct presenter){0},
+                     .catalog = catalog,
                      .lock = LOCK_INIT(LOCK_BODIES),
                      .parsed = PTHREAD_COND_INITIALIZER},
         .log = log,
@@ -77,7 +120,8 @@ struct catalog *catalog_new(const char *source, const struct tree_options *optio
         catalog->options.store.trusted_only = true;
         catalog->options.store.verify = VERIFY_REQUIRE;
     }
-    if (open_source(catalog, source, error) == 0)
+    if (open_source(catalog, source, error) == 0 && sides_open(catalog, error) == 0 &&
+        gather_rights(catalog, error) == 0)
         return catalog;
     catalog_free(catalog);
     return NULL;
@@ -150,7 +194,8 @@ int catalog_load(struct catalog *catalog, struct error *error)
 {
     const struct tree_options *options = &catalog->options;
 
-    if (sites_start(catalog, error) < 0 || trust_choose(catalog, error) < 0)
+    if (sides_load(catalog, error) < 0 || sites_start(catalog, error) < 0 ||
+        trust_choose(catalog, error) < 0)
         return -1;
     catalog_lock(catalog);
     catalog->irregular |= catalog->named || options->store.trusted_only ||
@@ -158,13 +203,14 @@ int catalog_load(struct catalog *catalog, struct error *error)
     /* A tree that is to stay as it was cannot be read later, when its files may have gone. */
     bool all = !options->lazy || (options->live && options->rescan <= 0) || catalog->irregular ||
                catalog->weight_files <= EAGER_FILES_MAX;
+    all &= catalog->workshop.presenter.lay_out || catalog->irregular;
     int result = all ? survey_all(catalog, error) : read_eager_sites(catalog, error);
     if (result == 0 && (choose_main(catalog, error) < 0 || check_usable(catalog, error) < 0 ||
                         derive_all(catalog, true, error) < 0))
         result = -1;
     catalog->batch = 1;
     catalog_unlock(catalog);
-    return result;
+    return result < 0 ? -1 : check_fit(catalog, error);
 }
 
 void catalog_tidy(struct catalog *catalog)
@@ -212,6 +258,11 @@ void catalog_free(struct catalog *catalog)
     catalog_unlock(catalog);
 
     bodies_release_spared(&catalog->workshop);
+    body_release(catalog->workshop.like);
+    for (size_t i = 0; i < catalog->sides.count; i++)
+        catalog_free(catalog->sides.items[i]);
+    free(catalog->sides.items);
+    free(catalog->rights.items);
     ledger_free(catalog->workshop.ledger);
     volume_free(catalog->volume);
     signature_keys_free(catalog->workshop.keys);

@@ -26,6 +26,10 @@ void catalog_free(struct catalog *catalog);
 
 struct volume *catalog_volume(const struct catalog *catalog);
 struct ledger *catalog_ledger(const struct catalog *catalog);
+/* The real paths that it reads, those of like= too. */
+const path_list *catalog_rights(const struct catalog *catalog);
+/* Makes every running and later check and read fail. */
+void catalog_cancel(struct catalog *catalog);
 /* The descriptor of the folder of receipts, or -1. */
 int catalog_cache_folder(const struct catalog *catalog);
 /* Whether SOURCE is a folder, so that all of it is shown. */
@@ -65,6 +69,10 @@ typedef VEC(struct named_reading) named_list;
 int catalog_checkpoints(struct catalog *catalog, struct arena *arena, named_list *list,
                         struct error *error);
 void named_list_free(named_list *list);
+int catalog_names(struct catalog *catalog, struct arena *arena, checkpoint_names *names,
+                  struct error *error);
+/* Appends the name of the main checkpoint, if there is one. */
+int catalog_main(struct catalog *catalog, struct buf *name, struct error *error);
 
 enum standing {
     STANDING_MAIN,

@@ -189,6 +189,35 @@ static int review_main(struct catalog *catalog, struct error *error)
     return result;
 }
 
+static int choose_named(struct catalog *catalog, struct error *error)
+{
+    const char *name = catalog->options.main_name, *inner = path_within(name, CHECKPOINTS);
+
+    if (strcmp(name, "latest") == 0 && choose_latest(catalog, error) < 0)
+        return -1;
+    name = inner ? inner : strcmp(name, "latest") == 0 ? buf_text(&catalog->latest) : name;
+    if (!(name = arena_string(&catalog->arena, name)))
+        return fail_memory(error);
+    if (resolve_name(catalog, name, error) < 0)
+        return -1;
+    const struct slot *slot = map_find(&catalog->slots, name);
+    if (slot && (catalog->main = slot->holder))
+        catalog->main->references++;
+    return 0;
+}
+
+int catalog_main(struct catalog *catalog, struct buf *name, struct error *error)
+{
+    catalog_lock(catalog);
+    int result = choose_main(catalog, error);
+    if (result == 0 && catalog->main)
+        result = name_candidate(catalog, catalog->main, error);
+    if (result == 0 && catalog->main && catalog->main->slot)
+        buf_puts(name, catalog->main->slot->name);
+    catalog_unlock(catalog);
+    return result;
+}
+
 int choose_main(struct catalog *catalog, struct error *error)
 {
     bool any = false;
@@ -200,6 +229,8 @@ int choose_main(struct catalog *catalog, struct error *error)
         return 0;
     if (catalog->main && review_main(catalog, error) < 0)
         return -1;
+    if (catalog->options.main_name)
+        return catalog->main ? 0 : choose_named(catalog, error);
     if (!catalog->main && !catalog->released && !catalog->members &&
         (elect(catalog, TIER_CLASSIC, &any, error) < 0 ||
          (!catalog->main && follow_pointer(catalog, error) < 0) ||

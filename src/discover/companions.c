@@ -3,7 +3,7 @@
  * version, since values may rest on it. The rest are only files, so that a log which is being
  * written beside a checkpoint does not make a new one of it.
  */
-#include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "discover/internal.h"
@@ -12,6 +12,8 @@
 #include "verify/check.h"
 
 #define EXTENSIONS "json txt model jinja py tiktoken bpe spm vocab codes yaml yml"
+
+typedef VEC(struct companion) companion_list;
 
 enum {
     COMPANIONS_MAX = 256
@@ -53,7 +55,7 @@ static int note_name(void *context, const char *name, bool folder, struct error 
                : fail_memory(error);
 }
 
-int companions_find(struct reading *reading, struct body *body, struct error *error)
+static int find_configurations(struct reading *reading, struct body *body, struct error *error)
 {
     struct checkpoint *checkpoint = &body->editions[EDITION_OWN].checkpoint;
     const char *key = configuration_key(&body->arena, reading->subject.path);
@@ -144,5 +146,67 @@ int catalog_companions(struct catalog *catalog, struct reading *reading, struct 
     }
     entries_free(&all);
     store_free(store);
+    return result;
+}
+
+/* Adds the files among the entries, and those one folder further down. */
+static int add_companions(struct reading *reading, struct body *body, const struct entries *found,
+                          const char *folder, companion_list *all, struct error *error)
+{
+    int result = 0;
+
+    for (size_t i = 0; i < found->list.count && result == 0; i++) {
+        const struct folder_entry *entry = &found->list.items[i];
+        const char *path =
+            arena_printf(&body->arena, "%s%s%s", folder, *folder ? "/" : "", entry->name);
+        struct entries inner = {0};
+
+        if (!path)
+            return fail_memory(error);
+        if (!entry->folder) {
+            struct companion companion = {.path = path,
+                                          .source = store_source(reading->store, entry->path)};
+
+            result = companion.source && VEC_PUSH(all, companion) ? 0 : fail_memory(error);
+        } else if (!*folder) {
+            result = add_files_beside(reading->workshop->catalog, reading, path, &inner, error) < 0
+                         ? -1
+                         : add_companions(reading, body, &inner, path, all, error);
+        }
+        entries_free(&inner);
+    }
+    return result;
+}
+
+static int ignore_name(void *context, const char *name, bool folder, struct error *error)
+{
+    (void)context, (void)name, (void)folder, (void)error;
+    return 0;
+}
+
+/* Under like= and lora=, companions go from one checkpoint to another, so each has them all. */
+int companions_find(struct reading *reading, struct body *body, struct error *error)
+{
+    const struct workshop *workshop = reading->workshop;
+    struct checkpoint *checkpoint = &body->editions[EDITION_OWN].checkpoint;
+    struct entries found = {0};
+    companion_list all = {0};
+    int result = find_configurations(reading, body, error);
+
+    if (result < 0 || (workshop->presenter.lay_out && workshop->options->derive.lora_count == 0))
+        return result;
+    for (size_t i = 0; i < checkpoint->companion_count && result == 0; i++)
+        result = VEC_PUSH(&all, checkpoint->companions[i]) ? 0 : fail_memory(error);
+    if (result < 0 || reading->neighbours.list(reading, "", ignore_name, NULL, error) < 0 ||
+        catalog_companions(workshop->catalog, reading, &found, error) < 0 ||
+        (entries_tidy(&found), add_companions(reading, body, &found, "", &all, error)) < 0)
+        result = -1;
+    else if (all.count > 0 && !(checkpoint->companions = arena_copy(&body->arena, all.items,
+                                                                    all.count * sizeof *all.items)))
+        result = fail_memory(error);
+    checkpoint->companion_count = result == 0 ? all.count : 0;
+    checkpoint->all_companions = true;
+    free(all.items);
+    entries_free(&found);
     return result;
 }

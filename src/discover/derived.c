@@ -207,9 +207,27 @@ static int add_adapter(struct catalog *catalog, struct reading *merged, size_t i
 {
     const struct weighted *lora = &catalog->options.derive.loras[index];
 
-    if (index == catalog->adapters.count && make_adapter(catalog, index, error) < 0)
+    struct catalog *side = catalog->adapter_sources[index];
+    size_t local = 0;
+
+    if (side) {
+        catalog_unlock(catalog);
+        struct reading *reading = side_main(side, error);
+        catalog_lock(catalog);
+        int result =
+            !reading ? -1
+            : catalog->options.store.trusted_only
+                ? fail_code(error, EKEYREJECTED,
+                            "lora=%s: the trusted manifest cannot vouch for a URL", side->source)
+                : add_input(merged, reading, side->source, lora->weight, error);
+        reading_release(reading);
+        return result;
+    }
+    for (size_t i = 0; i < index; i++)
+        local += !catalog->adapter_sources[i];
+    if (local == catalog->adapters.count && make_adapter(catalog, index, error) < 0)
         return fail_within(error, "lora=%s", lora->text);
-    struct candidate *adapter = catalog->adapters.items[index];
+    struct candidate *adapter = catalog->adapters.items[local];
     if (survey_documents(catalog, adapter->site, error) < 0 ||
         candidate_load(catalog, adapter, error) < 0)
         return -1;
@@ -243,8 +261,9 @@ static int derive_merge(struct catalog *catalog, bool strict, struct error *erro
                   "lora= needs a main checkpoint to add to; give the model's own folder as SOURCE");
     for (size_t i = 0; i < options->lora_count && result == 0; i++)
         result = add_adapter(catalog, fresh, i, error);
-    return replace(catalog, &catalog->merged, fresh, result,
-                   strict && (base || !catalog->options.allow_empty), error);
+    return replace(
+        catalog, &catalog->merged, fresh, result,
+        strict && (base || (!catalog->options.allow_empty && !catalog->options.main_name)), error);
 }
 
 int derive_all(struct catalog *catalog, bool strict, struct error *error)

@@ -92,6 +92,10 @@ struct catalog {
     const char *named;        /* SOURCE's name, if it is a file */
     const char *trusted_path; /* of manifest= */
     const char **adapter_paths;
+    struct catalog **adapter_sources; /* for those that are URLs */
+    struct catalog *like;
+    VEC(struct catalog *) sides; /* all of those */
+    path_list rights;
     const char *outer_record; /* Hugging Face's list of the snapshot that SOURCE is, or NULL */
     int cache_folder;
     struct reading *_Atomic trusted;
@@ -150,6 +154,12 @@ void retire_later(struct catalog *catalog, struct reading *reading);
 
 /* start.c. Not under the lock. */
 int open_source(struct catalog *catalog, const char *source, struct error *error);
+
+/* sides.c. Not under the lock. */
+int sides_open(struct catalog *catalog, struct error *error);
+int sides_load(struct catalog *catalog, struct error *error);
+/* Held. NULL on failure. */
+struct reading *side_main(struct catalog *side, struct error *error);
 
 /* first_look.c. It takes the lock itself. */
 int sites_start(struct catalog *catalog, struct error *error);
@@ -262,6 +272,8 @@ int list_own_files(struct catalog *catalog, const char *name, struct entries *fi
 
 /* latest.c. It lets go of the lock meanwhile. */
 bool is_whole(struct catalog *catalog, struct reading *reading);
+
+int choose_latest(struct catalog *catalog, struct error *error);
 
 /* choice.c */
 int choose_main(struct catalog *catalog, struct error *error);

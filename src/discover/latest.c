@@ -142,7 +142,7 @@ static int gather_entrants(struct catalog *catalog, candidate_list *entrants, st
     return result;
 }
 
-static int choose_latest(struct catalog *catalog, struct error *error)
+int choose_latest(struct catalog *catalog, struct error *error)
 {
     struct contest contest = {.catalog = catalog};
     candidate_list entrants = {0};

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "discover/internal.h"
+#include "discover/trainers.h"
 
 #include "util/path.h"
 #include "util/text.h"
@@ -304,6 +305,23 @@ int catalog_checkpoints(struct catalog *catalog, struct arena *arena, named_list
     int result =
         survey_all(catalog, error) < 0 ? -1 : list_checkpoints(catalog, arena, list, error);
     catalog_unlock(catalog);
+    return result;
+}
+
+int catalog_names(struct catalog *catalog, struct arena *arena, checkpoint_names *names,
+                  struct error *error)
+{
+    named_list all = {0};
+    int result = catalog_checkpoints(catalog, arena, &all, error);
+
+    for (size_t i = 0; i < all.count && result == 0; i++) {
+        const char *name = all.items[i].name;
+        struct checkpoint_name listed = {name, all.items[i].reading,
+                                         is_training_state(path_name(name)), is_temporary(name)};
+
+        result = VEC_PUSH(names, listed) ? 0 : fail_memory(error);
+    }
+    named_list_free(&all);
     return result;
 }
 

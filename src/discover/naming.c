@@ -151,7 +151,8 @@ static struct slot *slot_new(struct catalog *catalog, struct slot *parent, const
 static bool would_hide_child(const struct catalog *catalog, const struct slot *slot)
 {
     for (const struct slot *child = slot->children; child; child = child->next) {
-        if (catalog->workshop.presenter.is_reserved(path_name(child->name)))
+        if (catalog->workshop.presenter.is_reserved &&
+            catalog->workshop.presenter.is_reserved(path_name(child->name)))
             return true;
     }
     return false;
@@ -174,7 +175,8 @@ static struct slot *claim_component(struct catalog *catalog, struct slot *parent
             buf_printf(&path, "~%u", repeat);
         if (path.failed)
             break;
-        if (parent->holder && catalog->workshop.presenter.is_reserved(path.data + start))
+        if (parent->holder && catalog->workshop.presenter.is_reserved &&
+            catalog->workshop.presenter.is_reserved(path.data + start))
             continue;
         slot = map_find(&catalog->slots, path.data);
         if (!slot && !(slot = slot_new(catalog, parent, path.data, candidate->subject.path)))

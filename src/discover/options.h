@@ -13,11 +13,22 @@ struct tree_options {
     const char *key;   /* key=, ca= and signature= */
     const char *ca;
     const char *signature;
+    const char *main_name; /* this checkpoint, or "latest", is to be the main one; may be NULL */
     unsigned views;
     bool allow_empty;
     bool lazy;     /* a large SOURCE is read only as far as it is used */
     bool live;     /* it is mounted, so files will change under it */
     double rescan; /* seconds between polls; 0 keeps the tree as it was mounted */
 };
+
+/* A checkpoint, as it is listed. */
+struct checkpoint_name {
+    const char *name; /* its path under checkpoints/ */
+    bool readable;    /* if not, only a release manifest says that it is one */
+    bool training_state;
+    bool temporary; /* a trainer has yet to rename it */
+};
+
+typedef VEC(struct checkpoint_name) checkpoint_names;
 
 #endif

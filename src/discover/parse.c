@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "discover/trainers.h"
 #include "format/format.h"
 #include "manifest/hub.h"
 #include "util/path.h"
@@ -169,7 +170,7 @@ static int derive_from_model(struct parsing *job, struct error *error)
     struct reading *reading = job->reading;
     struct body *body = job->body;
     const struct derive_options *options = &reading->workshop->options->derive;
-    struct derive_options as_they_are = {0};
+    static const struct derive_options as_they_are;
     struct derivation derivation = {.arena = &body->arena,
                                     .store = reading->store,
                                     .options = reading->subject.adapter ? &as_they_are : options};
@@ -180,6 +181,11 @@ static int derive_from_model(struct parsing *job, struct error *error)
         return fail_memory(error);
     checkpoint->name = checkpoint->path = reading->subject.shown_path;
     checkpoint->adapter = format_stem_is_adapter(reading->subject.stem);
+    checkpoint->training_state =
+        is_training_state(path_name(reading->subject.shown_path)) ||
+        (reading->subject.kind == READ_FOLDER &&
+         is_training_state(path_name(arena_text(&body->arena, reading->subject.path,
+                                                path_folder_length(reading->subject.path)))));
     checkpoint->neighbours = &reading->neighbours;
     if (companions_find(reading, body, error) < 0)
         return -1;
@@ -190,8 +196,11 @@ static int derive_from_model(struct parsing *job, struct error *error)
         reading->lost_scheme = reading->lost.items[lost];
     if (reading->lost_scheme)
         checkpoint->scheme_source = reading->lost_scheme;
-    return derive_dequantized(&derivation, checkpoint,
-                              &body->editions[EDITION_DEQUANTIZED].checkpoint, error);
+    const struct body *like = reading->subject.adapter ? NULL : reading->workshop->like;
+    struct finishing with = {like ? &like->editions[EDITION_OWN].checkpoint : NULL,
+                             reading->workshop->averaged};
+    return derive_finish(&derivation, with, checkpoint,
+                         &body->editions[EDITION_DEQUANTIZED].checkpoint, error);
 }
 
 static int parse_files(struct reading *reading, struct body *body, struct error *error)
@@ -304,7 +313,7 @@ static int lay_out(struct reading *reading, struct body *body, struct error *err
 
     if (!reading->settled)
         reading->tensors_kept = body->editions[EDITION_OWN].checkpoint.params.list.count;
-    for (size_t i = 0; i < EDITION_KINDS; i++) {
+    for (size_t i = 0; i < EDITION_KINDS && presenter->lay_out; i++) {
         struct edition *edition = &body->editions[i];
 
         if (edition->checkpoint.format &&

@@ -20,6 +20,9 @@ struct workshop {
     struct ledger *ledger;
     const struct tree_options *options;
     struct presenter presenter;
+    struct catalog *catalog;
+    struct body *like; /* MODEL's, or NULL */
+    bool averaged;     /* SOURCE has an averaging record */
     bool whole;
     const char *named;           /* the name of SOURCE, if it is a file */
     struct signature_keys *keys; /* of key= or ca= */

@@ -8,6 +8,9 @@
 #include "derive/checkpoint.h"
 #include "verify/store.h"
 
+#define CHECKPOINTS "checkpoints"
+#define DEQUANTIZED "dequantized"
+
 struct reading;
 
 /* A checkpoint, and what the catalog's presenter has made of it. */
@@ -30,6 +33,7 @@ struct body {
     /* The rest is the cache's. */
     struct body **inputs; /* held */
     size_t input_count;
+    struct arena names;
     size_t users;
     size_t bytes;
     struct body *newer; /* among those with no user */
@@ -55,6 +59,8 @@ bool reading_is_retired(const struct reading *reading);
 /* Fails with ESTALE if it would have to be parsed again, and its files have changed. */
 struct body *body_open(struct reading *reading, struct error *error);
 struct body *body_hold(struct body *body);
+/* Sets the name of its checkpoints, which the commands print. */
+int body_set_name(struct body *body, const char *name, struct error *error);
 void body_release(struct body *body); /* takes NULL */
 
 #endif

@@ -47,6 +47,12 @@ static struct backend *open_path(struct catalog *catalog, const char *path, stru
     struct stat status;
 
     catalog->source = path;
+    if (stat(path, &status) < 0 && errno == ENOENT) {
+        const char *index = format_index_of_prefix(&catalog->arena, path);
+
+        if (index && stat(index, &status) == 0)
+            return open_path(catalog, index, error);
+    }
     if (stat(path, &status) < 0)
         error_set_errno(error, "%s", path);
     else if (S_ISDIR(status.st_mode))
@@ -109,7 +115,8 @@ static int allow_adapters(struct catalog *catalog, struct error *error)
     const struct derive_options *options = &catalog->options.derive;
 
     catalog->adapter_paths = arena_array(&catalog->arena, options->lora_count, sizeof(char *));
-    if (!catalog->adapter_paths)
+    catalog->adapter_sources = arena_array(&catalog->arena, options->lora_count, sizeof(void *));
+    if (!catalog->adapter_paths || !catalog->adapter_sources)
         return fail_memory(error);
     for (size_t i = 0; i < options->lora_count; i++) {
         const char *given = options->loras[i].text;
@@ -117,6 +124,8 @@ static int allow_adapters(struct catalog *catalog, struct error *error)
         struct stat status;
         struct buf path = {0};
 
+        if (remote_is_url(given))
+            continue;
         /* An adapter's configuration lies beside it. */
         bool file = stat(given, &status) == 0 && !S_ISDIR(status.st_mode);
         int result = volume_allow_given(catalog->volume, given, &path, error);

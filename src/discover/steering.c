@@ -326,6 +326,7 @@ static int survey_round(struct survey *job)
     problems_free(&job->notes);
     if (read_documents(job) < 0 ||
         place_record(job, first_record(job, false), &catalog->members, find_members) < 0 ||
+        (catalog->workshop.averaged = catalog->members, false) ||
         place_record(job, first_record(job, true), &catalog->dataset, place_dataset) < 0 ||
         offer_shown_files(job) < 0 || mark_listed(job) < 0 || add_download_records(job) < 0)
         return -1;

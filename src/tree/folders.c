@@ -222,7 +222,8 @@ static int add_bundle(struct gathering *job, struct target *bundle)
     if (target_open(bundle, job->error) < 0 ||
         add_view_files(job, bundle->layout, job->folder->path) < 0)
         return -1;
-    if (!wants(job, NULL) || strchr(job->folder->path, '/'))
+    if (!wants(job, NULL) || strchr(job->folder->path, '/') ||
+        bundle->layout->checkpoint->all_companions)
         return 0;
     if (catalog_companions(job->tree->catalog, job->folder->reading, companions, job->error) < 0)
         return -1;

@@ -5,8 +5,6 @@
 #include "discover/reading.h"
 #include "view/view.h"
 
-#define DEQUANTIZED "dequantized"
-
 struct layout {
     struct body *body;
     const struct checkpoint *checkpoint;

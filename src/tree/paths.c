@@ -5,8 +5,6 @@
 
 #include "tree/node.h"
 
-#define CHECKPOINTS "checkpoints/"
-
 /* A folder as it was when it was opened, so that a change does not skip or repeat an entry. */
 struct tree_listing {
     struct target folder;
@@ -139,9 +137,9 @@ int tree_read_link(const struct tree *tree, node_id id, struct buf *out, struct 
     target_put(&link);
     if (result < 0)
         return -1;
-    size_t start = out->length + strlen(CHECKPOINTS);
+    size_t start = out->length + strlen(CHECKPOINTS "/");
     watch_catch_up(tree->watch);
-    buf_puts(out, CHECKPOINTS);
+    buf_puts(out, CHECKPOINTS "/");
     if (catalog_latest(tree->catalog, out, error) < 0)
         return -1;
     return out->length > start ? 0 : fail_code(error, ESTALE, "no checkpoint is whole");

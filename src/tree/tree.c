@@ -34,8 +34,7 @@ struct tree *tree_new(const char *source, const struct tree_options *options, st
 
 struct tree_rights tree_rights(struct tree *tree)
 {
-    return (struct tree_rights){volume_rights(catalog_volume(tree->catalog)),
-                                catalog_cache_folder(tree->catalog)};
+    return (struct tree_rights){catalog_rights(tree->catalog), catalog_cache_folder(tree->catalog)};
 }
 
 static int take_inventory(struct tree *tree, struct error *error)
@@ -56,7 +55,6 @@ static int take_inventory(struct tree *tree, struct error *error)
 
 int tree_load(struct tree *tree, struct error *error)
 {
-    tree_rights(tree);
     if (catalog_load(tree->catalog, error) < 0)
         return -1;
     tree->has_digests = catalog_has_digests(tree->catalog);
@@ -91,7 +89,7 @@ int tree_follow(struct tree *tree, struct error *error)
 
 void tree_cancel(struct tree *tree)
 {
-    ledger_cancel(catalog_ledger(tree->catalog));
+    catalog_cancel(tree->catalog);
 }
 
 void tree_free(struct tree *tree)

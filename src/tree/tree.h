@@ -49,6 +49,22 @@ const char *tree_signer(const struct tree *tree);
 /* Working memory for one thread's opens and reads. Free it with read_ctx_free, before the tree. */
 struct read_ctx *tree_read_ctx(struct tree *tree);
 
+/* ---- Checkpoints by name ---- */
+
+/*
+ * name is a path under checkpoints/, with or without that in front; "" for the main checkpoint;
+ * "latest", "average" or "merged"; or one of those and "/dequantized", which alone is the main
+ * one's. *checkpoint is NULL if there is none with tensors. While it is held, every name for it
+ * gives the same address. In a lazy tree it costs no other checkpoint's parse.
+ */
+int tree_get_checkpoint(const struct tree *tree, const char *name,
+                        const struct checkpoint **checkpoint, struct error *error);
+/* Once for each get. Takes NULL. */
+void tree_put_checkpoint(const struct checkpoint *checkpoint);
+/* Those under checkpoints/, in natural order. The texts are in the arena; free names->items. */
+int tree_list_checkpoints(const struct tree *tree, struct arena *arena, checkpoint_names *names,
+                          struct error *error);
+
 /* ---- For commands, which take SOURCE as it is when they ask ---- */
 
 /* Whether one of the calls that return no error has met one, and logged it. */

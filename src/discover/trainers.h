@@ -1,0 +1,17 @@
+/* What trainers call the things that they save. Nothing here reads a file. */
+#ifndef DISCOVER_TRAINERS_H
+#define DISCOVER_TRAINERS_H
+
+#include "util/buf.h"
+
+/* Whether a file or a folder with this name holds an optimizer's state or the like. */
+bool is_training_state(const char *name);
+/* Whether a file or a folder with this name is to be renamed once it has been written. */
+bool is_temporary(const char *name);
+
+/* Whether a file with this name, at the top of SOURCE, says which folder has the newest step. */
+bool is_step_pointer(const char *name);
+/* Appends the folder that the text of such a file stands for. False if it leads out of SOURCE. */
+bool step_pointer_target(const char *name, const char *text, struct buf *folder);
+
+#endif
