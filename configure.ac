@@ -21,7 +21,10 @@ PKG_CHECK_MODULES([DEPS], [libcjson libcrypto >= 1.1.1 zlib libisal libseccomp l
   libutf8proc])
 # Only weightfs-fetch links these.
 PKG_CHECK_MODULES([FETCH], [libcurl >= 7.75 expat libxxhash >= 0.8])
-PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.10])
+# Only mount needs it, and loads it then.
+PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.10], [have_fuse=yes], [have_fuse=no])
+AM_CONDITIONAL([HAVE_FUSE], [test "$have_fuse" = yes])
+AC_SEARCH_LIBS([dlopen], [dl])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 AC_SEARCH_LIBS([sqrt], [m])
@@ -29,10 +32,6 @@ AC_CHECK_HEADER([linux/landlock.h], [], [AC_MSG_ERROR([weightfs needs the header
 
 PKG_CHECK_EXISTS([fuse3 >= 3.12], [fuse_api=312], [fuse_api=35])
 AC_DEFINE_UNQUOTED([FUSE_USE_VERSION], [$fuse_api], [The libfuse API level.])
-saved_libs=$LIBS
-LIBS="$FUSE_LIBS $LIBS"
-AC_CHECK_FUNCS([fuse_set_feature_flag])
-LIBS=$saved_libs
 
 # Decoders must round as the formats' own readers do, so no fused multiply-add.
 PROJECT_CFLAGS="-std=c11 -pthread -ffp-contract=off -Wall -Wextra -Wconversion -Wshadow"
@@ -69,3 +68,5 @@ AC_SUBST([PROJECT_LDFLAGS])
 
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
+AS_IF([test "$have_fuse" = no],
+  [AC_MSG_WARN([libfuse 3.10 or later (libfuse3-dev) was not found: all but mount will work])])

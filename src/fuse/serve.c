@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #include "fuse/files.h"
+#include "fuse/library.h"
 #include "fuse/loop.h"
 #include "fuse/meta.h"
 #include "fuse/mounter.h"
@@ -112,6 +113,8 @@ static int open_null(void)
 
 struct mount *mount_prepare(const struct serving *serving, struct error *error)
 {
+    if (libfuse_load(error) < 0)
+        return NULL;
     struct mount *mount = malloc(sizeof *mount);
 
     if (!mount) {

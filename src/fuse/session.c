@@ -25,14 +25,9 @@ struct greeting {
     struct fuse_init_out terms;
 };
 
-const char *fuse_library_version(void)
-{
-    return fuse_pkgversion();
-}
-
 static void refuse_feature(struct fuse_conn_info *connection, unsigned feature)
 {
-#ifdef HAVE_FUSE_SET_FEATURE_FLAG
+#if FUSE_MINOR_VERSION >= 17
     fuse_unset_feature_flag(connection, feature);
 #else
     connection->want &= ~feature;
