@@ -13,41 +13,13 @@
 
 #include "fuse/mountpoint.h"
 #include "fuse/session.h"
+#include "util/sockets.h"
 
 /* The answer to an order to mount. The connection comes with it, or else the error counts. */
 struct outcome {
     dev_t device;
     struct error error;
 };
-
-struct parcel {
-    struct msghdr message;
-    struct iovec bytes;
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-};
-
-static void parcel_init(struct parcel *parcel, struct outcome *outcome)
-{
-    *parcel = (struct parcel){.bytes = {outcome, sizeof *outcome},
-                              .message = {.msg_iov = &parcel->bytes,
-                                          .msg_iovlen = 1,
-                                          .msg_control = parcel->control,
-                                          .msg_controllen = sizeof parcel->control}};
-}
-
-static bool send_outcome(int fd, struct outcome *outcome, int connection)
-{
-    struct parcel parcel;
-
-    parcel_init(&parcel, outcome);
-    struct cmsghdr *rights = CMSG_FIRSTHDR(&parcel.message);
-    *rights = (struct cmsghdr){
-        .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-    memcpy(CMSG_DATA(rights), &connection, sizeof(int));
-    if (connection < 0)
-        parcel.message.msg_controllen = 0;
-    return sendmsg(fd, &parcel.message, MSG_NOSIGNAL) > 0;
-}
 
 /* Fills in the real path of the mount point. */
 static struct fuse_session *mount_session(const struct serving *serving, const char *name,
@@ -91,13 +63,14 @@ static void take_orders(int fd, const struct serving *serving)
         return;
     struct fuse_session *session = mount_session(serving, name, real, &outcome.error);
     if (!session) {
-        send_outcome(fd, &outcome, -1);
+        send_all(fd, &outcome, sizeof outcome);
         return;
     }
     outcome.device = mountpoint_device(real);
     for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
         close(stream);
-    bool delivered = send_outcome(fd, &outcome, fuse_session_fd(session));
+    bool delivered =
+        send_descriptors(fd, &outcome, sizeof outcome, &(int){fuse_session_fd(session)}, 1);
     /* Were this process to hold the connection, callers of a dead daemon would wait on it. */
     fuse_session_destroy(session);
     if (!delivered || recv(fd, &order, 1, 0) == 1)
@@ -128,21 +101,18 @@ int mounter_start(struct mounter *mounter, const struct serving *serving, struct
 int mounter_mount(struct mounter *mounter, const char *name, dev_t *device, struct error *error)
 {
     struct outcome outcome;
-    struct parcel parcel;
     int connection;
 
-    parcel_init(&parcel, &outcome);
-    mounter->asked = send(mounter->fd, name, strlen(name) + 1, MSG_NOSIGNAL) > 0;
-    if (!mounter->asked ||
-        recvmsg(mounter->fd, &parcel.message, MSG_CMSG_CLOEXEC) != sizeof outcome ||
-        (parcel.message.msg_flags & MSG_CTRUNC))
+    mounter->asked = send_all(mounter->fd, name, strlen(name) + 1);
+    int count = mounter->asked
+                    ? receive_descriptors(mounter->fd, &outcome, sizeof outcome, &connection, 1)
+                    : -1;
+    if (count < 0)
         return fail_code(error, EPIPE, "the process that mounts gave no answer");
-    const struct cmsghdr *rights = CMSG_FIRSTHDR(&parcel.message);
-    if (!rights) {
+    if (count == 0) {
         *error = outcome.error;
         return -1;
     }
-    memcpy(&connection, CMSG_DATA(rights), sizeof connection);
     *device = outcome.device;
     return connection;
 }

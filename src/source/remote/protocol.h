@@ -9,6 +9,7 @@
 #define SOURCE_REMOTE_PROTOCOL_H
 
 #include "source/remote/remote.h"
+#include "util/sockets.h"
 
 enum {
     PROTOCOL_VERSION = 1,
@@ -57,10 +58,5 @@ struct record {
     uint32_t type; /* an enum file_type */
     char digest[DIGEST_TEXT_SIZE];
 };
-
-/* All three return false if the other side has gone. */
-bool send_all(int socket, const void *bytes, size_t length);
-bool send_channels(int socket, const int channels[REMOTE_CALLS_MAX]);
-bool receive_channels(int socket, int channels[REMOTE_CALLS_MAX]);
 
 #endif

@@ -71,7 +71,7 @@ int spawn_helper(int channels[REMOTE_CALLS_MAX], struct error *error)
         channels[made] = pair[0];
         theirs[made++] = pair[1];
     }
-    int result = made == REMOTE_CALLS_MAX && send_channels(lifeline[0], theirs)
+    int result = made == REMOTE_CALLS_MAX && send_descriptors(lifeline[0], "c", 1, theirs, made)
                      ? run_program(lifeline[1], error)
                      : fail_errno(error, "cannot make the sockets for " PROGRAM);
 

@@ -174,7 +174,8 @@ int main(void)
     int channels[REMOTE_CALLS_MAX];
 
     closefrom(STDERR_FILENO + 1);
-    if (!receive_channels(STDIN_FILENO, channels)) {
+    if (receive_descriptors(STDIN_FILENO, &(char){0}, 1, channels, REMOTE_CALLS_MAX) !=
+        REMOTE_CALLS_MAX) {
         fputs("weightfs-fetch is started by weightfs, and is of no use alone\n", stderr);
         return EXIT_FAILURE;
     }
