@@ -62,6 +62,7 @@ int cmd_verify(struct invocation *invocation);
 int cmd_seal(struct invocation *invocation);
 int cmd_stats(struct invocation *invocation);
 int cmd_diff(struct invocation *invocation);
+int cmd_serve(struct invocation *invocation);
 
 /* As exclude= does. The glob is not copied. False if memory ran out. */
 bool add_exclude(struct invocation *invocation, const char *glob);
@@ -99,7 +100,9 @@ node_id find_path(const struct tree *tree, const char *path);
 /* Seals, and the records that git and download tools rewrite as they go: no part of a model. */
 bool is_bookkeeping(const char *path);
 
-/* Says why an open or a read failed, and returns the exit status for that. */
+/* The exit status for an open or a read that failed. */
+int read_status(const struct error *error);
+/* Says why it failed, and returns that status. */
 int read_failure(const struct error *error);
 /* The same for a write, by errno, and for memory. */
 int write_failure(const char *name);

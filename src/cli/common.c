@@ -45,10 +45,15 @@ bool is_bookkeeping(const char *path)
            (!strchr(path, '/') && ends_with(path, ".seal"));
 }
 
+int read_status(const struct error *error)
+{
+    return error->code == EINVAL || error->code == ENOENT ? EXIT_FAILED : EXIT_SOURCE;
+}
+
 int read_failure(const struct error *error)
 {
     say_error(error);
-    return error->code == EINVAL || error->code == ENOENT ? EXIT_FAILED : EXIT_SOURCE;
+    return read_status(error);
 }
 
 int out_of_memory(void)
