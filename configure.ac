@@ -28,6 +28,7 @@ AC_SEARCH_LIBS([dlopen], [dl])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 AC_SEARCH_LIBS([sqrt], [m])
+AC_CHECK_HEADER([snappy-c.h], [], [AC_MSG_ERROR([weightfs needs the headers of Snappy (libsnappy-dev)])])
 AC_CHECK_HEADER([linux/landlock.h], [], [AC_MSG_ERROR([weightfs needs the headers of Linux 5.13 or later])])
 
 PKG_CHECK_EXISTS([fuse3 >= 3.12], [fuse_api=312], [fuse_api=35])
