@@ -181,14 +181,33 @@ static int add_tensor(struct dcp *dcp, const struct dcp_index *index, struct sou
     return add_chunks(dcp, index, whole, dcp_index_name(index, name), attribute(tensor, "chunks"));
 }
 
+/* Megatron keeps the settings of its run in a bytes item. */
+static int attach(struct dcp *dcp, const struct dcp_index *index, const struct value *name)
+{
+    struct parse *parse = dcp->assembly.parse;
+    const struct dcp_item *item =
+        value_is(name, VALUE_TEXT) && starts_with(name->text, "common_state")
+            ? dcp_index_find(index, dcp_index_name(index, name), &(struct dcp_box){0})
+            : NULL;
+
+    if (!item)
+        return 0;
+    struct attachment attachment = {parse->attachments, arena_string(parse->arena, name->text),
+                                    item->path->file.source, item->offset, item->length};
+    parse->attachments = arena_copy(parse->arena, &attachment, sizeof attachment);
+    return attachment.name && parse->attachments ? 0 : fail_memory(dcp->assembly.error);
+}
+
 static int add_tensors(struct dcp *dcp, const struct dcp_index *index, struct source *header)
 {
     struct value *const *pairs = index->tensors->items;
     int result = find_files(dcp, index->items);
 
     for (size_t i = 0; i < index->tensors->count && result == 0; i += 2) {
-        if (value_is_call(pairs[i + 1], "torch", "BytesStorageMetadata"))
+        if (value_is_call(pairs[i + 1], "torch", "BytesStorageMetadata")) {
+            result = attach(dcp, index, pairs[i]);
             continue;
+        }
         if (!value_is(pairs[i], VALUE_TEXT) || pairs[i]->count > TENSOR_NAME_MAX)
             return fail(dcp->assembly.error,
                         "has a name that is not text, or is past the limit of %s bytes",
