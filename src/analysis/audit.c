@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "format/checksums.h"
 #include "util/path.h"
 
 static struct verdict *verdict_on(const struct audit *audit, const struct source *source)
@@ -72,33 +73,85 @@ static bool name_damaged(struct audit *audit, struct verdict *verdict, const ten
     return true;
 }
 
-static bool examine_checkpoints(struct audit *audit, struct tree *tree)
+static int check_tensors(const struct checkpoint *checkpoint, enum checksum_scope scope,
+                         struct read_ctx *ctx, struct error *error)
 {
+    const tensor_list *tensors =
+        checkpoint->stored.count > 0 ? &checkpoint->stored : &checkpoint->params.list;
+    const struct reader **readers = calloc(tensors->count + 1, sizeof(const struct reader *));
+
+    if (!readers)
+        return fail_memory(error);
+    for (size_t i = 0; i < tensors->count; i++)
+        readers[i] = tensors->items[i].data;
+    int result = readers_check(readers, tensors->count, scope, ctx, error);
+    free(readers);
+    return result;
+}
+
+/* A digest tells a half-written file by itself. */
+static void mark_weights(struct audit *audit, struct tree *tree, const source_list *files)
+{
+    for (size_t i = 0; i < files->count; i++) {
+        struct verdict *verdict = verdict_on(audit, files->items[i]);
+
+        if (!verdict || verdict->weights)
+            continue;
+        verdict->weights = true;
+        if (!source_vouched_for(verdict->source) && source_is_being_written(verdict->source))
+            store_problem(tree_store(tree), PROBLEM_UNFINISHED, source_path(verdict->source),
+                          "is still being written; try again once it is whole");
+    }
+}
+
+static int check_checksums(struct audit *audit, struct tree *tree, enum checksum_scope scope,
+                           struct error *error)
+{
+    struct read_ctx *ctx = tree_read_ctx(tree);
     const struct checkpoint *checkpoint;
+    int result = ctx ? 0 : fail_memory(error);
 
-    for (size_t i = 0; (checkpoint = tree_checkpoint(tree, i)); i++) {
-        for (size_t j = 0; checkpoint != tree_average(tree) && j < checkpoint->files.count; j++) {
-            struct verdict *verdict = verdict_on(audit, checkpoint->files.items[j]);
-
-            if (!verdict)
-                continue;
-            verdict->weights = true;
-            if (!name_damaged(audit, verdict, &checkpoint->params.list))
-                return false;
+    for (size_t i = 0; result == 0 && (checkpoint = tree_checkpoint(tree, i)); i++) {
+        if (checkpoint != tree_average(tree)) {
+            mark_weights(audit, tree, &checkpoint->files);
+            result = check_tensors(checkpoint, scope, ctx, error);
         }
         tree_release(tree, checkpoint);
     }
-    return true;
+    for (size_t i = 0; result == 0 && i < audit->count; i++)
+        result = format_check_file(audit->verdicts[i].source, scope, ctx, error);
+    read_ctx_free(ctx);
+    return result;
 }
 
-int audit_run(struct audit *audit, struct tree *tree, struct error *error)
+static bool name_all_damaged(struct audit *audit, struct tree *tree)
 {
-    if (store_check_all(tree_store(tree), error) < 0)
+    const struct checkpoint *checkpoint;
+    bool done = true, damage = false;
+
+    for (size_t i = 0; i < audit->count; i++)
+        damage |= audit->verdicts[i].damage.count > 0;
+    for (size_t i = 0; damage && done && (checkpoint = tree_checkpoint(tree, i)); i++) {
+        for (size_t j = 0; checkpoint != tree_average(tree) && j < checkpoint->files.count; j++) {
+            struct verdict *verdict = verdict_on(audit, checkpoint->files.items[j]);
+
+            done = done && (!verdict || name_damaged(audit, verdict, &checkpoint->params.list));
+        }
+        tree_release(tree, checkpoint);
+    }
+    return done;
+}
+
+int audit_run(struct audit *audit, struct tree *tree, enum checksum_scope scope,
+              struct error *error)
+{
+    if (scope == CHECK_FOR_VERIFY && store_check_all(tree_store(tree), error) < 0)
         return -1;
-    if (!list_sources(audit, store_sources(tree_store(tree))) || !examine_files(audit) ||
-        !examine_checkpoints(audit, tree))
+    if (!list_sources(audit, store_sources(tree_store(tree))))
         return fail_memory(error);
-    return 0;
+    if (check_checksums(audit, tree, scope, error) < 0)
+        return -1;
+    return examine_files(audit) && name_all_damaged(audit, tree) ? 0 : fail_memory(error);
 }
 
 void audit_free(struct audit *audit)

@@ -2,6 +2,7 @@
 #ifndef ANALYSIS_AUDIT_H
 #define ANALYSIS_AUDIT_H
 
+#include "reader/checksum.h"
 #include "tree/tree.h"
 #include "util/map.h"
 
@@ -15,7 +16,7 @@ struct verdict {
     bool weights; /* a checkpoint's tensors rest on it */
     bool repeat;  /* an earlier verdict is of the same file, by way of a link */
     range_list damage;
-    VEC(struct damaged) damaged; /* tensors, if a seal or a receipt says which blocks are wrong */
+    VEC(struct damaged) damaged; /* the tensors that lie there */
 };
 
 /* A zeroed one is ready. */
@@ -26,8 +27,12 @@ struct audit {
     struct arena arena;
 };
 
-/* Checks every claim. The sources' states then hold the results. */
-int audit_run(struct audit *audit, struct tree *tree, struct error *error);
+/*
+ * Checks every checksum and, unless a seal is about to do that, every claim. The sources' states
+ * then hold the results.
+ */
+int audit_run(struct audit *audit, struct tree *tree, enum checksum_scope scope,
+              struct error *error);
 void audit_free(struct audit *audit);
 
 #endif

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "analysis/audit.h"
 #include "cli/cli.h"
 #include "manifest/seal.h"
 #include "source/remote/remote.h"
@@ -14,6 +15,7 @@
 
 struct sealing {
     struct invocation *invocation;
+    struct tree *tree;
     struct store *store;
     const char *path; /* of the seal, for messages */
     const char *name;
@@ -121,6 +123,28 @@ static int report(const struct sealing *job, const struct digest *pin)
     return status;
 }
 
+static int check_checksums(struct sealing *job)
+{
+    struct progress *progress = progress_start("checking", measure_store, job->store);
+    struct audit audit = {0};
+    struct source_status status;
+    struct error error;
+    bool damaged = false;
+    int result = audit_run(&audit, job->tree, CHECK_FOR_SEAL, &error);
+
+    progress_stop(progress);
+    for (size_t i = 0; i < audit.count && !damaged; i++) {
+        source_status(audit.verdicts[i].source, &status);
+        damaged = status.checksums_failed > 0;
+    }
+    audit_free(&audit);
+    if (result < 0)
+        return read_failure(&error);
+    if (store_has_problem(job->store, PROBLEM_UNFINISHED))
+        return refuse(job, "a weight file is not whole");
+    return damaged ? refuse(job, "a weight file fails its own checksums") : EXIT_DONE;
+}
+
 static int measure(struct sealing *job)
 {
     struct progress *progress = progress_start("sealing", measure_store, job->store);
@@ -130,7 +154,8 @@ static int measure(struct sealing *job)
     progress_stop(progress);
     if (result == 0)
         return EXIT_DONE;
-    return read_failure(&error) == EXIT_FAILED ? refuse(job, "a claim fails") : EXIT_SOURCE;
+    return read_failure(&error) == EXIT_FAILED ? refuse(job, "a file fails its check")
+                                               : EXIT_SOURCE;
 }
 
 /* The draft is opened first, so that a read-only SOURCE is found out before hours of hashing. */
@@ -145,7 +170,9 @@ static int write_seal(struct sealing *job)
         say("%s: cannot be written: %s; give --output another place", job->path, strerror(errno));
         return EXIT_OUTPUT;
     }
-    int status = measure(job);
+    int status = check_checksums(job);
+    if (status == EXIT_DONE)
+        status = measure(job);
     if (status == EXIT_DONE &&
         seal_write(draft.fd, job->files.items, job->files.count, &pin, &error) < 0)
         status = seal_failure(job, &error);
@@ -168,6 +195,31 @@ static bool set_aside_old_seal(struct invocation *invocation)
            (!ends_with(name, ".seal") || add_exclude(invocation, name));
 }
 
+/* Frees the tree. */
+static int seal_tree(struct sealing *job, struct tree *tree)
+{
+    job->tree = tree;
+    job->store = tree_store(tree);
+    int status = gather(job);
+    if (status == EXIT_DONE)
+        status = write_seal(job);
+    for (size_t i = 0; i < job->files.count; i++)
+        free(job->files.items[i].table);
+    free(job->files.items);
+    return close_tree(tree, status);
+}
+
+int seal_folder(const char *real_path, int folder, const char *label);
+int seal_folder(const char *real_path, int folder, const char *label)
+{
+    struct sealing job = {.path = label, .name = SEAL_NAME, .in_source = true, .folder = folder};
+    struct tree_options options = {0};
+    struct error error;
+    struct tree *tree = tree_build(real_path, &options, &error);
+
+    return tree ? seal_tree(&job, tree) : read_failure(&error);
+}
+
 int cmd_seal(struct invocation *invocation)
 {
     int status = EXIT_DONE;
@@ -176,6 +228,7 @@ int cmd_seal(struct invocation *invocation)
     if (invocation->tree.store.verify != VERIFY_REQUIRE)
         invocation->tree.store.verify = VERIFY_OPEN;
     invocation->tree.store.cache = NULL;
+    invocation->tree.store.shapes_checked = false;
     invocation->tree.derive.select = NULL;
     if (invocation->force && !set_aside_old_seal(invocation))
         return out_of_memory();
@@ -188,16 +241,9 @@ int cmd_seal(struct invocation *invocation)
     invocation->ask_rights = choose_place;
     invocation->job = &job;
     struct tree *tree = open_tree(invocation, invocation->operands[0], &status);
-    if (tree) {
-        job.store = tree_store(tree);
-        status = gather(&job);
-    }
-    if (status == EXIT_DONE)
-        status = write_seal(&job);
-    for (size_t i = 0; i < job.files.count; i++)
-        free(job.files.items[i].table);
-    free(job.files.items);
+    if (tree)
+        status = seal_tree(&job, tree);
     if (job.folder >= 0)
         close(job.folder);
-    return close_tree(tree, status);
+    return status;
 }

@@ -21,6 +21,8 @@ struct report {
     size_t bad;
     size_t unlisted;
     size_t unreadable;
+    size_t checksums_held;
+    size_t checksums_failed;
     uint64_t verified_bytes;
 };
 
@@ -72,7 +74,7 @@ static void put_file(struct report *report, const struct verdict *verdict, bool 
     source_status(verdict->source, &status);
     bool broken = status.state == STATE_FAILED || status.state == STATE_MISSING;
     bool bare = status.state == STATE_UNHASHED && !is_bookkeeping(path);
-    bool bad = (broken && status.claimed) ||
+    bool bad = (broken && status.claimed) || status.checksums_failed > 0 ||
                (status.state == STATE_UNHASHED && !status.exempt && needs_digest(report, verdict));
     bool unlisted = (report->strict || report->options->trusted_only) &&
                     status.state == STATE_UNHASHED && (bare || tree_signer(report->tree)) &&
@@ -82,6 +84,8 @@ static void put_file(struct report *report, const struct verdict *verdict, bool 
     report->unreadable += status.state == STATE_PENDING;
     if (!verdict->repeat && (bare || status.state != STATE_UNHASHED)) {
         report->states[status.state]++;
+        report->checksums_held += status.checksums_held;
+        report->checksums_failed += status.checksums_failed;
         report->verified_bytes += status.state == STATE_VERIFIED ? status.size : 0;
     }
     if (report->json) {
@@ -144,6 +148,9 @@ static void put_summary(struct report *report, int status)
         text_escape(out, signer, strlen(signer));
         buf_putc(out, '\n');
     }
+    if (report->checksums_held + report->checksums_failed > 0)
+        buf_printf(out, "%zu checksum%s held, %zu failed\n", report->checksums_held,
+                   report->checksums_held == 1 ? "" : "s", report->checksums_failed);
     buf_printf(out, "%zu verified (%s), %zu failed, %zu missing, %zu unhashed\n",
                states[STATE_VERIFIED], human_size(report->verified_bytes).text,
                states[STATE_FAILED], states[STATE_MISSING], states[STATE_UNHASHED]);
@@ -157,7 +164,7 @@ static int check_and_report(struct report *report)
     struct error error;
 
     hold_log();
-    int result = audit_run(&audit, report->tree, &error);
+    int result = audit_run(&audit, report->tree, CHECK_FOR_VERIFY, &error);
     progress_stop(progress);
     buf_puts(&report->output.text, report->json && result == 0 ? "{\n \"files\": [" : "");
     for (size_t i = 0; i < audit.count && result == 0; i++)

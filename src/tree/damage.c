@@ -1,9 +1,12 @@
 /* Which tensors lie in the damaged parts of a file. */
+#include <stdlib.h>
+
 #include "tree/tree.h"
 
 struct search {
     const struct source *source;
     const range_list *damage;
+    need_list needs;
     bool found;
 };
 
@@ -31,18 +34,27 @@ static int visit(void *context, const struct reader *reader, uint64_t offset, ui
 
     if (reader->ops->parts)
         return reader->ops->parts(reader, offset, length, visit, context, error);
+    search->needs.count = 0;
     if (reader_locate(reader, LOCATE_UNVERIFIED, &place) == LOCATE_FOUND)
-        search->found |= source_same_file(place.source, search->source) &&
-                         overlaps(search->damage, place.offset + offset, length);
+        need_add(&search->needs, place.source, NEED_DATA, place.offset + offset, length, error);
+    if (reader->ops->needs)
+        reader->ops->needs(reader, offset, length, &search->needs, error);
+    for (size_t i = 0; i < search->needs.count; i++) {
+        const struct need *need = &search->needs.items[i];
+
+        search->found |= source_same_file(need->source, search->source) &&
+                         overlaps(search->damage, need->offset, need->length);
+    }
     return 0;
 }
 
 bool tensor_touches(const struct tensor *tensor, const struct source *source,
                     const range_list *damage)
 {
-    struct search search = {source, damage, false};
+    struct search search = {.source = source, .damage = damage};
     struct error unused;
 
     visit(&search, tensor->data, 0, tensor->data->size, &unused);
+    free(search.needs.items);
     return search.found;
 }

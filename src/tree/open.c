@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "format/checksums.h"
 #include "tree/ahead.h"
 #include "tree/node.h"
 #include "util/checked.h"
@@ -64,6 +65,21 @@ static int find_offsets(const struct checkpoint *checkpoint, const struct openin
     return result;
 }
 
+static int check_checksums(const struct handle *handle, struct read_ctx *ctx, struct error *error)
+{
+    struct source *file = handle->target.source;
+    const struct tensor *tensor = handle->target.tensor;
+
+    if (file && handle->target.node->kind == NODE_SOURCE)
+        return format_check_file(file, CHECK_FOR_OPEN, ctx, error);
+    if (reader_check(handle->reader, ctx, error) == 0)
+        return 0;
+    struct error cause = *error;
+    return tensor ? fail_code(error, cause.code, "%.500s (tensor \"%.200s\")", cause.text,
+                              tensor->name)
+                  : -1;
+}
+
 static int check_target(struct handle *handle, const struct opening *how, struct error *error)
 {
     const struct target *target = &handle->target;
@@ -79,7 +95,9 @@ static int check_target(struct handle *handle, const struct opening *how, struct
         return find_offsets(document->checkpoint, how, error);
     read_ctx_set_tenant(how->ctx, target->layout);
     store_io_expect(read_ctx_io(how->ctx), &handle->needs);
-    int prepared = reader_prepare(handle->reader, how->ctx, error);
+    int prepared = check_checksums(handle, how->ctx, error) < 0
+                       ? -1
+                       : reader_prepare(handle->reader, how->ctx, error);
     store_io_expect(read_ctx_io(how->ctx), NULL);
     if (prepared < 0)
         return -1;

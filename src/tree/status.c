@@ -41,6 +41,9 @@ void source_put_json(struct buf *out, struct source *source)
         buf_puts(out, ", \"hash_passes\": ");
         buf_put_u64(out, status.passes);
     }
+    if (status.checksums_held + status.checksums_failed > 0)
+        buf_printf(out, ", \"checksums\": {\"held\": %zu, \"failed\": %zu}", status.checksums_held,
+                   status.checksums_failed);
     buf_putc(out, '}');
 }
 

@@ -33,10 +33,10 @@ static bool add_damage(range_list *damage, uint64_t start, uint64_t end)
     return VEC_PUSH(damage, (struct byte_range){start, end});
 }
 
-bool source_find_damage(struct source *source, range_list *damage)
+static bool compare_blocks(struct source *source, range_list *damage)
 {
-    struct file_state *state = source->present ? source_state(source) : NULL;
-    struct proof *proof = state ? reference(state) : NULL;
+    struct file_state *state = source->state;
+    struct proof *proof = reference(state);
     uint8_t *bytes = malloc(BLOCK_BYTES);
     struct tagger tagger = {0};
     struct outlook outlook = {.end = source->found.size, .checking = true};
@@ -57,6 +57,28 @@ bool source_find_damage(struct source *source, range_list *damage)
     free(bytes);
     proof_release(proof);
     return known;
+}
+
+static int compare_ranges(const void *a, const void *b)
+{
+    uint64_t x = ((const struct byte_range *)a)->start, y = ((const struct byte_range *)b)->start;
+
+    return (x > y) - (x < y);
+}
+
+bool source_find_damage(struct source *source, range_list *damage)
+{
+    if (!source->present || !source_state(source) || !checksums_list_damage(source->state, damage))
+        return false;
+    VEC_SORT(damage, compare_ranges);
+    return damage->count > 0 || compare_blocks(source, damage);
+}
+
+bool source_is_being_written(struct source *source)
+{
+    const struct file_state *state = source->present ? source_state(source) : NULL;
+
+    return state && version_is_being_written(state->version);
 }
 
 /* Hands the store what the checks found wrong with a seal. */
@@ -202,6 +224,21 @@ static int copy_measure(struct measure *to, const struct measure *from, struct e
     return 0;
 }
 
+/* A file that was written to since it was found may have been hashed half old and half new. */
+static int check_unchanged(const struct source *source, struct error *error)
+{
+    struct file_info now;
+
+    if (path_unchanged(source->store->ledger->volume, source->path, &source->found, &now, error) ==
+        0)
+        return 0;
+    return error->code == ESTALE
+               ? fail(error,
+                      "%s: changed while it was read; seal it once it is whole, or exclude= it",
+                      source->path)
+               : fail_within(error, "%s", source->path);
+}
+
 int store_measure(struct store *store, struct measure *measures, size_t count, struct error *error)
 {
     struct measuring job = {.measures = measures,
@@ -217,7 +254,8 @@ int store_measure(struct store *store, struct measure *measures, size_t count, s
         result = -1;
     }
     for (size_t i = 0; i < count && result == 0; i++) {
-        if (job.same_as[i])
+        result = check_unchanged(measures[i].source, error);
+        if (result == 0 && job.same_as[i])
             result = copy_measure(&measures[i], job.same_as[i], error);
     }
     free(job.same_as);

@@ -16,8 +16,11 @@ struct byte_range {
 
 typedef VEC(struct byte_range) range_list;
 
-/* Compares a failed file with its seal or an earlier receipt. False if there is neither. */
+/* Where a failed file is damaged, by its checksums, its seal or a receipt. False if unknown. */
 bool source_find_damage(struct source *source, range_list *damage);
+
+/* Whether it was written to just now, by a process that still has it open. */
+bool source_is_being_written(struct source *source);
 
 /* What a seal records of a file. */
 struct measure {
@@ -27,7 +30,7 @@ struct measure {
     uint8_t *table;                      /* each block's SHA-256; the caller frees it */
 };
 
-/* Reads each source once, on all processors. Fails if a claim does. */
+/* Reads each source once, on all processors. Fails if a claim does, or a file changes. */
 int store_measure(struct store *store, struct measure *measures, size_t count, struct error *error);
 
 #endif

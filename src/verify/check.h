@@ -21,6 +21,8 @@ struct source_status {
     bool header_unchecked; /* what was parsed has yet to be compared with checked bytes */
     uint64_t checked_bytes;
     uint64_t size;
+    size_t checksums_held; /* of the format's own */
+    size_t checksums_failed;
     unsigned passes;    /* how often this version has been hashed whole under this name */
     bool claimed;       /* something lists it */
     bool hashed;        /* it has a digest that counts */

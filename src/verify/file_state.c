@@ -20,6 +20,8 @@ static bool seal_covers(const struct file_state *state, const struct claim *clai
 
 static void plan_check(const struct store_options *options, struct file_state *state)
 {
+    uint64_t reach = 0; /* of the digests of ranges that follow each other */
+
     state->state = STATE_UNHASHED;
     if (options->verify == VERIFY_OFF)
         return;
@@ -33,6 +35,8 @@ static void plan_check(const struct store_options *options, struct file_state *s
         if (claim->digest.kind == DIGEST_NONE)
             continue;
         state->hashed = true;
+        reach = claim->partial && claim->start == reach ? claim->end : reach;
+        state->covered |= !claim->partial || reach == state->identity.size;
         if (options->trusted_only ? claim->trusted && strong : strong || !state->digest_claim)
             state->digest_claim = claim;
         if (state->by_blocks)
@@ -178,6 +182,7 @@ void states_free(struct file_state *chain)
         proof_release(state->proof);
         shards_release(state->shards);
         problems_free(&state->problems);
+        checksums_free(state);
         free(state->claims.items);
         state->ledger->text_bytes -= state->reason ? strlen(state->reason) : 0;
         free(state->reason);

@@ -29,6 +29,7 @@ struct file_state {
     const struct claim *digest_claim; /* the one that counts, or NULL */
     const struct claim *size_claim;
     bool hashed;           /* some digest is to be checked */
+    bool covered;          /* every byte is under one */
     bool by_blocks;        /* the seal's table settles every claim */
     struct shards *shards; /* if it is checked shard by shard */
     bool exempt;
@@ -49,6 +50,12 @@ struct file_state {
     const char *method;
     unsigned passes;
     struct problems problems;
+    struct {
+        struct map records; /* in the arena, by their struct checksum */
+        size_t held;
+        size_t failed;
+        atomic_bool loaded; /* from a receipt */
+    } checksums;
     atomic_uint_fast64_t progress;
 };
 
@@ -89,6 +96,11 @@ void state_report_bad_block(struct file_state *state, struct proof *proof, uint6
 int state_usable(const struct file_state *state, struct error *error);
 /* Drops the kept copy of a remote range. True if it is worth fetching and checking again. */
 bool state_refetch(const struct file_state *state, uint64_t offset, uint64_t length);
+
+/* checksum.c */
+void checksums_free(struct file_state *state);
+/* Adds the ranges that have failed, in no order. False when memory runs out. */
+bool checksums_list_damage(struct file_state *state, range_list *damage);
 
 /* pass.c. Reads a whole file once, for the claims on all its names. measure may be NULL. */
 struct proof *hash_pass(struct file_state *state, struct measure *measure, struct error *error);

@@ -16,6 +16,7 @@ struct store_options {
     enum verify_mode verify;
     bool trusted_only;   /* manifest= or pin=: only trusted, strong claims vouch */
     bool confine_links;  /* a link may not leave SOURCE */
+    bool shapes_checked; /* by like=, so that a lost rank would show */
     bool recheck;        /* take nothing from a receipt, and compute every claimed digest */
     const char *cache;   /* the folder of receipts, or NULL */
     uint64_t cache_size; /* the most that is kept there of remote files */

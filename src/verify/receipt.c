@@ -1,4 +1,7 @@
-/* A receipt is a struct head, the facts, the tags, and the SHA-256 of all that. */
+/*
+ * A proof's receipt is a struct head, the facts, the tags, and the SHA-256 of all that. One of
+ * checksums is a struct checksum for each, appended as it holds; a damaged one matches none.
+ */
 #include "verify/receipt.h"
 
 #include <dirent.h>
@@ -17,6 +20,8 @@
 
 #define MAGIC "weightfs-rcpt-1\n"
 #define SUFFIX ".receipt"
+#define RETIRED_SUFFIX ".old" SUFFIX
+#define CHECKSUMS_SUFFIX ".checksums-1"
 #define CACHE_BYTES_MAX ((uint64_t)512 << 20)
 
 enum {
@@ -90,7 +95,7 @@ int receipts_folder(const struct receipts *receipts)
     return receipts ? receipts->folder : -1;
 }
 
-static bool name_for(const struct identity *identity, const char *mark, char name[NAME_BYTES])
+static bool name_for(const struct identity *identity, const char *suffix, char name[NAME_BYTES])
 {
     uint64_t fields[] = {identity->inode, identity->size, identity->modified, identity->changed};
     uint8_t digest[SHA256_BYTES];
@@ -99,7 +104,7 @@ static bool name_for(const struct identity *identity, const char *mark, char nam
     if (!sha256(fields, sizeof fields, digest))
         return false;
     hex_encode(digest, 16, digits);
-    snprintf(name, NAME_BYTES, "%s%s" SUFFIX, digits, mark);
+    snprintf(name, NAME_BYTES, "%s%s", digits, suffix);
     return true;
 }
 
@@ -126,12 +131,17 @@ static bool read_part(int fd, void *bytes, size_t length, uint64_t *offset)
 }
 
 /* Anyone who could read the key could forge blocks, so a receipt that is not private is void. */
+static bool is_private(int fd, struct stat *status)
+{
+    return fstat(fd, status) == 0 && S_ISREG(status->st_mode) && status->st_uid == geteuid() &&
+           !(status->st_mode & (S_IRWXG | S_IRWXO));
+}
+
 static bool read_head(int fd, struct head *head, uint64_t *offset)
 {
     struct stat status;
 
-    return fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && status.st_uid == geteuid() &&
-           !(status.st_mode & (S_IRWXG | S_IRWXO)) && read_part(fd, head, sizeof *head, offset) &&
+    return is_private(fd, &status) && read_part(fd, head, sizeof *head, offset) &&
            memcmp(head->magic, MAGIC, sizeof head->magic) == 0 &&
            head->block_bytes == BLOCK_BYTES && head->facts > 0 && head->facts <= FACTS_MAX &&
            stored_size(head) == (uint64_t)status.st_size && stored_size(head) <= CACHE_BYTES_MAX;
@@ -186,7 +196,7 @@ struct proof *receipt_load(struct receipts *receipts, const struct identity *ide
     char name[NAME_BYTES];
 
     anywhere.device = 0;
-    if (!receipts || !name_for(identity, "", name))
+    if (!receipts || !name_for(identity, SUFFIX, name))
         return NULL;
     struct proof *proof = read_receipt(receipts, name, is_of_file, &anywhere);
     if (proof)
@@ -210,8 +220,8 @@ static void list_receipts(struct receipts *receipts, stored_list *list)
         bool draft = starts_with(name, DRAFT_PREFIX);
         struct stat status;
 
-        if ((!draft && !ends_with(name, SUFFIX)) || strlen(name) >= NAME_BYTES ||
-            fstatat(fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        if ((!draft && !ends_with(name, SUFFIX) && !ends_with(name, CHECKSUMS_SUFFIX)) ||
+            strlen(name) >= NAME_BYTES || fstatat(fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
             continue;
         struct stored stored = {.used = identity_of(&status).modified,
                                 .size = max_u64((uint64_t)status.st_size, DISK_BLOCK)};
@@ -267,7 +277,7 @@ void receipt_save(struct receipts *receipts, const struct proof *proof)
 
     memcpy(head.magic, MAGIC, sizeof head.magic);
     memcpy(head.key, proof->key, sizeof head.key);
-    if (!receipts || stored_size(&head) > CACHE_BYTES_MAX || !name_for(file, "", name) ||
+    if (!receipts || stored_size(&head) > CACHE_BYTES_MAX || !name_for(file, SUFFIX, name) ||
         !checksum(&head, proof, &digest))
         return;
     make_room(receipts, max_u64(stored_size(&head), DISK_BLOCK));
@@ -286,7 +296,7 @@ void receipt_retire(struct receipts *receipts, const struct identity *identity)
 {
     char name[NAME_BYTES], retired[NAME_BYTES];
 
-    if (receipts && name_for(identity, "", name) && name_for(identity, ".old", retired))
+    if (receipts && name_for(identity, SUFFIX, name) && name_for(identity, RETIRED_SUFFIX, retired))
         renameat(receipts->folder, name, receipts->folder, retired);
 }
 
@@ -323,10 +333,70 @@ struct proof *receipt_search(struct receipts *receipts, const struct fact *fact)
     if (!receipts->indexed)
         list_receipts(receipts, &list);
     receipts->indexed = true;
-    for (size_t i = 0; list.items && i < list.count; i++)
-        proof_release(read_receipt(receipts, list.items[i].name, index_facts,
-                                   &(struct indexing){receipts, list.items[i].name}));
+    for (size_t i = 0; list.items && i < list.count; i++) {
+        if (ends_with(list.items[i].name, SUFFIX))
+            proof_release(read_receipt(receipts, list.items[i].name, index_facts,
+                                       &(struct indexing){receipts, list.items[i].name}));
+    }
     free(list.items);
     const char *name = map_get(&receipts->by_fact, fact, sizeof *fact);
     return name ? read_receipt(receipts, name, has_fact, (void *)fact) : NULL;
+}
+
+/* ---- Checksums ---- */
+
+void receipt_drop_checksums(struct receipts *receipts, const struct identity *identity)
+{
+    char name[NAME_BYTES];
+
+    if (receipts && name_for(identity, CHECKSUMS_SUFFIX, name))
+        unlinkat(receipts->folder, name, 0);
+}
+
+/* -1 if there is none that can be used. */
+static int open_checksums(struct receipts *receipts, const struct identity *identity, int flags,
+                          size_t *size)
+{
+    char name[NAME_BYTES];
+    struct stat status;
+    int fd = receipts && name_for(identity, CHECKSUMS_SUFFIX, name)
+                 ? openat(receipts->folder, name, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600)
+                 : -1;
+
+    if (fd < 0)
+        return -1;
+    if (is_private(fd, &status) &&
+        (*size = (size_t)status.st_size) % sizeof(struct checksum) == 0 &&
+        *size <= FACTS_MAX * sizeof(struct checksum))
+        return fd;
+    close(fd);
+    receipt_drop_checksums(receipts, identity);
+    return -1;
+}
+
+void receipt_load_checksums(struct receipts *receipts, const struct identity *identity,
+                            checksum_list *held)
+{
+    size_t size;
+    int fd = open_checksums(receipts, identity, O_RDONLY, &size);
+
+    if (fd < 0)
+        return;
+    if ((held->items = malloc(size + 1)) && read_at(fd, held->items, size, 0) == (ssize_t)size)
+        held->count = held->capacity = size / sizeof *held->items;
+    futimens(fd, NULL);
+    close(fd);
+}
+
+void receipt_add_checksum(struct receipts *receipts, const struct identity *identity,
+                          const struct checksum *held)
+{
+    size_t size;
+    int fd = open_checksums(receipts, identity, O_WRONLY | O_CREAT | O_APPEND, &size);
+
+    if (fd < 0)
+        return;
+    write_all(fd, held, sizeof *held);
+    close(fd);
+    make_room(receipts, size == 0 ? DISK_BLOCK : sizeof *held);
 }

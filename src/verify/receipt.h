@@ -5,6 +5,7 @@
 #ifndef VERIFY_RECEIPT_H
 #define VERIFY_RECEIPT_H
 
+#include "verify/checksum.h"
 #include "verify/proof.h"
 
 struct receipts;
@@ -21,5 +22,12 @@ void receipt_save(struct receipts *receipts, const struct proof *proof);
 void receipt_retire(struct receipts *receipts, const struct identity *identity);
 /* A proof, of whatever file, that has this fact. It sees the receipts as at its first call. */
 struct proof *receipt_search(struct receipts *receipts, const struct fact *fact);
+
+/* The format's own checksums that have held in a file are kept apart from its proof. */
+void receipt_load_checksums(struct receipts *receipts, const struct identity *identity,
+                            checksum_list *held);
+void receipt_add_checksum(struct receipts *receipts, const struct identity *identity,
+                          const struct checksum *held);
+void receipt_drop_checksums(struct receipts *receipts, const struct identity *identity);
 
 #endif

@@ -36,9 +36,11 @@ static void describe(const struct file_state *state, struct source_status *statu
     const char *reason = state->state == STATE_UNHASHED ? unhashed_reason(state) : "";
 
     *status = (struct source_status){
-        .state = state->gone             ? STATE_MISSING
-                 : state->header_changed ? STATE_FAILED
-                                         : state->state,
+        .state = state->gone                                            ? STATE_MISSING
+                 : state->header_changed || state->checksums.failed > 0 ? STATE_FAILED
+                                                                        : state->state,
+        .checksums_held = state->checksums.held,
+        .checksums_failed = state->checksums.failed,
         .checking = state->checking,
         .size = served_size(state),
         .passes = state->passes,
@@ -132,10 +134,9 @@ bool source_is_whole(struct source *source)
         return false;
     state_judge_if_plainly_bad(state);
     lock_acquire(&ledger->lock);
-    bool whole = state->state != STATE_FAILED &&
-                 (!source->notes || source->notes->extent <= source->found.size);
+    bool whole = state->state != STATE_FAILED && state->checksums.failed == 0;
     lock_release(&ledger->lock);
-    whole = whole && !version_is_being_written(state->version);
+    whole = whole && source_fits(source) && !version_is_being_written(state->version);
     state_release(state);
     return whole;
 }

@@ -139,9 +139,8 @@ END
     forge "replace('src/__0_0.distcp', b'small', b'smell')"
     mount_fs src mnt
     assert_open_eio mnt/params/small.u8
-    assert_eio mnt/params/large.u8
     assert_open_eio mnt/params/large.u8
-    assert_problem mnt __0_0.distcp CRC-32
+    assert_state mnt __0_0.distcp failed CRC-32
     cmp mnt/params/sound.u8 <(printf %-700000s sound)
     run -1 weightfs cat sealed params/large.u8
     weightfs cat sealed params/sound.u8 | cmp - mnt/params/sound.u8

@@ -1,8 +1,8 @@
 #include "format/dcp/chunk.h"
 
 #include "format/ranks/saved.h"
-#include "reader/chunks/crc.h"
 #include "reader/chunks/frame.h"
+#include "reader/chunks/piece.h"
 
 enum {
     ZIP_OVERHEAD_MAX = 1 << 20
@@ -57,11 +57,13 @@ static int view_storage(const struct opening *opening, struct saved *saved,
 {
     const struct chunk_form *form = &opening->chunk->form;
     struct arena *arena = saved->parse.arena;
+    const struct reader *bytes =
+        form->zstd ? reader_window(arena, opening->zip, member->start, member->size)
+                   : reader_slice(arena, form->source, form->offset + member->start, member->size);
 
-    member->data = reader_window(arena, opening->zip, member->start, member->size);
-    /* torch.save writes 0 when it is told not to compute CRCs. */
-    if (member->crc)
-        member->data = reader_crc32(arena, member->data, member->crc, source_path(form->source));
+    member->data =
+        reader_with_checksum(arena, bytes, form->source,
+                             zip_checksum(member, form->offset, opening->chunk->lazy.stored->size));
     if (!member->data)
         return fail_memory(saved->torch.error);
     int found = saved_object(saved, object, "chunk", tensor);
@@ -137,13 +139,13 @@ struct lazy_group *dcp_chunk_group(struct arena *arena)
 }
 
 const struct reader *dcp_chunk(struct arena *arena, struct lazy_group *group,
-                               const struct chunk_form *form, const struct reader *stored,
-                               uint64_t bytes)
+                               const struct chunk_form *form, uint64_t length, uint64_t bytes)
 {
     struct chunk *chunk = form->sizes ? arena_alloc(arena, sizeof *chunk) : NULL;
 
     if (!chunk)
         return NULL;
     chunk->form = *form;
-    return reader_lazy(&chunk->lazy, group, stored, bytes);
+    return reader_lazy(&chunk->lazy, group, reader_piece(arena, form->source, form->offset, length),
+                       bytes);
 }

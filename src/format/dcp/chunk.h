@@ -8,6 +8,7 @@
 /* What the index says of it. */
 struct chunk_form {
     struct source *source;
+    uint64_t offset;
     const uint64_t *sizes; /* as PyTorch counts them; not copied */
     uint8_t rank;
     uint8_t type; /* enum dtype */
@@ -16,9 +17,8 @@ struct chunk_form {
 
 struct lazy_group *dcp_chunk_group(struct arena *arena);
 
-/* The tensor's bytes. Nothing is read until it is opened. NULL when memory runs out. */
+/* The bytes of the tensor in an item of this length, read when it is opened. NULL for memory. */
 const struct reader *dcp_chunk(struct arena *arena, struct lazy_group *group,
-                               const struct chunk_form *form, const struct reader *stored,
-                               uint64_t bytes);
+                               const struct chunk_form *form, uint64_t length, uint64_t bytes);
 
 #endif

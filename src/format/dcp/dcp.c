@@ -9,7 +9,6 @@
 #include "format/dcp/index.h"
 #include "format/ranks/assembly.h"
 #include "format/ranks/saved.h"
-#include "reader/chunks/piece.h"
 #include "util/checked.h"
 #include "util/text.h"
 
@@ -130,13 +129,13 @@ static int add_chunk(struct dcp *dcp, struct whole *whole, const struct dcp_box 
                     "was saved with serialization_format=SAFETENSORS, which records "
                     "wrong offsets; save it with HuggingFaceStorageWriter");
     const struct rank_file *file = &item->path->file;
-    struct chunk_form form = {file->source, keep_sizes(dcp, sizes, box->rank), (uint8_t)box->rank,
-                              (uint8_t)whole->type, item->transform != NULL};
+    struct chunk_form form = {
+        file->source,       item->offset,         keep_sizes(dcp, sizes, box->rank),
+        (uint8_t)box->rank, (uint8_t)whole->type, item->transform != NULL};
     struct piece piece = {
         .offsets = box->numbers,
         .sizes = sizes,
-        .data = dcp_chunk(arena, dcp->group, &form,
-                          reader_piece(arena, file->source, item->offset, item->length), bytes),
+        .data = dcp_chunk(arena, dcp->group, &form, item->length, bytes),
         .source = file->source,
         .lost =
             file->lost || !range_fits(item->offset, item->length, source_found_size(file->source)),

@@ -125,19 +125,27 @@ static const struct reader *packed_reader(struct arena *arena, const struct zip 
     return &member->reader;
 }
 
+struct checksum zip_checksum(const struct zip_entry *entry, uint64_t offset, uint64_t length)
+{
+    /* torch.save writes 0 when it is told not to compute CRCs. */
+    return (struct checksum){offset, length, entry->crc ? CHECKSUM_CRC32 : CHECKSUM_NONE,
+                             entry->crc};
+}
+
 const struct reader *zip_reader(struct arena *arena, const struct zip *zip, struct zip_entry *entry)
 {
     struct error name;
 
     if (entry->data)
         return entry->data;
-    entry->data = packed_reader(arena, zip, entry);
-    if (entry->method == ZIP_STORED)
-        return entry->data;
-    /* torch.save writes 0 when it is told not to compute CRCs. */
-    error_set(&name, 0, "%s: %s", source_path(zip->source), entry->name);
+    const struct reader *bytes = packed_reader(arena, zip, entry);
+    if (entry->method == ZIP_DEFLATED) {
+        error_set(&name, 0, "%s: %s", source_path(zip->source), entry->name);
+        bytes = reader_inflate(arena, bytes, entry->size, NULL, name.text);
+    }
     entry->data =
-        reader_inflate(arena, entry->data, entry->size, entry->crc ? &entry->crc : NULL, name.text);
+        reader_with_checksum(arena, bytes, zip->source,
+                             zip_checksum(entry, entry->header, entry->limit - entry->header));
     return entry->data;
 }
 
@@ -175,7 +183,7 @@ static int stream_fetch(void *context, uint64_t offset, size_t length, void *out
              ? inflate_some(stream, length, out, error)
              : stream->zip->fetch(stream->zip->context, offset, length, out, error)) < 0)
         return -1;
-    stream->crc = (uint32_t)crc32(stream->crc, out, (uInt)length);
+    stream->crc = crc32_zip(stream->crc, out, length);
     stream->fetched += length;
     return 0;
 }

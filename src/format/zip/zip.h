@@ -5,7 +5,7 @@
 #include <zlib.h>
 
 #include "format/cursor.h"
-#include "reader/reader.h"
+#include "reader/checksum.h"
 
 enum {
     ZIP_STORED = 0,
@@ -56,7 +56,12 @@ void zip_close(struct zip *zip);
 /* Why a member cannot be read, as in "is encrypted", or NULL. */
 const char *zip_fault(const struct zip_entry *entry);
 
-/* The content of a member with no fault. Its local header is read when it is first opened. */
+/* The CRC-32 of a member that lies within this range of its file. */
+struct checksum zip_checksum(const struct zip_entry *entry, uint64_t offset, uint64_t length);
+/*
+ * The content of a member with no fault. Its local header is read, and its CRC-32 checked, when it
+ * is first opened.
+ */
 const struct reader *zip_reader(struct arena *arena, const struct zip *zip,
                                 struct zip_entry *entry);
 

@@ -61,18 +61,23 @@ static int lazy_parts(const struct reader *self, uint64_t offset, uint64_t lengt
     return visit(context, stored, 0, stored->size, error);
 }
 
+static const struct reader_ops lazy_ops = {
+    .read = lazy_read,
+    .parts = lazy_parts,
+    .prepare = lazy_prepare,
+};
+
+const struct lazy *lazy_of(const struct reader *reader)
+{
+    return reader->ops == &lazy_ops ? (const struct lazy *)reader : NULL;
+}
+
 const struct reader *reader_lazy(struct lazy *lazy, struct lazy_group *group,
                                  const struct reader *stored, uint64_t size)
 {
-    static const struct reader_ops ops = {
-        .read = lazy_read,
-        .parts = lazy_parts,
-        .prepare = lazy_prepare,
-    };
-
     if (!lazy || !group || !stored)
         return NULL;
-    lazy->reader = (struct reader){&ops, size};
+    lazy->reader = (struct reader){&lazy_ops, size};
     lazy->stored = stored;
     lazy->group = group;
     return &lazy->reader;

@@ -35,6 +35,9 @@ struct lazy_group *lazy_group_new(struct arena *arena, lazy_make make);
 const struct reader *reader_lazy(struct lazy *lazy, struct lazy_group *group,
                                  const struct reader *stored, uint64_t size);
 
+/* NULL if the reader is of another kind. */
+const struct lazy *lazy_of(const struct reader *reader);
+
 /* The arena for what lazy_make makes. All of the group waits for it, so read nothing meanwhile. */
 struct arena *lazy_lock(const struct lazy *self);
 void lazy_unlock(const struct lazy *self);
