@@ -7,14 +7,16 @@
 
 enum {
     WHOLE_CLAIMS_MAX = 64,
-    CLAIMS_MAX = 65536
+    CLAIMS_MAX = 65536,
+    GIT_FILE_BYTES_MAX = 16 << 20, /* the Hub keeps larger files out of git */
 };
 
 static bool same_claim(const struct claim *a, const struct claim *b)
 {
     return a->has_size == b->has_size && a->size == b->size && a->trusted == b->trusted &&
-           a->partial == b->partial && a->start == b->start && a->end == b->end &&
-           digest_equal(&a->digest, &b->digest) && strcmp(a->origin, b->origin) == 0;
+           a->retracts == b->retracts && a->partial == b->partial && a->start == b->start &&
+           a->end == b->end && digest_equal(&a->digest, &b->digest) &&
+           strcmp(a->origin, b->origin) == 0;
 }
 
 static size_t whole_claims(const claim_list *claims)
@@ -120,6 +122,26 @@ static bool gather_implied(const struct source *source, struct claim_set *set)
            add_claim(&set->list, &claim, &set->overclaimed);
 }
 
+static void drop_retracted(claim_list *claims)
+{
+    for (size_t i = 0; i < claims->count;) {
+        struct claim retraction = claims->items[i++];
+        size_t kept = 0;
+
+        if (!retraction.retracts)
+            continue;
+        for (size_t j = 0; j < claims->count; j++) {
+            const struct claim *claim = &claims->items[j];
+
+            if (claim->trusted ||
+                memcmp(claim->digest.bytes, retraction.digest.bytes, DIGEST_BYTES_MAX) != 0)
+                claims->items[kept++] = *claim;
+        }
+        i = kept < claims->count ? 0 : i;
+        claims->count = kept;
+    }
+}
+
 /* It does not depend on the order of the claims. */
 static uint64_t stamp_of(const struct claim_set *set)
 {
@@ -158,6 +180,11 @@ bool claims_gather(const struct source *source, struct claim_set *set)
                                     : NULL;
     if (inode && inode->claimed)
         stored = gather_from(inode->claimed, true, set);
+    drop_retracted(&set->list);
+    for (size_t i = 0; i < set->list.count && source->found.size > GIT_FILE_BYTES_MAX; i++) {
+        if (set->list.items[i].digest.kind == DIGEST_GIT_SHA256)
+            set->list.items[i].digest.kind = DIGEST_SHA256;
+    }
     set->stamp = stamp_of(set);
     return stored;
 }
@@ -218,13 +245,16 @@ int claims_hold(const struct file_state *state, const struct proof *proof, struc
 {
     for (size_t i = 0; i < state->claims.count; i++) {
         const struct claim *claim = &state->claims.items[i];
-        struct fact fact;
+        struct claim plain = *claim;
+        struct fact fact, plain_fact;
 
         if (claim->digest.kind == DIGEST_NONE)
             continue;
-        if (!fact_of_claim(claim, &fact))
+        if (plain.digest.kind == DIGEST_GIT_SHA256)
+            plain.digest.kind = DIGEST_SHA256;
+        if (!fact_of_claim(claim, &fact) || !fact_of_claim(&plain, &plain_fact))
             return fail_memory(error);
-        if (!proof_has_fact(proof, &fact))
+        if (!proof_has_fact(proof, &fact) && !proof_has_fact(proof, &plain_fact))
             return mismatch(claim, proof, error);
     }
     return 0;

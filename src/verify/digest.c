@@ -34,6 +34,7 @@ static const struct {
     [DIGEST_SHA3_512] = {"sha3-512", "SHA3-512", "sha3512", 64, true, NULL},
     [DIGEST_BLAKE2B] = {"blake2b", "BLAKE2b512", "blake2b blake2b512 blake2 b2", 64, true,
                         NOT_FIPS},
+    [DIGEST_GIT_SHA256] = {"git-sha256", "SHA256", "gitsha256", 32, false, NULL},
 };
 
 struct hasher {
@@ -197,7 +198,7 @@ struct hasher *hasher_new(enum digest_kind kind, uint64_t size)
         free(hasher);
         return NULL;
     }
-    if (kind == DIGEST_GIT_SHA1) {
+    if (kind == DIGEST_GIT_SHA1 || kind == DIGEST_GIT_SHA256) {
         char header[32];
         int length = snprintf(header, sizeof header, "blob %" PRIu64, size);
 

@@ -20,6 +20,9 @@ enum digest_kind {
     DIGEST_SHA3_256,
     DIGEST_SHA3_512,
     DIGEST_BLAKE2B,
+    /* A blob id in git's SHA-256 format. The Hub's names do not tell that from a plain SHA-256, so
+       either one satisfies such a claim. No seal holds it. */
+    DIGEST_GIT_SHA256,
     DIGEST_KINDS
 };
 

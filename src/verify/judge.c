@@ -12,6 +12,7 @@
 struct verdict {
     bool pointer;
     bool streamed;
+    bool was_streamed;
     struct proof *proof; /* NULL for a file without a digest */
     const char *method;
     unsigned passes;
@@ -198,7 +199,9 @@ static int from_pass(struct file_state *state, struct verdict *verdict, struct e
     if (!latest_covers(state) && pass_anew(state, verdict, error) < 0)
         return -1;
     int result = claims_hold(state, inode->latest, error);
-    if (result < 0 && error->code == EINVAL && state_refetch(state, 0, state->identity.size)) {
+    /* What was streamed has been served, so a better copy would not make it good. */
+    if (result < 0 && error->code == EINVAL && state_refetch(state, 0, state->identity.size) &&
+        !verdict->was_streamed) {
         if (pass_anew(state, verdict, error) < 0)
             return -1;
         result = claims_hold(state, inode->latest, error);
@@ -350,7 +353,7 @@ static void record_verdict(struct file_state *state, const struct verdict *verdi
 static int judge_anew(struct file_state *state, struct error *error)
 {
     struct ledger *ledger = state->ledger;
-    struct verdict verdict = {0};
+    struct verdict verdict = {.was_streamed = state->state == STATE_STREAMED};
 
     state->checking = true;
     state->progress = 0;

@@ -51,6 +51,11 @@ struct timespec source_modified(const struct source *source)
     return (struct timespec){(time_t)(time / 1000000000), (long)(time % 1000000000)};
 }
 
+const char *source_listed_digest(const struct source *source)
+{
+    return source->listed_digest;
+}
+
 const char *source_link(const struct source *source)
 {
     return source->link;

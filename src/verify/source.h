@@ -31,7 +31,8 @@ struct claim {
     bool partial; /* the digest is of bytes [start, end) alone */
     uint64_t start;
     uint64_t end;
-    bool trusted; /* from manifest= or pin= */
+    bool trusted;  /* from manifest= or pin= */
+    bool retracts; /* this only looks like a digest of the file: claims that have it are void */
 };
 
 int source_claim(struct source *source, const struct claim *claim, struct error *error);

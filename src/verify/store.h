@@ -70,6 +70,8 @@ bool source_executable(const struct source *source);
 struct timespec source_modified(const struct source *source);
 /* The text of the symbolic link that it is, or NULL. */
 const char *source_link(const struct source *source);
+/* What a remote service lists for it, as "sha256:HEX", or NULL. */
+const char *source_listed_digest(const struct source *source);
 bool source_same_file(const struct source *a, const struct source *b);
 
 /* A mark, and a way to say that nothing rests on the headers that have been read since it. */
