@@ -2,7 +2,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "derive/model_config.h"
 #include "derive/naming.h"
+#include "derive/schemes/gguf.h"
 #include "derive/values/values.h"
 #include "util/map.h"
 
@@ -12,10 +14,17 @@ struct mean {
     const char *origin; /* what problems are said of */
     struct error *error;
     struct checkpoint *average;
+    struct tensor_set *decoded; /* for each member that is a GGUF, its tensors without blocks */
     /* These two have room for one tensor of each member. */
     const struct tensor **tensors;
     struct term *terms;
 };
+
+static const struct tensor_set *tensors_of(const struct mean *job, size_t member)
+{
+    return job->decoded[member].stems ? &job->decoded[member]
+                                      : &job->plan->members[member].checkpoint->params;
+}
 
 static bool takes_dtype(const struct mean *job, const struct tensor *tensor)
 {
@@ -29,6 +38,8 @@ static const char *misfit(const struct mean *job, const struct tensor *own,
 {
     if (!tensor_same_shape(own, model))
         return "has it in another shape";
+    if (dtype_info(own->type)->class == CLASS_BLOCK)
+        return "has it in blocks that cannot be decoded";
     if (takes_dtype(job, own) && takes_dtype(job, model))
         return NULL;
     return own->type != model->type || own->data->size != model->data->size
@@ -61,7 +72,7 @@ static const struct reader *average_of(struct mean *job, const struct tensor *mo
     for (size_t i = 0; i < plan->count; i++) {
         const struct checkpoint *member = plan->members[i].checkpoint;
         const struct tensor *own =
-            member ? tensor_set_find(&member->params, stem, strlen(stem)) : NULL;
+            member ? tensor_set_find(tensors_of(job, i), stem, strlen(stem)) : NULL;
 
         if (!own)
             return no_average(job, model->name, size, i,
@@ -72,9 +83,6 @@ static const struct reader *average_of(struct mean *job, const struct tensor *mo
         job->tensors[i] = own;
         job->terms[i] = (struct term){own->data, own->type, plan->members[i].weight};
     }
-    if (dtype_info(type)->class == CLASS_BLOCK)
-        store_problem(job->derivation->store, PROBLEM_NOTE, job->origin,
-                      "quantised tensors are not averaged: in average/ they are the last member's");
     if (dtype_has_mean(type))
         result = reader_average(arena, job->terms, plan->count,
                                 plan->has_decay ? &plan->decay : NULL, type);
@@ -83,11 +91,11 @@ static const struct reader *average_of(struct mean *job, const struct tensor *mo
 }
 
 /* Adds the member's tensors that no later member has. */
-static int add_tensors(struct mean *job, const struct checkpoint *member, struct map *seen)
+static int add_tensors(struct mean *job, const struct tensor_set *member, struct map *seen)
 {
-    for (size_t i = 0; i < member->params.list.count; i++) {
-        const struct tensor *model = &member->params.list.items[i];
-        const char *stem = member->params.stems[i];
+    for (size_t i = 0; i < member->list.count; i++) {
+        const struct tensor *model = &member->list.items[i];
+        const char *stem = member->stems[i];
         struct tensor tensor = *model;
 
         if (map_find(seen, stem))
@@ -119,50 +127,112 @@ static int add_members(struct mean *job)
         result =
             (first ? checkpoint_inherit : checkpoint_draw_on)(job->average, member, job->error);
         if (result == 0)
-            result = add_tensors(job, member, &seen);
+            result = add_tensors(job, tensors_of(job, i), &seen);
         first = false;
     }
     map_free(&seen);
     return result;
 }
 
-/* Why these weights give no mean; NULL if they give one. */
-static const char *fault_in_weights(const struct averaging *plan)
+static int decode_blocks(const struct mean *job, const struct checkpoint *member,
+                         struct tensor_set *out)
 {
+    struct arena *arena = job->derivation->arena;
+
+    for (size_t i = 0; i < member->params.list.count; i++) {
+        if (!VEC_PUSH(&out->list, member->params.list.items[i]))
+            return fail_memory(job->error);
+    }
+    if (gguf_fold_scales(job->derivation, member, &out->list, job->error) < 0)
+        return -1;
+    for (size_t i = 0; i < out->list.count; i++) {
+        struct tensor *tensor = &out->list.items[i];
+
+        if (dtype_info(tensor->type)->class == CLASS_BLOCK &&
+            !tensor_convert(arena, tensor, DTYPE_F32))
+            return fail_memory(job->error);
+    }
+    return tensor_set_index(out, arena, job->error);
+}
+
+/* PEFT's, diffusers', kohya's and llama.cpp's have this in nearly all of their names. */
+static bool is_adapter(const struct checkpoint *member)
+{
+    const tensor_list *list = &member->params.list;
+    size_t factors = 0;
+
+    for (size_t i = 0; i < list->count; i++)
+        factors += strstr(list->items[i].name, "lora_") || strstr(list->items[i].name, ".lora.");
+    return member->adapter || (factors > 0 && factors == list->count);
+}
+
+/* Fails with EINVAL if they have no mean. */
+static int prepare_members(const struct mean *job)
+{
+    const struct averaging *plan = job->plan;
     double sum = 0;
 
     for (size_t i = 0; i < plan->count; i++) {
-        if (plan->has_decay && plan->members[i].weight != 1)
-            return "a decay cannot be combined with weights";
-        sum += plan->members[i].weight;
+        const struct member *member = &plan->members[i];
+        const struct checkpoint *own = member->checkpoint;
+
+        if (plan->has_decay && member->weight != 1)
+            return fail(job->error, "a decay cannot be combined with weights");
+        sum += member->weight;
+        if (own && own->packed)
+            return fail(job->error, "the member %.200s is still quantised: %s", member->label,
+                        own->packed);
+        if (own && plan->count > 1 && is_adapter(own))
+            return fail(job->error,
+                        "the member %.200s is an adapter, and the mean of adapters' factors is not "
+                        "the mean of their changes; give the base as SOURCE and each adapter as "
+                        "lora=PATH:%g",
+                        member->label, 1.0 / (double)plan->count);
+        if (own && checkpoint_is_gguf(own) && decode_blocks(job, own, &job->decoded[i]) < 0)
+            return fail_within(job->error, "the member %.200s", member->label);
     }
-    return plan->count > 0 && !isnormal(sum) ? "the weights cannot be divided by their sum" : NULL;
+    if (plan->count > 0 && !isnormal(sum))
+        return fail(job->error, "the weights cannot be divided by their sum");
+    return 0;
+}
+
+static int fill_average(struct mean *job)
+{
+    struct checkpoint *average = job->average;
+
+    if (prepare_members(job) < 0) {
+        if (job->error->code == ENOMEM)
+            return -1;
+        store_problem(job->derivation->store, PROBLEM_NOTE, job->origin, "%s; there is no average/",
+                      job->error->text);
+        return 0;
+    }
+    if (checkpoint_rest_on(average, job->plan->record, job->error) < 0 || add_members(job) < 0)
+        return -1;
+    average->name = average->format = "average";
+    average->path = job->origin;
+    average->metadata = job->plan->metadata;
+    average->decoded = &average->params;
+    return tensor_set_index(&average->params, job->derivation->arena, job->error);
 }
 
 int derive_average(const struct derivation *derivation, const struct averaging *plan,
                    struct checkpoint *average, struct error *error)
 {
+    struct arena *arena = derivation->arena;
     struct mean job = {derivation,
                        plan,
                        plan->record ? source_path(plan->record) : "average=",
                        error,
                        average,
-                       arena_array(derivation->arena, plan->count + 1, sizeof(void *)),
-                       arena_array(derivation->arena, plan->count + 1, sizeof(struct term))};
-    const char *fault = fault_in_weights(plan);
+                       arena_array(arena, plan->count + 1, sizeof(struct tensor_set)),
+                       arena_array(arena, plan->count + 1, sizeof(void *)),
+                       arena_array(arena, plan->count + 1, sizeof(struct term))};
 
-    if (fault) {
-        store_problem(derivation->store, PROBLEM_NOTE, job.origin, "%s; there is no average/",
-                      fault);
-        return 0;
-    }
-    if (!job.tensors || !job.terms)
+    if (!job.decoded || !job.tensors || !job.terms)
         return fail_memory(error);
-    if (checkpoint_rest_on(average, plan->record, error) < 0 || add_members(&job) < 0)
-        return -1;
-    average->name = average->format = "average";
-    average->path = job.origin;
-    average->metadata = plan->metadata;
-    average->decoded = &average->params;
-    return tensor_set_index(&average->params, derivation->arena, error);
+    int result = fill_average(&job);
+    for (size_t i = 0; i < plan->count; i++)
+        tensor_set_free(&job.decoded[i]);
+    return result;
 }

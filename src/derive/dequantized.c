@@ -1,4 +1,5 @@
-/* The checkpoint that a quantised one stands for. */
+#include "derive/dequantized.h"
+
 #include <stdlib.h>
 
 #include "derive/naming.h"
@@ -57,22 +58,30 @@ static struct tensor finish_weight(const struct derivation *job, const struct we
     return tensor;
 }
 
-static int list_tensors(const struct unpacking *all, enum dtype usual, tensor_list *out)
+/* With a type of DTYPE_COUNT nothing is rounded, and a weight that does not fit is left out. */
+static int list_tensors(const struct unpacking *all, enum dtype usual, struct tensor_set *out)
 {
     const struct derivation *job = all->job;
+    bool exact = usual == DTYPE_COUNT;
 
     for (size_t i = 0; i < all->tensors->count; i++) {
-        const struct fate *fate = &all->fates[i];
+        const struct weight *weight = all->fates[i].weight;
         struct tensor tensor = all->tensors->items[i];
 
-        if (fate->weight)
-            tensor = finish_weight(job, fate->weight, usual);
-        else if (fate->folded)
+        if (weight ? exact && weight->why_broken : all->fates[i].folded)
             continue;
-        if (!tensor.data || !apply_dtype(job, &tensor) || !VEC_PUSH(out, tensor))
+        if (weight)
+            tensor = exact ? weight->tensor : finish_weight(job, weight, usual);
+        if (weight && exact)
+            tensor.type = DTYPE_F32;
+        if (!tensor.data || (!exact && !apply_dtype(job, &tensor)) || !VEC_PUSH(&out->list, tensor))
             return fail_memory(all->error);
     }
-    return 0;
+    /* The parts were found by their stored names, so only now do the options apply. */
+    naming_select(job, all->base->selected, &out->list);
+    if (naming_rename(job, &out->list, all->error) < 0)
+        return -1;
+    return tensor_set_index(out, job->arena, all->error);
 }
 
 /*
@@ -95,35 +104,45 @@ static int fill_checkpoint(const struct unpacking *all, const struct configurati
     struct error *error = all->error;
 
     if (checkpoint_inherit(out, all->base, error) < 0 ||
-        (configuration->scheme &&
-         configuration_strip(job->arena, configuration, all->base, out, error) < 0) ||
+        (configuration->scheme && configuration_strip(job->arena, out, error) < 0) ||
         checkpoint_rest_on(out, configuration->model.source, error) < 0 ||
         checkpoint_rest_on(out, configuration->source, error) < 0 ||
         checkpoint_rest_on(out, all->base->scheme_source, error) < 0 ||
-        list_tensors(all, model_type(all, &configuration->model), &out->params.list) < 0)
+        list_tensors(all, model_type(all, &configuration->model), &out->params) < 0)
         return -1;
     if (shards_stand_alone(all))
         out->headers.count = 0;
-    /* The parts were found by their stored names, so only now do the options apply. */
-    naming_select(job, all->base->selected, &out->params.list);
-    if (naming_rename(job, &out->params.list, error) < 0 ||
-        tensor_set_index(&out->params, job->arena, error) < 0)
-        return -1;
     out->name = out->format = "dequantized";
     return 0;
 }
 
+static int index_tensors(struct unpacking *all)
+{
+    if (all->fates)
+        return 0;
+    if (!(all->fates = calloc(all->tensors->count + 1, sizeof *all->fates)))
+        return fail_memory(all->error);
+    return map_tensors(&all->by_name, all->tensors, all->error);
+}
+
 static int run_scheme(struct unpacking *all, const struct scheme *scheme)
 {
-    const tensor_list *tensors = all->tensors;
-
     all->title = scheme->title;
-    if (!(all->fates = calloc(tensors->count + 1, sizeof *all->fates)))
-        return fail_memory(all->error);
-    if (map_tensors(&all->by_name, tensors, all->error) < 0)
+    if (index_tensors(all) < 0 ||
+        (scheme->keys && check_keys(all, all->settings, scheme->keys) < 0) ||
+        scheme->unpack(all) < 0)
         return -1;
-    int result = scheme->unpack(all);
-    return all->name.failed ? fail_memory(all->error) : result;
+    return break_leftover_codes(all);
+}
+
+/* 1 if it has codes with scales. Most models have no codes, and then need no index. */
+static int looks_packed(struct unpacking *all)
+{
+    for (size_t i = 0; i < all->tensors->count; i++) {
+        if (holds_codes(&all->tensors->items[i]))
+            return index_tensors(all) < 0 ? -1 : has_scaled_codes(all);
+    }
+    return 0;
 }
 
 /* 1 if the configuration in its folder is surely its own, as it is not an optimiser's. */
@@ -137,16 +156,22 @@ static int stands_for_folder(const struct unpacking *all)
 }
 
 /* 1 if there is something to show. */
-static int unpack_as_configured(struct unpacking *all, struct configuration *configuration)
+static int unpack_as_configured(struct unpacking *all, struct configuration *configuration,
+                                const char **packed)
 {
-    if (configuration_read(all->base, configuration, all->error) < 0) {
+    int has_codes = looks_packed(all);
+
+    if (has_codes < 0 || configuration_read(all->base, has_codes, configuration, all->error) < 0) {
         all->error->code = all->error->code == ENOMEM ? ENOMEM : ENOTSUP;
         return -1;
     }
-    if (!configuration->scheme)
+    if (!configuration->scheme) {
+        *packed =
+            has_codes ? "it holds codes and scales, but no configuration names their scheme" : NULL;
         return 0;
+    }
     all->settings = configuration->settings;
-    all->gpt2 = model_config_is_gpt2(&configuration->model);
+    all->conv1d = model_config_type_is(all->model, CONV1D_TYPES);
     if (run_scheme(all, configuration->scheme) < 0)
         return -1;
     return all->weights > 0 ? 1 : stands_for_folder(all);
@@ -159,28 +184,51 @@ static int unpack_as_format(struct unpacking *all, const struct scheme *scheme)
     return run_scheme(all, scheme) < 0 ? -1 : all->weights > 0;
 }
 
-int derive_dequantized(const struct derivation *job, const struct checkpoint *base,
-                       struct checkpoint *out, struct error *error)
+static int note_refusal(const struct unpacking *all, const struct configuration *configuration,
+                        struct checkpoint *base)
 {
-    const tensor_list *stored = base->stored.count > 0 ? &base->stored : &base->params.list;
-    struct unpacking all = {.job = job, .base = base, .tensors = stored, .error = error};
+    const char *path = configuration->source ? source_path(configuration->source) : base->path;
+
+    store_problem(all->job->store, PROBLEM_NOTE, path, "%s; there is no dequantized/",
+                  all->error->text);
+    base->packed = arena_printf(all->job->arena, "%s: %s", path, all->error->text);
+    return base->packed ? 0 : fail_memory(all->error);
+}
+
+int dequantize(const struct derivation *job, struct checkpoint *base, struct checkpoint *out,
+               struct error *error)
+{
     struct configuration configuration = {.model.document = {"{}", 2}};
+    struct unpacking all = {.job = job,
+                            .base = base,
+                            .tensors = base->stored.count > 0 ? &base->stored : &base->params.list,
+                            .model = &configuration.model,
+                            .error = error};
 
     if (!base->format || base->adapter || checkpoint_is_gguf(base))
         return 0;
     const struct scheme *own = scheme_of_format(base->format);
-    int result = own ? unpack_as_format(&all, own) : unpack_as_configured(&all, &configuration);
-    if (result > 0) {
+    int result = own ? unpack_as_format(&all, own)
+                     : unpack_as_configured(&all, &configuration, &base->packed);
+    if (all.name.failed)
+        result = fail_memory(error);
+    else if (result > 0)
         result = fill_checkpoint(&all, &configuration, out);
-    } else if (result < 0 && error->code == ENOTSUP) {
-        store_problem(job->store, PROBLEM_NOTE,
-                      configuration.source ? source_path(configuration.source) : base->path,
-                      "%s; there is no dequantized/", error->text);
-        result = 0;
+    else if (result < 0 && error->code == ENOTSUP)
+        result = note_refusal(&all, &configuration, base);
+    if (out->format && own && own->in_f32) {
+        base->decoded = &base->merged;
+        result = list_tensors(&all, DTYPE_COUNT, &base->merged);
     }
     configuration_free(&configuration);
     map_free(&all.by_name);
     buf_free(&all.name);
     free(all.fates);
     return result;
+}
+
+int derive_dequantized(const struct derivation *job, const struct checkpoint *base,
+                       struct checkpoint *out, struct error *error)
+{
+    return dequantize(job, (struct checkpoint *)base, out, error);
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "derive/naming.h"
+#include "util/text.h"
 
 enum {
     CONFIG_BYTES_MAX = 16 << 20
@@ -45,11 +46,26 @@ bool model_config_get(const struct model_config *config, const char *key, struct
            (json_member(config->document, TEXT_CONFIG, &inner) && find_set(inner, key, value));
 }
 
-bool model_config_is_gpt2(const struct model_config *config)
+static bool has_type(struct json_span object, const char *types)
 {
-    struct json_span type;
+    struct json_span value;
+    struct buf type = {0};
 
-    return json_member(config->document, "model_type", &type) && json_string_equals(type, "gpt2");
+    if (json_member(object, "model_type", &value) && json_is_string(value))
+        json_unquote(&type, value);
+    bool found = is_one_of(buf_text(&type), types);
+    buf_free(&type);
+    return found;
+}
+
+bool model_config_type_is(const struct model_config *config, const char *types)
+{
+    struct json_iter members = json_iterate(config->document);
+    bool found = has_type(config->document, types);
+
+    for (struct json_span part; !found && json_next(&members, NULL, &part);)
+        found = has_type(part, types);
+    return found;
 }
 
 bool gpt2_keeps_transposed(const char *name, size_t length)

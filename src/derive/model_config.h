@@ -8,6 +8,13 @@
 #define MODEL_CONFIG "config.json"
 #define TEXT_CONFIG "text_config" /* the language model's part of a multimodal model's */
 
+/* Model types whose layers are transformers' Conv1D. */
+#define CONV1D_TYPES "gpt2 gpt-sw3 openai-gpt imagegpt decision_transformer clvp_decoder"
+/* What models call the module that embeds their tokens, as suffixes. */
+#define EMBEDDING_MODULES                                                                          \
+    ".embed_tokens .wte .word_embeddings .word_embedding .tok_embeddings .embed_in "               \
+    ".embeddings .embedding .shared .tokens_embed .token_embedding .embed_tokens_per_layer"
+
 struct model_config {
     struct source *source;     /* NULL if there is no such file, or none that may steer */
     struct json_span document; /* null unless it was read */
@@ -19,7 +26,8 @@ int config_file_read(const struct checkpoint *checkpoint, const char *name,
                      struct model_config *config, struct error *error);
 /* A member that is not null, of the document or else of its text_config. */
 bool model_config_get(const struct model_config *config, const char *key, struct json_span *value);
-bool model_config_is_gpt2(const struct model_config *config);
+/* Whether the model_type of the model, or of a part such as its decoder, is one of these words. */
+bool model_config_type_is(const struct model_config *config, const char *types);
 /* Whether GPT-2 keeps this module, or this weight, as [in, out]. */
 bool gpt2_keeps_transposed(const char *name, size_t length);
 void model_config_free(struct model_config *config);

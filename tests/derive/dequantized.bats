@@ -94,7 +94,6 @@ damage() {
     refuses gptq '.bits = 5' '"bits": 5'
     refuses awq '.version = "gemv"' gemv
     refuses awq '.bits = 8' '"bits": 8'
-    refuses awq '.zero_point = false' zero_point
     refuses fp8 '.weight_block_size = [0, 16]' '[0,16]'
     refuses compressed-tensors '.format = "marlin-24"' marlin-24
     refuses compressed-tensors '.config_groups.int2.weights.num_bits = 3' '"num_bits": 3'
@@ -105,7 +104,7 @@ damage() {
 }
 
 @test "a part that would change the result, and is not understood, refuses the checkpoint" {
-    local cases=(awq:act.scales fp8:rows.scale modelopt:w.pre_quant_scale mlx:nvfp4.global_scale)
+    local cases=(awq:act.scales modelopt:w.pre_quant_scale mlx:nvfp4.global_scale)
     mkdir src
     for case in "${cases[@]}"; do
         copy_fixture "quantised/${case%:*}" "src/${case%:*}"

@@ -53,8 +53,15 @@ shapes() {
     assert_equal "$(entries mnt/f32)" "$(echo a.weight.f32 b.q_weight_shard-{0,1}.f32 n.f32)"
     assert_equal "$(floats mnt/f32/b.q_weight_shard-1.f32 | cut -d' ' -f1-2)" '2 -6'
     mount_fs src plain -o quant=q0f16
-    assert_equal "$(entries plain/f32 | wc -w)" 7
-    [ ! -e plain/dequantized ]
+    assert_problem plain a.q_weight a.q_scale
+}
+
+@test "numbered pairs that were cut for several devices go by their shard" {
+    cache src 'param_0_shard-1-of-2:uint32:[1,4]:8' 'param_0_shard-2-of-2:uint32:[1,4]:8' \
+        'param_1_shard-1-of-2:float16:[1,1]:3c00' 'param_1_shard-2-of-2:float16:[1,1]:4000'
+    mount_fs src mnt -o quant=q4f16_1
+    assert_equal "$(entries mnt/f32)" "$(echo param_0_shard-{1,2}-of-2.f32)"
+    assert_equal "$(floats mnt/f32/param_0_shard-2-of-2.f32 | cut -d' ' -f1-2)" '2 -14'
 }
 
 @test "what does not fit is left out of f32/, and fails in dequantized/, with a reason" {

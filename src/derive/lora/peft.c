@@ -215,7 +215,7 @@ static int add_tensors(struct peft *peft)
 
 int merge_peft(struct merge *merge)
 {
-    struct peft peft = {.merge = merge, .gpt2 = model_config_is_gpt2(&merge->config)};
+    struct peft peft = {.merge = merge, .gpt2 = model_config_type_is(&merge->config, CONV1D_TYPES)};
     struct json_span tied;
     int result = peft_config_read(merge->adapter->checkpoint, &peft.config, merge->error);
 

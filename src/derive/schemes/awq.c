@@ -1,4 +1,5 @@
 /* AWQ in its GEMM layout: codes and zeros of [in, out], each packed along the outputs. */
+#include "derive/schemes/keys.h"
 #include "derive/schemes/scheme.h"
 
 enum {
@@ -70,9 +71,12 @@ static int unpack(struct unpacking *all)
         if (!setting_allows(settings, layouts[i], "gemm"))
             return refuse_setting(all, settings, layouts[i]);
     }
-    if (cJSON_IsFalse(json_get(settings, "zero_point")))
-        return refuse_setting(all, settings, "zero_point");
     return unpack_modules(all, claim, unpack_weight, NULL);
 }
 
-const struct scheme scheme_awq = {.title = "AWQ", .methods = "awq", .unpack = unpack};
+const struct scheme scheme_awq = {
+    .title = "AWQ",
+    .methods = "awq",
+    .keys = COMMON_KEYS GPTQMODEL_KEYS CALIBRATION_KEYS AUTOROUND_KEYS
+    "w_bit q_group_size version zero_point do_fuse fuse_max_seq_len modules_to_fuse",
+    .unpack = unpack};

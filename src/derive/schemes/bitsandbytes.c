@@ -1,4 +1,5 @@
 /* bitsandbytes: 4-bit codes into a table, in blocks of the flattened weight; and LLM.int8. */
+#include "derive/schemes/keys.h"
 #include "derive/schemes/scheme.h"
 
 #define NF4_STATE ".quant_state.bitsandbytes__nf4"
@@ -205,7 +206,11 @@ static int unpack(struct unpacking *all)
     return unpack_modules(all, claim_bare_bytes, unpack_weight, &four);
 }
 
-const struct scheme scheme_bitsandbytes = {.title = "bitsandbytes",
-                                           .methods =
-                                               "bitsandbytes bitsandbytes_4bit bitsandbytes_8bit",
-                                           .unpack = unpack};
+const struct scheme scheme_bitsandbytes = {
+    .title = "bitsandbytes",
+    .methods = "bitsandbytes bitsandbytes_4bit bitsandbytes_8bit",
+    .keys = COMMON_KEYS "load_in_4bit load_in_8bit _load_in_4bit _load_in_8bit "
+                        "bnb_4bit_compute_dtype bnb_4bit_quant_storage bnb_4bit_quant_type "
+                        "bnb_4bit_use_double_quant llm_int8_enable_fp32_cpu_offload "
+                        "llm_int8_has_fp16_weight llm_int8_skip_modules llm_int8_threshold",
+    .unpack = unpack};

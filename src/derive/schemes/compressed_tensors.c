@@ -1,9 +1,16 @@
-/* compressed-tensors: packed or plain integers, 8-bit floats and NVFP4, in any mixture. */
+/* compressed-tensors: packed or plain integers, 8-bit and 4-bit floats, in any mixture. */
+#include "derive/schemes/keys.h"
 #include "derive/schemes/scheme.h"
 #include "dtype/decode.h"
 
 #define PACKED_FORMAT "pack-quantized"
-#define FORMATS PACKED_FORMAT " int-quantized float-quantized naive-quantized nvfp4-pack-quantized"
+#define FORMATS                                                                                    \
+    PACKED_FORMAT " int-quantized float-quantized naive-quantized nvfp4-pack-quantized "           \
+                  "mxfp4-pack-quantized mxfp8-quantized"
+#define GROUP_KEYS "targets weights format input_activations output_activations"
+#define WEIGHT_KEYS                                                                                \
+    "num_bits type symmetric group_size strategy block_structure dynamic actorder scale_dtype "    \
+    "zp_dtype observer observer_kwargs"
 
 enum {
     WORD_BITS = 32
@@ -143,9 +150,15 @@ static int unpack_weight(struct module *module)
     parts.indices = module_part(module, "_g_idx");
     module_part(module, "_shape");
     const struct tensor *global = module_part(module, "_global_scale");
+    /* The MX formats keep powers of two, as bytes. */
+    bool powers = parts.scales && !global && !parts.zeros && !parts.indices &&
+                  (parts.scales->type == DTYPE_U8 || parts.scales->type == DTYPE_F8_E8M0);
     if (packed && packed->type == DTYPE_U8 && !parts.indices)
-        return unpack_nvfp4(module, packed, parts.scales, OPERATION_DIVIDE,
-                            module_need(module, "_global_scale"));
+        return powers ? unpack_mxfp4(module, packed, parts.scales)
+                      : unpack_nvfp4(module, packed, parts.scales, OPERATION_DIVIDE,
+                                     module_need(module, "_global_scale"));
+    if (powers && !packed)
+        return unpack_float8(module, parts.weight, parts.scales, OPERATION_MULTIPLY, NULL);
     if (packed && !global)
         return unpack_words(module, &parts);
     module_is_like(module, parts.weight, 1, 1);
@@ -162,6 +175,8 @@ static int read_group(struct unpacking *all, const cJSON *group, struct groups *
     uint64_t bits = setting_count(weights, "num_bits", 8);
     uint64_t size = setting_count(weights, "group_size", 0);
 
+    if (check_keys(all, group, GROUP_KEYS) < 0 || check_keys(all, weights, WEIGHT_KEYS) < 0)
+        return -1;
     if (!cJSON_IsObject(weights))
         return 0;
     if (!setting_allows(group, "format", FORMATS))
@@ -201,6 +216,10 @@ static int unpack(struct unpacking *all)
     return unpack_modules(all, claim, unpack_weight, &groups);
 }
 
-const struct scheme scheme_compressed_tensors = {.title = "compressed-tensors",
-                                                 .methods = "compressed-tensors compressed_tensors",
-                                                 .unpack = unpack};
+const struct scheme scheme_compressed_tensors = {
+    .title = "compressed-tensors",
+    .methods = "compressed-tensors compressed_tensors",
+    .keys = COMMON_KEYS
+    "config_groups format sparsity_config transform_config quantization_status version provider "
+    "global_compression_ratio run_compressed use_optimized_inference",
+    .unpack = unpack};

@@ -1,6 +1,9 @@
 #include "derive/schemes/configuration.h"
 
+#include "derive/config_edit.h"
+
 #define SETTINGS_KEY "quantization_config"
+#define EARLY_SETTINGS_KEY "compression_config" /* compressed-tensors' */
 #define MLX_KEY "quantization"
 
 /* The files of their own that quantisers write, in the order in which they are asked. */
@@ -9,7 +12,7 @@ static const struct side_file {
     const char *method; /* unless it has a quant_method */
     const char *mark;   /* a key without which it is another program's, or NULL */
 } side_files[] = {
-    {"quantize_config.json", "gptq", NULL},
+    {"quantize_config.json", "gptq", "bits"}, /* Transformers.js writes one for ONNX */
     {"quant_config.json", "awq", "w_bit"},
     {"hf_quant_config.json", "modelopt", NULL},
 };
@@ -47,7 +50,9 @@ static int ask_model_config(struct configuration *configuration, struct error *e
     configuration->source = model->source;
     if (json_member(model->document, MLX_KEY, &settings) && json_member(settings, "bits", &bits))
         return take_settings(configuration, settings, "mlx", error);
-    if (model_config_get(model, SETTINGS_KEY, &settings) && json_is_object(settings))
+    if ((model_config_get(model, SETTINGS_KEY, &settings) ||
+         model_config_get(model, EARLY_SETTINGS_KEY, &settings)) &&
+        json_is_object(settings))
         return take_settings(configuration, settings, NULL, error);
     return 0;
 }
@@ -60,7 +65,8 @@ static int ask_side_file(struct configuration *configuration, const struct check
     int result = config_file_read(checkpoint, side->name, &file, error);
 
     if (result < 0 ||
-        (file.source && (!side->mark || json_member(file.document, side->mark, &mark)))) {
+        (file.source && (!side->mark || json_member(file.document, side->mark, &mark) ||
+                         json_member(file.document, "quant_method", &mark)))) {
         configuration->source = file.source;
         result = result < 0 ? -1 : take_settings(configuration, file.document, side->method, error);
     }
@@ -68,58 +74,49 @@ static int ask_side_file(struct configuration *configuration, const struct check
     return result;
 }
 
-int configuration_read(const struct checkpoint *checkpoint, struct configuration *configuration,
-                       struct error *error)
+/* A header holds only strings, so this one is JSON within JSON. */
+static int ask_header(struct configuration *configuration, const struct checkpoint *checkpoint,
+                      struct error *error)
+{
+    struct json_span value;
+    struct buf text = {0};
+
+    if (!json_member(checkpoint_metadata(checkpoint), HEADER_SETTINGS, &value) ||
+        !json_is_string(value))
+        return 0;
+    json_unquote(&text, value);
+    value = (struct json_span){buf_text(&text), text.length};
+    configuration->source = NULL;
+    cJSON_Delete(configuration->settings);
+    configuration->settings = json_validate(&value, error) == 0 ? json_parse(value, error) : NULL;
+    configuration->scheme = &scheme_header;
+    bool failed = text.failed;
+    buf_free(&text);
+    if (failed)
+        return fail_memory(error);
+    return configuration->settings ? 1 : fail_within(error, HEADER_SETTINGS);
+}
+
+int configuration_read(const struct checkpoint *checkpoint, bool has_codes,
+                       struct configuration *configuration, struct error *error)
 {
     struct model_config *model = &configuration->model;
     int result = config_file_read(checkpoint, MODEL_CONFIG, model, error);
 
-    /* A damaged configuration is no concern of ours unless it speaks of quantisation. */
-    if (result < 0 && (error->code == ENOMEM || strstr(buf_text(&model->text), MLX_KEY))) {
+    /* A damaged configuration is no concern of ours unless there is a sign of quantisation. */
+    if (result < 0 &&
+        (error->code == ENOMEM || has_codes || strstr(buf_text(&model->text), MLX_KEY))) {
         configuration->source = model->source;
         return -1;
     }
     result = ask_model_config(configuration, error);
     for (size_t i = 0; result == 0 && i < COUNT_OF(side_files); i++)
         result = ask_side_file(configuration, checkpoint, &side_files[i], error);
+    if (result == 0)
+        result = ask_header(configuration, checkpoint, error);
     if (result == 0 && configuration->settings && configuration->settings->child)
         return fail(error, "its " SETTINGS_KEY " has no quant_method");
     return result < 0 ? -1 : 0;
-}
-
-/* Appends an object as it is written, less the members that name a quantisation. */
-static void put_stripped(struct buf *out, struct json_span object, bool outermost)
-{
-    struct json_iter members = json_iterate(object);
-    const char *rest = object.text + 1;
-    struct json_span key, value;
-    bool first = true;
-
-    buf_putc(out, '{');
-    for (; json_next(&members, &key, &value); rest = value.text + value.length) {
-        if (json_string_equals(key, SETTINGS_KEY) || json_string_equals(key, MLX_KEY))
-            continue;
-        const char *comma = memchr(rest, ',', (size_t)(key.text - rest));
-        rest = first && comma ? comma + 1 : rest;
-        first = false;
-        buf_add(out, rest, (size_t)(value.text - rest));
-        if (outermost && json_is_object(value) && json_string_equals(key, TEXT_CONFIG))
-            put_stripped(out, value, false);
-        else
-            buf_add(out, value.text, value.length);
-    }
-    buf_add(out, rest, (size_t)(object.text + object.length - rest));
-}
-
-static const char *stripped_text(struct arena *arena, struct json_span document)
-{
-    struct buf text = {0};
-
-    put_stripped(&text, document, true);
-    buf_putc(&text, '\n');
-    const char *kept = text.failed ? NULL : arena_string(arena, text.data);
-    buf_free(&text);
-    return kept;
 }
 
 static bool is_side_file(const char *path)
@@ -131,27 +128,22 @@ static bool is_side_file(const char *path)
     return false;
 }
 
-int configuration_strip(struct arena *arena, const struct configuration *configuration,
-                        const struct checkpoint *base, struct checkpoint *out, struct error *error)
+int configuration_strip(struct arena *arena, struct checkpoint *out, struct error *error)
 {
-    const struct model_config *model = &configuration->model;
-    struct companion *companions =
-        arena_array(arena, base->companion_count + 1, sizeof *companions);
+    static const struct config_change removals[] = {
+        {.key = SETTINGS_KEY, .all_parts = true}, {.key = EARLY_SETTINGS_KEY}, {.key = MLX_KEY}};
+    struct companion *kept = arena_array(arena, out->companion_count + 1, sizeof *kept);
+    size_t count = 0;
 
-    if (!companions)
+    if (!kept)
         return fail_memory(error);
-    out->companions = companions;
-    out->companion_count = 0;
-    for (size_t i = 0; i < base->companion_count; i++) {
-        struct companion companion = base->companions[i];
-
-        if (companion.source == model->source && json_is_object(model->document) &&
-            !(companion.text = stripped_text(arena, model->document)))
-            return fail_memory(error);
-        if (!is_side_file(companion.path))
-            companions[out->companion_count++] = companion;
+    for (size_t i = 0; i < out->companion_count; i++) {
+        if (!is_side_file(out->companions[i].path))
+            kept[count++] = out->companions[i];
     }
-    return 0;
+    out->companions = kept;
+    out->companion_count = count;
+    return checkpoint_edit_config(arena, out, removals, COUNT_OF(removals), error);
 }
 
 void configuration_free(struct configuration *configuration)

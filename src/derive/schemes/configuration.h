@@ -12,12 +12,14 @@ struct configuration {
     const struct scheme *scheme; /* NULL if none is named */
 };
 
-/* Fills a zeroed one. Unless memory ran out, a failure is that of configuration->source. */
-int configuration_read(const struct checkpoint *checkpoint, struct configuration *configuration,
-                       struct error *error);
-/* Gives out the companions of base, so changed that a loader sees no quantisation. */
-int configuration_strip(struct arena *arena, const struct configuration *configuration,
-                        const struct checkpoint *base, struct checkpoint *out, struct error *error);
+/*
+ * Fills a zeroed one. Unless memory ran out, a failure is that of configuration->source, or without
+ * one of the checkpoint's header. Beside codes, a config.json that cannot be read is a failure.
+ */
+int configuration_read(const struct checkpoint *checkpoint, bool has_codes,
+                       struct configuration *configuration, struct error *error);
+/* Changes its companions so that a loader sees no quantisation. */
+int configuration_strip(struct arena *arena, struct checkpoint *out, struct error *error);
 void configuration_free(struct configuration *configuration);
 
 #endif

@@ -1,6 +1,11 @@
 /* GPTQ: codes packed down the columns of [in, out], with a zero and a scale for each group. */
+#include "derive/schemes/keys.h"
 #include "derive/schemes/scheme.h"
 #include "reader/support.h"
+
+#define KEYS                                                                                       \
+    COMMON_KEYS GPTQMODEL_KEYS CALIBRATION_KEYS AUTOROUND_KEYS                                     \
+        "fallback gptaq hessian is_marlin_format rotation"
 
 enum {
     WORD_BITS = 32,
@@ -182,7 +187,9 @@ static int unpack_weight(struct module *module)
     module->suffix = ".weight";
     find_shape(module, &parts);
     int result = parts_fit(module, &parts) ? make_values(module, &parts) : module_misfit(module);
-    if (module_is_conv1d(module))
+    /* An embedding is packed with its tokens as the inputs. */
+    if (module_is_conv1d(module) ||
+        length_before(module->name, module->name_length, EMBEDDING_MODULES) != NO_SUFFIX)
         module_transpose(module);
     return result;
 }
@@ -195,7 +202,7 @@ static size_t claim(struct unpacking *all, const struct tensor *tensor)
 
 static int unpack(struct unpacking *all)
 {
-    const cJSON *json = all->settings;
+    const cJSON *json = all->settings, *dynamic = json_get(json, "dynamic"), *own;
     const char *format_key =
         json_get_string(json, "checkpoint_format") ? "checkpoint_format" : "format";
     uint64_t bits = setting_count(json, "bits", 0);
@@ -206,6 +213,12 @@ static int unpack(struct unpacking *all)
         return refuse_setting(all, json, format_key);
     if (cJSON_IsTrue(json_get(json, "is_marlin_format")))
         return refuse_setting(all, json, "is_marlin_format");
+    if (setting_is_set(json_get(json, "rotation")))
+        return refuse_setting(all, json, "rotation");
+    cJSON_ArrayForEach (own, dynamic) {
+        if (check_keys(all, own, KEYS) < 0)
+            return -1;
+    }
     if (!setting_allows(json, "pack_dtype", "int32 torch.int32"))
         return refuse_setting(all, json, "pack_dtype");
     /* A group size of -1 is one group. */
@@ -214,4 +227,5 @@ static int unpack(struct unpacking *all)
     return unpack_modules(all, claim, unpack_weight, &settings);
 }
 
-const struct scheme scheme_gptq = {.title = "GPTQ", .methods = "gptq", .unpack = unpack};
+const struct scheme scheme_gptq = {
+    .title = "GPTQ", .methods = "gptq", .keys = KEYS, .unpack = unpack};

@@ -229,60 +229,6 @@ static size_t module_name_length(const struct tensor *words)
     return length == NO_MODULE ? words->name_length : length;
 }
 
-/* ---- f32/ ---- */
-
-/* Adds what one tensor becomes. EINVAL means that it is refused. */
-static int add_tensor(struct arena *arena, const struct mlc_scheme *scheme, struct tensor tensor,
-                      const struct mlc_role *role, tensor_list *out, struct error *error)
-{
-    struct module module = {.arena = arena,
-                            .name = tensor.name,
-                            .name_length = module_name_length(&tensor),
-                            .suffix = "",
-                            .type = DTYPE_F32};
-
-    if (starts_module(role)) {
-        if (make_weight(&module, scheme, &tensor, role, error) < 0)
-            return -1;
-        if (!module_describe(&module, &tensor) || !(tensor.data = module.values))
-            return fail_memory(error);
-    } else if (role->kind == MLC_SCALES) {
-        return 0;
-    }
-    return VEC_PUSH(out, tensor) ? 0 : fail_memory(error);
-}
-
-int mlc_merge(struct arena *arena, const struct mlc_scheme *scheme, const tensor_list *in,
-              tensor_list *out, void (*refused)(void *context, const char *reason), void *context,
-              struct error *error)
-{
-    struct mlc_role *roles = mlc_roles(scheme, in);
-    int result = roles ? 0 : fail_memory(error);
-
-    for (size_t i = 0; result == 0 && i < in->count; i++) {
-        result = add_tensor(arena, scheme, in->items[i], &roles[i], out, error);
-        if (result < 0 && error->code == EINVAL) {
-            error_prefix(error, "tensor \"%.200s\" is left out of f32/", in->items[i].name);
-            refused(context, error->text);
-            result = 0;
-        }
-    }
-    free(roles);
-    return result;
-}
-
-struct merging {
-    struct store *store;
-    const char *path;
-};
-
-static void note_refusal(void *context, const char *reason)
-{
-    const struct merging *merging = context;
-
-    store_problem(merging->store, PROBLEM_NOTE, merging->path, "%s", reason);
-}
-
 /* Sets the checkpoint's variant to the scheme that quant= or the configuration names, if any. */
 static int find_scheme(const struct derivation *job, struct checkpoint *checkpoint,
                        struct error *error)
@@ -314,15 +260,13 @@ static int recognise(const struct derivation *job, const struct model *model,
     (void)model;
     if (find_scheme(job, checkpoint, error) < 0)
         return -1;
-    if (!checkpoint->variant)
-        return 0;
-    struct merging merging = {job->store, source_path(checkpoint->files.items[0])};
-    checkpoint->decoded = &checkpoint->merged;
-    return mlc_merge(job->arena, checkpoint->variant, &checkpoint->params.list,
-                     &checkpoint->merged.list, note_refusal, &merging, error);
+    for (size_t i = 0; !checkpoint->variant && i < checkpoint->params.list.count; i++) {
+        if (checkpoint->params.list.items[i].type == DTYPE_U32)
+            checkpoint->packed = "it holds packed words, but neither " MLC_CONFIG
+                                 " nor quant= names a scheme that is known";
+    }
+    return 0;
 }
-
-/* ---- dequantized/ ---- */
 
 static int unpack_pair(struct module *module)
 {
@@ -332,7 +276,9 @@ static int unpack_pair(struct module *module)
 
     module_adopt(module, role->partner);
     module->type = scheme->model_type;
-    return make_weight(module, scheme, words, role, module->all->error);
+    if (make_weight(module, scheme, words, role, module->all->error) < 0)
+        return fail_within(module->all->error, "%.200s", words->name);
+    return 0;
 }
 
 static int unpack(struct unpacking *all)
@@ -350,5 +296,8 @@ static int unpack(struct unpacking *all)
     return result;
 }
 
-const struct scheme scheme_mlc = {
-    .title = "MLC", .format = "tensor-cache", .unpack = unpack, .recognise = recognise};
+const struct scheme scheme_mlc = {.title = "MLC",
+                                  .format = "tensor-cache",
+                                  .unpack = unpack,
+                                  .in_f32 = true,
+                                  .recognise = recognise};

@@ -20,6 +20,7 @@ struct pairing {
 
 struct numbered {
     uint64_t number;
+    const char *shard; /* what follows the number: nothing, or as in _shard-1-of-2 */
     const struct tensor *tensor;
 };
 
@@ -98,25 +99,33 @@ static bool pair_named(struct pairing *pairing)
 
 static int compare_numbered(const void *a, const void *b)
 {
-    uint64_t left = ((const struct numbered *)a)->number;
-    uint64_t right = ((const struct numbered *)b)->number;
+    const struct numbered *left = a, *right = b;
+    int order = strcmp(left->shard, right->shard);
 
-    return (left > right) - (left < right);
+    return order ? order : (left->number > right->number) - (left->number < right->number);
+}
+
+static bool read_numbered(const struct tensor *tensor, struct numbered *numbered)
+{
+    if (!starts_with(tensor->name, NUMBERED_PREFIX))
+        return false;
+    const char *digits = tensor->name + strlen(NUMBERED_PREFIX);
+    size_t count = strspn(digits, "0123456789");
+
+    *numbered = (struct numbered){0, digits + count, tensor};
+    return parse_u64(digits, count, &numbered->number) &&
+           (!*numbered->shard || starts_with(numbered->shard, SHARD_MARK));
 }
 
 /* The scales of param_N are param_N+1, wherever the index lists them. */
 static bool pair_numbered(struct pairing *pairing)
 {
-    const size_t prefix = strlen(NUMBERED_PREFIX);
     VEC(struct numbered) list = {0};
 
     for (size_t i = 0; i < pairing->tensors->count; i++) {
-        const struct tensor *tensor = &pairing->tensors->items[i];
-        uint64_t number;
+        struct numbered numbered;
 
-        if (starts_with(tensor->name, NUMBERED_PREFIX) &&
-            parse_u64(tensor->name + prefix, tensor->name_length - prefix, &number) &&
-            !VEC_PUSH(&list, (struct numbered){number, tensor})) {
+        if (read_numbered(&pairing->tensors->items[i], &numbered) && !VEC_PUSH(&list, numbered)) {
             free(list.items);
             return false;
         }
@@ -128,6 +137,7 @@ static bool pair_numbered(struct pairing *pairing)
         if (!mlc_is_word_type(pairing->scheme, words->tensor->type))
             continue;
         bool paired = i + 1 < list.count && words[1].number == words->number + 1 &&
+                      strcmp(words[1].shard, words->shard) == 0 &&
                       mlc_is_scale_type(pairing->scheme, words[1].tensor->type);
         join(pairing, words->tensor, paired ? words[1].tensor : NULL);
         i += paired;

@@ -2,6 +2,8 @@
 #include "derive/schemes/scheme.h"
 #include "reader/convert.h"
 
+#define KEYS "bits group_size mode quant_method"
+
 enum {
     WORD_BITS = 32
 };
@@ -112,18 +114,52 @@ static size_t claim(struct unpacking *all, const struct tensor *tensor)
     return name_before(tensor, tensor->type == DTYPE_U32 ? ".weight" : ".scales");
 }
 
+static bool names_module(struct unpacking *all, const cJSON *setting)
+{
+    return (cJSON_IsObject(setting) && json_get(setting, "bits")) ||
+           (cJSON_IsTrue(setting) &&
+            (strchr(setting->string, '.') ||
+             stored_tensor(all, setting->string, strlen(setting->string), ".weight")));
+}
+
+/* mlx-lm rearranges some families as it converts them, and its files do not say so. */
+static void note_own_layout(const struct unpacking *all)
+{
+    bool shifted = model_config_type_is(all->model, "qwen3_next qwen3_5 qwen3_5_moe step3p5");
+    const struct tensor *sign = NULL;
+
+    for (size_t i = 0; i < all->tensors->count && !sign; i++) {
+        const struct tensor *tensor = &all->tensors->items[i];
+
+        if (shifted || strstr(tensor->name, ".switch_mlp.") ||
+            (tensor->rank > 2 && strstr(tensor->name, "conv")))
+            sign = tensor;
+    }
+    if (sign)
+        store_problem(all->job->store, PROBLEM_NOTE, source_path(sign->header),
+                      "dequantized/ is MLX's model, not one that transformers can load: mlx-lm %s",
+                      shifted ? "adds 1 to this family's norms, and renames or turns its tensors"
+                              : "stacks experts and turns convolutions");
+}
+
 static int unpack(struct unpacking *all)
 {
     struct map by_module = {0};
     struct layout layout;
     int result = read_layout(all, all->settings, &layout);
 
+    /* Any other key is a module's name, with its own settings or with whether it is packed. */
     for (cJSON *own = all->settings->child; own && result == 0; own = own->next) {
-        if (cJSON_IsObject(own) && !map_add(&by_module, own->string, own))
-            result = fail_memory(all->error);
+        if (cJSON_IsObject(own))
+            result = map_add(&by_module, own->string, own) ? check_keys(all, own, KEYS)
+                                                           : fail_memory(all->error);
+        if (result == 0 && !names_module(all, own))
+            result = setting_check(all->job, own, KEYS, all->title, all->error);
     }
     if (result == 0)
         result = unpack_modules(all, claim, unpack_weight, &by_module);
+    if (result == 0)
+        note_own_layout(all);
     map_free(&by_module);
     return result;
 }

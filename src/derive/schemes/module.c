@@ -1,5 +1,4 @@
 /* Finding the parts of a module, and making a weight of what a scheme does with them. */
-#include "derive/model_config.h"
 #include "derive/schemes/scheme.h"
 
 enum {
@@ -124,7 +123,7 @@ uint64_t module_rows(const struct module *module)
 
 bool module_is_conv1d(const struct module *module)
 {
-    return module->all->gpt2 && module->rank == 2 &&
+    return module->all->conv1d && module->rank == 2 &&
            gpt2_keeps_transposed(module->name, module->name_length);
 }
 
@@ -190,18 +189,18 @@ const struct grouping *module_grouping(struct module *module, const struct tenso
 
 /* ---- Weights ---- */
 
-static int report_misfit(const struct module *module, struct weight *weight)
+int weight_break(const struct unpacking *all, struct weight *weight)
 {
-    struct error *error = module->all->error;
+    struct error *error = all->error;
     const char *path = source_path(weight->tensor.header);
 
     error_prefix(error, "%.300s cannot be dequantised", weight->tensor.name);
-    store_problem(module->all->job->store, PROBLEM_NOTE, path, "%s", error->text);
-    weight->why_broken = arena_printf(module->arena, "%s: %s", path, error->text);
+    store_problem(all->job->store, PROBLEM_NOTE, path, "%s", error->text);
+    weight->why_broken = arena_printf(all->job->arena, "%s: %s", path, error->text);
     return weight->why_broken ? 0 : fail_memory(error);
 }
 
-bool module_describe(const struct module *module, struct tensor *tensor)
+static bool module_describe(const struct module *module, struct tensor *tensor)
 {
     struct buf name = {0};
 
@@ -245,9 +244,11 @@ int unpack_module(struct unpacking *all, const struct tensor *tensor, size_t nam
     if (!weight || !module_describe(&module, &weight->tensor))
         return fail_memory(all->error);
     all->weights++;
-    *fate_of(all, tensor) = (struct fate){true, weight};
+    *fate_of(all, tensor) = (struct fate){true, weight, weight};
+    for (size_t i = 0; i < module.part_count; i++)
+        fate_of(all, module.parts[i])->owner = weight;
     if (result < 0)
-        return report_misfit(&module, weight);
+        return weight_break(all, weight);
     weight->tensor.data =
         reader_resting_on(module.arena, module.values, module.parts, module.part_count);
     return weight->tensor.data ? 0 : fail_memory(all->error);

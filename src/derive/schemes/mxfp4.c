@@ -1,4 +1,5 @@
 /* MXFP4 as in gpt-oss: experts stored as [E, out, in] in blocks of 32, and used as [E, in, out]. */
+#include "derive/schemes/keys.h"
 #include "derive/schemes/scheme.h"
 #include "reader/convert.h"
 
@@ -57,4 +58,5 @@ static int unpack(struct unpacking *all)
     return unpack_modules(all, claim, unpack_experts, NULL);
 }
 
-const struct scheme scheme_mxfp4 = {.title = "MXFP4", .methods = "mxfp4", .unpack = unpack};
+const struct scheme scheme_mxfp4 = {
+    .title = "MXFP4", .methods = "mxfp4", .keys = COMMON_KEYS, .unpack = unpack};

@@ -1,10 +1,17 @@
 /* What the schemes share that keep a grid of scales beside each weight. */
 #include "derive/schemes/scheme.h"
 #include "reader/convert.h"
+#include "reader/layout.h"
 
 #define ACTIVATION_SCALES                                                                          \
-    ".input_scale .input_zero_point .input_global_scale .input_scale_ub .output_scale "            \
+    ".input_scale _proj_input_scale .input_zero_point .input_global_scale .input_scale_ub "        \
+    ".output_scale "                                                                               \
     ".output_zero_point .activation_scale .k_scale .v_scale .q_scale .kv_scale"
+
+enum {
+    MXFP4_GROUP = 32,
+    NVFP4_GROUP = 16,
+};
 
 void fold_activation_scales(struct unpacking *all)
 {
@@ -29,7 +36,7 @@ size_t claim_scaled(struct unpacking *all, const struct tensor *tensor, const ch
     /* Models have parameters of their own with such names, as layer_scale. */
     const struct tensor *weight = stored_tensor(all, tensor->name, length, "");
     bool part = length_before(tensor->name, length, ".weight") != NO_MODULE ||
-                (weight && is_narrow_weight(weight));
+                (weight && (holds_float8(weight) || weight->type == DTYPE_U8));
     return part ? length : NO_MODULE;
 }
 
@@ -128,40 +135,87 @@ const struct reader *scale_floats(struct arena *arena, const struct tensor *scal
                                     : tensor_floats(arena, scales);
 }
 
-int unpack_float8(struct module *module)
+static bool holds_scales(const struct tensor *scales)
 {
-    const struct tensor *weight = module_need(module, "");
-    const struct tensor *scales = module_part(module, "_scale_inv"); /* which multiplies too */
+    return holds_floats(scales) || scales->type == DTYPE_U8;
+}
+
+int unpack_float8(struct module *module, const struct tensor *weight, const struct tensor *scales,
+                  enum operation operation, const struct block_sizes *sizes)
+{
     struct grid grid;
 
-    if (!scales)
-        scales = module_need(module, "_scale");
     module_is_like(module, weight, 1, 1);
-    if (!module_is_whole(module) || !holds_float8(weight) ||
-        !(holds_floats(scales) || scales->type == DTYPE_U8) ||
-        !module_grid(module, scales, module->context, &grid))
+    if (!module_is_whole(module) || !holds_float8(weight) || !holds_scales(scales) ||
+        !module_grid(module, scales, sizes, &grid))
+        return module_misfit(module);
+    module->values = reader_combined(module->arena, tensor_floats(module->arena, weight), operation,
+                                     scale_floats(module->arena, scales, DTYPE_F8_E8M0), grid);
+    return 0;
+}
+
+/* Whether there is a scale for each so many values along this axis, and so for each of the rest. */
+static bool groups_along(const struct module *module, const struct tensor *scales, size_t axis,
+                         uint64_t size)
+{
+    for (size_t i = 0; i < module->rank && scales->rank == module->rank; i++) {
+        if (scales->shape[i] * (i == axis ? size : 1) != module->shape[i])
+            return false;
+    }
+    return scales->rank == module->rank;
+}
+
+int unpack_mxfp4(struct module *module, const struct tensor *packed, const struct tensor *scales)
+{
+    module_is_like(module, packed, 2, 1);
+    if (!module_is_whole(module) || packed->rank < 2 || !holds_scales(scales) ||
+        !groups_along(module, scales, module->rank - 1, MXFP4_GROUP))
         return module_misfit(module);
     module->values =
-        reader_combined(module->arena, tensor_floats(module->arena, weight), OPERATION_MULTIPLY,
-                        scale_floats(module->arena, scales, DTYPE_F8_E8M0), grid);
+        reader_combined_runs(module->arena, module_e2m1(module, packed), OPERATION_MULTIPLY,
+                             scale_floats(module->arena, scales, DTYPE_F8_E8M0), MXFP4_GROUP);
     return 0;
+}
+
+/* A byte has the codes of two rows, so four rows of bytes side by side are words of eight. */
+static const struct reader *e2m1_down_columns(const struct module *module,
+                                              const struct tensor *packed)
+{
+    uint64_t rows = module_rows(module), columns = module_columns(module);
+    const uint64_t shape[] = {rows / 8, columns, 4}, strides[] = {4 * columns, 1, columns};
+
+    return reader_codes_down_columns(
+        module->arena,
+        reader_strided(module->arena, packed->data, 1, 0, COUNT_OF(shape), shape, strides),
+        (struct packed){
+            .bits = 4, .rows = rows, .columns = columns, .meanings = reader_e2m1_meanings()});
 }
 
 int unpack_nvfp4(struct module *module, const struct tensor *packed, const struct tensor *scales,
                  enum operation operation, const struct tensor *global)
 {
-    static const struct block_sizes sixteens = {1, {{1, 16}}};
+    static const struct block_sizes sixteens = {1, {{1, NVFP4_GROUP}}};
     struct arena *arena = module->arena;
-    struct grid grid;
+    /* Experts that are used as [experts, in, out] are packed down the columns. */
+    bool down = packed && scales && packed->rank == 3 && scales->rank == 3 &&
+                packed->shape[2] == scales->shape[2];
 
-    module_is_like(module, packed, 2, 1);
-    if (!module_is_whole(module) || packed->type != DTYPE_U8 || packed->rank < 2 ||
-        !holds_floats(scales) || !holds_floats(global) || tensor_elements(global) != 1 ||
-        !module_grid(module, scales, &sixteens, &grid))
+    module_is_like(module, packed, down ? 1 : 2, 1);
+    module->shape[1] *= down ? 2 : 1;
+    struct grid grid = {.rows = module_rows(module),
+                        .columns = module_columns(module),
+                        .block_rows = NVFP4_GROUP,
+                        .block_columns = 1};
+    if (!packed || !scales || !module_is_whole(module) || packed->type != DTYPE_U8 ||
+        packed->rank < 2 || !holds_floats(scales) || !holds_floats(global) ||
+        tensor_elements(global) != 1 ||
+        !(down ? groups_along(module, scales, 1, NVFP4_GROUP)
+               : module_grid(module, scales, &sixteens, &grid)))
         return module_misfit(module);
-    module->values = reader_combined(arena, module_e2m1(module, packed), OPERATION_MULTIPLY,
-                                     reader_combined_all(arena, tensor_floats(arena, scales),
-                                                         operation, tensor_floats(arena, global)),
-                                     grid);
+    module->values = reader_combined(
+        arena, (down ? e2m1_down_columns : module_e2m1)(module, packed), OPERATION_MULTIPLY,
+        reader_combined_all(arena, tensor_floats(arena, scales), operation,
+                            tensor_floats(arena, global)),
+        grid);
     return 0;
 }

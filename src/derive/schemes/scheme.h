@@ -8,7 +8,9 @@
 #ifndef DERIVE_SCHEMES_SCHEME_H
 #define DERIVE_SCHEMES_SCHEME_H
 
+#include "derive/model_config.h"
 #include "derive/naming.h"
+#include "derive/settings.h"
 #include "derive/values/values.h"
 #include "util/checked.h"
 #include "util/json.h"
@@ -19,6 +21,7 @@
 struct fate {
     bool folded;           /* it is a part, and is not listed */
     struct weight *weight; /* listed in its place; may be NULL */
+    struct weight *owner;  /* of which it is a part; may be NULL */
 };
 
 struct weight {
@@ -33,7 +36,8 @@ struct unpacking {
     const tensor_list *tensors; /* as they are stored */
     const char *title;          /* of the scheme */
     const cJSON *settings;      /* NULL if the scheme is a format's own */
-    bool gpt2;
+    const struct model_config *model;
+    bool conv1d; /* the model has GPT-2's layers */
     struct error *error;
 
     struct map by_name;
@@ -46,8 +50,10 @@ struct scheme {
     const char *title;
     const char *methods; /* the values of quant_method that name it; or NULL, and then ... */
     const char *format;  /* ... it is this format's own, for a checkpoint that has a variant */
+    const char *keys;    /* of its settings: those that it reads, and those that are harmless */
     int (*unpack)(struct unpacking *all);
-    /* A format's own: sets the checkpoint's variant, and its decoded set if f32/ is to undo it. */
+    bool in_f32; /* the stored checkpoint's f32/ shows its weights too, unrounded */
+    /* A format's own: sets the checkpoint's variant. */
     int (*recognise)(const struct derivation *job, const struct model *model,
                      struct checkpoint *checkpoint, struct error *error);
 };
@@ -55,16 +61,25 @@ struct scheme {
 extern const struct scheme scheme_awq, scheme_bitsandbytes, scheme_compressed_tensors, scheme_fp8,
     scheme_gptq, scheme_mlc, scheme_mlx, scheme_modelopt, scheme_mxfp4, scheme_onnx;
 
+/* The scheme of a safetensors file that has this key in its own metadata. */
+#define HEADER_SETTINGS "_quantization_metadata"
+extern const struct scheme scheme_header;
+
 /* These give NULL if there is none. */
 const struct scheme *scheme_of_method(const char *method);
 const struct scheme *scheme_of_format(const char *format);
 
 /* Fails with ENOTSUP, and quotes the setting. */
 int refuse_setting(const struct unpacking *all, const cJSON *settings, const char *key);
-/* Whether a setting is absent, null or one of these words, in any letter case. */
-bool setting_allows(const cJSON *settings, const char *key, const char *words);
-/* A whole number above 0; else the fallback. */
-uint64_t setting_count(const cJSON *settings, const char *key, uint64_t fallback);
+/* settings_check, for an object within the settings. */
+int check_keys(const struct unpacking *all, const cJSON *settings, const char *keys);
+
+/* Narrow integers, and floats of 8 bits or fewer. */
+bool holds_codes(const struct tensor *tensor);
+/* Whether some codes have a scale that is named after them. It is asked before a scheme has run. */
+bool has_scaled_codes(struct unpacking *all);
+/* After it has, such codes are listed and fail to open. */
+int break_leftover_codes(struct unpacking *all);
 
 /* ---- Modules ---- */
 
@@ -104,6 +119,9 @@ int unpack_modules(struct unpacking *all, module_claim claim, module_unpack unpa
 int unpack_module(struct unpacking *all, const struct tensor *tensor, size_t name_length,
                   module_unpack unpack, const void *context);
 
+/* Makes a weight fail to open, for the reason in all->error, which becomes a problem too. */
+int weight_break(const struct unpacking *all, struct weight *weight);
+
 /* The tensor whose name is length bytes of this one and then the suffix, or NULL. */
 const struct tensor *stored_tensor(struct unpacking *all, const char *name, size_t length,
                                    const char *suffix);
@@ -120,8 +138,6 @@ bool module_is_whole(const struct module *module);
 /* Fails with EINVAL, and describes the parts. */
 int module_misfit(const struct module *module);
 
-/* Gives a tensor the name, type and shape of the weight. False when memory runs out. */
-bool module_describe(const struct module *module, struct tensor *tensor);
 void module_is_matrix(struct module *module, uint64_t rows, uint64_t columns);
 /* A part's shape, with the last axis scaled. Does nothing for NULL. */
 void module_is_like(struct module *module, const struct tensor *part, uint64_t times,
@@ -166,9 +182,12 @@ bool module_grid(const struct module *module, const struct tensor *scales,
 size_t claim_scaled(struct unpacking *all, const struct tensor *tensor, const char *suffixes);
 /* Leaves out the scales and zero points that describe activations. */
 void fold_activation_scales(struct unpacking *all);
-/* A module_unpack for an 8-bit float X with X_scale_inv or X_scale. Its context is block_sizes. */
-int unpack_float8(struct module *module);
-/* E2M1 codes with a scale for each 16, to which the operation applies a global one. */
+/* These three set the module's shape and values, from parts that it may lack. */
+int unpack_float8(struct module *module, const struct tensor *weight, const struct tensor *scales,
+                  enum operation operation, const struct block_sizes *sizes);
+/* E2M1 codes with a scale for each 32. */
+int unpack_mxfp4(struct module *module, const struct tensor *packed, const struct tensor *scales);
+/* The same with one for each 16, to which the operation applies a global one. */
 int unpack_nvfp4(struct module *module, const struct tensor *packed, const struct tensor *scales,
                  enum operation operation, const struct tensor *global);
 /* The values of E2M1 codes that fill the module's shape. */

@@ -42,17 +42,7 @@ int refuse_setting(const struct unpacking *all, const cJSON *settings, const cha
     return -1;
 }
 
-bool setting_allows(const cJSON *settings, const char *key, const char *words)
+int check_keys(const struct unpacking *all, const cJSON *settings, const char *keys)
 {
-    const cJSON *value = json_get(settings, key);
-
-    return !value || cJSON_IsNull(value) ||
-           (cJSON_IsString(value) && is_one_of(value->valuestring, words));
-}
-
-uint64_t setting_count(const cJSON *settings, const char *key, uint64_t fallback)
-{
-    uint64_t value;
-
-    return json_get_u64(settings, key, &value) && value > 0 ? value : fallback;
+    return settings_check(all->job, settings, keys, all->title, all->error);
 }

@@ -1,6 +1,12 @@
 /* The nodes that say which initializers are quantised, and how. */
 #include "format/onnx/onnx.h"
 #include "util/checked.h"
+#include "util/text.h"
+
+#define CODES_SUFFIX "_quantized"
+/* Operators that take codes as they are, and leave the scale to a later node. */
+#define INTEGER_OPERATORS                                                                          \
+    "MatMulInteger ConvInteger MatMulIntegerToFloat DynamicQuantizeMatMul QAttention Gather"
 
 enum {
     NODE_INPUT = 1,
@@ -62,11 +68,41 @@ static int read_quantizer(struct onnx *onnx, struct message message, enum quanti
     return parse->quantizers ? 0 : fail_memory(onnx->protobuf.cursor.error);
 }
 
+/* quantize_dynamic names the parts of a weight X, and these stand for a node that joins them. */
+static int read_integer_inputs(struct onnx *onnx, struct message message, int64_t axis)
+{
+    struct parse *parse = onnx->parse;
+    struct field field;
+
+    while (protobuf_next(&onnx->protobuf, &message, &field)) {
+        if (!field_is(&field, NODE_INPUT, WIRE_BYTES))
+            continue;
+        protobuf_text(&onnx->protobuf, field.value, TENSOR_NAME_MAX + 1, &onnx->text);
+        const char *name = buf_text(&onnx->text);
+        if (!ends_with(name, CODES_SUFFIX))
+            continue;
+        int stem = (int)(strlen(name) - strlen(CODES_SUFFIX));
+        struct quantizer node = {
+            .next = parse->quantizers,
+            .kind = DEQUANTIZE_LINEAR,
+            .inputs = {arena_string(parse->arena, name),
+                       arena_printf(parse->arena, "%.*s_scale", stem, name),
+                       arena_printf(parse->arena, "%.*s_zero_point", stem, name)},
+            .axis = axis};
+        if (!node.inputs[0] || !node.inputs[1] || !node.inputs[2] ||
+            !(parse->quantizers = arena_copy(parse->arena, &node, sizeof node)))
+            return fail_memory(onnx->protobuf.cursor.error);
+    }
+    return 0;
+}
+
 int onnx_note_quantizer(struct onnx *onnx, struct message node, const char *operator_name)
 {
     for (enum quantizer_kind kind = 0; kind < COUNT_OF(operators); kind++) {
         if (strcmp(operator_name, operators[kind]) == 0)
             return read_quantizer(onnx, node, kind);
     }
-    return 0;
+    if (!is_one_of(operator_name, INTEGER_OPERATORS))
+        return 0;
+    return read_integer_inputs(onnx, node, starts_with(operator_name, "Conv") ? 0 : -1);
 }
