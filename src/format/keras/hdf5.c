@@ -1,8 +1,12 @@
 /* The superblock, and the walk through the groups. */
+#include <stdlib.h>
+
 #include "format/keras/object.h"
 #include "format/readers.h"
 #include "util/checked.h"
 #include "util/text.h"
+
+#define TOO_DEEP "nests deeper than the limit of %d"
 
 enum {
     HDF5_DEPTH_MAX = 200, /* groups, and the levels of their trees */
@@ -55,23 +59,33 @@ static int add_dataset(struct hdf5 *hdf5, struct hdf5_object *object, struct err
 
 static void walk_object(struct hdf5 *hdf5, const struct group *parent, uint64_t address, int depth);
 
+static void walk_link(struct hdf5 *hdf5, const struct group *group, struct hdf5_link link,
+                      int depth)
+{
+    size_t outer = hdf5->name.length;
+
+    if (group->parent)
+        buf_putc(&hdf5->name, '.');
+    buf_puts(&hdf5->name, link.name);
+    if (hdf5->name.failed)
+        cursor_out_of_memory(&hdf5->cursor);
+    if (depth > HDF5_DEPTH_MAX)
+        cursor_refuse(&hdf5->cursor, TOO_DEEP, HDF5_DEPTH_MAX);
+    if (hdf5_spend(hdf5, hdf5->name.length - outer))
+        walk_object(hdf5, group, link.address, depth + 1);
+    buf_truncate(&hdf5->name, outer);
+}
+
 static void walk_symbol(struct hdf5 *hdf5, const struct group *group, uint64_t address, int depth)
 {
     const uint8_t *symbol = hdf5_at(hdf5, address, SYMBOL_BYTES);
-    size_t outer = hdf5->name.length;
 
-    if (!symbol || load_le64(symbol) >= group->names.length) {
+    if (!symbol || load_le64(symbol) >= group->names.length)
         cursor_refuse(&hdf5->cursor, HDF5_DAMAGED);
-        return;
-    }
-    if (group->parent)
-        buf_putc(&hdf5->name, '.');
-    buf_puts(&hdf5->name, group->names.data + load_le64(symbol));
-    if (hdf5->name.failed)
-        cursor_out_of_memory(&hdf5->cursor);
-    if (hdf5_spend(hdf5, hdf5->name.length - outer))
-        walk_object(hdf5, group, load_le64(symbol + 8), depth + 1);
-    buf_truncate(&hdf5->name, outer);
+    else
+        walk_link(hdf5, group,
+                  (struct hdf5_link){group->names.data + load_le64(symbol), load_le64(symbol + 8)},
+                  depth);
 }
 
 /* A TREE lists more nodes, and an SNOD lists the group's members. */
@@ -86,7 +100,7 @@ static void walk_node(struct hdf5 *hdf5, const struct group *group, uint64_t add
         return;
     }
     if (depth > HDF5_DEPTH_MAX)
-        cursor_refuse(cursor, "nests deeper than the limit of %d", HDF5_DEPTH_MAX);
+        cursor_refuse(cursor, TOO_DEEP, HDF5_DEPTH_MAX);
     for (uint64_t i = 0, count = load_le16(head + 6); i < count && !cursor->failed; i++) {
         if (!inner) {
             walk_symbol(hdf5, group, address + NODE_HEAD_BYTES + i * SYMBOL_BYTES, depth);
@@ -120,9 +134,36 @@ static bool is_within(const struct group *group, uint64_t address)
     return group != NULL;
 }
 
-static void walk_object(struct hdf5 *hdf5, const struct group *parent, uint64_t address, int depth)
+static int compare_links(const void *a, const void *b)
+{
+    return strcmp(((const struct hdf5_link *)a)->name, ((const struct hdf5_link *)b)->name);
+}
+
+static void add_object(struct hdf5 *hdf5, struct group *group, struct hdf5_object *object,
+                       int depth)
 {
     struct cursor *cursor = &hdf5->cursor;
+
+    object->entry.name = buf_text(&hdf5->name);
+    object->entry.name_length = hdf5->name.length;
+    if (object->fault) {
+        cursor->failed =
+            entry_drop(hdf5->parse, &object->entry, cursor->error, "%s", object->fault) < 0;
+    } else if (object->kind == OBJECT_DATASET) {
+        cursor->failed = add_dataset(hdf5, object, cursor->error) < 0;
+    } else if (object->kind == OBJECT_GROUP) {
+        read_names(hdf5, object->heap, &group->names);
+        walk_node(hdf5, group, object->tree, depth);
+        buf_free(&group->names);
+    } else if (object->kind == OBJECT_LINK_GROUP) {
+        VEC_SORT(&object->links, compare_links);
+        for (size_t i = 0; i < object->links.count && !cursor->failed; i++)
+            walk_link(hdf5, group, object->links.items[i], depth);
+    }
+}
+
+static void walk_object(struct hdf5 *hdf5, const struct group *parent, uint64_t address, int depth)
+{
     struct hdf5_object object = {.fault = "is a soft link, which is not followed"};
 
     if (is_within(parent, address))
@@ -130,23 +171,10 @@ static void walk_object(struct hdf5 *hdf5, const struct group *parent, uint64_t 
     if (address != HDF5_NO_ADDRESS || !parent)
         hdf5_read_object(hdf5, address, &object);
     if (object.fault && !parent)
-        cursor_refuse(cursor, "%s", object.fault);
-    if (cursor->failed || object.type.content == HDF5_NOT_NUMBERS)
-        return;
-    object.entry.name = buf_text(&hdf5->name);
-    object.entry.name_length = hdf5->name.length;
-    if (object.fault) {
-        cursor->failed =
-            entry_drop(hdf5->parse, &object.entry, cursor->error, "%s", object.fault) < 0;
-    } else if (object.kind == OBJECT_DATASET) {
-        cursor->failed = add_dataset(hdf5, &object, cursor->error) < 0;
-    } else if (object.kind == OBJECT_GROUP) {
-        struct group group = {.parent = parent, .address = address};
-
-        read_names(hdf5, object.heap, &group.names);
-        walk_node(hdf5, &group, object.tree, depth);
-        buf_free(&group.names);
-    }
+        cursor_refuse(&hdf5->cursor, "%s", object.fault);
+    if (!hdf5->cursor.failed && object.type.content != HDF5_NOT_NUMBERS)
+        add_object(hdf5, &(struct group){.parent = parent, .address = address}, &object, depth);
+    free(object.links.items);
 }
 
 /* Returns the address of the root group. */

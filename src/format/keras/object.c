@@ -2,15 +2,17 @@
 
 #include <stdlib.h>
 
+#include "format/keras/links.h"
 #include "util/checked.h"
 
-#define NEWER "is in a newer HDF5 layout (track_order, libver or a name beyond ASCII), " HDF5_REPACK
+#define NEWER "is in a newer HDF5 layout (track_order or libver), " HDF5_REPACK
 #define BFLOAT16 "bfloat16"
 
 enum message_type {
     MESSAGE_SHAPE = 0x01,
     MESSAGE_LINK_INFO = 0x02,
     MESSAGE_TYPE = 0x03,
+    MESSAGE_LINK = 0x06,
     MESSAGE_EXTERNAL = 0x07,
     MESSAGE_LAYOUT = 0x08,
     MESSAGE_FILTERS = 0x0b,
@@ -151,6 +153,19 @@ static bool read_layout(struct header *header, const uint8_t *body, size_t lengt
     return object->fault || length >= 18;
 }
 
+/* Where creation order is kept, the last number in it comes before the addresses. */
+static bool read_link_info(struct hdf5_object *object, const uint8_t *body, size_t length)
+{
+    size_t at = length > 1 && body[1] & 1 ? 10 : 2;
+
+    if (!range_fits(at, 16, length))
+        return false;
+    object->kind = OBJECT_LINK_GROUP;
+    object->heap = load_le64(body + at);
+    object->tree = load_le64(body + at + 8);
+    return true;
+}
+
 /* After the sizes of its name, type and shape come those three, and then its value. */
 static void read_attribute(struct header *header, const uint8_t *body, size_t length)
 {
@@ -197,7 +212,9 @@ static bool read_message(struct header *header, enum message_type type, const ui
         object->heap = load_le64(body + 8);
         break;
     case MESSAGE_LINK_INFO:
-        object->fault = NEWER;
+        return read_link_info(object, body, length);
+    case MESSAGE_LINK:
+        hdf5_add_link(header->hdf5, body, length, object);
         break;
     case MESSAGE_EXTERNAL:
         object->fault = "is stored in another file, " HDF5_REPACK;
@@ -245,6 +262,8 @@ void hdf5_read_object(struct hdf5 *hdf5, uint64_t address, struct hdf5_object *o
     for (size_t i = 0; i < header.blocks.count && !hdf5->cursor.failed; i++)
         read_block(&header, header.blocks.items[i]);
     free(header.blocks.items);
+    if (object->kind == OBJECT_LINK_GROUP && object->heap != HDF5_NO_ADDRESS)
+        hdf5_add_dense_links(hdf5, object);
     /* Only a dataset has a shape, and each has one. */
     if (header.shaped != (object->kind == OBJECT_DATASET))
         cursor_refuse(&hdf5->cursor, HDF5_DAMAGED);

@@ -27,16 +27,23 @@ bool hdf5_spend(struct hdf5 *hdf5, uint64_t bytes);
 /* The bytes at an address, which the cursor then stands after. NULL if it has failed. */
 const uint8_t *hdf5_at(struct hdf5 *hdf5, uint64_t address, size_t length);
 
+struct hdf5_link {
+    const char *name; /* in the scratch arena */
+    uint64_t address; /* HDF5_NO_ADDRESS unless it is a hard link */
+};
+
 struct hdf5_object {
     enum {
         OBJECT_OTHER, /* a named type, or a dataset with no elements and no shape */
-        OBJECT_GROUP,
+        OBJECT_GROUP, /* with a symbol table */
+        OBJECT_LINK_GROUP,
         OBJECT_DATASET,
     } kind;
     const char *fault; /* why it cannot be read, as in "is chunked" */
 
-    uint64_t tree; /* a group's members, */
-    uint64_t heap; /* and their names */
+    uint64_t tree;               /* a group's members, */
+    uint64_t heap;               /* and their names */
+    VEC(struct hdf5_link) links; /* the caller frees these */
 
     struct hdf5_type type; /* a dataset's */
     struct entry entry;    /* only its shape is set */
