@@ -4,6 +4,10 @@
 
 #include "format/format.h"
 
+enum {
+    INCIDENTAL_ELEMENTS_MAX = 64 /* a larger constant of a graph may be a weight */
+};
+
 /* A tensor being described. */
 struct entry {
     const char *name; /* borrowed */

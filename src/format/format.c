@@ -16,6 +16,23 @@ int format_parse_as(const struct format *format, struct parse *parse, struct err
     return -1;
 }
 
+/* Returns 1 if the format settles what the file is, 0 with the parse as it was, or -1. */
+static int offer(const struct format *format, struct parse *parse, struct error *error)
+{
+    const struct parse untouched = *parse;
+
+    if (parse->start > 0 && !format->nests)
+        return fail(error, "is %s within another file, which is not supported; unpack it",
+                    format->name);
+    if (format_parse_as(format, parse, error) < 0)
+        return -1;
+    if (parse->format || parse->remark)
+        return 1;
+    buf_free(&parse->metadata);
+    *parse = untouched;
+    return 0;
+}
+
 int format_parse_binary(struct parse *parse, struct error *error)
 {
     uint64_t size = parse->end - parse->start;
@@ -28,12 +45,11 @@ int format_parse_binary(struct parse *parse, struct error *error)
     if (source_read_unverified(parse->source, parse->start, length, head, error) < 0)
         return -1;
     for (size_t i = 0; formats[i]; i++) {
-        if (!formats[i]->sniff || !formats[i]->sniff(parse, head, length))
-            continue;
-        if (parse->start > 0 && !formats[i]->nests)
-            return fail(error, "is %s within another file, which is not supported; unpack it",
-                        formats[i]->name);
-        return format_parse_as(formats[i], parse, error);
+        bool likely = formats[i]->sniff && formats[i]->sniff(parse, head, length);
+        int settled = likely ? offer(formats[i], parse, error) : 0;
+
+        if (settled != 0)
+            return settled < 0 ? -1 : 0;
     }
     if (unsupported_by_content(parse, head, length, error) < 0)
         return -1;
@@ -44,6 +60,11 @@ int format_parse_binary(struct parse *parse, struct error *error)
             parse->remark = remark;
     }
     return 0;
+}
+
+bool parse_has_beside(const struct parse *parse, const char *name)
+{
+    return parse->neighbours->find(parse->neighbours->context, name) != NULL;
 }
 
 int format_parse_json(struct parse *parse, struct error *error)

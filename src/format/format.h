@@ -73,6 +73,8 @@ struct format {
     enum file_role (*role)(const char *name);
     /* One that makes a checkpoint of a whole folder says which file names give that away. */
     bool (*marks_folder)(const char *name);
+    /* The other files that belong to a folder which it has marked. */
+    bool (*is_part)(const char *name);
     /* A file above such folders, whose text is the name of the one to prefer. */
     const char *main_named_in;
     /* What to say of a file that only its index can explain, when it is found alone; or NULL. */
@@ -95,7 +97,10 @@ struct format {
     bool (*matches)(const struct parse *parse);
     /* How long the header is that begins so; the headers of shards are then fetched at once. */
     uint64_t (*header_length)(const uint8_t *head, size_t length);
-    /* One that finds the file to be something else after all clears parse->format. */
+    /*
+     * One that finds the file to be something else after all clears parse->format. The formats
+     * after it are then tried, unless it leaves a remark.
+     */
     int (*parse)(struct parse *parse, struct error *error);
 };
 
@@ -120,6 +125,9 @@ int format_parse_as(const struct format *format, struct parse *parse, struct err
  */
 struct parse parse_of_member(const struct parse *outer, const char *name, uint64_t start,
                              uint64_t size);
+
+/* Whether there is a file of this name beside the one that is being parsed. */
+bool parse_has_beside(const struct parse *parse, const char *name);
 
 /* As fail, for a file that a download did not finish, or that only stands in for the weights. */
 #define fail_unfinished(parse, error, ...) ((parse)->unfinished = true, fail(error, __VA_ARGS__))

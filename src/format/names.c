@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "format/foreign.h"
 #include "format/format.h"
 #include "format/names.h"
 #include "format/unsupported.h"
@@ -15,15 +16,19 @@
 
 enum {
     SHARD_DIGITS_MAX = 6,
+    SAMPLE_DIGITS_MIN = 4,
+    RANK_UNKNOWN = 1000,
     STEMS_MAX = 16, /* in one list */
     PLACES_PER_RANK = 2 * STEMS_MAX + 1,
 };
 
 #define HABIT_EXTENSIONS                                                                           \
-    "tar th t7 model params weights pkl pickle jit zip torch torchscript pyt mdl checkpoint chkpt"
+    "tar th t7 model params weights pkl pickle jit zip torch torchscript pyt mdl checkpoint "      \
+    "chkpt "                                                                                       \
+    "wts weight state hd5 hdf flax jax mpk p pk dill joblib sav pb lite tfl engine plan"
 
 /* What Hugging Face's libraries call a folder's weights, in whichever format, best first. */
-#define USUAL_STEMS "model pytorch_model diffusion_pytorch_model adapter_model"
+#define USUAL_STEMS "model pytorch_model diffusion_pytorch_model adapter_model flax_model tf_model"
 
 bool find_shard_number(const char *name, struct shard_number *shard)
 {
@@ -177,12 +182,35 @@ const struct format *format_promised(const char *name)
     return promised_by(bare);
 }
 
+bool format_name_suggests_weights(const char *name)
+{
+    static const char *const words[] = {"model", "ckpt", "checkpoint", "weight", "param"};
+
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        if (strcasestr(name, words[i]))
+            return true;
+    }
+    return false;
+}
+
+/* A data set has thousands of .npy files, and numbers them. */
+static bool is_numbered(const char *name)
+{
+    for (; *name; name++) {
+        if (strspn(name, DIGITS) >= SAMPLE_DIGITS_MIN)
+            return true;
+    }
+    return false;
+}
+
 /* A number is what wget adds to a second download, and often just the end of a version or a loss.
  */
 static bool is_habit(const char *name, const char *extension)
 {
     if (name[0] == '.')
         return false;
+    if (is_one_of(extension, "npy"))
+        return !is_numbered(name) || format_name_suggests_weights(name);
     return strspn(extension, DIGITS) == strlen(extension) ||
            is_one_of(extension, HABIT_EXTENSIONS) || name[length_before_query(name)] ||
            starts_with(extension, "ckpt-");
@@ -203,9 +231,21 @@ enum file_role format_role(const char *name)
     }
     if (is_index_name(name))
         return ROLE_INDEX;
-    if (is_one_of(extension, "bin ggml") || unsupported_name(name))
+    if (is_one_of(extension, "bin ggml") || unsupported_name(name) || foreign_name(name))
         return ROLE_WEIGHTS;
     return is_habit(name, extension) ? ROLE_HABIT : ROLE_NONE;
+}
+
+const struct format *format_named_by(const char *name)
+{
+    char copy[NAME_MAX + 1];
+
+    for (size_t i = 0; formats[i]; i++) {
+        if (role_in(formats[i], name, path_extension(name)) != ROLE_NONE)
+            return formats[i];
+    }
+    snprintf(copy, sizeof copy, "%s", name);
+    return is_index_name(name) ? format_of_shards(copy) : format_promised(name);
 }
 
 const struct format *format_folder_marked_by(const char *name)
@@ -250,6 +290,9 @@ bool format_stem_is_conventional(const char *stem)
 
 int format_precedence(const struct format *format, const char *stem)
 {
+    static const struct format unknown = {.rank = RANK_UNKNOWN};
+
+    format = format ? format : &unknown;
     int first = 1 + format->rank * PLACES_PER_RANK;
     int own = place_among(stem, format->stems), usual = place_among(stem, USUAL_STEMS);
 

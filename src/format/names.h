@@ -13,6 +13,10 @@ enum file_role {
 };
 
 enum file_role format_role(const char *name);
+/* Whether it has a word such as "model" in it. */
+bool format_name_suggests_weights(const char *name);
+/* The format that a name points to, which for a shard index is that of its shards; or NULL. */
+const struct format *format_named_by(const char *name);
 /* The format of a folder that holds a file of this name and is one checkpoint, or NULL. */
 const struct format *format_folder_marked_by(const char *name);
 /* The format whose folders a file of this name chooses among, or NULL. */
@@ -31,7 +35,8 @@ struct name_parts {
 bool format_split_name(struct arena *arena, const char *name, struct name_parts *parts);
 /* Whether a weight file with this stem could stand for its folder. */
 bool format_stem_is_conventional(const char *stem);
-/* Of the checkpoints in one folder, the lowest stands for it. INT_MAX for one that cannot. */
+/* Of the checkpoints in one folder, the lowest stands for it. INT_MAX for one that cannot. The
+ * format may be NULL, and then ranks last. */
 int format_precedence(const struct format *format, const char *stem);
 /* Whether loaders take a checkpoint with this stem for an adapter. */
 bool format_stem_is_adapter(const char *stem);

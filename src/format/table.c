@@ -7,6 +7,7 @@
     ROW(format_tensor_cache) \
     ROW(format_tfjs) \
     ROW(format_gguf) \
+    ROW(format_tflite) \
     ROW(format_tensorflow) \
     ROW(format_keras) \
     ROW(format_npz) \
@@ -18,6 +19,8 @@
     ROW(format_ranks) \
     ROW(format_zero) \
     ROW(format_onnx) \
+    ROW(format_pickle) \
+    ROW(format_early_orbax) \
     ROW(format_flax) \
     ROW(format_orbax)
 /* clang-format on */

@@ -4,45 +4,15 @@
 #include <limits.h>
 #include <stdio.h>
 
+#include "format/foreign.h"
 #include "source/lfs.h"
 #include "util/checked.h"
 #include "util/path.h"
 #include "util/text.h"
 
-struct named_kind {
-    const char *extensions;
-    const char *text;
-};
-
-#define EXPORT "which is not supported; export it as safetensors"
-
 /* What downloaders add to a name until the file is whole, and what compressors add. */
 #define PARTIAL_EXTENSIONS "incomplete part partial crdownload download opdownload"
 #define PACKED_EXTENSIONS "gz bz2 xz zst lz4 7z rar"
-
-#define PLAIN_PICKLE "is a plain pickle, which is not supported; save it with torch.save"
-
-/* These are refused without being opened. */
-static const struct named_kind refusals[] = {
-    {"tflite", "is a TensorFlow Lite model, " EXPORT},
-    {"ot", "is a tch-rs archive, " EXPORT},
-    {"mlmodel", "is a Core ML model, " EXPORT},
-    {"pdparams pdiparams", "is a PaddlePaddle checkpoint, " EXPORT},
-    {"caffemodel", "is a Caffe model, " EXPORT},
-    {"ort", "is an ONNX Runtime flatbuffer, which is not supported; use the .onnx file"},
-    {"pte pt2", "is a torch.export program, " EXPORT},
-};
-
-static const char *text_for(const struct named_kind *kinds, size_t count, const char *name)
-{
-    const char *extension = path_extension(name);
-
-    for (size_t i = 0; *extension && i < count; i++) {
-        if (is_one_of(extension, kinds[i].extensions))
-            return kinds[i].text;
-    }
-    return NULL;
-}
 
 /* Whether text is exactly the pattern, in which each # stands for a run of digits. */
 static bool fits_pattern(const char *text, const char *pattern)
@@ -57,14 +27,10 @@ static bool fits_pattern(const char *text, const char *pattern)
     return *text == '\0';
 }
 
-static const char *refusal_for(const char *name)
+static bool is_byte_cut(const char *name)
 {
-    const char *extension = path_extension(name);
-
-    if (strcasestr(name, ".gguf-split-") ||
-        (strcasestr(name, ".gguf.") && fits_pattern(extension, "part#of#")))
-        return "is a byte cut of a GGUF file, not a split GGUF; join the parts with cat";
-    return text_for(refusals, COUNT_OF(refusals), name);
+    return strcasestr(name, ".gguf-split-") ||
+           (strcasestr(name, ".gguf.") && fits_pattern(path_extension(name), "part#of#"));
 }
 
 struct file_name {
@@ -93,22 +59,18 @@ static bool wraps_weights(const char *name, const char *extensions)
 
 bool unsupported_name(const char *name)
 {
-    return refusal_for(name) || wraps_weights(name, PARTIAL_EXTENSIONS " " PACKED_EXTENSIONS);
-}
-
-static bool lies_beside(const struct parse *parse, const char *name)
-{
-    return parse->neighbours->find(parse->neighbours->context, name) != NULL;
+    return is_byte_cut(name) || wraps_weights(name, PARTIAL_EXTENSIONS " " PACKED_EXTENSIONS);
 }
 
 int unsupported_by_name(struct parse *parse, struct error *error)
 {
-    const char *name = parse->name, *refusal = refusal_for(name);
+    const char *name = parse->name;
 
-    if (refusal)
-        return fail(error, "%s", refusal);
+    if (is_byte_cut(name))
+        return fail(error,
+                    "is a byte cut of a GGUF file, not a split GGUF; join the parts with cat");
     /* What is left over from getting a file that is now there does no harm. */
-    if (lies_beside(parse, without_extension(name).text))
+    if (parse_has_beside(parse, without_extension(name).text))
         return 0;
     if (wraps_weights(name, PACKED_EXTENSIONS))
         return fail(error, "is compressed (%s); unpack it",
@@ -165,39 +127,26 @@ static bool is_zeros(const uint8_t *head, size_t length)
     return head[0] == 0 && memcmp(head, head + 1, length - 1) == 0;
 }
 
-static bool is_pickle(const uint8_t *head, size_t length)
+/* What to say of a compressed file or an archive, or NULL. */
+static const char *describe_archive(const uint8_t *head, size_t length)
 {
-    return length > 1 && head[0] == 0x80 && head[1] >= 2 && head[1] <= 5;
-}
+    static const struct {
+        const char *magic;
+        const char *text;
+    } archives[] = {
+        {"\x1f\x8b\x08", "is compressed with gzip; unpack it"},
+        {"BZh", "is compressed with bzip2; unpack it"},
+        {"\3757zXZ", "is compressed with xz; unpack it"},
+        {"\x28\xb5\x2f\xfd", "is compressed with zstd; unpack it"},
+        {"\x04\x22\x4d\x18", "is compressed with lz4; unpack it"},
+        {"7z\xbc\xaf\x27\x1c", "is a 7-Zip archive; unpack it"},
+        {"Rar!\x1a\x07", "is a RAR archive; unpack it"},
+        {"PK\3\4", "is a zip, but not one that torch.save, Keras or NumPy wrote; unpack it"},
+    };
 
-static const struct signature {
-    size_t offset;
-    const char *magic;
-    const char *text;
-    bool weights; /* nothing else starts so */
-} signatures[] = {
-#define OLD_GGML "is in a GGML format from before GGUF, which is not supported; convert it to GGUF"
-    {0, "lmgg", OLD_GGML, true},
-    {0, "fmgg", OLD_GGML, true},
-    {0, "tjgg", OLD_GGML, true},
-    {0, "\x1f\x8b\x08", "is compressed with gzip; unpack it", false},
-    {0, "BZh", "is compressed with bzip2; unpack it", false},
-    {0,
-     "\xfd"
-     "7zXZ",
-     "is compressed with xz; unpack it", false},
-    {0, "\x28\xb5\x2f\xfd", "is compressed with zstd; unpack it", false},
-    {0, "\x04\x22\x4d\x18", "is compressed with lz4; unpack it", false},
-    {0, "7z\xbc\xaf\x27\x1c", "is a 7-Zip archive; unpack it", false},
-    {0, "Rar!\x1a\x07", "is a RAR archive; unpack it", false},
-    {0, "PK\3\4", "is a zip, but not one that torch.save or NumPy wrote; unpack it", false},
-};
-
-static const struct signature *find_signature(const uint8_t *head, size_t length)
-{
-    for (size_t i = 0; i < COUNT_OF(signatures); i++) {
-        if (has_at(head, length, signatures[i].offset, signatures[i].magic))
-            return &signatures[i];
+    for (size_t i = 0; i < COUNT_OF(archives); i++) {
+        if (has_at(head, length, 0, archives[i].magic))
+            return archives[i].text;
     }
     return NULL;
 }
@@ -225,43 +174,30 @@ static int refuse_stand_in(struct parse *parse, const uint8_t *head, size_t leng
     return 0;
 }
 
-static int refuse_pickle(struct parse *parse, const uint8_t *head, size_t length,
-                         struct error *error)
-{
-    const struct format *promised = format_promised(parse->name);
-
-    if (promised)
-        return fail(error, "is a plain pickle, not %s; save it with torch.save", promised->promise);
-    if (strcmp(parse->name, "data.pkl") == 0 &&
-        (lies_beside(parse, "version") || lies_beside(parse, ".data/version")))
-        return fail(error,
-                    "is part of a PyTorch checkpoint that was unpacked; use the file that it "
-                    "came from, or zip this folder again");
-    if (mentions(head, length, "_rebuild_tensor") || mentions(head, length, "_rebuild_parameter"))
-        return fail(error, PLAIN_PICKLE);
-    parse->remark = PLAIN_PICKLE;
-    return 0;
-}
-
 int unsupported_by_content(struct parse *parse, const uint8_t *head, size_t length,
                            struct error *error)
 {
     const struct format *promised = format_promised(parse->name);
-    const struct signature *signature = find_signature(head, length);
+    const char *archive = describe_archive(head, length);
 
-    if (signature && (signature->weights || promised))
-        return fail(error, "%s", signature->text);
-    if (is_pickle(head, length))
-        return refuse_pickle(parse, head, length, error);
+    if (foreign_refuse(parse, head, length, error) < 0)
+        return -1;
+    if (archive && promised)
+        return fail(error, "%s", archive);
     if (!parse->by_habit && refuse_stand_in(parse, head, length, error) < 0)
         return -1;
     /* Python keeps lists of folders in .pth files. */
     if (!promised || (is_text(head, length) && ends_with(parse->name, ".pth"))) {
-        parse->remark = signature ? signature->text : NULL;
+        parse->remark = archive ? archive : parse->remark;
         return 0;
     }
     /* A server's short excuse, a start too short to tell, or room that was never filled. */
-    parse->unfinished = length < HEAD_BYTES || is_zeros(head, length);
-    return fail(error, "is not %s, or its start is damaged or cut short; " DOWNLOAD_AGAIN,
+    if (length < HEAD_BYTES || is_zeros(head, length))
+        return fail_unfinished(parse, error, "is not %s: %s; " DOWNLOAD_AGAIN, promised->promise,
+                               length < HEAD_BYTES ? "it is only a few bytes long"
+                                                   : "it starts with zeros");
+    return fail(error,
+                "is not %s, and does not start like any format that weightfs reads; if the program "
+                "that wrote it can load it, save the weights as safetensors",
                 promised->promise);
 }

@@ -4,7 +4,7 @@
 
 #include "format/format.h"
 
-/* Whether the name alone shows a file to be weights that cannot be read. */
+/* Whether the name alone shows a file to be weights that are cut, packed or still arriving. */
 bool unsupported_name(const char *name);
 
 /* These fail with the cause. They return 0, perhaps with a remark, if it is not worth a problem. */

@@ -57,7 +57,7 @@ assert_sound_served() {
     cp "$FIXTURES"/torch-unsupported/*.distcp .
     cat ./*.distcp ./*.distcp >joined.pt
     cp "$FIXTURES/gguf/model.gguf" big.gguf.part1of2
-    touch model.tflite variables.data-00000-of-00001 empty.onnx
+    touch model.mlmodel variables.data-00000-of-00001 empty.onnx
     touch sys_info pickle tensors storages
     tar -cf early.pth --remove-files sys_info pickle tensors storages
     printf 'tjgg\3\0\0\0' >ggml-model.bin
@@ -71,7 +71,7 @@ assert_sound_served() {
     assert_problem mnt .distcp torch.distributed
     assert_problem mnt joined.pt "several zips"
     assert_problem mnt part1of2 "byte cut" cat
-    assert_problem mnt model.tflite "TensorFlow Lite"
+    assert_problem mnt model.mlmodel "Core ML"
     assert_problem mnt variables.data "TensorFlow checkpoint"
     assert_problem mnt empty.onnx "is empty"
     assert_problem mnt early.pth "tar archive"
@@ -177,7 +177,7 @@ PY
     assert_problem mnt half_complex complex32
     assert_problem mnt '"subclass" is a tensor subclass'
     assert_problem mnt frozen.pt "frozen TorchScript"
-    assert_problem mnt packed.pt "packed quantised weight"
+    assert_problem mnt packed.pt "quantised or prepacked weight"
     assert_problem mnt '"storage" is a bare storage'
 }
 
@@ -324,7 +324,7 @@ PY
     assert_holds mnt/params/good.u8 ab
     assert_open_eio mnt/params/short.u8
     assert_open_eio mnt/params/crc.u8
-    assert_problem mnt '"objects"' "strings or objects"
+    assert_problem mnt '"objects"' "damaged pickle"
     assert_problem mnt '"record"' "unsupported type"
     assert_problem mnt '"garbage"' "not a .npy"
     assert_problem mnt '"bzip2"' "other than deflate"

@@ -1,7 +1,7 @@
 /* ONNX: initializers that the graph gives to DequantizeLinear or MatMulNBits. */
 #include <ctype.h>
 
-#include "derive/schemes/scheme.h"
+#include "derive/schemes/linear.h"
 
 enum {
     WORD_BITS = 32
@@ -13,12 +13,6 @@ enum input {
     INPUT_SCALES,
     INPUT_ZEROS,
     INPUT_GROUPS,
-};
-
-struct parts {
-    const struct tensor *codes;
-    const struct tensor *scales;
-    const struct tensor *zeros;
 };
 
 static const char *input_name(const struct quantizer *node, enum input input)
@@ -35,7 +29,7 @@ static const struct tensor *input_of(struct unpacking *all, const struct quantiz
 }
 
 /* False if one is computed by the graph, or is missing. */
-static bool find_parts(struct module *module, struct parts *parts)
+static bool find_parts(struct module *module, struct linear_parts *parts)
 {
     const struct quantizer *node = module->context;
 
@@ -50,62 +44,15 @@ static bool find_parts(struct module *module, struct parts *parts)
 
 /* ---- DequantizeLinear ---- */
 
-static bool fits_blocks(const struct tensor *codes, const struct tensor *scales, size_t axis,
-                        uint64_t block)
-{
-    for (size_t i = 0; i < codes->rank && scales->rank == codes->rank; i++) {
-        if (scales->shape[i] != divide_up(codes->shape[i], i == axis ? block : 1))
-            return false;
-    }
-    return scales->rank == codes->rank;
-}
-
-static bool find_grid(const struct quantizer *node, const struct parts *parts, struct grid *grid)
-{
-    const struct tensor *codes = parts->codes, *scales = parts->scales;
-    uint64_t count = tensor_elements(codes), inner = 1;
-
-    *grid = (struct grid){.rows = 1, .columns = count, .block_rows = 1, .block_columns = count};
-    if (tensor_elements(scales) == 1)
-        return true;
-    if (node->axis < -codes->rank || node->axis >= codes->rank)
-        return false;
-    size_t axis = (size_t)(node->axis < 0 ? node->axis + codes->rank : node->axis);
-    uint64_t length = codes->shape[axis];
-    bool blocked = node->block_size > 0;
-    uint64_t block = blocked ? min_u64((uint64_t)node->block_size, length) : 1;
-
-    for (size_t i = axis + 1; i < codes->rank; i++)
-        inner *= codes->shape[i];
-    if (inner > 1) /* the axis is the rows of each matrix of a stack */
-        *grid = (struct grid){length, inner, block, blocked ? 1 : inner, !blocked, NULL};
-    else
-        *grid =
-            (struct grid){count / length, length, blocked ? 1 : count / length, block, false, NULL};
-    return blocked ? fits_blocks(codes, scales, axis, block)
-                   : scales->rank == 1 && scales->shape[0] == length;
-}
-
 static int unpack_linear(struct module *module)
 {
-    struct arena *arena = module->arena;
-    struct parts parts;
-    struct grid grid;
+    struct linear_parts parts;
     bool found = find_parts(module, &parts);
 
     module_is_like(module, parts.codes, 1, 1);
-    if (!found || !dtype_decodable(parts.codes->type) ||
-        !find_grid(module->context, &parts, &grid) ||
-        (parts.zeros && (parts.zeros->type != parts.codes->type ||
-                         tensor_elements(parts.zeros) != tensor_elements(parts.scales))))
+    if (!found || (parts.zeros && parts.zeros->type != parts.codes->type))
         return module_misfit(module);
-    const struct reader *values = tensor_floats(arena, parts.codes);
-    if (parts.zeros)
-        values = reader_combined(arena, values, OPERATION_SUBTRACT,
-                                 tensor_floats(arena, parts.zeros), grid);
-    module->values = reader_combined(arena, values, OPERATION_MULTIPLY,
-                                     tensor_floats(arena, parts.scales), grid);
-    return 0;
+    return linear_unpack(module, &parts, module->context);
 }
 
 /* ---- MatMulNBits ---- */
@@ -115,7 +62,7 @@ static bool is_size(int64_t size)
     return size > 0 && (uint64_t)size <= TENSOR_SIZE_MAX;
 }
 
-static bool nbits_fit(const struct quantizer *node, const struct parts *parts)
+static bool nbits_fit(const struct quantizer *node, const struct linear_parts *parts)
 {
     uint64_t bits = (uint64_t)node->bits, block = (uint64_t)node->block_size,
              outputs = (uint64_t)node->n;
@@ -139,7 +86,7 @@ static int unpack_nbits(struct module *module)
 {
     const struct quantizer *node = module->context;
     struct arena *arena = module->arena;
-    struct parts parts;
+    struct linear_parts parts;
     bool found = find_parts(module, &parts);
 
     if (input_name(node, INPUT_GROUPS))
@@ -238,25 +185,8 @@ static int unpack(struct unpacking *all)
     for (const struct quantizer *node = all->base->variant; node && result == 0; node = node->next)
         result = unpack_node(all, node, &readers);
     map_free(&readers);
-    for (size_t i = 0; result == 0 && all->weights > 0 && i < all->tensors->count; i++) {
-        const struct tensor *tensor = &all->tensors->items[i];
-
-        if (!all->fates[i].folded && name_before(tensor, "_quantized") != NO_MODULE)
-            store_problem(all->job->store, PROBLEM_NOTE, source_path(tensor->header),
-                          "%.300s stays as it is in dequantized/: only the inputs of "
-                          "DequantizeLinear and MatMulNBits are decoded",
-                          tensor->name);
-    }
     return result;
 }
 
-static int recognise(const struct derivation *job, const struct model *model,
-                     struct checkpoint *checkpoint, struct error *error)
-{
-    (void)job, (void)error;
-    checkpoint->variant = model->quantizers;
-    return 0;
-}
-
 const struct scheme scheme_onnx = {
-    .title = "ONNX's node", .format = "onnx", .recognise = recognise, .unpack = unpack};
+    .title = "ONNX's node", .format = "onnx", .recognise = linear_recognise, .unpack = unpack};

@@ -59,7 +59,7 @@ struct scheme {
 };
 
 extern const struct scheme scheme_awq, scheme_bitsandbytes, scheme_compressed_tensors, scheme_fp8,
-    scheme_gptq, scheme_mlc, scheme_mlx, scheme_modelopt, scheme_mxfp4, scheme_onnx;
+    scheme_gptq, scheme_mlc, scheme_mlx, scheme_modelopt, scheme_mxfp4, scheme_onnx, scheme_tflite;
 
 /* The scheme of a safetensors file that has this key in its own metadata. */
 #define HEADER_SETTINGS "_quantization_metadata"

@@ -4,8 +4,9 @@
 #include "derive/schemes/scheme.h"
 
 static const struct scheme *const schemes[] = {
-    &scheme_awq, &scheme_bitsandbytes, &scheme_compressed_tensors, &scheme_fp8,   &scheme_gptq,
-    &scheme_mlc, &scheme_mlx,          &scheme_modelopt,           &scheme_mxfp4, &scheme_onnx,
+    &scheme_awq,    &scheme_bitsandbytes, &scheme_compressed_tensors, &scheme_fp8,   &scheme_gptq,
+    &scheme_mlc,    &scheme_mlx,          &scheme_modelopt,           &scheme_mxfp4, &scheme_onnx,
+    &scheme_tflite,
 };
 
 const struct scheme *scheme_of_method(const char *method)

@@ -1,4 +1,6 @@
 /* Flax's serialization: nested MessagePack maps, whose arrays are an extension type. */
+#include "format/flax/flax.h"
+
 #include "format/flax/msgpack.h"
 #include "format/numpy/types.h"
 #include "util/checked.h"
@@ -13,6 +15,7 @@ enum {
     FLAX_CHUNKS_MAX = 1000000, /* of one array */
     EXTENSION_ARRAY = 1,
     EXTENSION_SCALAR = 3,
+    EXTENSION_TUPLE = 4, /* Orbax's */
     WORD_BYTES = 32,
 };
 
@@ -20,6 +23,8 @@ struct flax {
     struct parse *parse;
     struct cursor cursor;
     struct buf name;
+    flax_placeholder placeholder;
+    void *context;
     uint64_t values;
     uint64_t stand_ins; /* for arrays that are kept in other files */
 };
@@ -36,25 +41,24 @@ struct array {
     uint64_t size;
 };
 
-extern const struct format format_flax;
-
 static bool has_extension(const struct parse *parse)
 {
     return format_promised(parse->name) == &format_flax;
 }
 
-/* There is no magic, so a file of another name must start as a map with a string for a key. */
+/* There is no magic, so a file of another name must start as a tree with names does. */
 static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
 {
     enum msgpack_kind kind = length ? msgpack_kind_of(head[0]) : MSGPACK_OTHER;
 
-    if (has_extension(parse))
-        return kind == MSGPACK_MAP || kind == MSGPACK_ARRAY;
-    /* Damage under another format's name is for that format to explain. */
-    if (kind != MSGPACK_MAP || format_promised(parse->name))
+    if (kind != MSGPACK_MAP && kind != MSGPACK_ARRAY)
         return false;
-    size_t key = head[0] == 0xdf ? 5 : head[0] == 0xde ? 3 : 1;
-    return key < length && msgpack_kind_of(head[key]) == MSGPACK_STRING;
+    size_t first = head[0] < 0xdc ? 1 : head[0] % 2 ? 5 : 3;
+    enum msgpack_kind inner = first < length ? msgpack_kind_of(head[first]) : MSGPACK_OTHER;
+
+    if (kind == MSGPACK_MAP)
+        return inner == MSGPACK_STRING || has_extension(parse);
+    return inner == MSGPACK_MAP || inner == MSGPACK_EXTENSION || has_extension(parse);
 }
 
 static struct msgpack_head next(struct flax *flax)
@@ -283,6 +287,28 @@ static void walk_members(struct flax *flax, struct msgpack_head head, int depth)
     }
 }
 
+static void walk_tuple(struct flax *flax, uint64_t length, int depth)
+{
+    uint64_t end = flax->cursor.position + length;
+    struct msgpack_head items = next(flax);
+
+    require(flax, items.kind == MSGPACK_ARRAY);
+    walk_members(flax, items, depth);
+    require(flax, flax->cursor.position == end);
+}
+
+static void walk_string(struct flax *flax, uint64_t length)
+{
+    struct cursor *cursor = &flax->cursor;
+    struct word word = read_word(flax, length);
+    bool of_orbax = starts_with(word.text, "PLACEHOLDER://");
+
+    if (of_orbax && flax->placeholder && !cursor->failed)
+        cursor->failed = flax->placeholder(flax->context, &flax->name, cursor->error) < 0;
+    else
+        flax->stand_ins += of_orbax || starts_with(word.text, "//GDAPlaceholder:");
+}
+
 static void walk(struct flax *flax, int depth)
 {
     struct msgpack_head head = next(flax);
@@ -291,21 +317,22 @@ static void walk(struct flax *flax, int depth)
         cursor_refuse(&flax->cursor, "nests deeper than the limit of %d", FLAX_DEPTH_MAX);
     } else if (head.kind == MSGPACK_MAP || head.kind == MSGPACK_ARRAY) {
         walk_members(flax, head, depth);
+    } else if (head.kind == MSGPACK_EXTENSION && head.extension == EXTENSION_TUPLE) {
+        walk_tuple(flax, head.number, depth);
     } else if (head.kind == MSGPACK_EXTENSION) {
         walk_extension(flax, head);
     } else if (head.kind == MSGPACK_BINARY) {
         cursor_skip(&flax->cursor, head.number);
     } else if (head.kind == MSGPACK_STRING) {
-        struct word word = read_word(flax, head.number);
-
-        flax->stand_ins +=
-            starts_with(word.text, "//GDAPlaceholder:") || starts_with(word.text, "PLACEHOLDER://");
+        walk_string(flax, head.number);
     }
 }
 
-static int parse_flax(struct parse *parse, struct error *error)
+int flax_read(struct parse *parse, flax_placeholder placeholder, void *context, struct error *error)
 {
     struct flax flax = {.parse = parse,
+                        .placeholder = placeholder,
+                        .context = context,
                         .cursor = cursor_open(parse->source, parse->start, parse->end, error)};
     struct cursor *cursor = &flax.cursor;
 
@@ -315,9 +342,11 @@ static int parse_flax(struct parse *parse, struct error *error)
     cursor_close(cursor);
     buf_free(&flax.name);
 
-    bool has_arrays = parse->tensors->count > parse->first_tensor || parse->bad_records > 0;
+    bool has_arrays =
+        parse->tensors->count > parse->first_tensor || parse->bad_records > 0 || flax.stand_ins > 0;
     if (!has_arrays && (!cursor->failed || (error->code == EINVAL && !has_extension(parse)))) {
         parse->format = NULL;
+        parse->remark = has_extension(parse) ? "is MessagePack with no array in it" : NULL;
         return 0;
     }
     parse->unfinished = cursor->overran;
@@ -325,13 +354,20 @@ static int parse_flax(struct parse *parse, struct error *error)
         return -1;
     if (flax.stand_ins > 0) {
         parse->incomplete = true;
-        parse_problem(parse, "lacks %s of its arrays, which it leaves to other files",
+        parse_problem(parse,
+                      "lacks %s of its arrays, which it leaves to other files; restore it with the "
+                      "library that wrote it, and save it with Orbax",
                       grouped(flax.stand_ins).text);
     }
     if (cursor->position < cursor->end)
         return parse_distrust(
             parse, "has bytes after its end, so its own loader refuses it; " DOWNLOAD_AGAIN, error);
     return 0;
+}
+
+static int parse_flax(struct parse *parse, struct error *error)
+{
+    return flax_read(parse, NULL, NULL, error);
 }
 
 const struct format format_flax = {

@@ -51,7 +51,7 @@ struct msgpack_head msgpack_next(struct cursor *cursor)
     struct msgpack_head head = {MSGPACK_OTHER, 0, 0};
 
     if (!form)
-        cursor_refuse(cursor, "is damaged: its MessagePack breaks off at byte %s; " DOWNLOAD_AGAIN,
+        cursor_refuse(cursor, "is not valid MessagePack from byte %s on; " DOWNLOAD_AGAIN,
                       grouped(cursor->position - 1).text);
     if (!form || cursor->failed)
         return head;

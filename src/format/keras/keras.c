@@ -34,7 +34,9 @@ static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
     if (!zip_sniff(head, length))
         return is_hdf5(head, length);
     const char *first = zip_first_name(head, length, &first_length);
-    return named_as_archive(parse) ||
+    return (named_as_archive(parse) &&
+            !memmem(first, first_length, "/data.pkl", strlen("/data.pkl")) &&
+            !memmem(first, first_length, ".npy", strlen(".npy"))) ||
            (first_length == strlen(metadata) && memcmp(first, metadata, first_length) == 0);
 }
 

@@ -1,5 +1,6 @@
 /* NumPy's .npz: a zip of .npy arrays. */
 #include "format/numpy/npy.h"
+#include "format/pytorch/plain.h"
 #include "format/zip/zip.h"
 #include "util/checked.h"
 #include "util/text.h"
@@ -7,7 +8,8 @@
 #define SUFFIX ".npy"
 
 enum {
-    SUFFIX_LENGTH = sizeof SUFFIX - 1
+    SUFFIX_LENGTH = sizeof SUFFIX - 1,
+    PICKLE_COST_MIN = 1 << 18, /* of HEADER_BYTES_MAX, since even a short one can be slow to walk */
 };
 
 extern const struct format format_npz;
@@ -49,6 +51,32 @@ static uint64_t read_header(const struct zip *zip, struct zip_entry *member, str
     return length;
 }
 
+/* numpy.savez pickles a dict of arrays, or a list of unequal ones, as an array of objects. */
+static int add_objects(struct parse *parse, const struct zip *zip, struct zip_entry *member,
+                       const struct entry *entry, uint64_t *fetched, struct error *error)
+{
+    uint64_t cost = max_u64(member->size, PICKLE_COST_MIN);
+    size_t before = parse->tensors->count;
+    struct zip_stream stream;
+    struct error cause;
+
+    if (!range_fits(*fetched, cost, HEADER_BYTES_MAX - PICKLE_COST_MIN))
+        return entry_drop(parse, entry, error, "holds pickled objects past the limit of %s",
+                          human_size(HEADER_BYTES_MAX).text);
+    *fetched += cost;
+    zip_stream_open(&stream, zip, member, &cause);
+    npy_read_header(&stream.cursor, &(struct npy){0}, &(struct entry){0});
+    int result = plain_add_objects(parse, &stream.cursor, entry);
+    if (result == 0 && zip_stream_damaged(&stream))
+        result = fail(&cause, "differs from its CRC-32; " DOWNLOAD_AGAIN);
+    zip_stream_close(&stream);
+    if (result == 0)
+        return parse->tensors->count > before ? 0 : entry_not_numbers(parse, entry, error);
+    parse->tensors->count = before;
+    return cause.code == EINVAL ? entry_drop(parse, entry, error, "%s", cause.text)
+                                : fail_code(error, cause.code, "%s", cause.text);
+}
+
 static int add_array(struct parse *parse, const struct zip *zip, struct zip_entry *member,
                      uint64_t *fetched, struct error *error)
 {
@@ -68,6 +96,8 @@ static int add_array(struct parse *parse, const struct zip *zip, struct zip_entr
         return 0;
     if (header == 0)
         return entry_drop(parse, &entry, error, "%s", cause.text);
+    if (starts_with(array.descr, "|O"))
+        return add_objects(parse, zip, member, &entry, fetched, error);
     if (array.content == NPY_NOT_NUMBERS)
         return entry_not_numbers(parse, &entry, error);
     if (array.content == NPY_UNSUPPORTED)

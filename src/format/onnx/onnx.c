@@ -41,7 +41,7 @@ enum {
 };
 
 enum {
-    INCIDENTAL_ELEMENTS_MAX = 64, /* some exporters keep weights in larger constants */
+    OPERATOR_BYTES_MAX = 64,
     SETTING_BYTES_MAX =
         64, /* a tensor in an attribute that is no longer is an operator's setting */
 };
@@ -59,8 +59,7 @@ static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
     if (ends_with_any_case(parse->name, ".onnx"))
         return true;
     /* Under another name it must also name a producer or hold its graph next. */
-    return (format_promised(parse->name) || format_role(parse->name) != ROLE_WEIGHTS) &&
-           head[0] == 0x08 && head[1] < 0x20 && (head[2] == 0x12 || head[2] == 0x3a);
+    return head[0] == 0x08 && head[1] < 0x20 && (head[2] == 0x12 || head[2] == 0x3a);
 }
 
 static int read_graph(struct onnx *onnx, struct message graph, int depth);
@@ -206,7 +205,7 @@ static int read_node(struct onnx *onnx, struct message node, int depth)
         if (field_is(&field, NODE_OUTPUT, WIRE_BYTES)) {
             output = field.value;
         } else if (field_is(&field, NODE_OPERATOR, WIRE_BYTES)) {
-            protobuf_text(&onnx->protobuf, field.value, sizeof "DequantizeLinear", &onnx->key);
+            protobuf_text(&onnx->protobuf, field.value, OPERATOR_BYTES_MAX, &onnx->key);
             constant = strcmp(buf_text(&onnx->key), "Constant") == 0;
             if (!noted && onnx_note_quantizer(onnx, node, buf_text(&onnx->key)) < 0)
                 return -1;
@@ -344,12 +343,13 @@ static int parse_onnx(struct parse *parse, struct error *error)
     };
     int result = read_model(&onnx);
 
+    parse->incomplete |= onnx.in_attributes > 0;
     if (result == 0 && onnx.in_attributes > 0)
         parse_problem(parse,
                       "holds %s of tensors as attributes of its operators, which are not shown",
                       human_size(onnx.in_attributes).text);
     /* Many a protobuf starts as a model does. */
-    if (result < 0 && error->code == EINVAL && !format_promised(parse->name)) {
+    if (result < 0 && error->code == EINVAL && format_promised(parse->name) != parse->format) {
         parse->tensors->count = parse->first_tensor;
         parse->format = NULL;
         result = 0;

@@ -1,10 +1,13 @@
 /* Orbax: a folder in which _METADATA describes a tree, and each array of the tree is a zarr. */
 #include <string.h>
 
+#include "format/flax/flax.h"
 #include "format/orbax/store.h"
 #include "format/record.h"
 #include "util/text.h"
 
+#define METADATA "_METADATA"
+#define AGGREGATE "checkpoint" /* Flax's format, for the leaves that are no zarrs */
 #define UNCOMMITTED ".orbax-checkpoint-tmp"
 
 enum {
@@ -20,9 +23,16 @@ static const char *const field_names[FIELDS] = {"tree_metadata", "use_ocdbt", "u
                                                 "store_array_data_equal_to_fill_value",
                                                 "custom_metadata"};
 
+struct orbax {
+    struct array_store store;
+    struct buf key;
+    bool aggregate_read;
+    struct map aggregated; /* the names of its tensors */
+};
+
 static bool marks_folder(const char *name)
 {
-    return strcmp(name, "_METADATA") == 0;
+    return strcmp(name, METADATA) == 0;
 }
 
 static bool is_true(struct json_span value)
@@ -51,10 +61,59 @@ static void put_name(struct buf *out, struct json_span leaf)
     }
 }
 
-/* In OCDBT the arrays have been listed already, and this finds those that the store lacks. */
-static int add_leaf(struct array_store *store, struct json_span leaf, const char *document,
-                    struct buf *key, struct error *error)
+static int skip_placeholder(void *context, const struct buf *name, struct error *error)
 {
+    (void)context, (void)name, (void)error;
+    return 0;
+}
+
+/* If the file cannot be read, that is reported, and then each array that it should have held. */
+static int read_aggregate(struct orbax *orbax, struct error *error)
+{
+    struct parse *outer = orbax->store.parse, parse = parse_of_member(outer, AGGREGATE, 0, 0);
+    tensor_list *tensors = outer->tensors;
+
+    orbax->aggregate_read = true;
+    if (!(parse.source = outer->sibling(outer->context, AGGREGATE)))
+        return fail_memory(error);
+    parse.end = source_found_size(parse.source);
+    parse.first_tensor = tensors->count;
+    if (flax_read(&parse, skip_placeholder, NULL, error) < 0) {
+        if (error->code != EINVAL)
+            return -1;
+        tensors->count = parse.first_tensor;
+        parse_unfinished(&parse, "%s", error->text);
+    }
+    outer->incomplete |= parse.incomplete;
+    for (size_t i = parse.first_tensor; i < tensors->count; i++) {
+        if (!map_put(&orbax->aggregated, tensors->items[i].name, tensors->items[i].name_length,
+                     orbax))
+            return fail_memory(error);
+    }
+    return 0;
+}
+
+/* A Python number is there as a number, which is no tensor. */
+static int add_aggregated(struct orbax *orbax, const struct entry *entry, bool array,
+                          struct error *error)
+{
+    struct parse *parse = orbax->store.parse;
+
+    if (!orbax->aggregate_read && (array || parse_has_beside(parse, AGGREGATE)) &&
+        read_aggregate(orbax, error) < 0)
+        return -1;
+    if (!array || map_get(&orbax->aggregated, entry->name, entry->name_length))
+        return 0;
+    return entry_drop(parse, entry, error,
+                      "should be in the file named \"" AGGREGATE "\", and is not");
+}
+
+/* In OCDBT the arrays have been listed already, and this finds those that the store lacks. */
+static int add_leaf(struct orbax *orbax, struct json_span leaf, const char *document,
+                    struct error *error)
+{
+    struct array_store *store = &orbax->store;
+    struct buf *key = &orbax->key;
     struct json_span value = member(leaf, "value_metadata"), type = member(value, "value_type");
     bool array = json_string_equals(type, "jax.Array") || json_string_equals(type, "np.ndarray");
 
@@ -71,27 +130,22 @@ static int add_leaf(struct array_store *store, struct json_span leaf, const char
     if (array_store_has(store, key->data))
         return store->in_ocdbt ? 0 : array_store_add(store, key->data, name_length, error);
     if (is_true(member(value, "skip_deserialize")))
-        return array ? entry_drop(store->parse, &entry, error,
-                                  "is kept apart, in the file named \"checkpoint\"")
-                     : 0;
+        return add_aggregated(orbax, &entry, array, error);
     /* This reports what is missing. */
     return array || json_string_equals(type, "scalar")
                ? array_store_add(store, key->data, name_length, error)
                : 0;
 }
 
-static int add_leaves(struct array_store *store, const struct json_span *fields,
-                      struct error *error)
+static int add_leaves(struct orbax *orbax, const struct json_span *fields, struct error *error)
 {
     const char *document = is_true(fields[USE_ZARR3]) ? ZARR_3_DOCUMENT : ZARR_2_DOCUMENT;
     struct json_span leaf;
-    struct buf key = {0};
     int result = 0;
 
     for (struct json_iter leaves = json_iterate(fields[TREE]);
          result == 0 && json_next(&leaves, NULL, &leaf);)
-        result = add_leaf(store, leaf, document, &key, error);
-    buf_free(&key);
+        result = add_leaf(orbax, leaf, document, error);
     return result;
 }
 
@@ -107,26 +161,33 @@ static int add_ocdbt_arrays(struct array_store *store, struct error *error)
     return 0;
 }
 
+static int finish(struct orbax *orbax, int result)
+{
+    struct parse *parse = orbax->store.parse;
+
+    array_store_close(&orbax->store);
+    buf_free(&orbax->key);
+    map_free(&orbax->aggregated);
+    if (result == 0 && parse->format && strstr(source_path(parse->source), UNCOMMITTED))
+        parse_unfinished(parse, "is in a folder that Orbax has not finished saving");
+    return result;
+}
+
 static int read_checkpoint(struct parse *parse, const struct json_span *fields, struct error *error)
 {
-    const struct neighbours *neighbours = parse->neighbours;
-    struct array_store store = {
-        .parse = parse,
-        .in_ocdbt =
-            is_true(fields[USE_OCDBT]) || neighbours->find(neighbours->context, OCDBT_MANIFEST),
-        .omits_zeros = !is_true(fields[STORES_ZEROS]),
-    };
-    bool read = array_store_open(&store, error) == 0 && add_ocdbt_arrays(&store, error) == 0 &&
-                add_leaves(&store, fields, error) == 0;
+    struct orbax orbax = {
+        .store = {
+            .parse = parse,
+            .in_ocdbt = is_true(fields[USE_OCDBT]) || parse_has_beside(parse, OCDBT_MANIFEST),
+            .omits_zeros = !is_true(fields[STORES_ZEROS]),
+        }};
+    bool read = array_store_open(&orbax.store, error) == 0 &&
+                add_ocdbt_arrays(&orbax.store, error) == 0 &&
+                add_leaves(&orbax, fields, error) == 0;
 
-    array_store_close(&store);
     if (json_is_object(fields[CUSTOM]))
         metadata_json(parse, fields[CUSTOM]);
-    if (read && strstr(source_path(parse->source), UNCOMMITTED)) {
-        parse->incomplete = true;
-        parse_unfinished(parse, "is in a folder that Orbax has not finished saving");
-    }
-    return read ? 0 : -1;
+    return finish(&orbax, read ? 0 : -1);
 }
 
 static int parse_orbax(struct parse *parse, struct error *error)
@@ -152,4 +213,50 @@ const struct format format_orbax = {
     .rank = RANK_LAST + 10,
     .marks_folder = marks_folder,
     .parse = parse_orbax,
+};
+
+/* ---- Before _METADATA, the aggregate was the tree, with a placeholder for each zarr ---- */
+
+static bool sniff_early(const struct parse *parse, const uint8_t *head, size_t length)
+{
+    return parse->start == 0 && strcmp(parse->name, AGGREGATE) == 0 &&
+           format_flax.sniff(parse, head, length);
+}
+
+static int add_placeholder(void *context, const struct buf *name, struct error *error)
+{
+    struct orbax *orbax = context;
+
+    buf_truncate(&orbax->key, 0);
+    buf_printf(&orbax->key, "%s" ZARR_2_DOCUMENT, buf_text(name));
+    return orbax->key.failed
+               ? fail_memory(error)
+               : array_store_add(&orbax->store, orbax->key.data, strlen(buf_text(name)), error);
+}
+
+static int parse_early(struct parse *parse, struct error *error)
+{
+    if (parse_has_beside(parse, METADATA)) {
+        parse->format = NULL;
+        parse->remark = "is part of an Orbax checkpoint; give its folder";
+        return 0;
+    }
+    struct orbax orbax = {.store = {.parse = parse,
+                                    .in_ocdbt = parse_has_beside(parse, OCDBT_MANIFEST),
+                                    .omits_zeros = true}};
+    int result = array_store_open(&orbax.store, error);
+
+    if (result == 0)
+        result = flax_read(parse, add_placeholder, &orbax, error);
+    /* Without a placeholder, nothing tells it from a file of Flax's own. */
+    if (parse->format && orbax.key.length == 0)
+        parse->format = &format_flax;
+    return finish(&orbax, result);
+}
+
+const struct format format_early_orbax = {
+    .name = "orbax",
+    .rank = RANK_LAST + 10,
+    .sniff = sniff_early,
+    .parse = parse_early,
 };

@@ -76,6 +76,26 @@ static void push_sized(struct machine *machine, enum value_kind kind, size_t len
     push_bytes(machine, kind, cursor_number(machine->cursor, length_bytes));
 }
 
+/* Bytes, or a string of Python 2, with a length of 4 or 8 bytes: the data of an array. */
+static void push_data(struct machine *machine, enum value_kind kind, size_t length_bytes)
+{
+    struct cursor *cursor = machine->cursor;
+    uint64_t length = cursor_number(cursor, length_bytes);
+
+    if (!machine->pickle->standalone || length <= UINT8_MAX) {
+        push_bytes(machine, kind, length);
+        return;
+    }
+    struct value *value = machine_value(machine, VALUE_RANGE);
+    struct pickle_range *range = machine_alloc(machine, sizeof *range);
+    if (!value || !range)
+        return;
+    *range = (struct pickle_range){cursor->position, length};
+    value->record = range;
+    cursor_skip(cursor, length);
+    machine_push(machine, value);
+}
+
 static void push_long(struct machine *machine, size_t length_bytes)
 {
     uint64_t length = cursor_number(machine->cursor, length_bytes);
@@ -134,6 +154,8 @@ static void push_global(struct machine *machine, const char *module, size_t modu
     memcpy(text + module_length + 1, name, name_length);
     value->text = text;
     value->count = (uint32_t)module_length;
+    if (machine->pickle->standalone && !VEC_PUSH(&machine->pickle->globals, value))
+        cursor_out_of_memory(machine->cursor);
     machine_push(machine, value);
 }
 
@@ -213,16 +235,18 @@ static bool step_scalar(struct machine *machine, enum opcode opcode)
         push_integer(machine, (int64_t)cursor_number(cursor, opcode == BININT1 ? 1 : 2));
     else if (opcode == BININT)
         push_integer(machine, cursor_signed(cursor, 4));
-    else if (opcode == BINUNICODE || opcode == BINSTRING)
+    else if (opcode == BINUNICODE)
         push_sized(machine, VALUE_TEXT, 4);
+    else if (opcode == BINSTRING)
+        push_data(machine, VALUE_TEXT, 4);
     else if (opcode == SHORT_BINUNICODE || opcode == SHORT_BINSTRING)
         push_sized(machine, VALUE_TEXT, 1);
     else if (opcode == BINUNICODE8)
         push_sized(machine, VALUE_TEXT, 8);
-    else if (opcode == SHORT_BINBYTES || opcode == BINBYTES)
-        push_sized(machine, VALUE_BYTES, opcode == BINBYTES ? 4 : 1);
-    else if (opcode == BINBYTES8 || opcode == BYTEARRAY8)
-        push_sized(machine, VALUE_BYTES, 8);
+    else if (opcode == SHORT_BINBYTES)
+        push_sized(machine, VALUE_BYTES, 1);
+    else if (opcode == BINBYTES || opcode == BINBYTES8 || opcode == BYTEARRAY8)
+        push_data(machine, VALUE_BYTES, opcode == BINBYTES ? 4 : 8);
     else if (opcode == NEWTRUE || opcode == NEWFALSE)
         push_bool(machine, opcode == NEWTRUE);
     else if (opcode == NONE)
@@ -346,6 +370,16 @@ struct value *pickle_read(struct pickle *pickle, struct cursor *cursor)
 void pickle_free(struct pickle *pickle)
 {
     arena_free(&pickle->arena);
+    free(pickle->globals.items);
     free(pickle->persistent.items);
     *pickle = (struct pickle){0};
+}
+
+bool pickle_imports(const struct pickle *pickle, const char *package)
+{
+    for (size_t i = 0; i < pickle->globals.count; i++) {
+        if (*value_global(pickle->globals.items[i], package))
+            return true;
+    }
+    return false;
 }

@@ -14,6 +14,7 @@ enum value_kind {
     VALUE_REAL,
     VALUE_TEXT, /* UTF-8, or from Python 2 any bytes */
     VALUE_BYTES,
+    VALUE_RANGE,  /* bytes that were left in the file; record is a struct pickle_range */
     VALUE_GLOBAL, /* text is a module, a NUL and a name; count is the module's length */
     VALUE_FOLDED, /* an object for which a pickle_fold has put a record; count is the fold's */
     VALUE_TUPLE,
@@ -48,10 +49,18 @@ struct object {
     bool called;             /* by REDUCE, rather than made by __new__ */
 };
 
+struct pickle_range {
+    uint64_t start; /* the cursor's position */
+    uint64_t size;
+};
+
 /* A zeroed one is empty. Several pickles may be read into one, and share its limits. */
 struct pickle {
+    /* For a pickle that is a whole file: long bytes stay there, and globals are listed. */
+    bool standalone;
     struct arena arena;
     uint64_t opcodes;
+    VEC(struct value *) globals;
     VEC(struct value *) persistent; /* every VALUE_PERSISTENT, reachable or not */
 };
 
@@ -71,6 +80,8 @@ typedef int (*pickle_fold)(void *context, struct value *object, struct error *er
 struct value *pickle_read_folded(struct pickle *pickle, struct cursor *cursor, struct cursor *ahead,
                                  pickle_fold fold, void *context);
 void pickle_free(struct pickle *pickle);
+/* Whether a standalone pickle has named anything in this package, as far as it was read. */
+bool pickle_imports(const struct pickle *pickle, const char *package);
 
 /* These take NULL or a value of the wrong kind, and then give NULL, false or 0. */
 static inline bool value_is(const struct value *value, enum value_kind kind)

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "format/numpy/npy.h"
+#include "format/numpy/types.h"
 #include "format/pytorch/pytorch.h"
 #include "reader/layout.h"
 #include "util/checked.h"
@@ -21,6 +22,12 @@ static bool take_apart(const struct object *object, struct parts *parts)
     const char *name = value_global(object->callable, "numpy");
     const struct value *state = object->state, *arguments = object->arguments;
 
+    /* JAX saves an array as a call with NumPy's function, its arguments and its state. */
+    if (*value_global(object->callable, "jax") &&
+        value_is(value_item(arguments, 0), VALUE_GLOBAL)) {
+        name = value_global(value_item(arguments, 0), "numpy");
+        state = value_item(arguments, 2);
+    }
     if (strcmp(name, "_reconstruct") == 0) {
         *parts = (struct parts){value_item(state, 1),
                                 value_item(state, 2),
@@ -41,7 +48,7 @@ static bool take_apart(const struct object *object, struct parts *parts)
     return strcmp(name, "_frombuffer") == 0;
 }
 
-/* numpy.dtype("f4"), with the byte order in its state. */
+/* numpy.dtype("f4") or numpy.dtype(ml_dtypes.bfloat16), with the byte order in its state. */
 static void read_type(const struct value *type, struct npy *array, struct entry *entry)
 {
     if (!value_is_call(type, "numpy", "dtype"))
@@ -49,6 +56,9 @@ static void read_type(const struct value *type, struct npy *array, struct entry 
     const struct value *code = value_item(type->object->arguments, 0);
     if (value_is(code, VALUE_TEXT))
         npy_read_type(code->text, code->count, array, entry);
+    else if (value_is(code, VALUE_GLOBAL) &&
+             numpy_type_named(code->text + code->count + 1, &entry->type))
+        array->content = NPY_NUMBERS;
     array->big_endian = value_is_text(value_item(type->object->state, 1), ">");
 }
 
@@ -64,7 +74,10 @@ static const struct value *find_bytes(const struct value *data, bool *encoded)
                    : NULL;
     else if (value_is_call(data, "__builtin__", "bytes") && data->object->arguments->count == 0)
         data = &empty;
-    return value_is(data, VALUE_BYTES) || value_is(data, VALUE_TEXT) ? data : NULL;
+    return value_is(data, VALUE_BYTES) || value_is(data, VALUE_TEXT) ||
+                   (value_is(data, VALUE_RANGE) && !*encoded)
+               ? data
+               : NULL;
 }
 
 /* out has room for the text's length. SIZE_MAX if it is not Latin-1. */
@@ -94,7 +107,11 @@ static const struct reader *keep_bytes(struct torch *torch, const struct value *
 
     if (reader)
         return reader;
-    if (encoded) {
+    if (bytes->kind == VALUE_RANGE) {
+        const struct pickle_range *range = bytes->record;
+
+        reader = reader_slice(arena, torch->parse->source, range->start, range->size);
+    } else if (encoded) {
         uint8_t *decoded = malloc((size_t)bytes->count + 1);
         size_t length = decoded ? decode(bytes, true, decoded) : 0;
 
@@ -161,20 +178,14 @@ int torch_add_array(struct torch *torch, const struct object *object, struct ent
         return entry_drop(parse, entry, torch->error,
                           "is a NumPy array with a malformed order of axes");
     const struct reader *stored = keep_bytes(torch, bytes, encoded);
-    if (stored && stored->size != entry->bytes)
+    if (stored && stored->size != numpy_held_bytes(entry))
         return entry_broken(parse, entry, torch->error, "has %s bytes, but its shape needs %s",
-                            grouped(stored->size).text, grouped(entry->bytes).text);
+                            grouped(stored->size).text, grouped(numpy_held_bytes(entry)).text);
     if (parts.axes)
         stored = reader_strided(parse->arena, stored, dtype_info(entry->type)->block_bytes, 0,
                                 entry->rank, entry->shape, strides);
-    return entry_add(parse, entry, npy_reader(parse->arena, &array, entry, stored), torch->error);
-}
-
-static int fetch_scalar(void *bytes, uint64_t offset, size_t length, void *out, struct error *error)
-{
-    (void)error;
-    memcpy(out, (const uint8_t *)bytes + offset, length);
-    return 0;
+    stored = npy_reader(parse->arena, &array, entry, stored);
+    return entry_add(parse, entry, numpy_packed(parse->arena, stored, entry->type), torch->error);
 }
 
 bool torch_numpy_scalar(const struct value *value, struct value *scalar)
@@ -190,11 +201,13 @@ bool torch_numpy_scalar(const struct value *value, struct value *scalar)
     read_type(value_item(value->object->arguments, 0), &array, &entry);
     const struct value *bytes = find_bytes(value_item(value->object->arguments, 1), &encoded);
     const struct dtype_info *type = dtype_info(entry.type);
-    if (array.content != NPY_NUMBERS || type->class == CLASS_COMPLEX || entry.type == DTYPE_F16 ||
-        !bytes || bytes->count > sizeof raw || decode(bytes, encoded, raw) != type->block_bytes)
+    if (array.content != NPY_NUMBERS || type->class == CLASS_COMPLEX || type->block_elements > 1 ||
+        (type->class == CLASS_FLOAT && type->block_bytes < sizeof(float)) || !bytes ||
+        bytes->kind == VALUE_RANGE || bytes->count > sizeof raw ||
+        decode(bytes, encoded, raw) != type->block_bytes)
         return false;
 
-    struct cursor cursor = cursor_over(fetch_scalar, raw, 0, type->block_bytes, &ignored);
+    struct cursor cursor = cursor_over_memory(raw, type->block_bytes, &ignored);
     cursor.big_endian = array.big_endian;
     *scalar = (struct value){.kind = type->class == CLASS_BOOL ? VALUE_BOOL : VALUE_INTEGER};
     if (type->class == CLASS_FLOAT)

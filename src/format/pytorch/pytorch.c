@@ -144,7 +144,7 @@ static int parse_zip(struct torch *torch)
 
     if (zip_open(&torch->zip, parse->source, parse->start, parse->end, torch->error) < 0)
         return -1;
-    if (!format_promised(parse->name) && !find_pickle(&torch->zip)) {
+    if (format_promised(parse->name) != parse->format && !find_pickle(&torch->zip)) {
         parse->format = NULL;
         return 0;
     }

@@ -255,7 +255,7 @@ static int pass_over_data(struct parse *parse, struct error *error)
     char index[NAME_MAX + sizeof SUFFIX];
 
     snprintf(index, sizeof index, "%.*s" SUFFIX, (int)(dot - parse->name), parse->name);
-    if (!parse->neighbours->find(parse->neighbours->context, index))
+    if (!parse_has_beside(parse, index))
         return fail(error, "is the data of a TensorFlow checkpoint, whose %s is missing", index);
     parse->remark = "is the data of a TensorFlow checkpoint; give its .index file or its folder";
     parse->format = NULL;

@@ -1,0 +1,120 @@
+/* A plain pickle of NumPy or JAX arrays. The walk is the one that finds PyTorch's tensors. */
+#include "format/pytorch/plain.h"
+
+#include "format/pytorch/pytorch.h"
+#include "util/checked.h"
+#include "util/text.h"
+
+/* Libraries that keep weights in a pickle in a way of their own. */
+static const struct {
+    const char *package;
+    const char *text;
+} refusals[] = {
+    {"torch._utils", "is a plain pickle of PyTorch tensors, which is not supported; load it, and "
+                     "save it with torch.save"},
+    {"joblib", "is a joblib file, which is not supported; load it, and save it with pickle.dump"},
+    {"keras", "is a pickled Keras model, which is not supported; load it, and call its save()"},
+};
+
+static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
+{
+    (void)parse;
+    return length > 2 && head[0] == 0x80 && head[1] >= 2 && head[1] <= 5;
+}
+
+static int pass_over(struct parse *parse, struct error *error)
+{
+    const struct format *promised = format_promised(parse->name);
+
+    if (promised)
+        return fail(error, "is a plain pickle with no array of weights in it, not %s",
+                    promised->promise);
+    parse->tensors->count = parse->first_tensor;
+    parse->format = NULL;
+    parse->remark = "is a plain pickle with no array of weights in it";
+    return 0;
+}
+
+/* Labels and images come in pickles too, as integers. */
+static bool holds_weights(const struct parse *parse)
+{
+    for (size_t i = parse->first_tensor; i < parse->tensors->count; i++) {
+        if (!parse->by_habit || dtype_info(parse->tensors->items[i].type)->class == CLASS_FLOAT)
+            return true;
+    }
+    return parse->incomplete;
+}
+
+static int read_pickle(struct torch *torch, struct cursor *cursor)
+{
+    struct parse *parse = torch->parse;
+    struct error *error = torch->error;
+    struct value *root = pickle_read(&torch->pickle, cursor);
+
+    if (cursor->failed && error->code != EINVAL)
+        return -1;
+    for (size_t i = 0; i < COUNT_OF(refusals); i++) {
+        if (pickle_imports(&torch->pickle, refusals[i].package))
+            return fail(error, "%s", refusals[i].text);
+    }
+    if (cursor->failed && !pickle_imports(&torch->pickle, "numpy")) {
+        parse->format = NULL; /* it may only start as a pickle does */
+        return 0;
+    }
+    /* A table is data, and its arrays are not named as its columns are. */
+    if (parse->by_habit && pickle_imports(&torch->pickle, "pandas") && (!root || !value_dict(root)))
+        return pass_over(parse, error);
+    parse->unfinished = cursor->overran;
+    if (cursor->failed || torch_walk(torch, root) < 0)
+        return -1;
+    if (cursor->position < cursor->end) {
+        parse->incomplete = true;
+        parse_problem(parse, "goes on after its first pickle, and the rest is not shown; dump all "
+                             "of it as one object");
+    }
+    torch_metadata(parse, root);
+    return holds_weights(parse) ? 0 : pass_over(parse, error);
+}
+
+static int parse_pickle(struct parse *parse, struct error *error)
+{
+    if (strcmp(parse->name, "data.pkl") == 0 &&
+        (parse_has_beside(parse, "version") || parse_has_beside(parse, ".data/version")))
+        return fail(error, "is part of a PyTorch checkpoint that was unpacked; use the file that "
+                           "it came from, or zip this folder again");
+    struct torch torch = {.parse = parse, .error = error, .pickle.standalone = true};
+    struct cursor cursor = cursor_open(parse->source, parse->start, parse->end, error);
+
+    cursor.overrun = "is cut short: its pickle has no end; " DOWNLOAD_AGAIN;
+    int result = read_pickle(&torch, &cursor);
+    cursor_close(&cursor);
+    torch_close(&torch);
+    return result;
+}
+
+int plain_add_objects(struct parse *parse, struct cursor *cursor, const struct entry *array)
+{
+    struct torch torch = {.parse = parse, .error = cursor->error};
+    struct value name = {
+        .kind = VALUE_TEXT, .count = (uint32_t)array->name_length, .text = array->name};
+    struct value *root = pickle_read(&torch.pickle, cursor);
+
+    /* A dict that was saved as an array is the one item of an array with no dimensions. */
+    if (array->rank == 0 && value_is(root, VALUE_OBJECT))
+        root = value_item(value_item(root->object->state, 4), 0);
+    struct value named = {.kind = VALUE_DICT, .count = 2, .items = (struct value *[]){&name, root}};
+    int result = cursor->failed ? -1 : torch_walk(&torch, &named);
+
+    torch_close(&torch);
+    return result;
+}
+
+const struct format format_pickle = {
+    .name = "pickle",
+    .rank = RANK_LAST + 24,
+    .extensions = "pdparams",
+    .promise = "a PaddlePaddle checkpoint",
+    .nests = true,
+    .sniff = sniff,
+    .parse = parse_pickle,
+};
