@@ -79,7 +79,7 @@ offset_of() {
 @test "Keras: an archive's CRC-32 is checked, and a cut file or a lost shard is named" {
     copy_fixture keras-archive
     flip_byte src/model.keras "$(offset_of layers.dense.vars.0)"
-    assert_fails_with 'model.keras: is damaged: its model.weights.h5 differs from its CRC-32' \
+    assert_fails_with 'model.keras: is damaged: bytes 2,249 to 14,835 differ from their CRC-32' \
         weightfs cat src params/layers.dense.vars.0.f32
 
     copy_fixture keras-shards shards
@@ -105,7 +105,7 @@ offset_of() {
     rm src/model.ckpt.data-00001-of-00002
     mount_fs src mnt
     assert_open_eio "mnt/params/$damaged"
-    assert_problem mnt data-00000-of-00002 '"types/float64" differs from its CRC-32C'
+    assert_state mnt model.ckpt.data-00000-of-00002 failed CRC-32C
     assert_open_eio mnt/params/rows.f32
     assert_state mnt model.ckpt.data-00001-of-00002 missing
     assert_tensor tensorflow types/float16 mnt/params/types%2Ffloat16.f16

@@ -2,7 +2,6 @@
 #include "format/keras/hdf5.h"
 #include "format/record.h"
 #include "format/zip/zip.h"
-#include "reader/checksum.h"
 #include "util/checked.h"
 #include "util/map.h"
 #include "util/path.h"
@@ -63,7 +62,6 @@ static int read_member(struct parse *parse, const struct zip *zip, struct zip_en
                        struct error *error)
 {
     struct zip_stream stream;
-    struct error complaint;
 
     if (member->method == ZIP_DEFLATED)
         return fail(error, "has been zipped again with compression, which is not supported; "
@@ -73,11 +71,7 @@ static int read_member(struct parse *parse, const struct zip *zip, struct zip_en
     zip_stream_close(&stream);
     if (stream.cursor.failed)
         return -1;
-    error_set(&complaint, EINVAL, "%s: is damaged: its " WEIGHTS " differs from its CRC-32; %s",
-              source_path(parse->source), DOWNLOAD_AGAIN);
     const struct reader *bytes = zip_reader(parse->arena, zip, member);
-    if (!source_checks_off(parse->source))
-        bytes = reader_checksummed(parse->arena, bytes, crc32_zip, member->crc, complaint.text);
     return hdf5_read(parse, &(struct hdf5_file){parse->source, member->start, bytes}, error);
 }
 

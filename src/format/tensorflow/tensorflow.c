@@ -103,7 +103,6 @@ static const struct reader *stored_bytes(struct bundle *bundle, const struct bun
                                          uint64_t count, struct entry *whole, const char **fault)
 {
     struct parse *parse = bundle->parse;
-    struct error complaint;
 
     if (record->size != count * dtype_info(whole->type)->block_bytes)
         *fault = "has a size that does not fit its shape";
@@ -116,13 +115,10 @@ static const struct reader *stored_bytes(struct bundle *bundle, const struct bun
         whole->source = file->source;
     if (count == 0)
         return reader_memory(parse->arena, "", 0);
-    if (source_checks_off(file->source))
-        return data_file_slice(parse, file, record->offset, record->size);
-    error_set(&complaint, EINVAL, "%s: is damaged: tensor \"%.200s\" differs from its CRC-32C; %s",
-              source_path(file->source), whole->name, DOWNLOAD_AGAIN);
-    return reader_checksummed(parse->arena,
-                              data_file_slice(parse, file, record->offset, record->size), crc32c,
-                              table_unmask(record->masked_crc), complaint.text);
+    struct checksum sum = {record->offset, record->size, CHECKSUM_CRC32C,
+                           table_unmask(record->masked_crc)};
+    return reader_with_checksum(parse->arena, data_file_slice(parse, file, sum.offset, sum.length),
+                                file->source, sum);
 }
 
 static const struct reader *slice_bytes(struct bundle *bundle, const struct buf *key,
