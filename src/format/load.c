@@ -288,6 +288,29 @@ static enum load_result report_downloading(struct loading *loading, enum load_re
     return result == LOAD_DONE ? withhold_downloading(loading) : LOAD_REFUSED;
 }
 
+/* DeepSpeed's ZeRO 3 leaves a parameter with the shape [0] while its ranks hold the parts. */
+static void report_placeholders(const struct load *load, struct model *model)
+{
+    const struct tensor *first = NULL;
+    uint64_t count = 0;
+
+    for (size_t i = 0; i < model->tensors.count; i++) {
+        const struct tensor *tensor = &model->tensors.items[i];
+
+        if (tensor->rank == 1 && tensor->shape[0] == 0 && ends_with(tensor->name, "weight") &&
+            count++ == 0)
+            first = tensor;
+    }
+    if (count < 2)
+        return;
+    model->incomplete = true;
+    store_problem(load->store, PROBLEM_NOTE, source_path(load->source),
+                  "has %s weights that are empty, such as %.200s, as when a model is saved under "
+                  "ZeRO 3 without being gathered; use its global_step folder, or save it with "
+                  "stage3_gather_16bit_weights_on_model_save",
+                  grouped(count).text, first->name);
+}
+
 static enum load_result finish(struct loading *loading, enum load_result result)
 {
     const struct load *load = loading->load;
@@ -296,6 +319,8 @@ static enum load_result finish(struct loading *loading, enum load_result result)
     if (loading->downloading.count > 0)
         result = report_downloading(loading, result);
     map_free(&loading->downloading);
+    if (result == LOAD_DONE)
+        report_placeholders(load, model);
     if (result == LOAD_DONE && model->format && model->tensors.count == 0 && !model->incomplete)
         model->remark = "holds no tensor";
     if (result == LOAD_DONE && model->tensors.count > TENSOR_COUNT_MAX) {
