@@ -2,6 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "derive/dequantized.h"
+#include "derive/like/like.h"
+#include "derive/model_config.h"
 #include "derive/naming.h"
 #include "derive/schemes/scheme.h"
 #include "derive/values/values.h"
@@ -32,12 +35,6 @@ static int choose_tensors(const struct derivation *job, struct checkpoint *check
     return 0;
 }
 
-static int name_files(const struct derivation *job, struct tensor_set *set, struct error *error)
-{
-    return naming_rename(job, &set->list, error) < 0 ? -1
-                                                     : tensor_set_index(set, job->arena, error);
-}
-
 int derive_checkpoint(const struct derivation *job, struct model *model,
                       struct checkpoint *checkpoint, struct error *error)
 {
@@ -49,6 +46,7 @@ int derive_checkpoint(const struct derivation *job, struct model *model,
     checkpoint->params.list = model->tensors;
     checkpoint->decoded = &checkpoint->params;
     checkpoint->incomplete = model->incomplete;
+    checkpoint->attachments = model->attachments;
     checkpoint->indexes = model->indexes;
     checkpoint->headers = model->headers;
     checkpoint->files = model->files;
@@ -56,13 +54,13 @@ int derive_checkpoint(const struct derivation *job, struct model *model,
     *model = (struct model){.format = model->format};
     if (!checkpoint->options)
         return fail_memory(error);
-    if (naming_translate(job, checkpoint, error) < 0 ||
+    if ((job->options->hf_names && checkpoint_is_gguf(checkpoint) &&
+         naming_translate(job, checkpoint, error) < 0) ||
         choose_tensors(job, checkpoint, error) < 0 ||
         (own && own->recognise(job, &taken, checkpoint, error) < 0) ||
-        name_files(job, &checkpoint->params, error) < 0)
+        naming_rename(job, &checkpoint->params.list, error) < 0)
         return -1;
-    return checkpoint->decoded == &checkpoint->merged ? name_files(job, &checkpoint->merged, error)
-                                                      : 0;
+    return tensor_set_index(&checkpoint->params, job->arena, error);
 }
 
 static int retype_floats(const struct derivation *job, struct checkpoint *checkpoint,
@@ -87,8 +85,11 @@ int derive_finish(const struct derivation *job, struct finishing with, struct ch
 {
     const struct derive_options *options = job->options;
 
-    if (derive_dequantized(job, own, dequantized, error) < 0)
+    if (dequantize(job, own, dequantized, error) < 0)
         return -1;
+    struct checkpoint *last = dequantized->format ? dequantized : own;
+    if (with.like && !own->training_state && last->params.list.count > 0)
+        return derive_like(job, with.like, last, error);
     bool is_input = dequantized->format || own->packed || own->decoded != &own->params ||
                     with.averaged || options->average_count > 0 || options->lora_count > 0;
 

@@ -40,6 +40,7 @@ struct checkpoint {
     size_t companion_count;
     bool all_companions; /* no other file of its folder is shown in safetensors/ */
     const struct neighbours *neighbours;
+    const struct attachment *attachments;
     struct tensor_set merged;
     const void
         *variant; /* how its format's own scheme was applied, in that scheme's terms; or NULL */

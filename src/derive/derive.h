@@ -76,7 +76,7 @@ struct finishing {
 };
 
 /*
- * The last steps for one model: derive_dequantized, like=, and dtype= if nothing is derived from
+ * The last steps for one model: dequantize, like=, and dtype= if nothing is derived from
  * it. Where like= does not fit, the one of the two that it applies to gets a misfit.
  */
 int derive_finish(const struct derivation *job, struct finishing with, struct checkpoint *own,

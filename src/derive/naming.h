@@ -15,7 +15,7 @@ size_t length_before(const char *name, size_t length, const char *suffixes);
 /* Maps each name to the first tensor that has it. */
 int map_tensors(struct map *by_name, const tensor_list *list, struct error *error);
 
-/* Applies names=hf. Fails with EINVAL for a GGUF of a family that is not known. */
+/* Gives a GGUF transformers' names. Fails with EINVAL for a family that is not known. */
 int naming_translate(const struct derivation *job, struct checkpoint *checkpoint,
                      struct error *error);
 /* Whether select= would keep any of them. */

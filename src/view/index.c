@@ -1,6 +1,7 @@
 /* index.json: what a checkpoint holds. */
 #include <string.h>
 
+#include "util/checked.h"
 #include "util/json_writer.h"
 #include "view/view.h"
 
@@ -71,12 +72,14 @@ static const struct reader *lay_out(struct document *document)
     json_write_raw(&json, "metadata", checkpoint->metadata ? checkpoint->metadata : "{}");
     json_begin_array(&json, "tensors", JSON_LINES);
     const struct reader *parts[] = {
+        checkpoint->misfit ? reader_broken(arena, 0, checkpoint->misfit)
+                           : reader_memory(arena, "", 0),
         head.failed ? NULL : reader_memory(arena, head.data, head.length),
         reader_rows(arena, list->count, put_row, document),
         reader_memory(arena, tail, strlen(tail)),
     };
     buf_free(&head);
-    return reader_concat(arena, parts, 3);
+    return reader_concat(arena, parts, COUNT_OF(parts));
 }
 
 static int index_files(const struct view_job *job, view_file_list *files, struct error *error)

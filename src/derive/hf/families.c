@@ -114,18 +114,27 @@ static const struct translation gpt2[] = {
     {0},
 };
 
-/* Mistral and Mixtral are "llama" too. */
 static const struct family families[] = {
-    {"llama mistral3",      "model.layers.",  llama_outer, {llama, mixtral, usual}, false},
-    {"qwen",                "transformer.h.", gpt2_outer,  {qwen},                  false},
-    {"qwen2 qwen2vl qwen3", "model.layers.",  llama_outer, {usual},                 false},
-    {"qwen2moe qwen3moe",   "model.layers.",  llama_outer, {qwen_experts, usual},   false},
-    {"gemma",               "model.layers.",  llama_outer, {usual},                 true},
-    {"gemma2 gemma3",       "model.layers.",  llama_outer, {gemma2, usual},         true},
-    {"phi2",                "model.layers.",  phi2_outer,  {phi2, usual},           false},
-    {"phi3",                "model.layers.",  llama_outer, {phi3, usual},           false},
-    {"phimoe",              "model.layers.",  llama_outer, {mixtral, usual},        false},
-    {"gpt2",                "transformer.h.", gpt2_outer,  {gpt2},                  false},
+    {"llama mistral3", "llama mistral mixtral ministral3",
+     "model.layers.",  llama_outer, {llama, mixtral, usual}, false},
+    {"qwen", "qwen",
+     "transformer.h.", gpt2_outer,  {qwen},                  false},
+    {"qwen2 qwen2vl qwen3", "qwen2 qwen3",
+     "model.layers.",  llama_outer, {usual},                 false},
+    {"qwen2moe qwen3moe", "qwen2_moe qwen3_moe",
+     "model.layers.",  llama_outer, {qwen_experts, usual},   false},
+    {"gemma", "gemma",
+     "model.layers.",  llama_outer, {usual},                 true},
+    {"gemma2 gemma3", "gemma2 gemma3_text",
+     "model.layers.",  llama_outer, {gemma2, usual},         true},
+    {"phi2", "phi",
+     "model.layers.",  phi2_outer,  {phi2, usual},           false},
+    {"phi3", "phi3",
+     "model.layers.",  llama_outer, {phi3, usual},           false},
+    {"phimoe", "phimoe",
+     "model.layers.",  llama_outer, {mixtral, usual},        false},
+    {"gpt2", "gpt2",
+     "transformer.h.", gpt2_outer,  {gpt2},                  false},
 };
 /* clang-format on */
 

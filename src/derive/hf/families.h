@@ -28,6 +28,7 @@ enum {
 
 struct family {
     const char *architectures; /* values of general.architecture */
+    const char *model_types;   /* in the config.json of their originals */
     const char *layer_prefix;  /* before the layer's number */
     const struct translation *outer;
     const struct translation *layer[FAMILY_LISTS]; /* the first that has a name counts */

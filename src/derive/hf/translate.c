@@ -5,8 +5,9 @@
 #include "derive/hf/families.h"
 #include "derive/model_config.h"
 #include "derive/naming.h"
+#include "derive/rows.h"
+#include "derive/schemes/gguf.h"
 #include "derive/values/values.h"
-#include "reader/layout.h"
 #include "util/checked.h"
 #include "util/text.h"
 
@@ -89,23 +90,11 @@ static int keep_as_stored(struct translating *all, const struct tensor *tensor, 
     return VEC_PUSH(&all->out, *tensor) ? 0 : fail_memory(all->error);
 }
 
-/* Whether its first axis can be cut into this many parts, each of whole blocks. */
-static bool divides(const struct tensor *tensor, uint64_t parts)
-{
-    return parts > 0 && tensor->rank > 0 && tensor->data->size > 0 &&
-           tensor->shape[0] % parts == 0 &&
-           (tensor->rank > 1 || dtype_info(tensor->type)->block_elements == 1);
-}
-
 static int add_rotary(struct translating *all, struct tensor tensor,
                       const struct place_in_model *place, uint64_t heads)
 {
-    if (!divides(&tensor, 2 * heads))
+    if (!rows_unpair(all->arena, &tensor, heads))
         return keep_as_stored(all, &tensor, "its rows do not fit the metadata's count of heads");
-    uint64_t half = tensor.shape[0] / heads / 2, row = tensor.data->size / tensor.shape[0];
-    const uint64_t shape[] = {heads, 2, half, row}, strides[] = {2 * half * row, row, 2 * row, 1};
-
-    tensor.data = reader_strided(all->arena, tensor.data, 1, 0, COUNT_OF(shape), shape, strides);
     return add_named(all, tensor, place, "");
 }
 
@@ -130,18 +119,15 @@ static int add_transposed(struct translating *all, struct tensor tensor,
 static int add_experts(struct translating *all, const struct tensor *stack,
                        const struct place_in_model *place)
 {
-    if (stack->rank < 2 || !divides(stack, 1) || stack->shape[0] > EXPERTS_MAX)
+    if (stack->rank < 2 || stack->shape[0] > EXPERTS_MAX || stack->data->size == 0)
         return keep_as_stored(all, stack, "it is no stack of at most 4,096 experts");
-    uint64_t size = stack->data->size / stack->shape[0];
-    struct tensor expert = *stack;
-
-    expert.rank--;
-    expert.shape++;
     for (unsigned i = 0; i < stack->shape[0]; i++) {
-        const char *number = arena_printf(all->arena, "%u", i);
+        struct tensor expert = *stack;
+        char number[16];
 
-        expert.data = number ? reader_window(all->arena, stack->data, i * size, size) : NULL;
-        if (add_named(all, expert, place, number ? number : "") < 0)
+        snprintf(number, sizeof number, "%u", i);
+        rows_take(all->arena, &expert, i);
+        if (add_named(all, expert, place, number) < 0)
             return -1;
     }
     return 0;
@@ -152,18 +138,12 @@ static int add_thirds(struct translating *all, const struct tensor *joined,
 {
     static const char *const letters[] = {"q", "k", "v"};
 
-    if (!divides(joined, COUNT_OF(letters)) || all->key_heads != all->query_heads)
-        return keep_as_stored(all, joined, "it is not queries, keys and values of one size");
-    uint64_t size = joined->data->size / COUNT_OF(letters);
-    uint64_t *shape = arena_copy(all->arena, joined->shape, joined->rank * sizeof *shape);
-    struct tensor third = *joined;
-
-    if (!shape)
-        return fail_memory(all->error);
-    shape[0] /= COUNT_OF(letters);
-    third.shape = shape;
     for (size_t i = 0; i < COUNT_OF(letters); i++) {
-        third.data = reader_window(all->arena, joined->data, i * size, size);
+        struct tensor third = *joined;
+
+        if (all->key_heads != all->query_heads ||
+            !rows_choose(all->arena, &third, (struct row_choice){1, COUNT_OF(letters), i, 1}))
+            return keep_as_stored(all, joined, "it is not queries, keys and values of one size");
         if (add_named(all, third, place, letters[i]) < 0)
             return -1;
     }
@@ -251,9 +231,10 @@ int naming_translate(const struct derivation *job, struct checkpoint *checkpoint
     struct translating all = {.job = job, .arena = job->arena, .error = error};
     tensor_list *list = &checkpoint->params.list;
 
-    if (!job->options->hf_names || !checkpoint_is_gguf(checkpoint))
-        return 0;
-    int result = find_family(&all, checkpoint_metadata(checkpoint));
+    if (find_family(&all, checkpoint_metadata(checkpoint)) < 0 ||
+        gguf_fold_scales(job, checkpoint, list, error) < 0)
+        return -1;
+    int result = 0;
     for (size_t i = 0; result == 0 && i < list->count; i++) {
         result = add_tensor(&all, list->items[i]);
         if (all.out.count > TENSOR_COUNT_MAX)

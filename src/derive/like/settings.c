@@ -1,0 +1,210 @@
+#include "derive/like/settings.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "util/checked.h"
+#include "util/text.h"
+
+#define TOLERANCE 1e-6 /* a GGUF keeps its numbers as float32 */
+
+enum {
+    DIFFERENCES_NAMED = 3,
+    VALUE_SHOWN_MAX = 40,
+};
+
+/* The key of config.json that each fact comes from. */
+static const char *const fact_keys[FACT_COUNT] = {
+    [FACT_LAYERS] = "num_hidden_layers",      [FACT_HEADS] = "num_attention_heads",
+    [FACT_KEY_HEADS] = "num_key_value_heads", [FACT_HEAD_WIDTH] = "head_dim",
+    [FACT_EXPERTS] = "num_local_experts",     [FACT_EXPERTS_USED] = "num_experts_per_tok",
+    [FACT_ROUTES_RAW] = "norm_topk_prob",     [FACT_TIED] = "tie_word_embeddings",
+    [FACT_UNTIED] = "tie_word_embeddings",    [FACT_EPSILON] = "rms_norm_eps",
+    [FACT_ROPE_BASE] = "rope_theta",          [FACT_ROPE_FACTOR] = "rope scaling factor",
+    [FACT_ROPE_LLAMA3] = "rope_type",
+};
+
+/* NAN if it is no number or truth value. */
+static double number_of(struct json_span value)
+{
+    if (value.text[0] == 't' || value.text[0] == 'f')
+        return value.text[0] == 't';
+    return strchr("-0123456789", value.text[0]) ? strtod(value.text, NULL) : (double)NAN;
+}
+
+static double configured(const struct model_config *config, const char *key, double fallback)
+{
+    struct json_span value;
+
+    return model_config_get(config, key, &value) ? number_of(value) : fallback;
+}
+
+static bool member_is(struct json_span object, const char *key, const char *text)
+{
+    struct json_span value;
+
+    return json_member(object, key, &value) && json_string_equals(value, text);
+}
+
+/* transformers 5 has rope_parameters, where 4 had rope_theta and rope_scaling. */
+static void read_rope(const struct model_config *config, double *facts)
+{
+    struct json_span rope, value;
+
+    facts[FACT_ROPE_FACTOR] = 1;
+    facts[FACT_ROPE_LLAMA3] = 0;
+    if (!model_config_get(config, "rope_parameters", &rope) &&
+        !model_config_get(config, "rope_scaling", &rope))
+        return;
+    if (json_member(rope, "rope_theta", &value))
+        facts[FACT_ROPE_BASE] = number_of(value);
+    if (json_member(rope, "factor", &value))
+        facts[FACT_ROPE_FACTOR] = number_of(value);
+    facts[FACT_ROPE_LLAMA3] =
+        member_is(rope, "rope_type", "llama3") || member_is(rope, "type", "llama3");
+}
+
+static void read_facts(const struct model_config *config, double *facts)
+{
+    bool mixtral = member_is(config->document, "model_type", "mixtral");
+
+    for (size_t fact = 0; fact < FACT_ON; fact++)
+        facts[fact] = configured(config, fact_keys[fact], NAN);
+    facts[FACT_KEY_HEADS] = configured(config, fact_keys[FACT_KEY_HEADS], facts[FACT_HEADS]);
+    facts[FACT_HEAD_WIDTH] = configured(config, fact_keys[FACT_HEAD_WIDTH],
+                                        configured(config, "hidden_size", NAN) / facts[FACT_HEADS]);
+    facts[FACT_EXPERTS] = configured(config, "num_experts", facts[FACT_EXPERTS]);
+    facts[FACT_ROUTES_RAW] = mixtral ? 0 : 1 - facts[FACT_ROUTES_RAW];
+    facts[FACT_UNTIED] = NAN;
+    facts[FACT_ROPE_BASE] = configured(config, fact_keys[FACT_ROPE_BASE], mixtral ? 1e6 : 1e4);
+    read_rope(config, facts);
+    facts[FACT_ON] = 1;
+    facts[FACT_OFF] = 0;
+}
+
+void settings_check_start(struct settings_check *check, const struct model_config *config,
+                          bool has_head)
+{
+    double *facts = check->facts;
+    struct json_span type;
+
+    *check = (struct settings_check){.config = config};
+    if (json_member(config->document, "model_type", &type) && json_is_string(type))
+        snprintf(check->model_type, sizeof check->model_type, "%.*s", (int)type.length - 2,
+                 type.text + 1);
+    read_facts(config, facts);
+    if (isnan(facts[FACT_TIED]))
+        facts[FACT_TIED] = !has_head;
+    facts[FACT_UNTIED] = 1 - facts[FACT_TIED];
+}
+
+uint64_t fact_count(const struct settings_check *check, enum fact fact)
+{
+    double count = check->facts[fact];
+
+    return count >= 1 && count <= UINT32_MAX ? (uint64_t)count : 0;
+}
+
+void note_difference(struct settings_check *check, const char *format, ...)
+{
+    char text[ERROR_TEXT_MAX];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    if (!strstr(buf_text(&check->differences), text) &&
+        check->difference_count++ < DIFFERENCES_NAMED)
+        buf_printf(&check->differences, "; %s", text);
+}
+
+static bool agree(double recorded, double wanted)
+{
+    return isnan(wanted) || fabs(recorded - wanted) <= TOLERANCE * fabs(wanted);
+}
+
+static bool find_recorded(struct json_span recorded, const char *prefix, const char *key,
+                          struct json_span *value)
+{
+    char name[128];
+
+    snprintf(name, sizeof name, "%s%s", prefix, key);
+    if (!json_member(recorded, name, value) || value->text[0] == 'n')
+        return false;
+    /* How YAML names a function. */
+    struct json_span target;
+    if (json_member(*value, "_target_", &target))
+        *value = target;
+    return true;
+}
+
+static bool applies(struct json_span recorded, const char *when)
+{
+    struct json_span value;
+    bool negated = when && *when == '!';
+
+    return !when || (find_recorded(recorded, "", when + negated, &value) &&
+                     (number_of(value) == 0) == negated);
+}
+
+static bool is_word(struct json_span value, const char *word)
+{
+    size_t length = strlen(word);
+
+    if (!json_is_string(value) || value.length < length + 2)
+        return false;
+    const char *start = value.text + value.length - 1 - length;
+    return strncasecmp(start, word, length) == 0 && strchr("\".", start[-1]);
+}
+
+void compare_settings(struct settings_check *check, struct json_span recorded, const char *prefix,
+                      const struct setting *settings)
+{
+    struct json_span value;
+
+    for (const struct setting *setting = settings; setting->key; setting++) {
+        if (!applies(recorded, setting->when) ||
+            !find_recorded(recorded, prefix, setting->key, &value))
+            continue;
+        int shown = (int)min_u64(value.length, VALUE_SHOWN_MAX);
+        double wanted = check->facts[setting->fact];
+
+        check->heads_recorded |= setting->fact == FACT_HEADS;
+        if (setting->word ? is_word(value, setting->word) : agree(number_of(value), wanted))
+            continue;
+        if (setting->word || setting->fact >= FACT_ON)
+            note_difference(check, "its %s%s is %.*s, which MODEL cannot express", prefix,
+                            setting->key, shown, value.text);
+        else
+            note_difference(check, "its %s%s is %.*s, where MODEL's %s needs %g", prefix,
+                            setting->key, shown, value.text, fact_keys[setting->fact], wanted);
+    }
+}
+
+void compare_configs(struct settings_check *check, const struct model_config *recorded)
+{
+    static const char *const words[] = {"model_type", "hidden_act"};
+    struct json_span ours, theirs;
+    double facts[FACT_COUNT];
+
+    read_facts(recorded, facts);
+    if (!model_config_get(recorded, "model_type", &ours))
+        return;
+    check->heads_recorded = true;
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        if (model_config_get(recorded, words[i], &ours) &&
+            model_config_get(check->config, words[i], &theirs) &&
+            (ours.length != theirs.length || memcmp(ours.text, theirs.text, ours.length) != 0))
+            note_difference(check, "its config.json has the %s %.*s, and MODEL's %.*s", words[i],
+                            (int)min_u64(ours.length, VALUE_SHOWN_MAX), ours.text,
+                            (int)min_u64(theirs.length, VALUE_SHOWN_MAX), theirs.text);
+    }
+    for (size_t fact = 0; fact < FACT_ON; fact++) {
+        if (!isnan(facts[fact]) && !agree(facts[fact], check->facts[fact]))
+            note_difference(check, "its config.json differs from MODEL's in %s (%g, not %g)",
+                            fact_keys[fact], facts[fact], check->facts[fact]);
+    }
+}

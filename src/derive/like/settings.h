@@ -1,0 +1,56 @@
+/* What no shape shows: a run's recorded settings, compared with MODEL's configuration. */
+#ifndef DERIVE_LIKE_SETTINGS_H
+#define DERIVE_LIKE_SETTINGS_H
+
+#include "derive/derive.h"
+#include "derive/model_config.h"
+
+enum fact {
+    FACT_LAYERS,
+    FACT_HEADS,
+    FACT_KEY_HEADS,
+    FACT_HEAD_WIDTH,
+    FACT_EXPERTS,
+    FACT_EXPERTS_USED,
+    FACT_ROUTES_RAW, /* the chosen experts' weights are not scaled to a sum of 1 */
+    FACT_TIED,
+    FACT_UNTIED,
+    FACT_EPSILON,
+    FACT_ROPE_BASE,
+    FACT_ROPE_FACTOR,
+    FACT_ROPE_LLAMA3,
+    FACT_ON, /* these two hold of every MODEL */
+    FACT_OFF,
+    FACT_COUNT
+};
+
+/* true and false count as 1 and 0. A setting that is null or absent is not recorded. */
+struct setting {
+    const char *key; /* NULL ends a list */
+    enum fact fact;
+    const char *word; /* in place of a fact: the text that it must be, after any dots */
+    const char *when; /* it counts only if this key is true; after a !, only if that is false */
+};
+
+struct settings_check {
+    char model_type[64];
+    double facts[FACT_COUNT]; /* NAN where the configuration does not say */
+    const struct model_config *config;
+    bool heads_recorded;
+    size_t difference_count;
+    struct buf differences; /* the first few */
+};
+
+/* has_head: MODEL stores an output layer. The caller frees differences. */
+void settings_check_start(struct settings_check *check, const struct model_config *config,
+                          bool has_head);
+/* A fact that counts something; 0 if it is not known. */
+uint64_t fact_count(const struct settings_check *check, enum fact fact);
+/* prefix goes before each key. */
+void compare_settings(struct settings_check *check, struct json_span recorded, const char *prefix,
+                      const struct setting *settings);
+/* The same for another config.json. */
+void compare_configs(struct settings_check *check, const struct model_config *recorded);
+void note_difference(struct settings_check *check, const char *format, ...) PRINTF_LIKE(2);
+
+#endif
