@@ -46,7 +46,6 @@ static bool plan_sums(struct pass *pass, const struct file_state *state, bool wa
     uint64_t size = pass->proof->identity.size;
     bool wanted[DIGEST_KINDS] = {[DIGEST_SHA256] = want_sha256};
 
-    want_kinds(&state->claims, wanted);
     lock_acquire(&ledger->lock);
     const struct inode *inode = map_get(&ledger->inodes, &state->identity, sizeof state->identity);
     for (const struct source *name = inode ? inode->claimed : NULL; name;
@@ -55,6 +54,10 @@ static bool plan_sums(struct pass *pass, const struct file_state *state, bool wa
     for (const struct file_state *name = inode ? inode->states : NULL; name; name = name->next_name)
         want_kinds(&name->claims, wanted);
     lock_release(&ledger->lock);
+    /* Either satisfies a claim of git's kind, and only small files have one. */
+    wanted[DIGEST_GIT_SHA256] = false;
+    want_kinds(&state->claims, wanted);
+    wanted[DIGEST_SHA256] |= wanted[DIGEST_GIT_SHA256];
     for (size_t i = 0; i < state->claims.count; i++) {
         const struct claim *claim = &state->claims.items[i];
 
