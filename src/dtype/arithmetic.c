@@ -2,10 +2,6 @@
 
 #include "dtype/kernels.h"
 
-enum {
-    PRODUCT_COLUMNS = 64 /* summed side by side, so that the compiler may vectorise */
-};
-
 static void unpack(const struct codes *codes, const uint8_t *in, size_t first, size_t count,
                    float *out)
 {
@@ -52,17 +48,17 @@ static void look_up(const float *table, const uint32_t *indices, size_t count, f
 static inline void add_strip(const struct product *product, size_t row, size_t column, size_t width,
                              float *out)
 {
-    float sums[PRODUCT_COLUMNS] = {0};
+    float sums[PANEL_COLUMNS] = {0};
 
     for (size_t k = 0; k < product->rank; k++) {
         const float left = product->left[row * product->rank + k];
-        const float *right = product->right + k * product->columns + column;
+        const float *right = product_column(product, column) + k * PANEL_COLUMNS;
 
         for (size_t i = 0; i < width; i++)
             sums[i] += left * right[i];
     }
     for (size_t i = 0; i < width; i++)
-        out[row * product->columns + column + i] += sums[i] * product->scale;
+        out[row * product->stride + column + i] += sums[i] * product->scale;
 }
 
 void add_product_from(const struct product *product, size_t first_column, float *out)
@@ -70,8 +66,8 @@ void add_product_from(const struct product *product, size_t first_column, float 
     for (size_t row = 0; row < product->rows; row++) {
         size_t column = first_column;
 
-        for (; column + PRODUCT_COLUMNS <= product->columns; column += PRODUCT_COLUMNS)
-            add_strip(product, row, column, PRODUCT_COLUMNS, out);
+        for (; column + PANEL_COLUMNS <= product->columns; column += PANEL_COLUMNS)
+            add_strip(product, row, column, PANEL_COLUMNS, out);
         if (column < product->columns)
             add_strip(product, row, column, product->columns - column, out);
     }

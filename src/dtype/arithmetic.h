@@ -23,15 +23,29 @@ struct codes {
     const float *values; /* what each code means; never fewer than 16 */
 };
 
-/* scale * (left x right), of [rows, rank] and [rank, columns], all row-major. */
+enum {
+    PANEL_COLUMNS = 64
+};
+
+/*
+ * scale * (left x right), of [rows, rank] and [rank, columns]. right is cut into row-major panels
+ * of PANEL_COLUMNS, whose starts are panel_values apart. The rows of the result are stride apart.
+ */
 struct product {
     const float *left;
     const float *right;
     size_t rows;
     size_t rank;
     size_t columns;
+    size_t panel_values;
+    size_t stride;
     float scale;
 };
+
+static inline const float *product_column(const struct product *product, size_t column)
+{
+    return product->right + column / PANEL_COLUMNS * product->panel_values + column % PANEL_COLUMNS;
+}
 
 /* sum = kept * sum + weight * value */
 struct sum_step {

@@ -10,8 +10,7 @@
 
 enum {
     LANES = 8,
-    TILE_ROWS = 4, /* of a product: its sums then take half of the registers */
-    TILE_COLUMNS = 2 * LANES,
+    TILE_SUMS = 8, /* of a product: they take half of the registers */
 };
 
 struct sixteen {
@@ -155,46 +154,51 @@ AVX2 static void look_up(const float *table, const uint32_t *indices, size_t cou
     portable_arithmetic.look_up(table, indices + i, count - i, out + i);
 }
 
+/* The fewer rows a tile has, the wider it is. */
 EXPANDED void add_tile(const struct product *product, size_t row, size_t rows, size_t column,
                        float *out)
 {
-    const size_t rank = product->rank, columns = product->columns;
-    const float *left = product->left + row * rank, *right = product->right + column;
+    const size_t rank = product->rank, vectors = TILE_SUMS / rows;
+    const float *left = product->left + row * rank, *right = product_column(product, column);
     const __m256 scale = _mm256_set1_ps(product->scale);
-    struct sixteen sums[TILE_ROWS] = {0};
+    __m256 sums[TILE_SUMS] = {0};
 
     for (size_t k = 0; k < rank; k++) {
-        struct sixteen factors = load_sixteen(right + k * columns);
+#pragma GCC unroll 8
+        for (size_t i = 0; i < TILE_SUMS; i++) {
+            __m256 factors = _mm256_loadu_ps(right + k * PANEL_COLUMNS + i % vectors * LANES);
 
-#pragma GCC unroll 4
-        for (size_t i = 0; i < rows; i++) {
-            __m256 factor = _mm256_set1_ps(left[i * rank + k]);
-
-            sums[i].low = _mm256_add_ps(sums[i].low, _mm256_mul_ps(factor, factors.low));
-            sums[i].high = _mm256_add_ps(sums[i].high, _mm256_mul_ps(factor, factors.high));
+            sums[i] = _mm256_add_ps(
+                sums[i], _mm256_mul_ps(_mm256_set1_ps(left[i / vectors * rank + k]), factors));
         }
     }
-#pragma GCC unroll 4
-    for (size_t i = 0; i < rows; i++) {
-        float *to = out + (row + i) * columns + column;
+#pragma GCC unroll 8
+    for (size_t i = 0; i < TILE_SUMS; i++)
+        operate(OPERATION_ADD,
+                out + (row + i / vectors) * product->stride + column + i % vectors * LANES,
+                _mm256_mul_ps(sums[i], scale));
+}
 
-        operate(OPERATION_ADD, to, _mm256_mul_ps(sums[i].low, scale));
-        operate(OPERATION_ADD, to + LANES, _mm256_mul_ps(sums[i].high, scale));
-    }
+/* Adds a panel to as many groups of so many rows as there are, and returns the next row. */
+EXPANDED size_t add_panel(const struct product *product, size_t row, size_t rows, size_t column,
+                          float *out)
+{
+    for (; row + rows <= product->rows; row += rows)
+        for (size_t i = 0; i < PANEL_COLUMNS; i += TILE_SUMS / rows * LANES)
+            add_tile(product, row, rows, column + i, out);
+    return row;
 }
 
 AVX2 static void add_product(const struct product *shared, float *out)
 {
     const struct product product = *shared; /* which no store to out can be taken to change */
-    const size_t width = product.columns - product.columns % TILE_COLUMNS;
-    size_t row = 0;
+    const size_t width = product.columns - product.columns % PANEL_COLUMNS;
 
-    for (; row + TILE_ROWS <= product.rows; row += TILE_ROWS)
-        for (size_t column = 0; column < width; column += TILE_COLUMNS)
-            add_tile(&product, row, TILE_ROWS, column, out);
-    for (; row < product.rows; row++)
-        for (size_t column = 0; column < width; column += TILE_COLUMNS)
-            add_tile(&product, row, 1, column, out);
+    for (size_t column = 0; column < width; column += PANEL_COLUMNS) {
+        size_t row = add_panel(&product, 0, 4, column, out);
+
+        add_panel(&product, add_panel(&product, row, 2, column, out), 1, column, out);
+    }
     add_product_from(shared, width, out);
 }
 

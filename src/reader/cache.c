@@ -1,52 +1,62 @@
 #include "reader/cache.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
+#include "reader/bands.h"
 #include "reader/support.h"
+#include "util/checked.h"
 #include "util/lock.h"
 
 enum {
     MIB = 1024 * 1024,
-    STREAM_BYTES = 40 * 1024, /* what zlib allocates for one stream */
-    /* Large entries are mapped, because malloc would keep them in each thread's arena. */
-    MAPPED_MIN = 256 * 1024,
-    /* An entry that this many look-ups have passed over has lost its reader. */
-    IDLE_LOOKUPS = 256,
+    CHARGE_MIN = 40 * 1024, /* which keeps a pool short enough to scan */
+    IDLE_LOOKUPS = 256,     /* an entry that so many have passed over has lost its reader */
 };
 
 struct pool {
     struct lock lock;
     pthread_cond_t changed;
-    struct cache_entry *entries; /* the last used comes first */
+    TAILQ_HEAD(, cache_entry) entries; /* the last used comes last */
     size_t budget;
-    size_t overhead; /* charged for each entry, which also keeps the list short enough to scan */
     size_t charged;
     uint64_t lookups;
     bool thins; /* it holds marks along streams, and makes room by spacing them further apart */
 };
 
 struct read_cache {
+    struct bands *bands;
     struct pool pools[POOL_COUNT];
 };
 
 struct read_cache *read_cache_new(void)
 {
     static const size_t budgets[POOL_COUNT] = {
-        [POOL_TILES] = 65 * MIB, [POOL_CHUNKS] = 16 * MIB, [POOL_POINTS] = 12 * MIB,
-        [POOL_FAULTS] = 4 * MIB, [POOL_PAGES] = 65 * MIB,  [POOL_DECODERS] = 32 * MIB,
-    };
+        [POOL_POINTS] = 24 * MIB, [POOL_FAULTS] = 4 * MIB, [POOL_DECODERS] = 32 * MIB};
     struct read_cache *cache = malloc(sizeof *cache);
 
-    for (size_t i = 0; cache && i < POOL_COUNT; i++)
+    if (!cache || !(cache->bands = bands_new())) {
+        free(cache);
+        return NULL;
+    }
+    for (size_t i = 0; i < POOL_COUNT; i++) {
         cache->pools[i] = (struct pool){.lock = LOCK_INIT(LOCK_READ_CACHE),
                                         .changed = PTHREAD_COND_INITIALIZER,
                                         .budget = budgets[i],
-                                        .overhead = STREAM_BYTES,
                                         .thins = i == POOL_POINTS};
+        TAILQ_INIT(&cache->pools[i].entries);
+    }
     return cache;
+}
+
+void read_cache_allow_spool(struct read_cache *cache, int folder, uint64_t limit)
+{
+    bands_allow_spool(cache->bands, folder, limit);
+}
+
+struct bands *cache_bands(struct read_cache *cache)
+{
+    return cache->bands;
 }
 
 uint64_t cache_owner(void)
@@ -56,177 +66,87 @@ uint64_t cache_owner(void)
     return ++last;
 }
 
-static void *data_new(size_t size)
+static void remove_entry(struct pool *pool, struct cache_entry *entry)
 {
-    if (size < MAPPED_MIN)
-        return malloc(size);
-    void *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (data == MAP_FAILED)
-        return NULL;
-    madvise(data, size, MADV_HUGEPAGE); /* only a hint */
-    return data;
-}
-
-static struct cache_entry *entry_new(size_t size)
-{
-    struct cache_entry *entry = calloc(1, sizeof *entry);
-
-    if (!entry)
-        return NULL;
-    entry->size = size;
-    entry->data = data_new(size);
-    if (!entry->data) {
-        free(entry);
-        return NULL;
-    }
-    return entry;
-}
-
-static void entry_free(struct cache_entry *entry)
-{
-    if (entry->size < MAPPED_MIN)
-        free(entry->data);
-    else
-        munmap(entry->data, entry->size);
+    lock_assert_held(&pool->lock);
+    TAILQ_REMOVE(&pool->entries, entry, link);
+    pool->charged -= entry->charge;
+    if (entry->clear)
+        entry->clear(entry->data);
+    free(entry->data);
     free(entry);
 }
 
-static void unlink_entry(struct pool *pool, const struct cache_entry *entry)
-{
-    for (struct cache_entry **link = &pool->entries; *link; link = &(*link)->next) {
-        if (*link == entry) {
-            *link = entry->next;
-            return;
-        }
-    }
-}
-
-/* Takes an entry out of its pool, but leaves it its memory. */
-static void retire(struct pool *pool, struct cache_entry *entry)
-{
-    unlink_entry(pool, entry);
-    pool->charged -= entry->charge + entry->attached;
-    if (entry->clear)
-        entry->clear(entry->data);
-}
-
-void read_cache_free(struct read_cache *cache)
-{
-    for (size_t i = 0; cache && i < POOL_COUNT; i++) {
-        struct cache_entry *next;
-
-        for (struct cache_entry *entry = cache->pools[i].entries; entry; entry = next) {
-            next = entry->next;
-            if (entry->clear)
-                entry->clear(entry->data);
-            entry_free(entry);
-        }
-    }
-    free(cache);
-}
-
-void read_cache_evict(struct read_cache *cache, const void *tenant)
+static void evict_entries(struct read_cache *cache, const void *tenant, bool of_all)
 {
     for (struct pool *pool = cache->pools; pool < cache->pools + POOL_COUNT; pool++) {
         lock_acquire(&pool->lock);
-        for (struct cache_entry *entry = pool->entries, *next; entry; entry = next) {
-            next = entry->next;
-            if (entry->tenant == tenant && entry->pins == 0) {
-                retire(pool, entry);
-                entry_free(entry);
-            }
+        for (struct cache_entry *entry = TAILQ_FIRST(&pool->entries), *next; entry; entry = next) {
+            next = TAILQ_NEXT(entry, link);
+            if (of_all || (entry->tenant == tenant && entry->pins == 0))
+                remove_entry(pool, entry);
         }
         lock_release(&pool->lock);
     }
 }
 
-static bool is_spent(const struct cache_entry *entry)
+void read_cache_free(struct read_cache *cache)
 {
-    return entry->served >= entry->key.length;
+    if (!cache)
+        return;
+    evict_entries(cache, NULL, true);
+    bands_free(cache->bands);
+    free(cache);
 }
 
-static bool same_reader(const struct cache_key *a, const struct cache_key *b)
+void read_cache_evict(struct read_cache *cache, const void *tenant)
 {
-    return a->owner == b->owner;
+    evict_entries(cache, tenant, false);
+    bands_evict(cache->bands, tenant);
 }
 
-static struct cache_entry *search_holding(struct pool *pool, const struct cache_key *key)
+/* The entries of one reader age together. */
+static struct cache_entry *search(struct pool *pool, const struct cache_key *key)
 {
-    for (struct cache_entry *entry = pool->entries; entry; entry = entry->next)
-        if (same_reader(&entry->key, key) && entry->key.start <= key->start &&
-            key->start + key->length <= entry->key.start + entry->key.length)
-            return entry;
-    return NULL;
-}
+    struct cache_entry *entry, *best = NULL;
 
-static struct cache_entry *search_before(struct pool *pool, const struct cache_key *key)
-{
-    struct cache_entry *best = NULL;
-
-    for (struct cache_entry *entry = pool->entries; entry; entry = entry->next)
-        if (same_reader(&entry->key, key) && entry->key.start < key->start &&
-            (!best || entry->key.start > best->key.start))
+    lock_assert_held(&pool->lock);
+    pool->lookups++;
+    TAILQ_FOREACH(entry, &pool->entries, link)
+    {
+        if (entry->key.owner != key->owner)
+            continue;
+        entry->used_at = pool->lookups;
+        if (entry->key.start <= key->start && (!best || entry->key.start > best->key.start))
             best = entry;
+    }
     return best;
 }
 
-static void pin_in_front(struct pool *pool, struct cache_entry *entry)
-{
-    entry->next = pool->entries;
-    pool->entries = entry;
-    entry->pins++;
-    entry->used_at = pool->lookups;
-}
-
-/* The marks of one stream age together. */
-static void touch_stream(struct pool *pool, const struct cache_key *key)
-{
-    pool->lookups++;
-    for (struct cache_entry *entry = pool->entries; entry; entry = entry->next) {
-        if (same_reader(&entry->key, key))
-            entry->used_at = pool->lookups;
-    }
-}
-
-typedef struct cache_entry *(*search_fn)(struct pool *pool, const struct cache_key *key);
-
-static struct cache_entry *pin_when_ready(struct pool *pool, search_fn search,
-                                          const struct cache_key *key)
+static struct cache_entry *pin_when_ready(struct pool *pool, const struct cache_key *key,
+                                          bool exact)
 {
     struct cache_entry *entry;
 
     while ((entry = search(pool, key)) && !entry->ready)
         lock_wait(&pool->lock, &pool->changed);
-    if (entry) {
-        unlink_entry(pool, entry);
-        pin_in_front(pool, entry);
-    }
+    if (!entry || (exact && entry->key.start != key->start))
+        return NULL;
+    entry->pins++;
+    TAILQ_REMOVE(&pool->entries, entry, link);
+    TAILQ_INSERT_TAIL(&pool->entries, entry, link);
     return entry;
 }
 
-static struct cache_entry *look_up(struct pool *pool, search_fn search, const struct cache_key *key)
-{
-    lock_acquire(&pool->lock);
-    pool->lookups++;
-    if (pool->thins)
-        touch_stream(pool, key);
-    struct cache_entry *entry = pin_when_ready(pool, search, key);
-    lock_release(&pool->lock);
-    return entry;
-}
-
-struct cache_entry *cache_find(struct read_cache *cache, enum cache_pool pool,
+struct cache_entry *cache_find(struct read_cache *cache, enum cache_pool which,
                                const struct cache_key *key)
 {
-    struct cache_key byte = {key->owner, key->start, 1};
+    struct pool *pool = &cache->pools[which];
 
-    return look_up(&cache->pools[pool], search_holding, &byte);
-}
-
-struct cache_entry *cache_find_before(struct read_cache *cache, enum cache_pool pool,
-                                      const struct cache_key *key)
-{
-    return look_up(&cache->pools[pool], search_before, key);
+    lock_acquire(&pool->lock);
+    struct cache_entry *entry = pin_when_ready(pool, key, false);
+    lock_release(&pool->lock);
+    return entry;
 }
 
 /*
@@ -235,92 +155,79 @@ struct cache_entry *cache_find_before(struct read_cache *cache, enum cache_pool 
  */
 static double worth(const struct pool *pool, const struct cache_entry *entry)
 {
-    uint64_t place = entry->key.start + entry->key.length;
+    uint64_t place = entry->key.start;
 
     return (double)(place & -place) / (double)(pool->lookups - entry->used_at + IDLE_LOOKUPS);
 }
 
-/* An entry that is spent, or else, if the pool is full, the one least needed. */
-static struct cache_entry *choose_victim(const struct pool *pool, bool full)
+static struct cache_entry *least_needed(const struct pool *pool)
 {
-    struct cache_entry *least = NULL;
+    struct cache_entry *entry, *least = NULL;
 
-    for (struct cache_entry *entry = pool->entries; entry; entry = entry->next) {
-        if (entry->pins)
-            continue;
-        if (is_spent(entry))
-            return entry;
-        if (!pool->thins || !least || worth(pool, entry) <= worth(pool, least))
+    TAILQ_FOREACH(entry, &pool->entries, link)
+    {
+        if (entry->pins == 0 &&
+            (!least || (pool->thins && worth(pool, entry) < worth(pool, least))))
             least = entry;
     }
-    return full ? least : NULL;
+    return least;
 }
 
-/* False if entries in use leave no room. Sets *reusable to a retired entry of this size, if any. */
-static bool make_room(struct pool *pool, size_t size, size_t charge, struct cache_entry **reusable)
+/* False if entries in use leave no room. */
+static bool make_room(struct pool *pool, size_t charge)
 {
-    for (;;) {
-        bool full = pool->entries && pool->charged + charge > pool->budget;
-        struct cache_entry *victim = choose_victim(pool, full);
+    while (pool->charged > 0 && pool->charged + charge > pool->budget) {
+        struct cache_entry *victim = least_needed(pool);
 
         if (!victim)
-            return !full;
-        retire(pool, victim);
-        if (victim->size == size) {
-            *reusable = victim;
-            return true;
-        }
-        entry_free(victim);
+            return false;
+        remove_entry(pool, victim);
     }
+    return true;
+}
+
+static struct cache_entry *add_entry(struct pool *pool, struct cache_entry model, size_t size)
+{
+    struct cache_entry *entry = malloc(sizeof *entry);
+
+    if (!entry || !(model.data = malloc(size))) {
+        free(entry);
+        return NULL;
+    }
+    *entry = model;
+    pool->charged += entry->charge;
+    TAILQ_INSERT_TAIL(&pool->entries, entry, link);
+    return entry;
 }
 
 struct cache_entry *cache_claim(struct read_ctx *ctx, enum cache_pool which,
                                 const struct cache_key *key, size_t size, bool *fresh)
 {
-    return cache_claim_scaled(ctx, which, key, size, 1, fresh);
-}
-
-struct cache_entry *cache_claim_scaled(struct read_ctx *ctx, enum cache_pool which,
-                                       const struct cache_key *key, size_t size, size_t scale,
-                                       bool *fresh)
-{
     struct pool *pool = &ctx->cache->pools[which];
-    size_t charge = size / scale + pool->overhead;
-    struct cache_entry *entry;
+    struct cache_entry *entry, model = {.key = *key,
+                                        .pool = pool,
+                                        .tenant = ctx->tenant,
+                                        .charge = (size_t)max_u64(size, CHARGE_MIN),
+                                        .pins = 1};
 
     lock_acquire(&pool->lock);
-    if (pool->thins)
-        touch_stream(pool, key);
-    for (;;) {
-        entry = pin_when_ready(pool, search_holding, key);
-        *fresh = !entry;
-        if (entry || make_room(pool, size, charge, &entry))
-            break;
+    while (!(entry = pin_when_ready(pool, key, true)) && !make_room(pool, model.charge))
         lock_wait(&pool->lock, &pool->changed);
-    }
+    *fresh = !entry;
+    model.used_at = pool->lookups;
     if (!entry)
-        entry = entry_new(size);
-    if (entry && *fresh) {
-        *entry = (struct cache_entry){.key = *key,
-                                      .data = entry->data,
-                                      .pool = pool,
-                                      .tenant = ctx->tenant,
-                                      .size = size,
-                                      .charge = charge};
-        pool->charged += charge;
-        pin_in_front(pool, entry);
-    }
+        entry = add_entry(pool, model, size);
     lock_release(&pool->lock);
     return entry;
 }
 
-void cache_attach(struct cache_entry *entry, size_t bytes)
+void cache_charge(struct cache_entry *entry, size_t bytes)
 {
     struct pool *pool = entry->pool;
 
     lock_acquire(&pool->lock);
-    pool->charged = pool->charged - entry->attached + bytes;
-    entry->attached = bytes;
+    pool->charged = pool->charged - entry->charge + bytes;
+    entry->charge = bytes;
     lock_release(&pool->lock);
 }
 
@@ -339,41 +246,17 @@ void cache_abandon(struct cache_entry *entry)
     struct pool *pool = entry->pool;
 
     lock_acquire(&pool->lock);
-    retire(pool, entry);
-    entry_free(entry);
+    remove_entry(pool, entry);
     pthread_cond_broadcast(&pool->changed);
     lock_release(&pool->lock);
 }
 
-void cache_release(struct cache_entry *entry, size_t served)
+void cache_release(struct cache_entry *entry)
 {
     struct pool *pool = entry->pool;
 
     lock_acquire(&pool->lock);
-    entry->served += served;
     if (--entry->pins == 0)
         pthread_cond_broadcast(&pool->changed);
-    /* An entry that the budget could not hold in full does not wait for a successor. */
-    bool dropped = entry->pins == 0 && is_spent(entry) && entry->size > pool->budget;
-    if (dropped)
-        retire(pool, entry);
     lock_release(&pool->lock);
-    if (dropped)
-        entry_free(entry);
-}
-
-size_t cache_fair_size(struct read_cache *cache, enum cache_pool which)
-{
-    struct pool *pool = &cache->pools[which];
-    size_t sharers = 1;
-    size_t size = 1;
-
-    lock_acquire(&pool->lock);
-    for (const struct cache_entry *entry = pool->entries; entry; entry = entry->next)
-        sharers += entry->served < entry->key.length - entry->key.length / 16 &&
-                   pool->lookups - entry->used_at < IDLE_LOOKUPS;
-    lock_release(&pool->lock);
-    while ((2 * size + pool->overhead) * sharers <= pool->budget)
-        size *= 2;
-    return size;
 }

@@ -4,6 +4,7 @@
  */
 #include "reader/gather.h"
 
+#include "reader/crew.h"
 #include "reader/support.h"
 #include "reader/transpose.h"
 #include "util/checked.h"
@@ -231,93 +232,66 @@ static int gather_box(const struct job *job, struct box *box, uint8_t *out)
     return result;
 }
 
+static int gather_staged(struct job job, struct box *box, uint8_t *out)
+{
+    if (!(job.stage = read_ctx_push(job.ctx, STAGE_BYTES)))
+        return fail_memory(job.error);
+    int result = gather_box(&job, box, out);
+    read_ctx_pop(job.ctx);
+    return result;
+}
+
 /* One box, cut along its widest axis into slabs that threads take in turn. */
-struct crew {
+struct slabs {
+    struct job job;
     const struct box *box;
-    uint64_t slab; /* indices of that axis */
+    uint64_t thickness; /* indices of that axis */
     uint8_t *out;
-    struct job jobs[WORKERS_MAX];
-    struct error errors[WORKERS_MAX];
-    bool failed[WORKERS_MAX];
 };
 
-static void gather_slab(void *context, size_t index, size_t worker)
+static int gather_slab(void *context, size_t index, struct read_ctx *ctx, struct error *error)
 {
-    struct crew *crew = context;
-    struct box box = *crew->box;
+    const struct slabs *slabs = context;
+    struct job job = {slabs->job.storage, ctx, slabs->job.grain, NULL, error, true};
+    struct box box = *slabs->box;
     struct axis *axis = &box.axes[box.rank - 1];
-    uint64_t first = index * crew->slab;
+    uint64_t first = index * slabs->thickness;
 
-    axis->count = min_u64(crew->slab, axis->count - first);
+    axis->count = min_u64(slabs->thickness, axis->count - first);
     box.from += first * axis->from;
-    if (!crew->failed[worker])
-        crew->failed[worker] =
-            gather_box(&crew->jobs[worker], &box, crew->out + first * axis->to) < 0;
+    return gather_staged(job, &box, slabs->out + first * axis->to);
 }
 
-/* Gives another thread the same job. False if memory runs out, and the crew is then smaller. */
-static bool hire(struct crew *crew, size_t worker, const struct job *job)
-{
-    struct read_ctx *ctx = read_ctx_new(job->ctx->cache);
-    uint8_t *stage = ctx ? read_ctx_push(ctx, STAGE_BYTES) : NULL;
-
-    if (!stage) {
-        read_ctx_free(ctx);
-        return false;
-    }
-    ctx->filling_tile = true;
-    crew->jobs[worker] =
-        (struct job){job->storage, ctx, job->grain, stage, &crew->errors[worker], true};
-    return true;
-}
-
-static int gather_together(const struct job *job, const struct box *box, uint8_t *out)
+static int gather_together(struct job job, const struct box *box, uint8_t *out)
 {
     uint64_t count = box->axes[box->rank - 1].count;
-    struct crew crew = {.box = box, .out = out, .jobs = {*job}};
-    size_t wanted = (size_t)min_u64(processor_count(), WORKERS_MAX);
-    size_t workers = 1;
-    int result = 0;
-
-    crew.jobs[0].distant = true;
+    size_t workers = (size_t)min_u64(processor_count(), WORKERS_MAX);
     /* A slab is whole cache lines of the result, if there are enough to go round. */
-    crew.slab = divide_up(count, SLABS * CACHE_LINE) * CACHE_LINE;
-    if (count <= CACHE_LINE)
-        crew.slab = divide_up(count, wanted);
-    while (workers < wanted && hire(&crew, workers, job))
-        workers++;
-    parallel_for((size_t)divide_up(count, crew.slab), workers, gather_slab, &crew);
-    for (size_t i = 0; i < workers; i++) {
-        if (crew.failed[i] && result == 0) {
-            result = -1;
-            if (i)
-                *job->error = crew.errors[i];
-        }
-        if (i)
-            read_ctx_free(crew.jobs[i].ctx);
-    }
-    return result;
+    struct slabs slabs = {job, box,
+                          count <= CACHE_LINE ? divide_up(count, workers)
+                                              : divide_up(count, SLABS * CACHE_LINE) * CACHE_LINE,
+                          out};
+
+    return read_together(job.ctx, (size_t)divide_up(count, slabs.thickness), workers, gather_slab,
+                         &slabs, job.error);
 }
 
 int gather(const struct view *view, struct read_ctx *ctx, size_t grain, uint64_t offset,
            size_t length, uint8_t *out, struct error *error)
 {
-    struct job job = {view->storage, ctx, grain, read_ctx_push(ctx, STAGE_BYTES), error, false};
+    struct job job = {view->storage, ctx, grain, NULL, error, false};
     int result = 0;
 
-    if (!job.stage)
-        return fail_memory(error);
     for (uint64_t done = 0; done < length && result == 0;) {
         struct box box;
         uint64_t size = first_box(view, offset + done, length - done, &box);
 
-        if (ctx->filling_tile && size >= SHARED_BYTES_MIN && box.rank)
-            result = gather_together(&job, &box, out + done);
+        if (ctx->purpose.in_large_band && size >= SHARED_BYTES_MIN && box.rank)
+            result = gather_together(job, &box, out + done);
         else
-            result = gather_box(&job, &box, out + done);
+            result = gather_staged(job, &box, out + done);
         done += size;
     }
-    read_ctx_pop(ctx);
     return result;
 }
 

@@ -4,6 +4,7 @@
 #include "reader/support.h"
 #include "util/checked.h"
 #include "util/text.h"
+#include "verify/read.h"
 
 int reader_read(const struct reader *reader, struct read_ctx *ctx, uint64_t offset, size_t length,
                 void *out, struct error *error)
@@ -12,6 +13,17 @@ int reader_read(const struct reader *reader, struct read_ctx *ctx, uint64_t offs
         return fail(error, "a read of %s bytes at %s passes the end of the data (%s bytes)",
                     grouped(length).text, grouped(offset).text, grouped(reader->size).text);
     return length ? reader->ops->read(reader, ctx, offset, length, out, error) : 0;
+}
+
+int reader_read_share(const struct reader *reader, struct read_ctx *ctx, uint64_t offset,
+                      size_t length, void *out, double share, struct error *error)
+{
+    double before = ctx->purpose.share;
+
+    ctx->purpose.share *= share;
+    int result = reader_read(reader, ctx, offset, length, out, error);
+    ctx->purpose.share = before;
+    return result;
 }
 
 struct need_walk {
@@ -48,7 +60,7 @@ int reader_grain(const struct reader *reader, struct read_ctx *ctx, size_t *grai
         return -1;
     *grain = walk.grain;
     for (size_t i = 0; i < ctx->needs.count; i++) {
-        if (source_reads_blocks(ctx->needs.items[i].source))
+        if (source_reads_dearly(ctx->needs.items[i].source))
             *grain = (size_t)max_u64(*grain, BLOCK_BYTES);
     }
     return 0;

@@ -16,6 +16,9 @@ struct read_cache;
 
 struct read_cache *read_cache_new(void);
 void read_cache_free(struct read_cache *cache);
+/* Before any read: lets what has no room in memory go to a file in this folder, which is borrowed.
+ */
+void read_cache_allow_spool(struct read_cache *cache, int folder, uint64_t limit);
 /* Frees what was kept for a tenant that has gone, which would else stay until room is needed. */
 void read_cache_evict(struct read_cache *cache, const void *tenant);
 

@@ -1,6 +1,7 @@
 /* Readers that pass bytes on unchanged: slices, windows, concatenations and constants. */
 #include "reader/reader.h"
 
+#include "reader/support.h"
 #include "util/checked.h"
 
 /* ---- A slice of a source file ---- */
@@ -147,8 +148,14 @@ static int window_read(const struct reader *self, struct read_ctx *ctx, uint64_t
                        size_t length, uint8_t *out, struct error *error)
 {
     const struct window *window = (const struct window *)self;
+    struct purpose before = ctx->purpose;
 
-    return reader_read(window->inner, ctx, window->offset + offset, length, out, error);
+    ctx->purpose.window_of = window->inner;
+    ctx->purpose.window_start = window->offset;
+    ctx->purpose.window_end = window->offset + self->size;
+    int result = reader_read(window->inner, ctx, window->offset + offset, length, out, error);
+    ctx->purpose = before;
+    return result;
 }
 
 static int window_parts(const struct reader *self, uint64_t offset, uint64_t length,
@@ -185,6 +192,11 @@ const struct reader *reader_window(struct arena *arena, const struct reader *inn
         const struct place *place = &((const struct slice *)inner)->place;
 
         return reader_slice(arena, place->source, place->offset + offset, size);
+    }
+    if (inner->ops == &window_ops) {
+        const struct window *outer = (const struct window *)inner;
+
+        return reader_window(arena, outer->inner, outer->offset + offset, size);
     }
     if (inner->ops == &concat_ops) {
         const struct joint *joint = joint_at((const struct concat *)inner, offset);

@@ -17,6 +17,7 @@ struct read_ctx *read_ctx_new(struct read_cache *cache)
     if (!ctx)
         return NULL;
     ctx->cache = cache;
+    ctx->purpose.share = 1;
     ctx->io = store_io_new();
     if (!ctx->io) {
         free(ctx);
@@ -138,7 +139,7 @@ static bool recall_fault(struct read_cache *cache, const struct cache_key *key, 
 
     if (fault) {
         *error = *(const struct error *)fault->data;
-        cache_release(fault, 0);
+        cache_release(fault);
     }
     return fault != NULL;
 }
@@ -155,7 +156,7 @@ static void keep_fault(struct read_ctx *ctx, const struct cache_key *key, const 
         *(struct error *)fault->data = *error;
         cache_publish(fault);
     }
-    cache_release(fault, 0);
+    cache_release(fault);
 }
 
 int survey_once(struct survey *survey, survey_work work, const struct reader *self,
@@ -166,7 +167,7 @@ int survey_once(struct survey *survey, survey_work work, const struct reader *se
     if (survey->passed)
         return 0;
     lock_acquire(&survey->lock);
-    struct cache_key key = {.owner = survey->owner, .length = 1};
+    struct cache_key key = {.owner = survey->owner};
     if (!survey->passed) {
         result = recall_fault(ctx->cache, &key, error) ? -1 : work(self, ctx, error);
         if (result < 0 && error->code == EINVAL)

@@ -8,18 +8,33 @@
 #include "reader/reader.h"
 #include "util/lock.h"
 
+/* What a reader tells those below it of the read that it is making. It puts back what it changes.
+ */
+struct purpose {
+    double share; /* of the use that the bytes will get: below 1 if it will come back for them */
+    bool in_large_band;
+    /* Nothing of this reader outside this range is wanted, so no band need reach there. */
+    const struct reader *window_of;
+    uint64_t window_start;
+    uint64_t window_end;
+};
+
 struct read_ctx {
     struct read_cache *cache;
     const void *tenant;
     struct store_io *io;
-    need_list needs;   /* for reader_grain */
-    bool filling_tile; /* a thread that holds one tile must not wait for room for another */
+    need_list needs; /* for reader_grain */
+    struct purpose purpose;
     size_t depth;
     struct {
         void *bytes;
         size_t size;
     } scratch[32];
 };
+
+/* A read of bytes that will be read again, and of whose use this is the given share. */
+int reader_read_share(const struct reader *reader, struct read_ctx *ctx, uint64_t offset,
+                      size_t length, void *out, double share, struct error *error);
 
 /* The bytes that a read costs however short it is; 0 if it costs its length. */
 int reader_grain(const struct reader *reader, struct read_ctx *ctx, size_t *grain,

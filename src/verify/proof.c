@@ -128,20 +128,25 @@ static bool load_key(struct tagger *tagger, const struct proof *proof)
     return true;
 }
 
-bool tag_block(struct tagger *tagger, const struct proof *proof, uint64_t block, const void *bytes,
-               uint8_t tag[TAG_BYTES])
+bool tag_bytes(struct tagger *tagger, const struct proof *proof, uint64_t number, const void *bytes,
+               size_t length, uint8_t tag[TAG_BYTES])
 {
     uint8_t nonce[12] = {0};
-    int length;
+    int unused;
 
     if (tagger->serial != proof->serial && !load_key(tagger, proof))
         return false;
-    memcpy(nonce, &block, sizeof block);
+    memcpy(nonce, &number, sizeof number);
     return EVP_EncryptInit_ex(tagger->context, NULL, NULL, NULL, nonce) == 1 &&
-           EVP_EncryptUpdate(tagger->context, NULL, &length, bytes,
-                             (int)proof_block_length(proof, block)) == 1 &&
-           EVP_EncryptFinal_ex(tagger->context, nonce, &length) == 1 &&
+           EVP_EncryptUpdate(tagger->context, NULL, &unused, bytes, (int)length) == 1 &&
+           EVP_EncryptFinal_ex(tagger->context, nonce, &unused) == 1 &&
            EVP_CIPHER_CTX_ctrl(tagger->context, EVP_CTRL_GCM_GET_TAG, TAG_BYTES, tag) == 1;
+}
+
+bool tag_block(struct tagger *tagger, const struct proof *proof, uint64_t block, const void *bytes,
+               uint8_t tag[TAG_BYTES])
+{
+    return tag_bytes(tagger, proof, block, bytes, proof_block_length(proof, block), tag);
 }
 
 void tagger_free(struct tagger *tagger)

@@ -72,6 +72,9 @@ struct tagger {
 /* False if OpenSSL fails. bytes holds the whole block. */
 bool tag_block(struct tagger *tagger, const struct proof *proof, uint64_t block, const void *bytes,
                uint8_t tag[TAG_BYTES]);
+/* The same for a run of any length, of which the proof gives only the key. */
+bool tag_bytes(struct tagger *tagger, const struct proof *proof, uint64_t number, const void *bytes,
+               size_t length, uint8_t tag[TAG_BYTES]);
 void tagger_free(struct tagger *tagger);
 
 /* 1 if the bytes are the proof's block, 0 if they are not, -1 if that cannot be told. */

@@ -1,4 +1,6 @@
 /* Reads. For a file with a digest, each block is compared with its proof before it is returned. */
+#include "verify/read.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -44,6 +46,20 @@ void store_io_allow_unchecked(struct store_io *io, bool allow)
 void store_io_expect(struct store_io *io, const need_list *needs)
 {
     io->expected = needs;
+}
+
+void store_io_imitate(struct store_io *io, const struct store_io *model)
+{
+    io->allow_unchecked = model->allow_unchecked;
+    io->expected = model->expected;
+}
+
+bool source_reads_dearly(const struct source *source)
+{
+    const struct file_state *state = source->state;
+
+    return source_reads_blocks(source) ||
+           (state && state->version && ahead_is_slow(state->version));
 }
 
 void store_io_free(struct store_io *io)
@@ -190,6 +206,10 @@ int source_read(struct source *source, struct store_io *io, uint64_t offset, siz
 
     if (ledger->cancelled)
         return fail_code(error, ECANCELED, "the read was cancelled");
+    if (!r.state && io->allow_unchecked)
+        return source_read_header(source, offset, length, out, error) < 0
+                   ? fail_within(error, "%s", source->path)
+                   : 0;
     if (!r.state)
         return fail(error, "%s: has not been checked", source->path);
     lock_acquire(&ledger->lock);

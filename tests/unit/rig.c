@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "util/parallel.h"
+#include "verify/read.h"
 
 enum {
     REQUEST_BYTES = 128 * 1024,
@@ -37,7 +38,12 @@ int source_read(struct source *source, struct store_io *io, uint64_t offset, siz
     return 0;
 }
 
-bool source_reads_blocks(const struct source *source)
+void store_io_imitate(struct store_io *io, const struct store_io *model)
+{
+    (void)io, (void)model;
+}
+
+bool source_reads_dearly(const struct source *source)
 {
     return source->reads_blocks;
 }

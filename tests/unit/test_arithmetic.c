@@ -75,9 +75,15 @@ UNIT_TEST(operands_combine_alike)
 UNIT_TEST(products_add_alike)
 {
     for (size_t columns = 1; columns < LENGTHS; columns++) {
-        size_t rows = 1 + columns % 7, rank = 1 + columns % 19;
-        struct product product = {
-            random_floats(rows * rank), random_floats(rank * columns), rows, rank, columns, 0.3F};
+        size_t rows = 1 + columns % 7, rank = 1 + columns % 19, panel = rank * PANEL_COLUMNS;
+        struct product product = {.left = random_floats(rows * rank),
+                                  .right = random_floats(2 * panel),
+                                  .rows = rows,
+                                  .rank = rank,
+                                  .columns = columns,
+                                  .panel_values = panel,
+                                  .stride = columns + 3,
+                                  .scale = 0.3F};
 
         start_both();
         arithmetic()->add_product(&product, fast);

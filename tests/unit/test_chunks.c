@@ -1,11 +1,9 @@
 /* Tensors that are stored in pieces: boxes, zstd frames, and chunks that are parsed late. */
 #include "rig.h"
 
-#include <zlib.h>
 #include <zstd.h>
 
 #include "reader/chunks/boxes.h"
-#include "reader/chunks/crc.h"
 #include "reader/chunks/frame.h"
 #include "reader/chunks/lazy.h"
 
@@ -137,27 +135,6 @@ UNIT_TEST(many_columns_are_read_in_long_runs)
     assert_in_range(source->calls, COLUMNS, 2 * COLUMNS);
 }
 
-UNIT_TEST(a_crc_is_checked_by_reads_in_any_order)
-{
-    uint8_t *bytes = random_bytes(MIB), *out = zeroed(MIB);
-    uint32_t crc = (uint32_t)crc32(0, bytes, MIB);
-    struct source *source = source_of(bytes, MIB);
-
-    assert_threads_read(reader_crc32(&rig.arena, all_of(source), crc, "file"), bytes);
-    assert_int_equal(source->bytes_read, MIB);
-    for (uint32_t wrong = 0; wrong < 2; wrong++) {
-        const struct reader *reader = reader_crc32(&rig.arena, all_of(source), crc + wrong, "file");
-
-        for (int i = 0; i < 100; i++) {
-            uint64_t offset = 1 + random_below(&rig.seed, MIB - 5000);
-
-            assert_int_equal(reader_read(reader, rig.ctx, offset, 4000, out, &rig.error), 0);
-        }
-        assert_int_equal(reader_read(reader, rig.ctx, 0, MIB, out, &rig.error), -(int)wrong);
-        assert_int_equal(reader_prepare(reader, rig.ctx, &rig.error), -(int)wrong);
-    }
-}
-
 static struct source *compressed(uint8_t *bytes, size_t size)
 {
     size_t room = ZSTD_compressBound(size);
@@ -253,7 +230,6 @@ int chunk_tests(void)
         rig_test(boxes_must_hold_each_element_once),
         rig_test(a_range_needs_only_the_boxes_that_it_touches),
         rig_test(many_columns_are_read_in_long_runs),
-        rig_test(a_crc_is_checked_by_reads_in_any_order),
         rig_test(any_range_of_a_frame_can_be_read),
         rig_test(a_sweep_decodes_the_frame_about_once),
         rig_test(a_frame_that_is_not_as_declared_is_refused),

@@ -95,10 +95,9 @@ UNIT_TEST(streams_share_the_restart_points)
         readers[i] = inflated(packed, size, NULL);
         assert_int_equal(reader_prepare(readers[i], rig.ctx, &rig.error), 0);
     }
-    packed->calls = 0;
+    packed->bytes_read = 0;
     assert_int_equal(reader_read(readers[0], rig.ctx, size - 1, 1, &out, &rig.error), 0);
-    /* It reads at least once for each 128 KiB that it inflates. */
-    assert_in_range(packed->calls, 1, size / (128 * 1024) / 4);
+    assert_in_range(packed->bytes_read, 1, packed->size / 4);
 }
 
 UNIT_TEST(a_damaged_stream_is_inflated_once)

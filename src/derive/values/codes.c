@@ -58,7 +58,8 @@ static int unpack_down(const struct unpacker *unpacker, struct read_ctx *ctx,
 
     if (!words)
         return fail_memory(error);
-    int result = read_patch(unpacker->stored, packed->columns, lines, ctx, words, error);
+    int result = read_patch(unpacker->stored, packed->columns, lines, ctx, words,
+                            (double)patch.rows / (double)(lines.rows * in_word), error);
     for (size_t i = 0; result == 0 && i < patch.rows; i++) {
         unsigned place = (unsigned)((skip + i) % in_word);
 

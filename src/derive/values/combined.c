@@ -189,8 +189,10 @@ static int combine_patch(const struct combined *combined, struct read_ctx *ctx, 
     cover.operands = read_ctx_push(ctx, patch_size(cover.blocks) * sizeof(float));
     if (!cover.operands)
         return fail_memory(error);
+    double share = (double)patch.rows / (double)cover.blocks.rows /
+                   (double)min_u64(combined->grid.block_rows, combined->grid.rows);
     int result = read_patch(combined->operands, cover.grid_columns, cover.blocks, ctx,
-                            cover.operands, error);
+                            cover.operands, share, error);
     if (result == 0 && scattered)
         result = combine_scattered(&cover, ctx, values, error);
     else if (result == 0)

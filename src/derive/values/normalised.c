@@ -50,7 +50,7 @@ static int add_area(const struct lengths *lengths, struct read_ctx *ctx, struct 
                                   (size_t)min_u64(height, area.rows - row),
                                   (size_t)min_u64(width, area.columns - column)};
 
-            result = read_patch(lengths->values, lengths->columns, patch, ctx, values, error);
+            result = read_patch(lengths->values, lengths->columns, patch, ctx, values, 0, error);
             for (size_t i = 0; result == 0 && i < patch.rows; i++) {
                 if (lengths->by_column)
                     add_squares(values + i * patch.columns, patch.columns, sums + column);

@@ -52,14 +52,17 @@ static inline int read_words(const struct reader *reader, struct read_ctx *ctx, 
     return reader_read(reader, ctx, first * sizeof(float), count * sizeof(float), out, error);
 }
 
+/* share is as in reader_read_share. */
 static inline int read_patch(const struct reader *matrix, uint64_t columns, struct patch patch,
-                             struct read_ctx *ctx, void *out, struct error *error)
+                             struct read_ctx *ctx, void *out, double share, struct error *error)
 {
-    if (patch.columns == columns)
-        return read_words(matrix, ctx, patch.row * columns, patch_size(patch), out, error);
-    for (size_t i = 0; i < patch.rows; i++) {
-        if (read_words(matrix, ctx, (patch.row + i) * columns + patch.column, patch.columns,
-                       (float *)out + i * patch.columns, error) < 0)
+    size_t runs = patch.columns == columns ? 1 : patch.rows;
+    size_t run = (runs == 1 ? patch_size(patch) : patch.columns) * sizeof(float);
+
+    for (size_t i = 0; i < runs; i++) {
+        if (reader_read_share(matrix, ctx,
+                              ((patch.row + i) * columns + patch.column) * sizeof(float), run,
+                              (uint8_t *)out + i * run, share, error) < 0)
             return -1;
     }
     return 0;
@@ -68,6 +71,10 @@ static inline int read_patch(const struct reader *matrix, uint64_t columns, stru
 /* reader_kept with pieces of this size. A reader that is kept already stays as it is. */
 const struct reader *reader_kept_in(struct arena *arena, const struct reader *inner,
                                     size_t piece_bytes);
+
+/* The same for values that are dear to compute, and much cheaper in bands of this size. */
+const struct reader *reader_in_bands(struct arena *arena, const struct reader *inner,
+                                     size_t band_bytes);
 
 static inline int visit_whole(const struct reader *part, reader_visit visit, void *context,
                               struct error *error)

@@ -24,8 +24,7 @@ static int resting_parts(const struct reader *self, uint64_t offset, uint64_t le
 {
     const struct resting *resting = (const struct resting *)self;
 
-    /* Only an open, which asks for everything, is concerned with what is not read. */
-    for (size_t i = 0; length == self->size && i < resting->count; i++) {
+    for (size_t i = 0; i < resting->count; i++) {
         if (visit_whole(resting->supports[i].data, visit, context, error) < 0)
             return -1;
     }

@@ -1,7 +1,7 @@
 /*
  * Random access to a zstd frame, which can only be decoded from its start, by a decoder that cannot
- * be copied. The cache keeps pages of output, and each frame's decoder where it last stopped, so a
- * reader that goes forward decodes every byte once.
+ * be copied. The cache keeps each frame's decoder where it last stopped, and the pages that it has
+ * passed on its way to a reader, since others will come for them.
  */
 #include "reader/chunks/frame.h"
 
@@ -9,6 +9,7 @@
 #include <zstd.h>
 #include <zstd_errors.h>
 
+#include "reader/bands.h"
 #include "reader/cache.h"
 #include "reader/support.h"
 #include "util/checked.h"
@@ -17,21 +18,24 @@
 
 enum {
     INPUT_BYTES = 128 * 1024,
-    PAGE_BYTES_MIN = 64 * 1024,
-    PAGE_BYTES_ENOUGH = 1024 * 1024, /* while the decoder only has to go on */
+    STEP_BYTES = 1024 * 1024, /* of one page */
     TAIL_BYTES = 32 * 1024,
     /* Threads that share a sweep may ask this far ahead of each other. */
     LEAD_BYTES = 16 * 1024 * 1024,
 };
 
 struct frame {
-    struct reader reader;
+    struct banded banded;
     const struct reader *packed;
     const char *name;
-    uint64_t owner;
     bool unsized; /* until it is surveyed, its size is only a limit */
     _Atomic bool surveyed;
-    struct lock lock; /* held while decoding */
+
+    struct lock lock; /* held while decoding, and for what follows */
+    bool skipped;     /* the last pass began far in, and kept nothing before there */
+    uint64_t reached; /* by this pass */
+    struct decoder *decoder;
+    const uint8_t *ring; /* instead, while the survey hands over the end of the frame */
 };
 
 struct decoder {
@@ -105,64 +109,76 @@ static int decode_to(const struct frame *frame, struct read_ctx *ctx, struct dec
 static int fail_short(const struct frame *frame, uint64_t size, struct error *error)
 {
     return fail(error, "%s: a zstd chunk holds %s bytes, not the declared %s", frame->name,
-                grouped(size).text, grouped(frame->reader.size).text);
+                grouped(size).text, grouped(frame->banded.reader.size).text);
 }
 
-/* Gives the page that starts where the decoder stands. */
-static struct cache_entry *next_page(const struct frame *frame, struct read_ctx *ctx,
-                                     struct decoder *decoder, uint64_t size, struct error *error)
+static int fill_page(const struct reader *self, struct read_ctx *ctx, uint64_t offset,
+                     size_t length, uint8_t *out, struct error *error)
 {
-    uint64_t start = decoder->produced, end = min_u64(start + size, frame->reader.size);
-    struct cache_key key = {.owner = frame->owner, .start = start, .length = end - start};
-    bool fresh;
-    struct cache_entry *page = cache_claim(ctx, POOL_PAGES, &key, (size_t)key.length, &fresh);
+    const struct frame *frame = (const struct frame *)self;
+    struct decoder *decoder = frame->decoder;
 
-    if (!page) {
-        (void)fail_memory(error);
-        return NULL;
+    lock_assert_held(&frame->lock);
+    if (frame->ring) {
+        size_t turn = (size_t)(offset % TAIL_BYTES);
+
+        memcpy(out, frame->ring + turn, length - turn);
+        memcpy(out + length - turn, frame->ring, turn);
+        return 0;
     }
-    int result = decode_to(frame, ctx, decoder, end, fresh ? page->data : NULL, error);
-    if (result == 0 && decoder->produced < end)
-        result = fail_short(frame, decoder->produced, error);
-    if (fresh && result < 0)
-        cache_abandon(page);
-    else if (fresh)
-        cache_publish(page);
-    else if (result < 0)
-        cache_release(page, 0);
-    return result < 0 ? NULL : page;
-}
-
-/* Takes the decoder to the page that holds the byte at key->start. */
-static struct cache_entry *seek_page(const struct frame *frame, struct read_ctx *ctx,
-                                     const struct cache_key *key, struct decoder *decoder,
-                                     struct error *error)
-{
-    uint64_t size = max_u64(cache_fair_size(ctx->cache, POOL_PAGES) / 2, PAGE_BYTES_MIN);
-
-    if (decoder->produced > key->start)
+    if (decoder->produced > offset)
         decoder_rewind(decoder);
-    /* Starting over is dear, so that makes as large a page as it can. */
-    if (decoder->produced || key->start < PAGE_BYTES_ENOUGH)
-        size = min_u64(size, PAGE_BYTES_ENOUGH);
-    if (key->start - decoder->produced > (decoder->produced ? LEAD_BYTES : 0)) {
-        uint64_t start = key->start < size ? 0 : key->start - size / 8;
-
-        if (decode_to(frame, ctx, decoder, start, NULL, error) < 0)
-            return NULL;
+    if (decode_to(frame, ctx, decoder, offset, NULL, error) < 0 ||
+        decode_to(frame, ctx, decoder, offset + length, out, error) < 0) {
+        decoder_rewind(decoder);
+        return -1;
     }
-    for (;;) {
-        struct cache_entry *page = next_page(frame, ctx, decoder, size, error);
-
-        if (!page || decoder->produced > key->start)
-            return page;
-        cache_release(page, 0);
-    }
+    return decoder->produced < offset + length ? fail_short(frame, decoder->produced, error) : 0;
 }
 
-static struct cache_entry *claim_decoder(struct read_ctx *ctx, const struct cache_key *of)
+/*
+ * What to decode for a read at offset. One read far into a frame may be the only one, so it keeps
+ * nothing on its way. But starting over is dear, so whoever has to do that keeps all that fits.
+ */
+static struct range plan_pass(struct frame *frame, struct read_ctx *ctx, uint64_t offset)
 {
-    struct cache_key key = {.owner = of->owner, .length = 1};
+    bool first = frame->reached == 0 || offset < frame->reached;
+    bool again = first ? frame->reached > 0 && offset > LEAD_BYTES : frame->decoder->produced == 0;
+    uint64_t room = band_room(ctx) / 2, start = first ? 0 : frame->reached;
+
+    if (first && (frame->skipped = !frame->skipped && offset > LEAD_BYTES))
+        return (struct range){offset, 1};
+    start = max_u64(start, offset - min_u64(offset, room));
+    return (struct range){
+        start, min_u64(offset + (again ? room : 0) + 1, frame->banded.reader.size) - start};
+}
+
+/* Gives the page that holds offset. */
+static int make_pages(struct frame *frame, struct read_ctx *ctx, uint64_t offset,
+                      struct page **wanted, struct error *error)
+{
+    const struct reader *self = &frame->banded.reader;
+    struct range pass = plan_pass(frame, ctx, offset);
+
+    for (uint64_t at = pass.start; at < pass.start + pass.length; at = frame->reached) {
+        struct range band = band_at(self, at, STEP_BYTES);
+        bool holds = offset - band.start < band.length;
+        struct page *page;
+
+        if (band_make(self, ctx, band, holds ? offset : band.start, &page, error) < 0)
+            return *wanted ? 0 : -1;
+        frame->reached = band.start + band.length;
+        if (holds)
+            *wanted = page;
+        else
+            page_put(page, ctx, 0);
+    }
+    return 0;
+}
+
+static struct cache_entry *claim_decoder(const struct frame *frame, struct read_ctx *ctx)
+{
+    struct cache_key key = {.owner = frame->banded.owner};
     bool fresh;
     struct cache_entry *entry =
         cache_claim(ctx, POOL_DECODERS, &key, sizeof(struct decoder), &fresh);
@@ -178,82 +194,50 @@ static struct cache_entry *claim_decoder(struct read_ctx *ctx, const struct cach
     return entry;
 }
 
-static struct cache_entry *make_page(const struct frame *frame, struct read_ctx *ctx,
-                                     const struct cache_key *key, struct error *error)
+static int decode_for(struct frame *frame, struct read_ctx *ctx, uint64_t offset,
+                      struct page **page, struct error *error)
 {
-    struct cache_entry *entry = claim_decoder(ctx, key);
+    struct cache_entry *entry = claim_decoder(frame, ctx);
 
-    if (!entry) {
-        (void)fail_memory(error);
-        return NULL;
+    if (!entry)
+        return fail_memory(error);
+    frame->decoder = entry->data;
+    int result = make_pages(frame, ctx, offset, page, error);
+    if (result < 0 || frame->reached < frame->decoder->produced ||
+        frame->reached == frame->banded.reader.size) {
+        cache_abandon(entry);
+    } else {
+        cache_charge(entry, ZSTD_sizeof_DCtx(frame->decoder->stream));
+        cache_release(entry);
     }
-    struct decoder *decoder = entry->data;
-    struct cache_entry *page = seek_page(frame, ctx, key, decoder, error);
-    bool spent = !page || decoder->produced == frame->reader.size;
-
-    if (spent)
-        decoder_rewind(decoder);
-    cache_attach(entry, ZSTD_sizeof_DCtx(decoder->stream));
-    cache_release(entry, spent);
-    return page;
+    return result;
 }
 
-static struct cache_entry *get_page(struct frame *frame, struct read_ctx *ctx,
-                                    const struct cache_key *key, struct error *error)
-{
-    struct cache_entry *page = cache_find(ctx->cache, POOL_PAGES, key);
-
-    if (page)
-        return page;
-    lock_acquire(&frame->lock);
-    page = cache_find(ctx->cache, POOL_PAGES, key);
-    if (!page)
-        page = make_page(frame, ctx, key, error);
-    lock_release(&frame->lock);
-    return page;
-}
-
-static int frame_read(const struct reader *self, struct read_ctx *ctx, uint64_t offset,
-                      size_t length, uint8_t *out, struct error *error)
+static int frame_make(const struct reader *self, struct read_ctx *ctx, struct range wanted,
+                      struct page **page, struct error *error)
 {
     struct frame *frame = (struct frame *)self;
 
-    while (length) {
-        struct cache_key key = {.owner = frame->owner, .start = offset, .length = 1};
-        struct cache_entry *page = get_page(frame, ctx, &key, error);
-
-        if (!page)
-            return -1;
-        uint64_t skip = offset - page->key.start;
-        size_t step = (size_t)min_u64(length, page->key.length - skip);
-
-        memcpy(out, (const uint8_t *)page->data + skip, step);
-        cache_release(page, step);
-        offset += step;
-        out += step;
-        length -= step;
-    }
-    return 0;
+    lock_acquire(&frame->lock);
+    *page = page_find(self, ctx, wanted.start);
+    int result = *page ? 0 : decode_for(frame, ctx, wanted.start, page, error);
+    lock_release(&frame->lock);
+    return result;
 }
 
 /* The end of a frame is the dearest part to reach, and for a small one it is all of it. */
-static void keep_tail(const struct frame *frame, struct read_ctx *ctx, const uint8_t *ring)
+static void keep_tail(struct frame *frame, struct read_ctx *ctx, const uint8_t *ring)
 {
-    uint64_t size = frame->reader.size, length = min_u64(size, TAIL_BYTES);
-    struct cache_key key = {.owner = frame->owner, .start = size - length, .length = length};
-    size_t turn = (size_t)(key.start % TAIL_BYTES);
-    bool fresh;
-    struct cache_entry *page =
-        length ? cache_claim(ctx, POOL_PAGES, &key, (size_t)length, &fresh) : NULL;
+    const struct reader *self = &frame->banded.reader;
+    uint64_t length = min_u64(self->size, TAIL_BYTES);
+    struct range tail = {self->size - length, length};
+    struct error ignored;
+    struct page *page;
 
-    if (!page)
-        return;
-    if (fresh) {
-        memcpy(page->data, ring + turn, (size_t)length - turn);
-        memcpy((uint8_t *)page->data + length - turn, ring, turn);
-        cache_publish(page);
-    }
-    cache_release(page, 0);
+    frame->ring = ring;
+    if (length > 0 && band_make(self, ctx, tail, tail.start, &page, &ignored) == 0)
+        page_put(page, ctx, (size_t)length); /* as spent, so that it is never spooled */
+    frame->ring = NULL;
 }
 
 static int decode_all(struct frame *frame, struct read_ctx *ctx, struct decoder *decoder,
@@ -262,15 +246,15 @@ static int decode_all(struct frame *frame, struct read_ctx *ctx, struct decoder 
     while (decoder->wanted) {
         if (decode_to(frame, ctx, decoder, decoder->produced + TAIL_BYTES, ring, error) < 0)
             return -1;
-        if (decoder->produced > frame->reader.size)
+        if (decoder->produced > frame->banded.reader.size)
             return fail(error, "%s: a zstd chunk holds more than the %s bytes that it may",
-                        frame->name, grouped(frame->reader.size).text);
+                        frame->name, grouped(frame->banded.reader.size).text);
     }
     if (decoder->consumed < frame->packed->size)
         return fail(error, "%s: a zstd chunk is damaged (bytes follow its end)", frame->name);
     if (frame->unsized)
-        frame->reader.size = decoder->produced;
-    if (decoder->produced < frame->reader.size)
+        frame->banded.reader.size = decoder->produced;
+    if (decoder->produced < frame->banded.reader.size)
         return fail_short(frame, decoder->produced, error);
     keep_tail(frame, ctx, ring);
     frame->surveyed = true;
@@ -315,17 +299,19 @@ static int frame_parts(const struct reader *self, uint64_t offset, uint64_t leng
 static const struct reader *frame_new(struct arena *arena, const struct reader *packed,
                                       uint64_t size, bool unsized, const char *name)
 {
-    static const struct reader_ops ops = {
-        .read = frame_read,
-        .parts = frame_parts,
-        .prepare = frame_prepare,
-        .grain = PAGE_BYTES_ENOUGH,
+    static const struct band_ops ops = {
+        .reader = {.read = banded_read,
+                   .parts = frame_parts,
+                   .prepare = frame_prepare,
+                   .grain = STEP_BYTES},
+        .make = frame_make,
+        .fill = fill_page,
+        .only_bands = true,
     };
     struct frame frame = {
-        .reader = {&ops, size},
+        .banded = banded_of(&ops, size),
         .packed = packed,
         .name = name,
-        .owner = cache_owner(),
         .unsized = unsized,
         .lock = LOCK_INIT(LOCK_READER),
     };

@@ -4,25 +4,24 @@
  * however the tensor was cut. Where many boxes lie side by side those reads are tiny, though each
  * may cost a checked block or a restart of zstd, so a larger band is read once and kept.
  */
-#include "reader/cache.h"
+#include "reader/bands.h"
 #include "reader/chunks/box.h"
+#include "reader/crew.h"
 #include "reader/support.h"
 #include "util/checked.h"
 
 enum {
     /* Runs of this length are read in place. Shorter ones are read together and then spread. */
     RUN_BYTES_LONG = 256 * 1024,
-    /* A read of this length that takes slivers from so many boxes is taken to be part of a sweep.
-     */
-    SWEEP_BYTES_MIN = 64 * 1024,
-    SLIVER_BYTES = 32 * 1024,
-    SLIVERS_MIN = 8,
+    SWEEP_BYTES_MIN = 64 * 1024, /* a shorter read is taken to be on its own */
+    CALL_BYTES = 4096,           /* could be copied in the time that any read takes */
+    BAND_BYTES_ENOUGH = 64 * 1024 * 1024,
+    SHARES_AT_ONCE = 2 * CREW_MAX,
 };
 
 struct tiled {
-    struct reader reader;
+    struct banded banded;
     struct tiling tiling;
-    uint64_t owner;
 };
 
 uint64_t box_position(const struct tiling *tiling, const struct box *box, uint64_t byte)
@@ -191,76 +190,64 @@ static int read_share(const struct search *search, struct share share, struct re
     return 0;
 }
 
-static int read_range(const struct tiling *tiling, struct read_ctx *ctx, uint64_t offset,
+/* What a range takes from some of its boxes, which is known before any of them is read. */
+struct batch {
+    struct search search;
+    struct share shares[SHARES_AT_ONCE];
+    uint8_t *out;
+};
+
+static int read_share_of(void *context, size_t index, struct read_ctx *ctx, struct error *error)
+{
+    const struct batch *batch = context;
+
+    return read_share(&batch->search, batch->shares[index], ctx, batch->out, error);
+}
+
+static int tiled_fill(const struct reader *self, struct read_ctx *ctx, uint64_t offset,
                       size_t length, uint8_t *out, struct error *error)
 {
-    struct search search = search_range(tiling, offset, length);
-    struct share share;
+    struct batch batch;
 
-    while (next_share(&search, &share))
-        if (read_share(&search, share, ctx, out, error) < 0)
+    batch.search = search_range(&((const struct tiled *)self)->tiling, offset, length);
+    batch.out = out;
+    for (size_t count = SHARES_AT_ONCE; count == SHARES_AT_ONCE;) {
+        for (count = 0; count < SHARES_AT_ONCE && next_share(&batch.search, &batch.shares[count]);)
+            count++;
+        if (read_together_if_slow(ctx, count, read_share_of, &batch, error) < 0)
             return -1;
+    }
     return 0;
 }
 
-static uint64_t count_slivers(const struct tiling *tiling, uint64_t offset, size_t length)
+static int tiled_make(const struct reader *self, struct read_ctx *ctx, struct range wanted,
+                      struct page **page, struct error *error)
 {
-    struct search search = search_range(tiling, offset, length);
-    uint64_t count = 0;
+    const struct purpose *purpose = &ctx->purpose;
+    struct search search =
+        search_range(&((const struct tiled *)self)->tiling, wanted.start, wanted.length);
+    const struct reader *sample = NULL;
+    uint64_t slivers = 0, size = PAGE_BYTES;
+    size_t grain;
 
-    for (struct share share; next_share(&search, &share);)
-        count += share.end - share.first < min_u64(SLIVER_BYTES, share.box->data->size);
-    return count;
-}
-
-/* NULL if it would not pay, or cannot be had: a band may reach boxes that the range does not need.
- */
-static struct cache_entry *make_band(const struct tiled *tiled, struct read_ctx *ctx,
-                                     uint64_t offset, size_t length)
-{
-    uint64_t slivers = length < SWEEP_BYTES_MIN ? 0 : count_slivers(&tiled->tiling, offset, length);
-    struct error ignored;
-    bool fresh;
-
-    if (slivers < SLIVERS_MIN)
-        return NULL;
-    uint64_t size = cache_fair_size(ctx->cache, POOL_TILES);
-    while (size / 2 >= slivers * RUN_BYTES_LONG)
-        size /= 2;
-    struct cache_key key = {.owner = tiled->owner, .start = offset - offset % size};
-    key.length = min_u64(size, tiled->reader.size - key.start);
-    struct cache_entry *band = cache_claim(ctx, POOL_TILES, &key, (size_t)key.length, &fresh);
-    if (!band || !fresh)
-        return band;
-    ctx->filling_tile = true;
-    int result =
-        read_range(&tiled->tiling, ctx, key.start, (size_t)key.length, band->data, &ignored);
-    ctx->filling_tile = false;
-    (result < 0 ? cache_abandon : cache_publish)(band);
-    return result < 0 ? NULL : band;
-}
-
-static int tiled_read(const struct reader *self, struct read_ctx *ctx, uint64_t offset,
-                      size_t length, uint8_t *out, struct error *error)
-{
-    const struct tiled *tiled = (const struct tiled *)self;
-
-    while (length && tiled->tiling.count >= SLIVERS_MIN && !ctx->filling_tile) {
-        struct cache_key key = {.owner = tiled->owner, .start = offset, .length = 1};
-        struct cache_entry *band = cache_find(ctx->cache, POOL_TILES, &key);
-
-        if (!band && !(band = make_band(tiled, ctx, offset, length)))
-            break;
-        uint64_t skip = offset - band->key.start;
-        size_t step = (size_t)min_u64(length, band->key.length - skip);
-
-        memcpy(out, (const uint8_t *)band->data + skip, step);
-        cache_release(band, step);
-        offset += step;
-        out += step;
-        length -= step;
+    for (struct share share; wanted.length >= SWEEP_BYTES_MIN && next_share(&search, &share);) {
+        sample = share.box->data;
+        slivers += share.end - share.first < min_u64(BLOCK_BYTES, sample->size);
     }
-    return length ? read_range(&tiled->tiling, ctx, offset, length, out, error) : 0;
+    if (slivers <= 2 || reader_grain(sample, ctx, &grain, error) < 0 ||
+        slivers * (grain ? BLOCK_BYTES : CALL_BYTES) < wanted.length * 3 / 2)
+        return 0;
+    for (uint64_t room = min_u64(band_room(ctx), BAND_BYTES_ENOUGH);
+         size < slivers * RUN_BYTES_LONG && 2 * size <= room;)
+        size *= 2;
+    struct range band = band_at(self, wanted.start, size);
+    if (purpose->window_of == self) {
+        uint64_t end = min_u64(band.start + band.length, purpose->window_end);
+
+        band.start = max_u64(band.start, purpose->window_start);
+        band.length = end - band.start;
+    }
+    return band_make(self, ctx, band, wanted.start, page, error);
 }
 
 static int tiled_parts(const struct reader *self, uint64_t offset, uint64_t length,
@@ -277,8 +264,10 @@ static int tiled_parts(const struct reader *self, uint64_t offset, uint64_t leng
 
 const struct reader *reader_tiling(struct arena *arena, const struct tiling *tiling)
 {
-    static const struct reader_ops ops = {.read = tiled_read, .parts = tiled_parts};
-    struct tiled tiled = {{&ops, tiling->bytes}, *tiling, cache_owner()};
+    static const struct band_ops ops = {.reader = {.read = banded_read, .parts = tiled_parts},
+                                        .make = tiled_make,
+                                        .fill = tiled_fill};
+    struct tiled tiled = {banded_of(&ops, tiling->bytes), *tiling};
 
     return arena_copy(arena, &tiled, sizeof tiled);
 }

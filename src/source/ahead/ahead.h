@@ -28,6 +28,9 @@ struct outlook {
 int ahead_read(struct version *version, struct outlook outlook, uint64_t offset, size_t length,
                void *out, struct error *error);
 
+/* Whether the file is remote, or has lately kept a reader waiting. */
+bool ahead_is_slow(const struct version *version);
+
 /* The mount has these bytes now, so the pages that we brought into the cache for them can go. */
 void ahead_served(struct version *version, uint64_t offset, size_t length);
 

@@ -117,6 +117,11 @@ static int read_request(const struct request *request, uint64_t offset, size_t l
     return (version->ahead.slow ? read_slow : read_fast)(request, offset, length, out, error);
 }
 
+bool ahead_is_slow(const struct version *version)
+{
+    return version->ahead.slow || !version->volume->backend->local;
+}
+
 int ahead_read(struct version *version, struct outlook outlook, uint64_t offset, size_t length,
                void *out, struct error *error)
 {
