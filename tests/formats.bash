@@ -39,3 +39,9 @@ assert_metadata() {
 lfs_pointer() {
     printf 'version https://git-lfs.github.com/spec/v1\noid sha256:%064d\nsize 256\n' 0 >"$1"
 }
+
+# assert_refused SOURCE TEXT...: it holds no checkpoint, and the message has each TEXT.
+assert_refused() {
+    run -3 weightfs ls "$1"
+    assert_contains "$output" "${@:2}"
+}

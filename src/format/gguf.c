@@ -8,6 +8,7 @@
 #include "format/readers.h"
 #include "reader/layout.h"
 #include "util/checked.h"
+#include "util/json_writer.h"
 #include "util/text.h"
 
 enum {
@@ -86,6 +87,19 @@ static const struct value_type *read_value_type(struct cursor *cursor)
 static void read_value(struct gguf *gguf, const struct value_type *type, struct buf *out,
                        int depth);
 
+/* What stands for a value that is too long to show. "of" may be NULL. */
+static void put_summary(struct buf *out, const char *type, const char *of, uint64_t length)
+{
+    struct json_writer json = {.out = out};
+
+    json_begin_object(&json, NULL, JSON_COMPACT);
+    json_write_string(&json, "type", type);
+    if (of)
+        json_write_string(&json, "of", of);
+    json_write_u64(&json, "length", length);
+    json_end(&json);
+}
+
 static void read_string(struct gguf *gguf, struct buf *out)
 {
     uint64_t length = cursor_number(&gguf->cursor, 8);
@@ -96,7 +110,7 @@ static void read_string(struct gguf *gguf, struct buf *out)
         return;
     }
     if (out)
-        buf_printf(out, "{\"type\":\"string\",\"length\":%" PRIu64 "}", length);
+        put_summary(out, "string", NULL, length);
     cursor_skip(&gguf->cursor, length);
 }
 
@@ -111,8 +125,7 @@ static void read_array(struct gguf *gguf, struct buf *out, int depth)
     if (!type || !cursor_holds(cursor, count, type->bytes))
         return;
     if (out && count > GGUF_ARRAY_SHOWN_MAX) {
-        buf_printf(out, "{\"type\":\"array\",\"of\":\"%s\",\"length\":%" PRIu64 "}", type->name,
-                   count);
+        put_summary(out, "array", type->name, count);
         out = NULL;
     }
     if (!out && type->class != STRING && type->class != ARRAY) {

@@ -31,8 +31,7 @@ static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
         at++;
     bool braced = at < length && head[at] == '{';
     if (is_one_of(path_extension(parse->name), EXTENSIONS))
-        return braced ||
-               (at < length && load_le64(head) >> 40 == 0 && load_le64(head) > HEADER_BYTES_MAX);
+        return braced;
     return braced && load_le64(head) <= HEADER_BYTES_MAX && memmem(head, length, "\":", 2) &&
            !memchr(head + at, 0, (size_t)min_u64(length - at, load_le64(head)));
 }

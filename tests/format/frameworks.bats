@@ -15,12 +15,6 @@ check() {
     unmount_fs mnt
 }
 
-# refused SOURCE TEXT...: it holds no checkpoint, and the message has each TEXT.
-refused() {
-    run -3 weightfs ls "$1"
-    assert_contains "$output" "${@:2}"
-}
-
 # flip_within FILE TEXT: inverts the byte after the first place where the file has TEXT.
 flip_within() {
     flip_byte "$1" $(($(grep -aobF -- "$2" "$1" | head -n 1 | cut -d: -f1) + ${#2}))
@@ -40,7 +34,7 @@ offset_of() {
     echo >>src/flax_model.msgpack
     assert_fails_with 'has bytes after its end' weightfs cat src params/scalar.f32
     truncate -s 900 src/flax_model.msgpack
-    refused src 'flax_model.msgpack: is cut short'
+    assert_refused src 'flax_model.msgpack: is cut short'
 }
 
 @test "Flax: other MessagePack is just a file, and arrays that are kept elsewhere are missed" {
@@ -90,7 +84,7 @@ offset_of() {
     assert_open_eio mnt/safetensors/model.safetensors
 
     head -c 9000 "$FIXTURES/keras-2/tf_model.h5" >cut.h5
-    refused cut.h5 'is cut short: it has 9,000 of'
+    assert_refused cut.h5 'is cut short: it has 9,000 of'
 }
 
 @test "TensorFlow: every type, slices over two files, and a SavedModel" {
@@ -124,11 +118,11 @@ offset_of() {
 @test "TensorFlow: a damaged index lists nothing, and another program's is just a file" {
     copy_fixture tensorflow
     flip_within src/model.ckpt.index types/
-    refused src 'model.ckpt.index: is damaged: a block differs from its CRC-32C'
+    assert_refused src 'model.ckpt.index: is damaged: a block differs from its CRC-32C'
     truncate -s 500 src/model.ckpt.index
-    refused src 'model.ckpt.index: is cut short'
+    assert_refused src 'model.ckpt.index: is cut short'
     rm src/model.ckpt.index
-    refused src 'whose model.ckpt.index is missing'
+    assert_refused src 'whose model.ckpt.index is missing'
 
     copy_example other
     printf 'IxF2 of a vector search' >other/added.index
@@ -155,9 +149,9 @@ offset_of() {
     unmount_fs mnt
 
     flip_byte "${nodes[0]}" 100
-    refused src "${nodes[0]#src/}: is damaged: an OCDBT node differs from its CRC-32C"
+    assert_refused src "${nodes[0]#src/}: is damaged: an OCDBT node differs from its CRC-32C"
     rm src/manifest.ocdbt
-    refused src 'manifest.ocdbt: is missing'
+    assert_refused src 'manifest.ocdbt: is missing'
 }
 
 @test "Orbax: a lost chunk is never zeros, and a shard's index is checked" {
@@ -247,15 +241,15 @@ PYTHON
 
 @test "tar: what cannot be read in place is refused by name, and a tar of other things is a file" {
     tar -czf old.nemo -C "$FIXTURES" torch
-    refused old.nemo 'is a compressed tar'
+    assert_refused old.nemo 'is a compressed tar'
     tar -cf folder.tar -C "$FIXTURES" orbax
-    refused folder.tar 'holds a checkpoint that is a folder (orbax)'
+    assert_refused folder.tar 'holds a checkpoint that is a folder (orbax)'
     tar -cf whole.tar -C "$FIXTURES" torch
     head -c 3000 whole.tar >cut.tar
-    refused cut.tar 'is cut short'
+    assert_refused cut.tar 'is cut short'
     flip_byte whole.tar 520
     mv whole.tar damaged.nemo
-    refused damaged.nemo 'its tar header at byte 512 is malformed'
+    assert_refused damaged.nemo 'its tar header at byte 512 is malformed'
 
     copy_example
     tar -cf src/texts.tar -C "$FIXTURES" expected
@@ -269,7 +263,7 @@ PYTHON
 @test "a small file that asks for too much is refused, with the limit" {
     copy_fixture orbax-files/two
     edit_json src/grid/.zarray '.shape = [2000000, 2000000] | .dtype = "|u1" | .chunks = [1, 1]'
-    refused src 'more than the limit of 1,000,000 chunks'
+    assert_refused src 'more than the limit of 1,000,000 chunks'
     forge <<'PYTHON'
 import os, tarfile
 Path("deep.msgpack").write_bytes(b"\x81\xa1a" * 200 + b"\0")
@@ -282,7 +276,7 @@ tree = data.index(b"TREE")
 data[tree + 32 : tree + 40] = tree.to_bytes(8, "little")
 Path("loop.h5").write_bytes(data)
 PYTHON
-    refused deep.msgpack 'nests deeper than the limit of 100'
-    refused many.nemo 'more than the limit of 4,096 tar members'
-    refused loop.h5 'nests deeper than the limit of 200'
+    assert_refused deep.msgpack 'nests deeper than the limit of 100'
+    assert_refused many.nemo 'more than the limit of 4,096 tar members'
+    assert_refused loop.h5 'nests deeper than the limit of 200'
 }

@@ -55,7 +55,8 @@ END
 @test "a file of any format that is cut short fails verify" {
     local path
     for path in safetensors/model.safetensors gguf/model.gguf torch/model.ckpt \
-        torch-kinds/legacy.pt onnx-kinds/raw.onnx npz/weights.npz; do
+        torch-kinds/legacy.pt onnx-kinds/raw.onnx npz/weights.npz tflite/int8.tflite \
+        pickles/protocol4.pkl; do
         rm -rf src && mkdir src
         head -c -40 "$FIXTURES/$path" >"src/${path#*/}"
         assert_unfinished "cut short"
@@ -131,6 +132,7 @@ named("src/model-00002-of-00002.safetensors", "b")'
     assert_lists mnt/checkpoints model
     assert_lists mnt/params a.u8
     assert_problem mnt model-00002-of-00002.safetensors: "does not list"
+    assert_open_eio mnt/safetensors/model.safetensors
 }
 
 @test "PyTorch: every storage that is not shown is named" {

@@ -1,4 +1,4 @@
-"""The fuzz targets of Flax, Keras, TensorFlow, Orbax and tar."""
+"""The fuzz targets of Flax, Keras, TensorFlow and its Lite, Orbax, plain pickles and tar."""
 
 import io
 import json
@@ -6,7 +6,7 @@ import re
 import shutil
 import tarfile
 
-from targets import FIXTURES, Target, copy, fixtures, one_file, one_of, put
+from targets import FIXTURES, Target, copy, fixtures, model, one_file, one_of, put
 
 
 def keras(folder, weightfs):
@@ -23,6 +23,28 @@ def tensorflow(folder, weightfs):
     low, high = index[-48:-46]
     end = low & 127 | high << 7
     return Target(["model.ckpt.index"], [index], f"masked:0:0:{end - 4}")
+
+
+def snappy(folder, weightfs):
+    """The first block is compressed, and its CRC is made right again."""
+    copy(folder, "tensorflow-snappy")
+    [index] = fixtures("tensorflow-snappy/*.index")
+    low, high = index[-48:-46]
+    end = low if low < 128 else low & 127 | high << 7
+    return Target(["ckpt-1.index"], [index], f"masked:0:0:{end - 4}")
+
+
+def aggregate(folder, weightfs):
+    """Orbax's MessagePack file, with _METADATA and without."""
+    shutil.copytree(FIXTURES / "orbax-early", folder, dirs_exist_ok=True)
+    names = ("mixed/checkpoint", "mixed/_METADATA", "bare/checkpoint")
+    return one_of(folder, {name: fixtures(f"orbax-early/{name}") for name in names})
+
+
+def foreign(folder, weightfs):
+    """Formats that are only named, beside a model."""
+    model(folder)
+    return one_file("other.ckpt", "tensorflow-unsupported/*")(folder, weightfs)
 
 
 def ocdbt(folder, weightfs):
@@ -77,6 +99,11 @@ TARGETS = {
     "flax": one_file("model.msgpack", "flax*/*.msgpack"),
     "keras": keras,
     "tensorflow": tensorflow,
+    "snappy": snappy,
+    "tflite": one_file("model.tflite", "tflite*/[!c]*.tflite"),
+    "plain-pickle": one_file("params.pkl", "pickles/*"),
+    "foreign": foreign,
+    "aggregate": aggregate,
     "ocdbt": ocdbt,
     "zarr": zarr,
     "tar": tar,

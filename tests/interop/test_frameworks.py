@@ -1,10 +1,12 @@
 """What JAX, Keras and TensorFlow write now, in sizes and kinds that are too large for fixtures."""
 
 import json
+import pickle
 import subprocess
 import tarfile
 
 import make_frameworks as make
+import make_tflite
 import numpy as np
 import pytest
 import reference
@@ -12,7 +14,8 @@ import safetensors.numpy
 from make_frameworks import values
 from served import assert_serves, status
 
-SOUND = [name for name in make.WRITERS if "unsupported" not in name]
+WRITERS = make.WRITERS | make_tflite.WRITERS
+SOUND = [name for name in WRITERS if "unsupported" not in name]
 
 
 def assert_all_served(point, checkpoints):
@@ -29,7 +32,7 @@ def check(mount, tmp_path):
 
 @pytest.mark.parametrize("name", SOUND)
 def test_fixture_written_again(name, check, tmp_path):
-    check(make.WRITERS[name](tmp_path))
+    check(WRITERS[name](tmp_path))
 
 
 def test_flax_array_past_its_chunk_size(check, tmp_path):
@@ -62,6 +65,37 @@ def test_trained_keras_model(package, check, tmp_path):
             "deep.weights": make.read_hdf5(tmp_path / "deep.weights.h5"),
         }
     )
+
+
+@pytest.mark.parametrize("package", ["keras", "tf_keras"])
+def test_keras_layers_with_accents(package, check, tmp_path):
+    keras = __import__(package)
+    layers = [keras.layers.Dense(2, name=f"entrée_{number}") for number in range(12)]
+    keras.Sequential([keras.Input((2,)), *layers]).save(tmp_path / "whole.h5")
+    check({"whole": make.read_hdf5(tmp_path / "whole.h5")})
+
+
+def test_hdf5_links_in_deep_trees(check, tmp_path):
+    """Enough for a B-tree of four levels, and a heap with indirect blocks within others."""
+    check(make.hdf5_accents(tmp_path, 32_000))
+
+
+def test_pickle_past_the_limit_on_headers(check, tmp_path):
+    tree = {"big": np.arange(140 << 20, dtype=np.uint32).reshape(140, -1), "small": values((3,))}
+    (tmp_path / "params.pkl").write_bytes(pickle.dumps(tree))
+    check({"params": list(make.leaves(tree))})
+
+
+def test_tflite_dynamic_range_and_subgraphs(check, tmp_path):
+    """Only large weights are quantised, and a loop's weights are in a subgraph."""
+    import tf_keras as keras
+
+    layers = [keras.layers.GRU(40), keras.layers.Dense(300)]
+    model = keras.Sequential([keras.Input((5, 64), batch_size=1), *layers])
+    (tmp_path / "gru.tflite").write_bytes(make_tflite.convert(model, optimise=True))
+    found = make_tflite.read_tflite(tmp_path / "gru.tflite")
+    assert "gru/dequantized" in found
+    check(found)
 
 
 def test_keras_shards_as_transformers_4_wrote(check, tmp_path):

@@ -14,7 +14,7 @@ enum {
     HEAP_HEAD_BYTES = 142,
     HEAP_WIDTH = 4,
     HEAP_FIRST_BLOCK_BYTES = 512,
-    HEAP_DIRECT_ROWS = 6, /* two of the first size, and then each twice the last; then indirect */
+    HEAP_DIRECT_ROWS = 9, /* two of the first size, and then each twice the last; then indirect */
     HEAP_ROWS_MAX = 22,
     HEAP_OFFSET_BITS = 32,
     BLOCK_HEAD_BYTES = 17, /* it ends with the block's offset in the heap */

@@ -1,22 +1,86 @@
 #include "format/tflite/flatbuffer.h"
 
+#include <stdlib.h>
+
 #include "format/format.h"
 #include "util/checked.h"
-#include "util/text.h"
 
 #define MALFORMED "is damaged: its FlatBuffer does not hold together; " DOWNLOAD_AGAIN
 
 enum {
-    FLAT_VISITS_MAX = 20000000,
+    FLAT_VISITS_BASE = 1 << 18,
+    FLAT_VISITS_PER_BYTE = 4,
+    FLAT_VISITS_MAX = 1 << 25,
+    PAGE_VISITS = 32, /* what fetching one counts as */
+    PAGE_BYTES = 512,
+    PAGES = 509,
     OFFSET_BYTES = 4,
     VTABLE_HEAD_BYTES = 4, /* its own size, and the table's */
 };
 
+/* A walk goes back and forth between a few places, and fetching from the file is slow. */
+struct flat_page {
+    uint64_t end; /* in the file; 0 while it is empty */
+    uint8_t bytes[PAGE_BYTES];
+};
+
+static void spend(struct flatbuffer *flat, uint64_t visits)
+{
+    if (visits > flat->budget)
+        cursor_refuse(&flat->cursor, "has a FlatBuffer that repeats itself, or is past the limit");
+    else
+        flat->budget -= visits;
+}
+
+static int fetch(void *context, uint64_t offset, size_t length, void *out, struct error *error)
+{
+    struct flatbuffer *flat = context;
+
+    for (uint64_t at = offset; at < offset + length;) {
+        struct flat_page *page = &flat->pages[at / PAGE_BYTES % PAGES];
+        uint64_t start = at - at % PAGE_BYTES, end = min_u64(start + PAGE_BYTES, flat->cursor.end);
+
+        if (page->end != end) {
+            flat->budget -= min_u64(flat->budget, PAGE_VISITS);
+            if (source_read_header(flat->source, start, (size_t)(end - start), page->bytes, error) <
+                0)
+                return -1;
+            page->end = end;
+        }
+        size_t size = (size_t)(min_u64(end, offset + length) - at);
+
+        memcpy((uint8_t *)out + (at - offset), page->bytes + (at - start), size);
+        at += size;
+    }
+    return 0;
+}
+
+void flat_open(struct flatbuffer *flat, struct source *source, struct error *error)
+{
+    uint64_t size = source_found_size(source);
+
+    *flat = (struct flatbuffer){
+        .cursor = cursor_over(fetch, flat, 0, size, error),
+        .source = source,
+        .pages = calloc(PAGES, sizeof *flat->pages),
+        .budget = min_u64(FLAT_VISITS_BASE + FLAT_VISITS_PER_BYTE * min_u64(size, FLAT_VISITS_MAX),
+                          FLAT_VISITS_MAX),
+    };
+    flat->cursor.overrun =
+        "is cut short or damaged: its FlatBuffer runs past its end; " DOWNLOAD_AGAIN;
+    if (!flat->pages)
+        cursor_out_of_memory(&flat->cursor);
+}
+
+void flat_close(struct flatbuffer *flat)
+{
+    cursor_close(&flat->cursor);
+    free(flat->pages);
+}
+
 static uint64_t number_at(struct flatbuffer *flat, uint64_t position, size_t bytes)
 {
-    if (++flat->visits > FLAT_VISITS_MAX)
-        cursor_refuse(&flat->cursor, "has more than the limit of %s FlatBuffer fields",
-                      grouped(FLAT_VISITS_MAX).text);
+    spend(flat, 1);
     cursor_seek(&flat->cursor, position);
     return cursor_number(&flat->cursor, bytes);
 }
@@ -83,7 +147,7 @@ void flat_text(struct flatbuffer *flat, struct flat_vector string, uint64_t limi
 {
     uint64_t length = min_u64(string.count, limit);
 
-    flat->visits += length / 64;
+    spend(flat, length / 16);
     buf_truncate(text, 0);
     cursor_seek(&flat->cursor, string.start);
     cursor_append(&flat->cursor, text, length);

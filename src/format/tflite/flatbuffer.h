@@ -10,7 +10,9 @@ enum {
 
 struct flatbuffer {
     struct cursor cursor;
-    uint64_t visits; /* tables and vectors can be shared, so each visit counts */
+    struct source *source;
+    struct flat_page *pages;
+    uint64_t budget; /* tables and vectors can be shared, so each visit is paid for */
 };
 
 /* One that is absent is all zeros, and so has no field. */
@@ -23,6 +25,10 @@ struct flat_vector {
     uint64_t start;
     uint64_t count;
 };
+
+/* Over all of a file. Close it whatever happens, and do not move it meanwhile. */
+void flat_open(struct flatbuffer *flat, struct source *source, struct error *error);
+void flat_close(struct flatbuffer *flat);
 
 /* The table that the offset at this position leads to. */
 struct flat_table flat_table_at(struct flatbuffer *flat, uint64_t position);

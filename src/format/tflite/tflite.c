@@ -146,13 +146,7 @@ static int add_tensor(struct tflite *tflite, const struct flat_table *tensor, st
     if (data.count != entry.bytes)
         return entry_broken(parse, &entry, error, "has %s bytes, but its shape needs %s",
                             grouped(data.count).text, grouped(entry.bytes).text);
-    if (entry_add(parse, &entry, slice(tflite, data.start, data.count), error) < 0)
-        return -1;
-    /* Such as the shape that a RESHAPE is given. */
-    parse->tensors->items[parse->tensors->count - 1].incidental =
-        entry.type == DTYPE_I32 && entry.count <= INCIDENTAL_ELEMENTS_MAX &&
-        !flat_table(flat, tensor, TENSOR_QUANTIZATION).start;
-    return 0;
+    return entry_add(parse, &entry, slice(tflite, data.start, data.count), error);
 }
 
 /* ---- Quantisation ---- */
@@ -308,7 +302,8 @@ static void read_subgraph(struct tflite *tflite, const struct flat_table *subgra
 {
     struct flatbuffer *flat = &tflite->flat;
     struct cursor *cursor = &flat->cursor;
-    const tensor_list *listed = tflite->parse->tensors;
+    tensor_list *listed = tflite->parse->tensors;
+    size_t next = listed->count;
 
     tflite->tensors = flat_vector(flat, subgraph, SUBGRAPH_TENSORS, ITEM_BYTES);
     tflite->constants.count = 0;
@@ -332,6 +327,10 @@ static void read_subgraph(struct tflite *tflite, const struct flat_table *subgra
             continue;
         struct flat_table tensor = flat_table_item(flat, tflite->tensors, i);
         constant->quantizer = read_quantization(tflite, &tensor, constant->tensor);
+        /* Such as the shape that a RESHAPE is given. */
+        listed->items[next++].incidental =
+            !constant->quantizer && constant->tensor->type == DTYPE_I32 &&
+            tensor_elements(constant->tensor) <= INCIDENTAL_ELEMENTS_MAX;
     }
     if (tflite->has_custom_operator || tflite->has_unsigned_codes)
         read_operators(tflite, flat_vector(flat, subgraph, SUBGRAPH_OPERATORS, ITEM_BYTES));
@@ -362,11 +361,10 @@ static void read_model(struct tflite *tflite)
 
 static int parse_tflite(struct parse *parse, struct error *error)
 {
-    struct tflite tflite = {.parse = parse,
-                            .flat.cursor = cursor_open(parse->source, 0, parse->end, error)};
+    struct tflite tflite = {.parse = parse};
     struct cursor *cursor = &tflite.flat.cursor;
 
-    cursor->overrun = "is cut short or damaged: its FlatBuffer runs past its end; " DOWNLOAD_AGAIN;
+    flat_open(&tflite.flat, parse->source, error);
     read_model(&tflite);
     parse->unfinished = cursor->overran;
     if (!cursor->failed && tflite.option_bytes > 0) {
@@ -377,7 +375,7 @@ static int parse_tflite(struct parse *parse, struct error *error)
             "and weights there are not shown; use the model from before that step",
             human_size(tflite.option_bytes).text);
     }
-    cursor_close(cursor);
+    flat_close(&tflite.flat);
     buf_free(&tflite.text);
     free(tflite.constants.items);
     return cursor_status(cursor);
