@@ -28,7 +28,9 @@ AC_SEARCH_LIBS([dlopen], [dl])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 AC_SEARCH_LIBS([sqrt], [m])
-AC_CHECK_HEADER([snappy-c.h], [], [AC_MSG_ERROR([weightfs needs the headers of Snappy (libsnappy-dev)])])
+# Few sources need these two, so they are loaded when one does.
+AC_CHECK_HEADERS([snappy-c.h yaml.h], [],
+  [AC_MSG_ERROR([weightfs needs the headers of Snappy and libyaml (libsnappy-dev, libyaml-dev)])])
 AC_CHECK_HEADER([linux/landlock.h], [], [AC_MSG_ERROR([weightfs needs the headers of Linux 5.13 or later])])
 
 PKG_CHECK_EXISTS([fuse3 >= 3.12], [fuse_api=312], [fuse_api=35])
