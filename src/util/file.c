@@ -1,5 +1,6 @@
 #include "util/file.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -79,9 +80,44 @@ static struct {
     struct lock lock;
     LIST_HEAD(, draft) list;
     sigset_t signals;
-} named = {.lock = LOCK_INIT(LOCK_LEAF)};
+    bool held; /* a signal waits */
+    pthread_cond_t released;
+} named = {.lock = LOCK_INIT(LOCK_LEAF), .released = PTHREAD_COND_INITIALIZER};
 
-/* Creates the file under a hidden name, or links it there if it is open already. */
+/* A folder goes with all that it holds. */
+static void remove_at(int folder, const char *name)
+{
+    if (unlinkat(folder, name, 0) == 0)
+        return;
+    int fd = openat(folder, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    DIR *entries = fd < 0 ? NULL : fdopendir(fd);
+    for (const struct dirent *entry; entries && (entry = readdir(entries));) {
+        if (!is_one_of(entry->d_name, ". .."))
+            remove_at(fd, entry->d_name);
+    }
+    if (entries)
+        closedir(entries);
+    else if (fd >= 0)
+        close(fd);
+    unlinkat(folder, name, AT_REMOVEDIR);
+}
+
+static int create(struct draft *draft, const char *name, mode_t mode)
+{
+    if (!S_ISDIR(mode))
+        return draft->fd =
+                   openat(draft->folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (mkdirat(draft->folder, name, mode & ALLPERMS) < 0)
+        return -1;
+    draft->fd = openat(draft->folder, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    int saved = errno;
+    if (draft->fd < 0)
+        unlinkat(draft->folder, name, AT_REMOVEDIR);
+    errno = saved;
+    return draft->fd;
+}
+
+/* Creates it under a hidden name, or links it there if it is open already. */
 static int give_name(struct draft *draft, mode_t mode)
 {
     char link[40], name[sizeof draft->name] = DRAFT_PREFIX;
@@ -92,10 +128,8 @@ static int give_name(struct draft *draft, mode_t mode)
     hex_encode(random, sizeof random, name + strlen(DRAFT_PREFIX));
     snprintf(link, sizeof link, "/proc/self/fd/%d", draft->fd);
     lock_acquire(&named.lock);
-    int result = draft->fd >= 0
-                     ? linkat(AT_FDCWD, link, draft->folder, name, AT_SYMLINK_FOLLOW)
-                     : (draft->fd = openat(draft->folder, name,
-                                           O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+    int result = draft->fd >= 0 ? linkat(AT_FDCWD, link, draft->folder, name, AT_SYMLINK_FOLLOW)
+                                : create(draft, name, mode);
     if (result >= 0) {
         memcpy(draft->name, name, sizeof name);
         LIST_INSERT_HEAD(&named.list, draft, named);
@@ -119,6 +153,22 @@ int draft_open(struct draft *draft, int folder, mode_t mode)
     return draft->fd >= 0 ? 0 : give_name(draft, mode);
 }
 
+int draft_open_folder(struct draft *draft, int folder)
+{
+    *draft = (struct draft){.fd = -1, .folder = folder};
+    return give_name(draft, S_IFDIR | 0777);
+}
+
+int draft_close(struct draft *draft)
+{
+    if (!draft->name[0] && give_name(draft, 0) < 0)
+        return -1;
+    int fd = draft->fd;
+    draft->fd = -1;
+    /* A network filesystem reports a full disk here. */
+    return fd < 0 ? 0 : close(fd);
+}
+
 static int move_into_place(const struct draft *draft, const char *name, bool replace)
 {
     int folder = draft->folder;
@@ -140,15 +190,10 @@ static int move_into_place(const struct draft *draft, const char *name, bool rep
 
 int draft_commit(struct draft *draft, const char *name, int flags)
 {
-    int result = flags & DRAFT_SYNC ? fsync(draft->fd) : 0;
+    int result = flags & DRAFT_SYNC && draft->fd >= 0 ? fsync(draft->fd) : 0;
 
-    if (result == 0 && !draft->name[0])
-        result = give_name(draft, 0);
-    if (result == 0) {
-        /* A network filesystem reports a full disk here. */
-        result = close(draft->fd);
-        draft->fd = -1;
-    }
+    if (result == 0)
+        result = draft_close(draft);
     if (result == 0)
         result = move_into_place(draft, name, flags & DRAFT_REPLACE);
     if (result < 0)
@@ -165,7 +210,7 @@ void draft_discard(struct draft *draft)
     if (draft->fd >= 0)
         close(draft->fd);
     if (draft->name[0]) {
-        unlinkat(draft->folder, draft->name, 0);
+        remove_at(draft->folder, draft->name);
         forget_name(draft);
     }
     *draft = (struct draft){.fd = -1, .folder = -1};
@@ -181,19 +226,20 @@ static void *await_signal(void *unused)
     /* A second signal now kills at once, should the filesystem hang. */
     pthread_sigmask(SIG_UNBLOCK, &named.signals, NULL);
     lock_acquire(&named.lock);
+    while (named.held)
+        lock_wait(&named.lock, &named.released);
     for (const struct draft *draft = LIST_FIRST(&named.list); draft;
          draft = LIST_NEXT(draft, named))
-        unlinkat(draft->folder, draft->name, 0);
+        remove_at(draft->folder, draft->name);
     raise(number);
     lock_release(&named.lock);
     return unused;
 }
 
-void drafts_remove_on_signal(void)
+void drafts_block_signals(void)
 {
     static const int fatal[] = {SIGINT, SIGTERM, SIGHUP};
     struct sigaction action;
-    pthread_t thread;
 
     sigemptyset(&named.signals);
     for (size_t i = 0; i < COUNT_OF(fatal); i++) {
@@ -201,8 +247,24 @@ void drafts_remove_on_signal(void)
         if (sigaction(fatal[i], NULL, &action) == 0 && action.sa_handler == SIG_DFL)
             sigaddset(&named.signals, fatal[i]);
     }
-    if (!thread_start(&thread, await_signal, NULL))
-        return;
-    pthread_detach(thread);
     pthread_sigmask(SIG_BLOCK, &named.signals, NULL);
+}
+
+void drafts_remove_on_signal(void)
+{
+    pthread_t thread;
+
+    drafts_block_signals();
+    if (thread_start(&thread, await_signal, NULL))
+        pthread_detach(thread);
+    else
+        pthread_sigmask(SIG_UNBLOCK, &named.signals, NULL);
+}
+
+void drafts_hold_signals(bool held)
+{
+    lock_acquire(&named.lock);
+    named.held = held;
+    pthread_cond_signal(&named.released);
+    lock_release(&named.lock);
 }

@@ -35,9 +35,17 @@ enum {
 
 /* These return 0, or -1 with errno. draft_commit ends the draft either way. */
 int draft_open(struct draft *draft, int folder, mode_t mode);
+/* A folder to be filled, which is discarded with all that it holds. */
+int draft_open_folder(struct draft *draft, int folder);
+/* Gives up its descriptor, so that it waits under a hidden name. Sync it first. */
+int draft_close(struct draft *draft);
 int draft_commit(struct draft *draft, const char *name, int flags);
 void draft_discard(struct draft *draft);
 /* From now on, SIGINT, SIGTERM and SIGHUP remove the drafts that have a name before they kill. */
 void drafts_remove_on_signal(void);
+/* Keeps those signals until that call, for a process that may not start a thread yet. */
+void drafts_block_signals(void);
+/* While it is set such a signal waits, so that several drafts get their names together. */
+void drafts_hold_signals(bool held);
 
 #endif
