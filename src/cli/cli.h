@@ -36,11 +36,14 @@ struct invocation {
     bool strict;
     bool sort_by_error;
     bool force;
+    bool seal;
     bool foreground;
     bool allow_other;
     bool follow_symlinks;
     bool quiet; /* the command reports problems itself */
     const char *output;
+    size_t part;  /* export is this one, from 1, */
+    size_t parts; /* of so many; 0 without --part */
     double atol;
     double rtol;
     struct buf fuse_options; /* those of -o that are libfuse's, joined by commas */
@@ -51,6 +54,7 @@ struct invocation {
      */
     int (*ask_rights)(void *job, const struct tree *tree, struct confinement *confinement);
     void *job;
+    void (*once_confined)(void); /* the first moment at which a thread may be started */
 };
 
 int cmd_mount(struct invocation *invocation);
@@ -58,12 +62,14 @@ int cmd_ls(struct invocation *invocation);
 int cmd_show(struct invocation *invocation);
 int cmd_cat(struct invocation *invocation);
 int cmd_extract(struct invocation *invocation);
+int cmd_export(struct invocation *invocation);
 int cmd_verify(struct invocation *invocation);
 int cmd_seal(struct invocation *invocation);
 int cmd_stats(struct invocation *invocation);
 int cmd_diff(struct invocation *invocation);
 int cmd_serve(struct invocation *invocation);
 
+void drop_final_slashes(char *path);
 /* As exclude= does. The glob is not copied. False if memory ran out. */
 bool add_exclude(struct invocation *invocation, const char *glob);
 
@@ -76,6 +82,8 @@ void say_logged(void *context, const char *line);
 /* Keeps what the store logs from now on, until say_held prints it or forgets it. */
 void hold_log(void);
 void say_held(bool print);
+/* Appends what say and say_error were given, a line each. True if say_error was among them. */
+bool put_said(struct buf *out);
 /* From now on, to syslog. */
 void say_to_syslog(void);
 
@@ -91,14 +99,11 @@ struct tree *open_tree(struct invocation *invocation, const char *source, int *s
 /* Frees it, if it is not NULL. Returns the status, or a worse one if a part could not be read. */
 int close_tree(struct tree *tree, int status);
 
-/* Turns on the views that are off by default, if the operands from "first" on are paths in them. */
-void choose_named_views(struct invocation *invocation, size_t first);
-
-/* The node at a path that the user gave. If there is none, says so and returns 0. */
-node_id find_path(const struct tree *tree, const char *path);
-
 /* Seals, and the records that git and download tools rewrite as they go: no part of a model. */
 bool is_bookkeeping(const char *path);
+
+/* Seals a folder that is open, and prints its pin. label names the seal. Returns an exit status. */
+int seal_folder(const char *real_path, int folder, const char *label);
 
 /* The exit status for an open or a read that failed. */
 int read_status(const struct error *error);
@@ -110,6 +115,7 @@ int out_of_memory(void);
 
 /* Writes to standard output and empties out. Returns an exit status, having said what failed. */
 int put_output(struct buf *out);
+bool output_has_begun(void);
 
 /* A bar on standard error, if that is a terminal, drawn by a thread of its own. */
 struct progress;

@@ -87,7 +87,7 @@ static bool advise_option(const struct tensor_set *const sets[2], const struct p
     return false;
 }
 
-static void advise(const struct job *job, const struct checkpoint *const pair[2],
+static void advise(struct job *job, const struct checkpoint *const pair[2],
                    const struct derive_options *options)
 {
     const struct tensor_set *const sets[] = {valued_tensors(pair[0]), valued_tensors(pair[1])};
@@ -106,7 +106,7 @@ static void advise(const struct job *job, const struct checkpoint *const pair[2]
 /* ---- The command ---- */
 
 /* Both are NULL if the sides are to be compared checkpoint by checkpoint. */
-static int choose_pair(const struct job *job, const struct checkpoint *pair[2])
+static int choose_pair(struct job *job, const struct checkpoint *pair[2])
 {
     for (size_t side = 0; side < 2; side++) {
         if (!selection_at(&job->sides[side], 0)) {
@@ -117,7 +117,7 @@ static int choose_pair(const struct job *job, const struct checkpoint *pair[2])
     }
     if (!pair[0] == !pair[1])
         return EXIT_DONE;
-    const struct selection *several = &job->sides[pair[0] ? 1 : 0];
+    struct selection *several = &job->sides[pair[0] ? 1 : 0];
     say("%s: holds several checkpoints and no main one; name one, as in %s::%s", several->label,
         several->label, selection_at(several, 0)->name);
     return EXIT_USAGE;
@@ -163,5 +163,5 @@ int cmd_diff(struct invocation *invocation)
     if (status == EXIT_DONE)
         status = compare(&job, invocation);
     comparison_free(&job.comparison);
-    return close_tree(job.sides[1].tree, close_tree(job.sides[0].tree, status));
+    return selection_close(&job.sides[1], selection_close(&job.sides[0], status));
 }

@@ -4,7 +4,6 @@
 
 #include "cli/open.h"
 #include "cli/output.h"
-#include "util/json.h"
 #include "util/text.h"
 
 struct totals {
@@ -115,9 +114,9 @@ static void put_tensors(struct listing *listing, const struct checkpoint *checkp
 
 static void list_tables(struct listing *listing)
 {
-    const struct selection *selection = &listing->selection;
+    struct selection *selection = &listing->selection;
     bool headed =
-        !selection->named && (selection_is_several(selection) || !tree_main(selection->tree));
+        !selection->named && (selection_is_several(selection) || !selection_get(selection, ""));
     struct buf *out = &listing->output.text;
     const struct checkpoint *checkpoint = NULL;
 
@@ -131,9 +130,9 @@ static void list_tables(struct listing *listing)
             continue;
         if (headed)
             buf_printf(out, "%s%s (%s%s)\n",
-                       checkpoint == tree_average(selection->tree) ? "" : "checkpoints/",
+                       selection_is_average(selection, checkpoint) ? "" : "checkpoints/",
                        checkpoint->name, checkpoint->format,
-                       checkpoint == tree_main(selection->tree) ? ", main" : "");
+                       checkpoint == selection_get(selection, "") ? ", main" : "");
         put_tensors(listing, checkpoint);
         if (headed) {
             put_totals(out, "", &totals);
@@ -195,19 +194,17 @@ static void list_summary(struct listing *listing)
 static void put_json_checkpoint(struct listing *listing, const struct checkpoint *checkpoint)
 {
     struct totals totals = total_of(listing, checkpoint);
-    struct buf *out = &listing->output.text;
+    struct json_writer *json = &listing->output.json;
 
-    buf_puts(out, "{\"name\": ");
-    json_put_string(out, checkpoint->name);
-    buf_puts(out, ", \"format\": ");
-    json_put_string(out, checkpoint->format);
-    buf_printf(out,
-               ", \"main\": %s, \"tensor_count\": %llu, \"elements\": %llu, \"bytes\": %llu, "
-               "\"metadata\": %s}",
-               checkpoint == tree_main(listing->selection.tree) ? "true" : "false",
-               (unsigned long long)totals.tensors, (unsigned long long)totals.elements,
-               (unsigned long long)totals.bytes,
-               checkpoint->metadata ? checkpoint->metadata : "{}");
+    json_begin_object(json, NULL, JSON_INLINE);
+    json_write_string(json, "name", checkpoint->name);
+    json_write_string(json, "format", checkpoint->format);
+    json_write_bool(json, "main", checkpoint == selection_get(&listing->selection, ""));
+    json_write_u64(json, "tensor_count", totals.tensors);
+    json_write_u64(json, "elements", totals.elements);
+    json_write_u64(json, "bytes", totals.bytes);
+    json_write_raw(json, "metadata", checkpoint->metadata ? checkpoint->metadata : "{}");
+    json_end(json);
 }
 
 /* index.json's entries, each with the name of its checkpoint. */
@@ -215,43 +212,43 @@ static void put_json_tensors(struct listing *listing, const struct checkpoint *c
 {
     const struct tensor_set *set = &checkpoint->params;
     stem_list stems = chosen_in_order(listing, checkpoint);
-    struct buf *out = &listing->output.text;
+    struct json_writer *json = &listing->output.json;
 
     for (size_t i = 0; i < stems.count && output_flush(&listing->output); i++) {
-        buf_puts(out, listing->totals.tensors++ > 0 ? ",\n  " : "\n  ");
-        tensor_put_json(out, set, &set->list.items[stems.items[i] - set->stems]);
-        buf_truncate(out, out->length - 1);
-        buf_puts(out, ", \"checkpoint\": ");
-        json_put_string(out, checkpoint->name);
-        buf_putc(out, '}');
+        json_begin_object(json, NULL, JSON_INLINE);
+        tensor_write_members(json, set, &set->list.items[stems.items[i] - set->stems]);
+        json_write_string(json, "checkpoint", checkpoint->name);
+        json_end(json);
     }
     free(stems.items);
 }
 
-static void list_json(struct listing *listing, bool summary)
+static void put_json_of_each(struct listing *listing, const char *key,
+                             void (*put)(struct listing *, const struct checkpoint *))
 {
-    const struct selection *selection = &listing->selection;
-    struct buf *out = &listing->output.text;
     const struct checkpoint *checkpoint = NULL;
 
-    buf_puts(out, "{\n \"checkpoints\": [");
-    for (size_t i = 0;
-         output_flush(&listing->output) && (checkpoint = selection_step(selection, i, checkpoint));
-         i++) {
-        buf_puts(out, i > 0 ? ",\n  " : "\n  ");
-        put_json_checkpoint(listing, checkpoint);
-    }
-    buf_puts(out, summary ? "" : "\n ],\n \"tensors\": [");
-    for (size_t i = 0; !summary && (checkpoint = selection_step(selection, i, checkpoint)); i++)
-        put_json_tensors(listing, checkpoint);
-    buf_puts(out, "\n ],\n \"problems\": ");
-    problems_put_json(out, tree_store(selection->tree), NULL);
-    buf_puts(out, "\n}\n");
+    json_begin_array(&listing->output.json, key, JSON_LINES);
+    for (size_t i = 0; output_flush(&listing->output) &&
+                       (checkpoint = selection_step(&listing->selection, i, checkpoint));
+         i++)
+        put(listing, checkpoint);
+    json_end(&listing->output.json);
+}
+
+static void list_json(struct listing *listing, bool summary)
+{
+    struct json_writer *json = output_begin_json(&listing->output);
+
+    put_json_of_each(listing, "checkpoints", put_json_checkpoint);
+    if (!summary)
+        put_json_of_each(listing, "tensors", put_json_tensors);
+    problems_put_json(json_write_key(json, "problems"), tree_store(listing->selection.tree), NULL);
 }
 
 /* ---- The command ---- */
 
-static bool glob_matches(const struct listing *listing)
+static bool glob_matches(struct listing *listing)
 {
     const struct checkpoint *checkpoint = NULL;
 
@@ -274,7 +271,7 @@ static int list(struct listing *listing, const struct invocation *invocation)
         list_summary(listing);
     else
         list_tables(listing);
-    return output_finish(&listing->output, EXIT_DONE);
+    return output_finish(&listing->output, listing->selection.status);
 }
 
 int cmd_ls(struct invocation *invocation)
@@ -285,5 +282,5 @@ int cmd_ls(struct invocation *invocation)
 
     if (status == EXIT_DONE)
         status = list(&listing, invocation);
-    return close_tree(listing.selection.tree, status);
+    return selection_close(&listing.selection, status);
 }

@@ -9,7 +9,6 @@
 #include "analysis/excerpt.h"
 #include "cli/open.h"
 #include "cli/output.h"
-#include "util/json.h"
 #include "util/path.h"
 #include "util/text.h"
 
@@ -60,8 +59,8 @@ static bool find_tensor(struct showing *showing, const char *name)
 
     if (checkpoint && find_in(showing, checkpoint, name))
         return true;
-    for (size_t i = 0;
-         !showing->selection.named && (own = tree_checkpoint_name(showing->selection.tree, i));
+    for (size_t i = 0; !showing->selection.named && strchr(name, '/') &&
+                       (own = selection_name_at(&showing->selection, i));
          i++) {
         const char *rest = path_within(name, own);
 
@@ -173,7 +172,7 @@ static void put_text_element(struct buf *out, enum dtype type, struct element el
     }
 }
 
-static int put_element(struct showing *showing, int64_t place, uint64_t following)
+static int put_element(struct showing *showing, const char *key, int64_t place, uint64_t following)
 {
     enum dtype type = showing->subject.tensor->type;
     struct element element;
@@ -181,7 +180,7 @@ static int put_element(struct showing *showing, int64_t place, uint64_t followin
     if (excerpt_read(showing->reader, place, following, &element, &showing->error) < 0)
         return -1;
     if (showing->json)
-        put_json_element(&showing->output.text, type, element);
+        put_json_element(json_write_key(&showing->output.json, key), type, element);
     else
         put_text_element(&showing->output.text, type, element, showing->aligned);
     return 0;
@@ -193,7 +192,7 @@ static const char *separator(const struct showing *showing, size_t axis)
     size_t inner = showing->excerpt.rank - 1 - axis;
 
     if (showing->json)
-        return inner == 0 ? ", " : ",\n";
+        return "";
     return inner == 0 ? " " : inner == 1 ? "\n" : "\n\n";
 }
 
@@ -205,7 +204,9 @@ static int put_axis(struct showing *showing, size_t axis, int64_t place)
     uint64_t gap = showing->abbreviated && count > 2 * (uint64_t)EDGE_ITEMS ? EDGE_ITEMS : count;
     struct buf *out = &showing->output.text;
 
-    buf_puts(out, showing->json ? "[" : "");
+    if (showing->json)
+        json_begin_array(&showing->output.json, axis == 0 ? "values" : NULL,
+                         axis + 1 < excerpt->rank ? JSON_LINES : JSON_INLINE);
     for (uint64_t i = 0; i < count && output_flush(&showing->output); i++) {
         buf_puts(out, i > 0 ? separator(showing, axis) : "");
         if (i == gap) {
@@ -215,10 +216,11 @@ static int put_axis(struct showing *showing, size_t axis, int64_t place)
         int64_t at = place + (int64_t)i * excerpt->strides[axis];
         if ((axis + 1 < excerpt->rank
                  ? put_axis(showing, axis + 1, at)
-                 : put_element(showing, at, (i < gap ? gap : count) - 1 - i)) < 0)
+                 : put_element(showing, NULL, at, (i < gap ? gap : count) - 1 - i)) < 0)
             return -1;
     }
-    buf_puts(out, showing->json ? "]" : "");
+    if (showing->json)
+        json_end(&showing->output.json);
     return 0;
 }
 
@@ -230,11 +232,11 @@ static void put_heading(struct showing *showing)
     struct buf *out = &showing->output.text;
 
     if (showing->json) {
-        buf_puts(out, "{\"name\": ");
-        json_put_text(out, tensor->name, tensor->name_length);
-        buf_printf(out, ", \"dtype\": \"%s\", \"shape\": ", dtype_info(tensor->type)->name);
-        tensor_put_shape(out, &result);
-        buf_puts(out, ", \"values\": ");
+        struct json_writer *json = output_begin_json(&showing->output);
+
+        json_write_text(json, "name", tensor->name, tensor->name_length);
+        json_write_string(json, "dtype", dtype_info(tensor->type)->name);
+        tensor_put_shape(json_write_key(json, "shape"), &result);
     } else if (showing->aligned) {
         put_subject(out, &showing->subject, false);
         buf_printf(out, "  %s  ", dtype_info(tensor->type)->name);
@@ -259,9 +261,9 @@ static int show(struct showing *showing)
     if (!showing->json && excerpt_elements(excerpt) == 0)
         return EXIT_DONE;
     if ((excerpt->rank > 0 ? put_axis(showing, 0, excerpt->start)
-                           : put_element(showing, excerpt->start, 0)) < 0)
+                           : put_element(showing, "values", excerpt->start, 0)) < 0)
         return read_failure(&showing->error);
-    buf_puts(&showing->output.text, showing->json ? "}\n" : "\n");
+    buf_puts(&showing->output.text, showing->json ? "" : "\n");
     return EXIT_DONE;
 }
 
@@ -271,10 +273,13 @@ int cmd_show(struct invocation *invocation)
 
     invocation->tree.lazy = true;
     int status = open_selections(invocation, &showing.selection, 1);
+    if (status == EXIT_DONE && invocation->tree.derive.average_count > 0 &&
+        !showing.selection.named && !strchr(invocation->operands[1], '/'))
+        status = selection_choose(&showing.selection, AVERAGE);
     if (status == EXIT_DONE)
         status = choose(&showing, invocation->operands[1]);
     if (status == EXIT_DONE)
         status = output_finish(&showing.output, show(&showing));
     excerpt_close(showing.reader);
-    return close_tree(showing.selection.tree, status);
+    return selection_close(&showing.selection, status);
 }

@@ -127,7 +127,7 @@ static bool measure_all(struct survey *survey)
     return true;
 }
 
-static int say_nothing_read(const struct survey *survey)
+static int say_nothing_read(struct survey *survey)
 {
     if (survey->glob && selection_at(&survey->selection, 0) && survey->undecodable == 0) {
         say_no_match(&survey->selection, 1, "", survey->glob);
@@ -170,5 +170,5 @@ int cmd_stats(struct invocation *invocation)
     if (status == EXIT_DONE)
         status = survey_all(&survey);
     free(survey.passes.items);
-    return close_tree(survey.selection.tree, status);
+    return selection_close(&survey.selection, status);
 }

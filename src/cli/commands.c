@@ -6,7 +6,7 @@
 
 #define GLOB_HELP "GLOB matches a tensor's NAME, or CHECKPOINT/NAME.\n"
 #define PART_HELP                                                                                  \
-    "After a source, ::CHECKPOINT, ::dequantized, ::average or ::merged chooses one.\n"
+    "After a source, ::CHECKPOINT, ::latest, ::dequantized, ::average or ::merged chooses one.\n"
 
 static const struct command commands[] = {
     {
@@ -16,6 +16,7 @@ static const struct command commands[] = {
         .fewest = 2,
         .most = 2,
         .paths = 2,
+        .shards = true,
         .summary = "show each tensor as a file",
         .details = "Returns once the tree is usable, and follows SOURCE as it changes. The word "
                    "mount may be\n"
@@ -61,9 +62,10 @@ static const struct command commands[] = {
         .fewest = 2,
         .most = SIZE_MAX,
         .paths = 1,
+        .shards = true,
         .summary = "print files of the tree",
-        .details =
-            "Each PATH is one that a mount would show, and is checked as a mount would check it.\n",
+        .details = "Each PATH is one that a mount would show, and is checked as a mount would "
+                   "check it.\n" PART_HELP,
         .examples = "  weightfs cat model index.json\n"
                     "  weightfs cat model png/embed.weight.png >embed.png\n"
                     "  weightfs cat model npy/embed.weight.npy >embed.npy\n",
@@ -75,13 +77,31 @@ static const struct command commands[] = {
         .fewest = 2,
         .most = SIZE_MAX,
         .paths = 2,
+        .shards = true,
         .summary = "write real files",
         .details =
             "Copies each PATH of the tree, or else params/, into DEST. A PATH may be a glob.\n"
-            "A file gets its name only once it is whole and checked.\n",
+            "A file gets its name only once it is whole and checked.\n" PART_HELP,
         .examples = "  weightfs extract model out\n"
                     "  weightfs extract model.ckpt out safetensors\n"
                     "  weightfs extract model out 'npy/h.0.*' 'png/*.mlp.*'\n",
+    },
+    {
+        .name = "export",
+        .run = cmd_export,
+        .operands = "SOURCE DEST",
+        .fewest = 2,
+        .most = 2,
+        .paths = 2,
+        .shards = true,
+        .summary = "write a folder that loads",
+        .details =
+            "Writes the model that the options give as the new Hugging Face folder DEST, whole or "
+            "not\n"
+            "at all. Ends with 1 for a NaN, and with 3 if there is no config.json.\n" PART_HELP,
+        .examples = "  weightfs export run::latest out -o like=hf://Qwen/Qwen3-8B\n"
+                    "  weightfs export base out -o lora=adapter\n"
+                    "  weightfs export run out -o 'average=step_*,last=5,like=base' --seal\n",
     },
     {
         .name = "verify",

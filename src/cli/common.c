@@ -19,18 +19,6 @@ const char *source_label(struct invocation *invocation, const char *source)
     return label ? label : "SOURCE";
 }
 
-void choose_named_views(struct invocation *invocation, size_t first)
-{
-    for (size_t i = first; i < invocation->operand_count; i++) {
-        for (const char *at = invocation->operands[i]; *at; at += strspn(at, "/")) {
-            size_t length = strcspn(at, "/");
-
-            invocation->tree.views |= view_named(at, length) & ~views_by_default();
-            at += length;
-        }
-    }
-}
-
 static bool under_folder(const char *path, const char *folder)
 {
     while (!starts_with(path, folder) && (path = strchr(path, '/')))
@@ -68,44 +56,21 @@ int write_failure(const char *name)
     return EXIT_OUTPUT;
 }
 
+static bool has_written;
+
+bool output_has_begun(void)
+{
+    return has_written;
+}
+
 int put_output(struct buf *out)
 {
     if (out->failed)
         return out_of_memory();
+    has_written |= out->length > 0;
     int status = write_all(STDOUT_FILENO, out->data, out->length) < 0
                      ? write_failure("standard output")
                      : EXIT_DONE;
     buf_truncate(out, 0);
     return status;
-}
-
-/* People give a tensor's name as ls shows it, or with the suffix of another view. */
-static bool suggest_tensor(const struct tree *tree, const char *path)
-{
-    const struct checkpoint *main = tree_main(tree);
-    const char *name = path_name(path), *dot = strrchr(name, '.');
-    const struct tensor *tensor = main ? tensor_set_find(&main->params, name, strlen(name)) : NULL;
-
-    if (main && !tensor && dot)
-        tensor = tensor_set_find(&main->params, name, (size_t)(dot - name));
-    if (!tensor || !tree_resolve(tree, "params"))
-        return false;
-    say("%s: is not in the tree; did you mean \"params/%s.%s\"?", path,
-        main->params.stems[tensor - main->params.list.items], dtype_info(tensor->type)->name);
-    return true;
-}
-
-node_id find_path(const struct tree *tree, const char *path)
-{
-    node_id node = tree_resolve(tree, path);
-
-    if (node || suggest_tensor(tree, path))
-        return node;
-    if (!tree_main(tree) && tree_checkpoint(tree, 0) && view_named(path, strcspn(path, "/")))
-        say("%s: SOURCE has no main checkpoint; name one, as in checkpoints/%s/%s", path,
-            tree_checkpoint(tree, 0)->name, path);
-    else
-        say("%s: is not in the tree; a tensor is params/NAME.TYPE, as \"weightfs ls\" lists them",
-            path);
-    return 0;
 }

@@ -4,6 +4,8 @@
  */
 #include "cli/copy.h"
 
+#include <fcntl.h>
+
 #include "cli/cli.h"
 #include "util/checked.h"
 #include "util/file.h"
@@ -15,6 +17,7 @@ enum {
     PIECES_FOR_A_THREAD = 4, /* fewer do not pay for starting it */
     THREADS_MAX = 4,         /* more would only wait for the one that writes */
     SLOTS_FOR_A_THREAD = 2,
+    FLUSH_PIECES = 16,
 };
 
 struct slot {
@@ -42,16 +45,34 @@ static size_t piece_length(const struct copy *copy, size_t piece)
     return (size_t)min_u64(PIECE_BYTES, handle_size(copy->handle) - (uint64_t)piece * PIECE_BYTES);
 }
 
+static int read_piece(const struct copy *copy, struct read_ctx *ctx, size_t piece,
+                      struct slot *slot)
+{
+    uint64_t offset = (uint64_t)piece * PIECE_BYTES;
+    size_t length = piece_length(copy, piece);
+
+    if (handle_read(copy->handle, ctx, offset, length, slot->bytes, &slot->error) < 0)
+        return -1;
+    return copy->guard ? nan_guard_check(copy->guard, offset, slot->bytes, length, &slot->error)
+                       : 0;
+}
+
 static int write_piece(struct copy *copy, size_t piece, const struct slot *slot)
 {
     size_t length = piece_length(copy, piece);
 
     if (slot->failed)
         return read_failure(&slot->error);
+    if (copy->halted && *copy->halted)
+        return EXIT_FAILED;
     if (write_all(copy->fd, slot->bytes, length) < 0) {
         copy->write_errno = errno;
         return write_failure(copy->name);
     }
+    /* The disk then works while the rest is read, and the final sync has little to wait for. */
+    if (copy->to_disk && (piece + 1) % FLUSH_PIECES == 0)
+        sync_file_range(copy->fd, (off_t)(piece + 1 - FLUSH_PIECES) * PIECE_BYTES,
+                        (off_t)FLUSH_PIECES * PIECE_BYTES, SYNC_FILE_RANGE_WRITE);
     if (copy->done)
         *copy->done += length;
     return EXIT_DONE;
@@ -87,9 +108,7 @@ static void copy_piece(void *context, size_t piece, size_t worker)
         lock_wait(&ring->lock, &ring->moved);
     if (ring->status == EXIT_DONE) {
         lock_release(&ring->lock);
-        slot->failed =
-            handle_read(ring->copy->handle, ring->contexts[worker], (uint64_t)piece * PIECE_BYTES,
-                        piece_length(ring->copy, piece), slot->bytes, &slot->error) < 0;
+        slot->failed = read_piece(ring->copy, ring->contexts[worker], piece, slot) < 0;
         lock_acquire(&ring->lock);
         slot->ready = true;
         write_ready(ring);

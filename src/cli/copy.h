@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "tree/tree.h"
+#include "cli/nan_guard.h"
 
 struct copy {
     struct tree *tree;
@@ -14,7 +14,10 @@ struct copy {
     const char *name;           /* of fd, for messages */
     size_t threads;             /* the most that it may use */
     atomic_uint_fast64_t *done; /* counts the bytes that are written; may be NULL */
-    int write_errno;            /* set if a write fails */
+    const atomic_bool *halted;  /* once set, the copy ends with EXIT_FAILED, unsaid; may be NULL */
+    const struct nan_guard *guard; /* may be NULL */
+    bool to_disk;                  /* fd is a new file that will be synced */
+    int write_errno;               /* set if a write fails */
 };
 
 /*

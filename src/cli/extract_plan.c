@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/open.h"
+#include "cli/paths.h"
 #include "util/path.h"
 
 /* A walk down the tree along one PATH. */
@@ -15,50 +15,58 @@ struct walk {
     struct error error;
 };
 
-static int add_file(struct walk *walk, node_id node)
+static int add_file(struct walk *walk, node_id node, const struct node_info *info)
 {
     struct plan *plan = walk->plan;
-    struct node_info info;
 
     walk->matches++;
     if (map_find(&plan->planned, buf_text(&walk->path)))
         return 0;
-    if (tree_stat(plan->tree, node, &info, &walk->error) < 0)
-        return -1;
     char *path = arena_string(&plan->invocation->arena, buf_text(&walk->path));
-    plan->bytes += info.size;
     if (!path || !map_add(&plan->planned, path, path) ||
-        !VEC_PUSH(&plan->items, (struct item){path, node, info.executable}))
+        !VEC_PUSH(&plan->items, (struct item){path, node, info->size, info->executable}))
         return fail_memory(&walk->error);
     return 0;
 }
 
-/* Adds the files under a node that the glob leads to; with "", all. It matches a name at a time. */
+/*
+ * Adds the files under a node that the glob leads to; with "", all. It matches a name at a time,
+ * and passes over "latest", whose files are there under their own names.
+ */
 static int add_under(struct walk *walk, node_id node, const char *glob)
 {
-    char name[NODE_NAME_BYTES];
-    uint64_t position = 0;
+    struct tree *tree = walk->plan->selection->tree;
     size_t length = walk->path.length, own = strcspn(glob, "/");
     const char *pattern = own > 0 ? arena_text(&walk->plan->invocation->arena, glob, own) : "*";
+    struct node_info info;
 
     if (walk->path.failed || !pattern)
         return fail_memory(&walk->error);
-    if (!tree_is_folder(walk->plan->tree, node))
-        return *glob ? 0 : add_file(walk, node);
-    for (node_id child; (child = tree_entry(walk->plan->tree, node, &position, name));) {
+    if (tree_stat(tree, node, &info, &walk->error) < 0)
+        return -1;
+    if (!info.folder)
+        return *glob || info.link ? 0 : add_file(walk, node, &info);
+    struct tree_listing *listing = tree_list(tree, node, NULL, &walk->error);
+    char name[NODE_NAME_BYTES];
+    uint64_t position = 0;
+    node_id child;
+    int result = listing ? 0 : -1;
+    while (result == 0 &&
+           (result = listing_next(listing, NULL, &position, name, &child, &walk->error)) == 0 &&
+           child) {
         if (strcmp(pattern, name) != 0 && fnmatch(pattern, name, 0) != 0)
             continue;
         path_append(&walk->path, name, strlen(name));
-        if (add_under(walk, child, glob + own + (glob[own] == '/')) < 0)
-            return -1;
+        result = add_under(walk, child, glob + own + (glob[own] == '/'));
         buf_truncate(&walk->path, length);
     }
-    return 0;
+    listing_close(listing);
+    return result;
 }
 
 static int add_matches(struct walk *walk, const char *folder, const char *glob)
 {
-    node_id node = tree_resolve(walk->plan->tree, folder);
+    node_id node = resolve_path(walk->plan->selection, folder);
 
     buf_truncate(&walk->path, 0);
     if (!node || !path_resolve(&walk->path, folder, 0))
@@ -73,7 +81,14 @@ static int add_glob(struct walk *walk, const char *written)
     const char *glob = written + strspn(written, "/"), *typed = arena_printf(arena, "%s.*", glob);
 
     glob += strncmp(glob, "./", 2) == 0 ? 2 : 0;
-    int result = typed ? add_matches(walk, "", glob) : fail_memory(&walk->error);
+    size_t fixed = strcspn(glob, "*?[");
+
+    /* The folders that it names outright may be "latest", or lie outside SOURCE::NAME. */
+    while (fixed > 0 && glob[fixed - 1] != '/')
+        fixed--;
+    const char *folder = arena_text(arena, glob, fixed);
+    int result =
+        typed && folder ? add_matches(walk, folder, glob + fixed) : fail_memory(&walk->error);
     if (result == 0 && walk->matches == 0)
         result = add_matches(walk, "params", glob);
     if (result == 0 && walk->matches == 0)
@@ -84,9 +99,9 @@ static int add_glob(struct walk *walk, const char *written)
 static int plan_path(struct plan *plan, const char *written)
 {
     struct walk walk = {.plan = plan};
-    bool is_glob = strpbrk(written, "*?[") && !tree_resolve(plan->tree, written);
+    bool is_glob = strpbrk(written, "*?[") && !resolve_path(plan->selection, written);
 
-    if (!is_glob && !find_path(plan->tree, written))
+    if (!is_glob && !find_path(plan->selection, written))
         return EXIT_USAGE;
     int result = is_glob ? add_glob(&walk, written) : add_matches(&walk, written, "");
     if (result == 0 && walk.path.failed)
@@ -96,42 +111,63 @@ static int plan_path(struct plan *plan, const char *written)
         return read_failure(&walk.error);
     if (!is_glob || walk.matches > 0)
         return EXIT_DONE;
-    say_no_match(&(struct selection){.label = written, .tree = plan->tree}, 1, "",
-                 path_name(written));
+    say_no_match(plan->selection, 1, "", written);
     return EXIT_USAGE;
 }
 
 /* With no PATH: params/, or if there is no main checkpoint, that of each. */
 static int plan_tensors(struct plan *plan)
 {
-    const struct checkpoint *checkpoint;
+    struct selection *selection = plan->selection;
+    const struct checkpoint *checkpoint = NULL;
     int status = EXIT_DONE;
 
-    if (tree_main(plan->tree))
+    if (selection->named || selection_get(selection, ""))
         return plan_path(plan, "params");
-    for (size_t i = 0; status == EXIT_DONE && (checkpoint = tree_checkpoint(plan->tree, i)); i++) {
+    for (size_t i = 0;
+         status == EXIT_DONE && (checkpoint = selection_step(selection, i, checkpoint)); i++) {
         const char *path = arena_printf(
             &plan->invocation->arena, "%s%s/params",
-            checkpoint == tree_average(plan->tree) ? "" : "checkpoints/", checkpoint->name);
+            selection_is_average(selection, checkpoint) ? "" : CHECKPOINTS "/", checkpoint->name);
 
         if (checkpoint->params.list.count > 0)
             status = path ? plan_path(plan, path) : out_of_memory();
     }
     if (status != EXIT_DONE || plan->items.count > 0)
         return status;
-    say("%s: holds no tensor; name what to extract, such as \"files\"",
-        source_label(plan->invocation, plan->invocation->operands[0]));
+    say("%s: holds no tensor; name what to extract, such as \"files\"", selection->label);
     return EXIT_USAGE;
 }
 
 int plan_extraction(struct plan *plan)
 {
     const struct invocation *invocation = plan->invocation;
+    struct option_use use = {0};
     int status = invocation->operand_count > 2 ? EXIT_DONE : plan_tensors(plan);
 
     for (size_t i = 2; i < invocation->operand_count && status == EXIT_DONE; i++)
         status = plan_path(plan, invocation->operands[i]);
+    for (size_t i = 0; i < plan->items.count; i++)
+        option_use_add(&use, plan->selection, plan->items.items[i].path);
+    return status == EXIT_DONE ? option_use_check(&use, plan->selection) : status;
+}
+
+int plan_folder(struct plan *plan, node_id folder)
+{
+    struct walk walk = {.plan = plan};
+    int status = add_under(&walk, folder, "") < 0 ? read_failure(&walk.error) : EXIT_DONE;
+
+    buf_free(&walk.path);
     return status;
+}
+
+uint64_t plan_bytes(const struct plan *plan)
+{
+    uint64_t bytes = 0;
+
+    for (size_t i = 0; i < plan->items.count; i++)
+        bytes += plan->items.items[i].size;
+    return bytes;
 }
 
 void plan_free(struct plan *plan)

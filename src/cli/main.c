@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "cli/options.h"
+#include "cli/output.h"
 #include "cli/suggest.h"
 #include "fuse/serve.h"
 #include "util/checked.h"
@@ -95,7 +96,8 @@ static const char *usual_name(const char *word)
         {"ls", "list dir info inspect"},
         {"show", "print view get head"},
         {"cat", "read dump"},
-        {"extract", "export convert copy unpack"},
+        {"extract", "copy unpack"},
+        {"export", "convert consolidate save"},
         {"verify", "check validate fsck"},
         {"seal", "sign hash"},
         {"stats", "statistics summary"},
@@ -121,6 +123,13 @@ static int check_first_word(const struct invocation *invocation, struct error *e
         return 0;
     if (is_one_of(word, "umount unmount"))
         return fail(error, "to unmount, run \"fusermount3 -u MOUNTPOINT\"");
+    if (is_one_of(word, "merge lora"))
+        return fail(error,
+                    "to merge an adapter, run \"weightfs export BASE DEST -o lora=ADAPTER\"");
+    if (is_one_of(word, "average avg soup"))
+        return fail(error, "to average, run \"weightfs export RUN DEST -o 'average=step_*'\"");
+    if (is_one_of(word, "dequantize dequantise"))
+        return fail(error, "to dequantise, run \"weightfs export MODEL::dequantized DEST\"");
     if (usual_name(word))
         return fail(error, "unknown command \"%s\"; did you mean \"%s\"?", word, usual_name(word));
     for (size_t i = 0; command_at(i); i++)
@@ -142,6 +151,11 @@ static int check_usage(const struct command *command, struct invocation *invocat
         if (flags->seen[i] && !command_takes(command, option_at(i)))
             return fail(error, "%s does not take %s", command->name, option_at(i)->name);
     }
+    bool has_view = command != command_at(0) ||
+                    invocation->tree.views & view_named("safetensors", strlen("safetensors"));
+    if (invocation->tree.derive.shard && (!command->shards || !has_view))
+        return fail(error, "shard= changes only safetensors/, which %s does not show",
+                    has_view ? command->name : "views=");
     /* Only a mount lasts long enough to follow its source. */
     if (command != command_at(0))
         invocation->tree.rescan = 0;
@@ -186,13 +200,27 @@ static int run(struct invocation *invocation, int argc, char **argv, struct buf 
     return put_output(out);
 }
 
+/* The flags may not have been parsed as far as this one. */
+static bool asks_for_json(int argc, char **argv)
+{
+    for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++) {
+        if (strcmp(argv[i], "--json") == 0)
+            return true;
+    }
+    return false;
+}
+
 int main(int argc, char **argv)
 {
     struct invocation invocation;
     struct buf out = {0};
 
     start_options(&invocation);
+    bool json = asks_for_json(argc, argv);
     int status = run(&invocation, argc, argv, &out);
+    if ((json || invocation.json) && status != EXIT_DONE && status != EXIT_OUTPUT &&
+        !output_has_begun())
+        output_failure(status);
     buf_free(&out);
     buf_free(&invocation.fuse_options);
     arena_free(&invocation.arena);

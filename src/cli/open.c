@@ -9,12 +9,10 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
-#include "cli/suggest.h"
 #include "util/path.h"
 #include "util/text.h"
 
 #define PART_MARK "::"
-#define CHECKPOINTS "checkpoints"
 
 /* ---- What an operand means ---- */
 
@@ -26,7 +24,7 @@ static bool exists(const char *path)
 }
 
 /* A path that exists is a path, whatever it holds. So is the host of http://[::1]/. */
-static bool split_part(struct arena *arena, struct selection *selection)
+static bool split_part(struct invocation *invocation, struct selection *selection)
 {
     const char *operand = selection->source, *host = strstr(operand, "://[");
     const char *mark = strstr(host ? host + strcspn(host, "]") : operand, PART_MARK);
@@ -34,8 +32,10 @@ static bool split_part(struct arena *arena, struct selection *selection)
     if (!mark || exists(operand))
         return true;
     selection->part = mark + strlen(PART_MARK);
-    selection->source = arena_text(arena, operand, (size_t)(mark - operand));
-    return selection->source != NULL;
+    if (!(selection->source = arena_text(&invocation->arena, operand, (size_t)(mark - operand))))
+        return false;
+    selection->source_label = source_label(invocation, selection->source);
+    return true;
 }
 
 /* The rest of a real path, if it lies in a mount of weightfs. */
@@ -144,6 +144,8 @@ static int open_trees(const struct invocation *invocation, struct selection *sel
         confine_cancel(&confinement);
     else if (confine_enter(&confinement, &error) < 0)
         failed = selections;
+    else if (invocation->once_confined)
+        invocation->once_confined();
     for (size_t i = 0; i < count && !failed && status == EXIT_DONE; i++)
         failed = tree_load(selections[i].tree, &error) < 0 ? &selections[i] : NULL;
     say_held(failed || !invocation->quiet);
@@ -151,7 +153,7 @@ static int open_trees(const struct invocation *invocation, struct selection *sel
 }
 
 /* An empty mount is what allow_empty asks for. */
-static int check_select(const struct invocation *invocation, const struct selection *selections,
+static int check_select(const struct invocation *invocation, struct selection *selections,
                         size_t count)
 {
     const struct derive_options *options = &invocation->tree.derive;
@@ -186,10 +188,11 @@ struct tree *open_tree(struct invocation *invocation, const char *source, int *s
                   : out_of_memory();
     if (*status == EXIT_DONE)
         *status = check_select(invocation, &selection, 1);
-    if (*status == EXIT_DONE)
-        return selection.tree;
-    tree_free(selection.tree);
-    return NULL;
+    struct tree *tree = *status == EXIT_DONE ? selection.tree : NULL;
+    if (tree)
+        selection.tree = NULL;
+    *status = selection_close(&selection, *status);
+    return tree;
 }
 
 int close_tree(struct tree *tree, int status)
@@ -209,135 +212,98 @@ static bool part_is(const struct selection *selection, const char *part)
 
 static bool is_combined(const struct selection *selection)
 {
-    return part_is(selection, "merged") || part_is(selection, "average");
+    return part_is(selection, MERGED) || part_is(selection, AVERAGE);
 }
 
 /* Of two sides, lora= and average= go to those that ask for their results. */
-static int share_options(struct invocation *invocation, struct selection sides[2])
+static int share_options(struct selection sides[2])
 {
-    if (invocation->tree.derive.lora_count > 0 && !part_is(&sides[0], "merged") &&
-        !part_is(&sides[1], "merged")) {
-        say("lora= needs a side to apply to, as in %s" PART_MARK "merged",
-            source_label(invocation, sides[0].source));
+    if (sides->options->derive.lora_count > 0 && !part_is(&sides[0], MERGED) &&
+        !part_is(&sides[1], MERGED)) {
+        say("lora= needs a side to apply to, as in %s" PART_MARK MERGED, sides->source_label);
         return EXIT_USAGE;
     }
     for (size_t side = 0; side < 2; side++) {
-        struct tree_options *own = arena_copy(&invocation->arena, &invocation->tree, sizeof *own);
+        struct derive_options *own = &sides[side].options->derive;
 
-        if (!own)
-            return out_of_memory();
-        if (!part_is(&sides[side], "merged"))
-            own->derive.lora_count = 0;
+        if (!part_is(&sides[side], MERGED))
+            own->lora_count = 0;
         if (!is_combined(&sides[side]) && is_combined(&sides[1 - side]))
-            own->derive.average_count = 0;
-        sides[side].options = own;
+            own->average_count = 0;
     }
     return EXIT_DONE;
 }
 
-static int find_part(struct invocation *invocation, struct selection *selection)
+/* A stored checkpoint that is named becomes the main one, and no other is parsed. */
+static int narrow_to_part(struct invocation *invocation, struct selection *selection)
 {
-    const char *inner = path_within(selection->part, CHECKPOINTS),
-               *name = inner ? inner : selection->part;
-    const char *own;
+    struct tree_options *options = selection->options;
+    const char *part = selection->part;
 
-    /* After checkpoints/, a single name is that of a stored checkpoint, even "merged". */
-    selection->named = inner && !strchr(inner, '/') ? NULL : tree_derived(selection->tree, name);
-    for (size_t i = 0; !selection->named && (own = tree_checkpoint_name(selection->tree, i)); i++) {
-        if (strcmp(own, name) == 0)
-            selection->named = tree_checkpoint(selection->tree, i);
-    }
-    if (selection->named)
+    if (!part)
         return EXIT_DONE;
-    say("%s: has no \"%s\"; %s", source_label(invocation, selection->source), selection->part,
-        part_is(selection, "merged")    ? "that needs -o lora=PATH"
-        : part_is(selection, "average") ? "that needs -o average=GLOB or an averaging record"
-        : strcmp(path_name(name), "dequantized") == 0
-            ? "that needs a checkpoint whose configuration names a quantisation"
-            : "\"weightfs ls --summary\" lists its checkpoints");
-    return EXIT_USAGE;
+    options->lazy = true;
+    if (is_combined(selection))
+        return EXIT_DONE;
+    if (options->derive.average_count > 0) {
+        say("%s: is not changed by average=; did you mean " PART_MARK AVERAGE "?",
+            selection->label);
+        return EXIT_USAGE;
+    }
+    size_t length =
+        strcmp(path_name(part), DEQUANTIZED) == 0 ? path_folder_length(part) : strlen(part);
+    if (length > 0 && !(options->main_name = arena_text(&invocation->arena, part, length)))
+        return out_of_memory();
+    return EXIT_DONE;
+}
+
+static int open_operands(struct invocation *invocation, struct selection *selections, size_t count)
+{
+    struct arena *arena = &invocation->arena;
+    int status = EXIT_DONE;
+
+    for (size_t i = 0; i < count; i++) {
+        const char *operand = invocation->operands[i];
+
+        selections[i] = (struct selection){
+            .label = source_label(invocation, operand),
+            .source = operand,
+            .source_label = source_label(invocation, operand),
+            .options = arena_copy(arena, &invocation->tree, sizeof invocation->tree),
+            .folder = ""};
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (!selections[i].options || !split_part(invocation, &selections[i]) ||
+            !look_through_mount(arena, &selections[i], true))
+            return out_of_memory();
+    }
+    if (count == 2)
+        status = share_options(selections);
+    for (size_t i = 0; i < count && status == EXIT_DONE; i++)
+        status = narrow_to_part(invocation, &selections[i]);
+    if (status == EXIT_DONE)
+        status = open_trees(invocation, selections, count);
+    for (size_t i = 0; i < count && status == EXIT_DONE; i++) {
+        if (selections[i].part)
+            status = selection_choose(&selections[i], selections[i].part);
+    }
+    return status;
+}
+
+int open_as_written(struct invocation *invocation, struct selection *selection)
+{
+    int status = open_operands(invocation, selection, 1);
+
+    return status == EXIT_DONE ? check_select(invocation, selection, 1) : status;
 }
 
 int open_selections(struct invocation *invocation, struct selection *selections, size_t count)
 {
-    for (size_t i = 0; i < count; i++) {
-        const char *operand = invocation->operands[i];
+    int status = open_operands(invocation, selections, count);
 
-        selections[i] = (struct selection){.label = source_label(invocation, operand),
-                                           .source = operand,
-                                           .options = &invocation->tree};
+    for (size_t i = 0; i < count && status == EXIT_DONE; i++) {
+        if (selections[i].options->derive.lora_count > 0)
+            status = selection_choose(&selections[i], MERGED);
     }
-    for (size_t i = 0; i < count; i++) {
-        if (!split_part(&invocation->arena, &selections[i]) ||
-            !look_through_mount(&invocation->arena, &selections[i], true))
-            return out_of_memory();
-    }
-    if (count == 1 && !selections->part && invocation->tree.derive.lora_count > 0)
-        selections->part = "merged";
-    int status = count == 2 ? share_options(invocation, selections) : EXIT_DONE;
-    if (status == EXIT_DONE)
-        status = open_trees(invocation, selections, count);
-    for (size_t i = 0; i < count && status == EXIT_DONE; i++)
-        status = selections[i].part ? find_part(invocation, &selections[i]) : EXIT_DONE;
     return status == EXIT_DONE ? check_select(invocation, selections, count) : status;
-}
-
-const struct checkpoint *selection_at(const struct selection *selection, size_t index)
-{
-    if (selection->named)
-        return index == 0 ? selection->named : NULL;
-    return tree_checkpoint(selection->tree, index);
-}
-
-void selection_release(const struct selection *selection, const struct checkpoint *checkpoint)
-{
-    if (checkpoint && selection_is_several(selection) && checkpoint != selection_sole(selection))
-        tree_release(selection->tree, checkpoint);
-}
-
-const struct checkpoint *selection_step(const struct selection *selection, size_t index,
-                                        const struct checkpoint *previous)
-{
-    selection_release(selection, previous);
-    return selection_at(selection, index);
-}
-
-bool selection_is_several(const struct selection *selection)
-{
-    return !selection->named && tree_checkpoint_name(selection->tree, 1);
-}
-
-const struct checkpoint *selection_sole(const struct selection *selection)
-{
-    if (!selection_is_several(selection))
-        return selection_at(selection, 0);
-    return tree_main(selection->tree) ? tree_main(selection->tree) : tree_average(selection->tree);
-}
-
-bool all_listed(const struct checkpoint *checkpoint)
-{
-    if (checkpoint->format && !checkpoint->incomplete)
-        return true;
-    say("%s: holds tensors that could not be listed", checkpoint->name);
-    return false;
-}
-
-void say_no_match(const struct selection *selections, size_t count, const char *what,
-                  const char *wanted)
-{
-    struct nearest nearest = {.wanted = wanted};
-    struct buf names = {0};
-
-    for (size_t side = 0; side < count; side++) {
-        const struct checkpoint *checkpoint = NULL;
-
-        for (size_t i = 0; (checkpoint = selection_step(&selections[side], i, checkpoint)); i++) {
-            if (!nearest_consider(&nearest, &valued_tensors(checkpoint)->list) ||
-                !nearest_consider(&nearest, &checkpoint->passed_over))
-                break;
-        }
-    }
-    put_nearest(&names, &nearest);
-    say("%s: no tensor matches %s\"%s\"%s", selections->label, what, wanted, buf_text(&names));
-    buf_free(&names);
 }

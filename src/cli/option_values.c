@@ -54,7 +54,7 @@ static void *lengthen(struct arena *arena, const void *items, size_t count, size
     return longer;
 }
 
-static void drop_final_slashes(char *path)
+void drop_final_slashes(char *path)
 {
     for (size_t length = strlen(path); length > 1 && path[length - 1] == '/';)
         path[--length] = '\0';
@@ -123,6 +123,20 @@ int take_count(const struct given *given)
     if (!parse_u64(given->value, strlen(given->value), &count) || count == 0 || count > UINT32_MAX)
         return fail(given->error, "takes a whole number from 1 up, not \"%.200s\"", given->value);
     *(size_t *)field_of(given) = (size_t)count;
+    return 0;
+}
+
+int take_part(const struct given *given)
+{
+    const char *slash = strchr(given->value, '/');
+    uint64_t part, parts;
+
+    if (!slash || !parse_u64(given->value, (size_t)(slash - given->value), &part) ||
+        !parse_u64(slash + 1, strlen(slash + 1), &parts) || part < 1 || part > parts ||
+        parts > UINT32_MAX)
+        return fail(given->error, "takes K/N, with K from 1 to N, not \"%.200s\"", given->value);
+    given->invocation->part = (size_t)part;
+    given->invocation->parts = (size_t)parts;
     return 0;
 }
 

@@ -11,7 +11,8 @@ option_taker take_switch, take_text, take_tolerance, take_count, take_size, take
 /* Sets the row's bool if the value is the first of its words, and clears it for another. */
 option_taker take_first_word;
 
-option_taker take_verify, take_pin, take_map, take_exclude, take_views, take_quant, take_rename,
-    take_dtype, take_average, take_ignored_key, take_decay, take_lora, take_rescan, take_prefetch;
+option_taker take_part, take_verify, take_pin, take_map, take_exclude, take_views, take_quant,
+    take_rename, take_dtype, take_average, take_ignored_key, take_decay, take_lora, take_rescan,
+    take_prefetch;
 
 #endif

@@ -37,8 +37,11 @@ static const struct option_spec options[] = {
      .commands = "verify"},
     {"--sort", "error|name", "put the largest rel_l2 first, or go by name", take_first_word,
      FIELD(sort_by_error), .commands = "diff", .words = "error name"},
-    {"--force", NULL, "replace what is there", take_switch, FIELD(force),
-     .commands = "extract seal"},
+    {"--force", NULL, "replace what is there; or export despite a NaN or no config.json",
+     take_switch, FIELD(force), .commands = "extract export seal"},
+    {"--seal", NULL, "add a seal to the folder", take_switch, FIELD(seal), .commands = "export"},
+    {"--part", "K/N", "write every Nth shard, as the Kth of N machines", take_part,
+     .commands = "export"},
     {"--output", "FILE", "write the seal here", take_text, FIELD(output), .commands = "seal",
      .paths = PATHS_FILES},
     {"--atol", "X", "tolerate this absolute error", take_tolerance, FIELD(atol),
@@ -286,6 +289,10 @@ int finish_options(struct invocation *invocation, struct error *error)
 
     if (check_trust(tree, error) < 0)
         return -1;
+    if (tree->derive.average_count == 0 && (tree->derive.last || tree->derive.has_decay))
+        return fail(error, "%s= needs average=GLOB to act on",
+                    tree->derive.last ? "last" : "decay");
+    tree->store.shapes_checked = tree->derive.like != NULL;
     tree->store.confine_links = invocation->allow_other && !invocation->follow_symlinks;
     if (tree->store.cache) {
         if (strcmp(tree->store.cache, "none") == 0)

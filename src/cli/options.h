@@ -11,6 +11,7 @@ struct command {
     size_t fewest;
     size_t most;
     size_t paths; /* how many of the operands, from the first, are paths on disk */
+    bool shards;  /* it can show safetensors/, which shard= cuts */
     const char *summary;
     const char *details;  /* whole lines */
     const char *examples; /* whole lines */

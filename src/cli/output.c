@@ -19,8 +19,43 @@ bool output_flush(struct output *output)
     return output->status == EXIT_DONE;
 }
 
+struct json_writer *output_begin_json(struct output *output)
+{
+    output->json = (struct json_writer){.out = &output->text};
+    json_begin_object(&output->json, NULL, JSON_LINES);
+    return &output->json;
+}
+
+static void end_json(struct output *output, int status)
+{
+    struct buf said = {0};
+    bool failed =
+        put_said(&said) || output->failure || (status != EXIT_FAILED && status != EXIT_NO_DIGEST);
+
+    while (output->json.depth > 1)
+        json_end(&output->json);
+    if (status != EXIT_DONE && failed)
+        json_write_string(&output->json, "error",
+                          said.length > 0   ? said.data
+                          : output->failure ? output->failure
+                                            : "standard error has the cause");
+    json_end(&output->json);
+    buf_putc(&output->text, '\n');
+    buf_free(&said);
+}
+
+void output_failure(int status)
+{
+    struct output output = {.failure = "standard error has the cause"};
+
+    output_begin_json(&output);
+    output_finish(&output, status);
+}
+
 int output_finish(struct output *output, int status)
 {
+    if (output->json.depth > 0)
+        end_json(output, status);
     if (output->status == EXIT_DONE)
         output->status = put_output(&output->text);
     buf_free(&output->text);

@@ -3,12 +3,23 @@
 #define CLI_OUTPUT_H
 
 #include "analysis/subject.h"
+#include "util/json_writer.h"
 
 /* A zeroed one is ready. Once a write has failed, which is said, nothing more is written. */
 struct output {
     struct buf text;
     int status;
+    struct json_writer json;
+    const char *failure; /* the command's own words for a status of 1 or 5; may stay NULL */
 };
+
+/*
+ * Opens the object that is the whole of standard output. output_finish closes all that is still
+ * open, and adds "error" if the command failed. A difference or a NaN that it found is no failure.
+ */
+struct json_writer *output_begin_json(struct output *output);
+/* The same whole document, for a command that failed before it wrote any. */
+void output_failure(int status);
 
 /* Writes the text if there is enough of it. False once a write has failed. */
 bool output_flush(struct output *output);

@@ -13,7 +13,8 @@
 
 enum {
     HELD_LINES_MAX = 20,
-    RECENT_LINES = 64
+    RECENT_LINES = 64,
+    CAUSE_BYTES = 4096
 };
 
 /* The process has one standard error, and so one of these. */
@@ -25,6 +26,8 @@ static struct {
     size_t held_count;
     uint64_t recent[RECENT_LINES];
     size_t said;
+    char cause[CAUSE_BYTES]; /* the command's own lines, as many as fit */
+    bool read_failed;
 } voice = {.lock = LOCK_INIT(LOCK_LEAF)};
 
 static void emit(const char *line)
@@ -47,6 +50,14 @@ static bool said_lately(const char *line)
     return false;
 }
 
+static void keep_as_cause(const char *line)
+{
+    size_t length = strlen(voice.cause);
+
+    if (!strstr(voice.cause, line))
+        snprintf(voice.cause + length, CAUSE_BYTES - length, "%s%s", length > 0 ? "\n" : "", line);
+}
+
 static void say_text(const char *text, bool once)
 {
     struct buf line = {0};
@@ -55,6 +66,8 @@ static void say_text(const char *text, bool once)
     lock_acquire(&voice.lock);
     if (line.failed || !once || !said_lately(buf_text(&line)))
         emit(line.failed ? "out of memory" : buf_text(&line));
+    keep_as_cause(line.failed ? "out of memory" : buf_text(&line));
+    voice.read_failed |= once;
     lock_release(&voice.lock);
     buf_free(&line);
 }
@@ -107,6 +120,15 @@ void say_held(bool print)
     lock_release(&voice.lock);
     if (print && count > HELD_LINES_MAX)
         say("and %zu more like these; status.json has them", count - HELD_LINES_MAX);
+}
+
+bool put_said(struct buf *out)
+{
+    lock_acquire(&voice.lock);
+    buf_puts(out, voice.cause);
+    bool failed = voice.read_failed;
+    lock_release(&voice.lock);
+    return failed;
 }
 
 void say_to_syslog(void)

@@ -46,7 +46,7 @@ static const uint64_t access_for[] = {
                   LANDLOCK_ACCESS_FS_MAKE_DIR | LANDLOCK_ACCESS_FS_MAKE_SYM |
                   LANDLOCK_ACCESS_FS_REMOVE_FILE | LANDLOCK_ACCESS_FS_REMOVE_DIR | ACCESS_REFER |
                   ACCESS_TRUNCATE,
-    [MAY_PRUNE] = LANDLOCK_ACCESS_FS_REMOVE_DIR,
+    [MAY_MOVE_FOLDERS] = LANDLOCK_ACCESS_FS_MAKE_DIR | LANDLOCK_ACCESS_FS_REMOVE_DIR,
 };
 
 /* All that a version of Landlock can forbid. */

@@ -11,9 +11,9 @@
 #include "util/error.h"
 
 enum permission {
-    MAY_READ,  /* a file, or all beneath a folder */
-    MAY_WRITE, /* also make, replace and remove files and folders beneath a folder */
-    MAY_PRUNE  /* only remove empty folders beneath a folder */
+    MAY_READ,        /* a file, or all beneath a folder */
+    MAY_WRITE,       /* also make, replace and remove files and folders beneath a folder */
+    MAY_MOVE_FOLDERS /* only make, rename and remove folders beneath a folder */
 };
 
 struct confinement {

@@ -30,7 +30,7 @@ static const char *const allowed[] = {
     /* Writing them, where Landlock lets it */
     "fdatasync", "fsync", "ftruncate", "ftruncate64", "link", "linkat", "mkdir", "mkdirat",
     "rename", "renameat", "renameat2", "rmdir", "symlink", "symlinkat", "unlink", "unlinkat",
-    "utimensat", "utimensat_time64",
+    "sync_file_range", "sync_file_range2", "utimensat", "utimensat_time64",
     /* Threads, waiting and time */
     "clock_getres", "clock_gettime", "clock_gettime64", "clock_nanosleep", "clock_nanosleep_time64",
     "eventfd2", "exit", "exit_group", "futex", "futex_time64", "gettimeofday", "nanosleep", "poll",

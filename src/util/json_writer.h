@@ -11,7 +11,7 @@ enum json_layout {
 };
 
 enum {
-    JSON_WRITER_DEPTH_MAX = 16
+    JSON_WRITER_DEPTH_MAX = 40 /* a tensor's axes, and what lies round them */
 };
 
 /* Start with {.out = &buffer}. The buffer may be written out and emptied at any time. */

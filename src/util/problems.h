@@ -11,6 +11,7 @@ enum problem_kind {
     PROBLEM_LOST_CLAIMS, /* a manifest or list, or a part of one, cannot be used */
     PROBLEM_BAD_SEAL,
     PROBLEM_UNFINISHED, /* a weight file is cut, empty, still downloading or a web page */
+    PROBLEM_UNCOUNTED,  /* nothing says how many ranks saved a checkpoint */
     PROBLEM_UNSEEN,     /* a folder or file could not be examined */
 };
 

@@ -9,38 +9,48 @@ enum {
     OFFSET_WIDTH = 16
 };
 
-static void put_entry(struct buf *out, const struct tensor_set *set, const struct tensor *tensor,
-                      enum locate_mode mode, size_t offset_width)
+/* Returns where the offset, which comes last, starts. */
+static size_t write_members(struct json_writer *json, const struct tensor_set *set,
+                            const struct tensor *tensor, enum locate_mode mode)
 {
     const char *type = dtype_info(tensor->type)->name;
-    struct json_writer json = {.out = out};
+    struct buf *out = json->out;
     struct place place;
     bool located = reader_locate(tensor->data, mode, &place) == LOCATE_FOUND;
 
-    json_begin_object(&json, NULL, JSON_INLINE);
-    json_write_text(&json, "name", tensor->name, tensor->name_length);
-    json_write_string(&json, "file", set->stems[tensor - set->list.items]);
+    json_write_text(json, "name", tensor->name, tensor->name_length);
+    json_write_string(json, "file", set->stems[tensor - set->list.items]);
     buf_truncate(out, out->length - 1);
     buf_putc(out, '.');
     buf_puts(out, type);
     buf_putc(out, '"');
-    json_write_string(&json, "dtype", type);
-    tensor_put_shape(json_write_key(&json, "shape"), tensor);
-    json_write_u64(&json, "bytes", tensor->data->size);
-    json_write_string(&json, "source", source_path(tensor->source));
-    json_write_key(&json, "offset");
-    size_t end = out->length + offset_width;
+    json_write_string(json, "dtype", type);
+    tensor_put_shape(json_write_key(json, "shape"), tensor);
+    json_write_u64(json, "bytes", tensor->data->size);
+    json_write_string(json, "source", source_path(tensor->source));
+    size_t start = json_write_key(json, "offset")->length;
     if (located)
         buf_put_u64(out, place.offset);
     else
         buf_puts(out, "null");
-    json_end(&json);
-    buf_fill(out, ' ', end > out->length ? end - out->length : 0);
+    return start;
 }
 
-void tensor_put_json(struct buf *out, const struct tensor_set *set, const struct tensor *tensor)
+void tensor_write_members(struct json_writer *json, const struct tensor_set *set,
+                          const struct tensor *tensor)
 {
-    put_entry(out, set, tensor, LOCATE_UNVERIFIED, 0);
+    write_members(json, set, tensor, LOCATE_UNVERIFIED);
+}
+
+static void put_entry(struct buf *out, const struct tensor_set *set, const struct tensor *tensor,
+                      size_t offset_width)
+{
+    struct json_writer json = {.out = out};
+
+    json_begin_object(&json, NULL, JSON_INLINE);
+    size_t end = write_members(&json, set, tensor, LOCATE_KNOWN) + offset_width;
+    json_end(&json);
+    buf_fill(out, ' ', end > out->length ? end - out->length : 0);
 }
 
 /* Offsets that an open has yet to find get a fixed width, so that the size is known before. */
@@ -50,8 +60,7 @@ static void put_row(const void *context, size_t index, struct buf *out)
     const struct tensor_set *set = &document->checkpoint->params;
 
     buf_puts(out, index > 0 ? ",\n  " : "\n  ");
-    put_entry(out, set, &set->list.items[index], LOCATE_KNOWN,
-              document->offsets_pending ? OFFSET_WIDTH : 0);
+    put_entry(out, set, &set->list.items[index], document->offsets_pending ? OFFSET_WIDTH : 0);
 }
 
 static const struct reader *lay_out(struct document *document)

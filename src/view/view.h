@@ -3,6 +3,7 @@
 #define VIEW_VIEW_H
 
 #include "derive/checkpoint.h"
+#include "util/json_writer.h"
 #include "verify/store.h"
 #include "view/document.h"
 
@@ -71,9 +72,10 @@ const struct reader *tensor_reader_as(struct arena *arena, const struct tensor *
                                       enum dtype type);
 
 /*
- * Appends a tensor's entry of index.json. An offset that is yet to be found is read, unchecked,
- * from its file.
+ * Writes the members of a tensor's entry of index.json. An offset that is yet to be found is read,
+ * unchecked, from its file.
  */
-void tensor_put_json(struct buf *out, const struct tensor_set *set, const struct tensor *tensor);
+void tensor_write_members(struct json_writer *json, const struct tensor_set *set,
+                          const struct tensor *tensor);
 
 #endif

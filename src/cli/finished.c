@@ -1,0 +1,66 @@
+#include "cli/finished.h"
+
+#include <string.h>
+
+#include "util/text.h"
+
+#define VIEW "safetensors"
+
+bool item_has_tensors(const struct item *item)
+{
+    return ends_with(item->path, "." VIEW);
+}
+
+/* The options that only dequantized/ obeys choose it too. */
+static int choose_step(struct selection *selection)
+{
+    const struct derive_options *options = &selection->options->derive;
+    const char *step = selection_step_asked(selection);
+
+    if (!step && !selection->part && tree_resolve(selection->tree, AVERAGE))
+        step = AVERAGE;
+    if (!step && (options->quant || options->ignored_key_count > 0) &&
+        selection_resolve(selection, selection->folder, DEQUANTIZED))
+        step = DEQUANTIZED;
+    if (step)
+        return selection_choose(selection, step);
+    if (selection->named)
+        return EXIT_DONE;
+    if (selection_get(selection, ""))
+        return selection_choose(selection, "");
+    if (!selection_name_at(selection, 0)) {
+        say("%s: holds no checkpoint", selection->label);
+        return EXIT_SOURCE;
+    }
+    say("%s: holds several checkpoints; name one, as in %s::latest or %s::%s", selection->label,
+        selection->label, selection->label, selection_name_at(selection, 0));
+    return EXIT_USAGE;
+}
+
+int finished_open(struct finished *model, struct invocation *invocation)
+{
+    struct selection *selection = &model->selection;
+
+    invocation->tree.lazy = invocation->tree.derive.exporting = true;
+    invocation->tree.views |= view_named(VIEW, strlen(VIEW));
+    int status = open_as_written(invocation, selection);
+    if (status == EXIT_DONE)
+        status = choose_step(selection);
+    if (status == EXIT_DONE)
+        status = selection_check_decoded(selection);
+    if (status != EXIT_DONE)
+        return status;
+    node_id folder = selection_resolve(selection, selection->folder, VIEW);
+    if (!folder) {
+        say("%s: holds no tensor that can be written as " VIEW, selection->label);
+        return EXIT_SOURCE;
+    }
+    model->files = (struct plan){.invocation = invocation, .selection = selection};
+    return plan_folder(&model->files, folder);
+}
+
+int finished_close(struct finished *model, int status)
+{
+    plan_free(&model->files);
+    return selection_close(&model->selection, status);
+}

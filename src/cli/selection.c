@@ -1,0 +1,250 @@
+#include "cli/selection.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/suggest.h"
+#include "util/path.h"
+#include "util/text.h"
+
+static void note_failure(struct selection *selection, const struct error *error)
+{
+    say_error(error);
+    raise_status(&selection->status, EXIT_SOURCE);
+}
+
+static void note_no_memory(struct selection *selection)
+{
+    raise_status(&selection->status, out_of_memory());
+}
+
+const struct checkpoint *selection_get(struct selection *selection, const char *name)
+{
+    const struct checkpoint *checkpoint = map_find(&selection->held, name);
+    struct error error;
+
+    if (checkpoint)
+        return checkpoint;
+    if (tree_get_checkpoint(selection->tree, name, &checkpoint, &error) < 0) {
+        note_failure(selection, &error);
+        return NULL;
+    }
+    if (checkpoint && (!(name = arena_string(&selection->arena, name)) ||
+                       !map_add(&selection->held, name, (void *)checkpoint))) {
+        tree_put_checkpoint(checkpoint);
+        note_no_memory(selection);
+        return NULL;
+    }
+    return checkpoint;
+}
+
+/* ---- One ---- */
+
+static const char *what_it_needs(const char *name)
+{
+    if (strcmp(name, MERGED) == 0)
+        return "that needs -o lora=PATH";
+    if (strcmp(name, AVERAGE) == 0)
+        return "that needs -o average=GLOB or an averaging record";
+    if (strcmp(name, LATEST) == 0)
+        return "that needs a directory with a model that is whole";
+    if (strcmp(path_name(name), DEQUANTIZED) == 0)
+        return "that needs a checkpoint whose configuration names a quantisation";
+    return "\"weightfs ls --summary\" lists its checkpoints";
+}
+
+int selection_choose(struct selection *selection, const char *name)
+{
+    bool at_root = !*name || strcmp(name, MERGED) == 0 || strcmp(name, AVERAGE) == 0 ||
+                   strcmp(name, DEQUANTIZED) == 0;
+
+    selection->named = selection_get(selection, name);
+    if (!selection->named && selection->status != EXIT_DONE)
+        return selection->status;
+    if (!selection->named) {
+        say("%s: has no \"%s\"; %s", selection->source_label, name, what_it_needs(name));
+        return EXIT_USAGE;
+    }
+    selection->folder =
+        at_root && selection_resolve(selection, name, "index.json")
+            ? name
+            : arena_printf(&selection->arena, CHECKPOINTS "/%s", selection->named->name);
+    return selection->folder ? EXIT_DONE : out_of_memory();
+}
+
+const char *selection_step_asked(struct selection *selection)
+{
+    const struct derive_options *options = &selection->options->derive;
+
+    if (options->lora_count > 0)
+        return MERGED;
+    if (options->average_count > 0)
+        return AVERAGE;
+    bool retyped = options->has_dtype || options->like;
+    return retyped && selection_resolve(selection, selection->folder, DEQUANTIZED "/index.json")
+               ? DEQUANTIZED
+               : NULL;
+}
+
+int selection_check_decoded(struct selection *selection)
+{
+    const struct derive_options *options = &selection->options->derive;
+    const struct checkpoint *chosen = selection->named;
+
+    if (!options->has_dtype && !options->like)
+        return EXIT_DONE;
+    if (!(chosen = chosen ? chosen : selection_get(selection, "")) || !chosen->packed)
+        return EXIT_DONE;
+    say("%s: %s= needs the dequantised model: %s", selection->label,
+        options->like ? "like" : "dtype", chosen->packed);
+    return EXIT_SOURCE;
+}
+
+node_id selection_resolve(struct selection *selection, const char *folder, const char *path)
+{
+    struct buf whole = {0};
+
+    buf_printf(&whole, "%s/%s", folder, path);
+    if (whole.failed)
+        note_no_memory(selection);
+    node_id node = whole.failed ? 0 : tree_resolve(selection->tree, whole.data);
+    buf_free(&whole);
+    return node;
+}
+
+int selection_close(struct selection *selection, int status)
+{
+    const struct checkpoint *checkpoint;
+
+    for (size_t at = 0; (checkpoint = map_next(&selection->held, &at));)
+        tree_put_checkpoint(checkpoint);
+    map_free(&selection->held);
+    free(selection->names.items);
+    arena_free(&selection->arena);
+    return close_tree(selection->tree, status == EXIT_DONE ? selection->status : status);
+}
+
+/* ---- All of them ---- */
+
+static const checkpoint_names *names_of(struct selection *selection)
+{
+    struct error error;
+
+    if (!selection->listed &&
+        tree_list_checkpoints(selection->tree, &selection->arena, &selection->names, &error) < 0)
+        note_failure(selection, &error);
+    selection->listed = true;
+    return &selection->names;
+}
+
+/* A stored checkpoint may itself be called "average". */
+static const struct checkpoint *average_of(struct selection *selection)
+{
+    return tree_resolve(selection->tree, AVERAGE) ? selection_get(selection, AVERAGE) : NULL;
+}
+
+const char *selection_name_at(struct selection *selection, size_t index)
+{
+    if (selection->named)
+        return index == 0 ? selection->named->name : NULL;
+    const checkpoint_names *names = names_of(selection);
+    if (index < names->count)
+        return names->items[index].name;
+    return index == names->count && average_of(selection) ? AVERAGE : NULL;
+}
+
+static const struct checkpoint *unreadable(struct selection *selection,
+                                           const struct checkpoint_name *listed)
+{
+    struct checkpoint *checkpoint = arena_array(&selection->arena, 1, sizeof *checkpoint);
+
+    if (!checkpoint) {
+        note_no_memory(selection);
+        return NULL;
+    }
+    *checkpoint = (struct checkpoint){
+        .name = listed->name, .path = listed->name, .incomplete = listed->readable};
+    return checkpoint;
+}
+
+const struct checkpoint *selection_at(struct selection *selection, size_t index)
+{
+    if (selection->named)
+        return index == 0 ? selection->named : NULL;
+    const checkpoint_names *names = names_of(selection);
+    if (index >= names->count)
+        return index == names->count ? average_of(selection) : NULL;
+    const char *path = arena_printf(&selection->arena, CHECKPOINTS "/%s", names->items[index].name);
+    const struct checkpoint *checkpoint = path ? selection_get(selection, path) : NULL;
+    return checkpoint ? checkpoint : unreadable(selection, &names->items[index]);
+}
+
+void selection_release(struct selection *selection, const struct checkpoint *checkpoint)
+{
+    struct buf path = {0};
+
+    if (!checkpoint || !selection_is_several(selection))
+        return;
+    buf_printf(&path, CHECKPOINTS "/%s", checkpoint->name);
+    if (!path.failed && map_find(&selection->held, path.data) == checkpoint) {
+        map_remove(&selection->held, path.data, path.length);
+        tree_put_checkpoint(checkpoint);
+    }
+    buf_free(&path);
+}
+
+const struct checkpoint *selection_step(struct selection *selection, size_t index,
+                                        const struct checkpoint *previous)
+{
+    selection_release(selection, previous);
+    return selection_at(selection, index);
+}
+
+bool selection_is_several(struct selection *selection)
+{
+    return selection_name_at(selection, 1) != NULL;
+}
+
+bool selection_is_average(struct selection *selection, const struct checkpoint *checkpoint)
+{
+    return checkpoint == average_of(selection);
+}
+
+const struct checkpoint *selection_sole(struct selection *selection)
+{
+    const struct checkpoint *sole =
+        selection->named ? selection->named : selection_get(selection, "");
+
+    if (sole)
+        return sole;
+    return selection_is_several(selection) ? average_of(selection) : selection_at(selection, 0);
+}
+
+/* ---- Messages ---- */
+
+bool all_listed(const struct checkpoint *checkpoint)
+{
+    if (checkpoint->format && !checkpoint->incomplete)
+        return true;
+    say("%s: holds tensors that could not be listed", checkpoint->name);
+    return false;
+}
+
+void say_no_match(struct selection *selections, size_t count, const char *what, const char *wanted)
+{
+    struct nearest nearest = {.wanted = wanted};
+    struct buf names = {0};
+
+    for (size_t side = 0; side < count; side++) {
+        const struct checkpoint *checkpoint = NULL;
+
+        for (size_t i = 0; (checkpoint = selection_step(&selections[side], i, checkpoint)); i++) {
+            if (!nearest_consider(&nearest, &valued_tensors(checkpoint)->list) ||
+                !nearest_consider(&nearest, &checkpoint->passed_over))
+                break;
+        }
+    }
+    put_nearest(&names, &nearest);
+    say("%s: no tensor matches %s\"%s\"%s", selections->label, what, wanted, buf_text(&names));
+    buf_free(&names);
+}
