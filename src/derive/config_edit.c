@@ -22,7 +22,7 @@ static bool put_changed(struct buf *out, struct json_span object,
     struct json_iter members = json_iterate(object);
     const char *rest = object.text + 1;
     struct json_span key, value;
-    bool first = true, found = false;
+    bool first = true, found = false, in_part = false;
 
     buf_putc(out, '{');
     for (; json_next(&members, &key, &value); rest = value.text + value.length) {
@@ -38,14 +38,14 @@ static bool put_changed(struct buf *out, struct json_span object,
         if (is_key && (change->add || value.text[0] != 'n'))
             buf_puts(out, change->value);
         else if (json_is_object(value) && is_part(change, key))
-            found |= put_changed(out, value, change, false);
+            in_part |= put_changed(out, value, change, false);
         else
             buf_add(out, value.text, value.length);
     }
-    if (top && !found && change->add && change->value)
+    if (!found && change->add && change->value && (change->both || (top && !in_part)))
         buf_printf(out, "%s\n  \"%s\": %s", first ? "" : ",", change->key, change->value);
     buf_add(out, rest, (size_t)(object.text + object.length - rest));
-    return found;
+    return found || in_part;
 }
 
 /* Returns whether the text is now another. */

@@ -9,6 +9,7 @@ struct config_change {
     const char *key;
     const char *value; /* as JSON; NULL removes the key */
     bool add;          /* also in place of null, and at the top if it stands nowhere */
+    bool both;         /* with add: at the top and in text_config, wherever it is missing */
     bool all_parts;    /* in vision_config and every other *_config too */
 };
 

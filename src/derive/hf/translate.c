@@ -225,12 +225,32 @@ static int find_family(struct translating *all, struct json_span metadata)
     return result;
 }
 
+/* Its tensors keep their names, and fail to open. */
+static int refuse_all(const struct derivation *job, struct checkpoint *checkpoint,
+                      struct error *error)
+{
+    store_problem(job->store, PROBLEM_NOTE, checkpoint->path, "names=hf is refused: %s",
+                  error->text);
+    error_prefix(error, "%s: names=hf is refused", checkpoint->path);
+    const struct reader *broken = reader_broken(job->arena, TENSOR_SIZE_MAX, error->text);
+
+    for (size_t i = 0; i < checkpoint->params.list.count; i++) {
+        struct tensor *tensor = &checkpoint->params.list.items[i];
+
+        if (!(tensor->data = reader_window(job->arena, broken, 0, tensor->data->size)))
+            return fail_memory(error);
+    }
+    return 0;
+}
+
 int naming_translate(const struct derivation *job, struct checkpoint *checkpoint,
                      struct error *error)
 {
     struct translating all = {.job = job, .arena = job->arena, .error = error};
     tensor_list *list = &checkpoint->params.list;
 
+    if (gguf_refuse_rotated(checkpoint, error) < 0)
+        return refuse_all(job, checkpoint, error);
     if (find_family(&all, checkpoint_metadata(checkpoint)) < 0 ||
         gguf_fold_scales(job, checkpoint, list, error) < 0)
         return -1;

@@ -1,7 +1,7 @@
 /* llama.cpp. Its tensors get transformers' names as under names=hf, from hf/families.c. */
+#include "derive/schemes/gguf.h"
 #include "derive/hf/families.h"
 #include "derive/like/layout.h"
-#include "derive/naming.h"
 #include "util/text.h"
 
 /* clang-format off */
@@ -40,7 +40,7 @@ static int compare(const struct layout_job *job, struct error *error)
     }
     bool failed = architecture.failed;
     buf_free(&architecture);
-    return failed ? fail_memory(error) : 0;
+    return failed ? fail_memory(error) : gguf_refuse_rotated(job->checkpoint, error);
 }
 
 const struct trainer_layout gguf_layout = {.name = "GGUF", .compare = compare};
