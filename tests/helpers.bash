@@ -10,15 +10,22 @@
 
 bats_require_minimum_version 1.5.0
 
-TOP_DIR=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-if [ -z "${BUILD_DIR:-}" ]; then
-    BUILD_DIR=$TOP_DIR/build
-    [ ! -x "$TOP_DIR/src/weightfs" ] || BUILD_DIR=$TOP_DIR
+# Every test loads this file again, and then has these from the first time.
+if [ -z "${BATS_TEST_NAME:-}" ] || [ -z "${FIXTURES:-}" ]; then
+    TOP_DIR=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+    if [ -z "${BUILD_DIR:-}" ]; then
+        BUILD_DIR=$TOP_DIR/build
+        [ ! -x "$TOP_DIR/src/weightfs" ] || BUILD_DIR=$TOP_DIR
+    fi
+    BUILD_DIR=$(realpath -m "$BUILD_DIR")
+    WEIGHTFS=${WEIGHTFS:-$BUILD_DIR/src/weightfs}
+    FIXTURES=$TOP_DIR/tests/fixtures
+    TESTS_ROOT=$(realpath "${TMPDIR:-/tmp}")
+    # Nothing is ever written to it, so a read with a timeout is a sleep that starts no process.
+    SILENT_PIPE=$BATS_RUN_TMPDIR/silent
+    [ -p "$SILENT_PIPE" ] || mkfifo "$SILENT_PIPE"
+    export TOP_DIR BUILD_DIR WEIGHTFS FIXTURES TESTS_ROOT SILENT_PIPE
 fi
-BUILD_DIR=$(realpath -m "$BUILD_DIR")
-WEIGHTFS=${WEIGHTFS:-$BUILD_DIR/src/weightfs}
-FIXTURES=$TOP_DIR/tests/fixtures
-export TOP_DIR BUILD_DIR WEIGHTFS FIXTURES
 
 setup() {
     common_setup
@@ -28,22 +35,29 @@ teardown() {
     common_teardown
 }
 
+# bats records the stack before each command, which costs more than most tests do. So it may do that
+# only for the lines of the test itself.
 common_setup() {
+    set +T
+    declare -ft "$BATS_TEST_NAME"
+    enter_test_folder
+}
+
+enter_test_folder() {
     [ -x "$WEIGHTFS" ] || fail "$WEIGHTFS is not built; set BUILD_DIR to the build folder"
-    TEST_DIR=$(realpath "$(mktemp -d "${TMPDIR:-/tmp}/weightfs-test.XXXXXX")")
+    TEST_DIR=$TESTS_ROOT/weightfs-test.$SRANDOM
     WORK=$TEST_DIR/work
     STATE=$TEST_DIR/state
     umask 022
-    chmod 755 "$TEST_DIR"
-    mkdir "$WORK" "$TEST_DIR/cache"
+    mkdir "$TEST_DIR" "$WORK" "$TEST_DIR/cache"
     mkdir -m 1777 "$STATE" # a sanitizer opens its report here, whoever the user is
     export WORK XDG_CACHE_HOME=$TEST_DIR/cache PATH=${WEIGHTFS%/*}:$PATH LC_ALL=C.UTF-8
     export PYTHONPYCACHEPREFIX=$BUILD_DIR/pycache
     unset NOTIFY_SOCKET PYTHONDONTWRITEBYTECODE
     report_sanitizers_to "$STATE/sanitizer"
     cd "$WORK" || return
-    in_background watchdog "$BASHPID"
-    wait_until test -s "$STATE/timer"
+    local test_pid=$BASHPID
+    in_background watchdog "$test_pid" >"$STATE/watchdog"
 }
 
 common_teardown() {
@@ -63,8 +77,8 @@ common_teardown() {
         cat "$file"
         verdict=1
     done
-    kill "$(<"$STATE/timer")" 2>/dev/null || true
-    chmod -R u+rwX "$TEST_DIR" 2>/dev/null || true
+    kill "$(<"$STATE/watchdog")" 2>/dev/null || true
+    [ "$UID" = 0 ] || chmod -R u+rwX "$TEST_DIR" 2>/dev/null || true
     rm -rf --one-file-system "$TEST_DIR"
     return "$verdict"
 }
@@ -89,7 +103,7 @@ need_fuse() {
 }
 
 need_root() {
-    [ "$(id -u)" = 0 ] || cannot_run "it needs root"
+    [ "$UID" = 0 ] || cannot_run "it needs root"
 }
 
 # need_program NAME...
@@ -110,8 +124,13 @@ wait_until() {
     local deadline=$((SECONDS + ${WAIT_TIMEOUT:-30}))
     until "$@"; do
         ((SECONDS < deadline)) || fail "gave up waiting for: $*" || return
-        sleep 0.01
+        pause 0.01
     done
+}
+
+# pause SECONDS
+pause() {
+    read -rt "$1" <>"$SILENT_PIPE" || true
 }
 
 # ---- Mounts ----
@@ -120,10 +139,10 @@ wait_until() {
 # Creates MOUNTPOINT. Sets DAEMON_PID, and DAEMON_LOG to a file that holds its messages.
 mount_fs() {
     need_fuse
-    mkdir -p "$2"
-    DAEMON=$(mktemp -d "$STATE/daemon.XXXXXX")
+    DAEMON=$STATE/daemon.$SRANDOM
+    mkdir -p "$2" "$DAEMON"
     export DAEMON_LOG=$DAEMON/log
-    in_background supervise "$DAEMON" "$WEIGHTFS" "$@" -f
+    in_background supervise "$DAEMON" "$WEIGHTFS" "$@" -f >/dev/null
     wait_until test -s "$DAEMON/pid"
     DAEMON_PID=$(<"$DAEMON/pid")
     wait_until mounted_or_ended "$2"
@@ -160,12 +179,22 @@ expect_daemon_exit() {
 
 # is_mounted PATH: asks the kernel's table, so it works for a dead or stopped daemon too.
 is_mounted() {
-    own_mounts | grep -qxF -- "$(realpath -sm "$1")"
+    local point=$1
+    [[ $point == /* ]] || point=$PWD/$point
+    [[ $point/ != *@(//|/./|/../)* ]] || point=$(realpath -sm "$point")
+    point=${point//\\/\\134}
+    point=${point// /\\040}
+    point=${point//$'\t'/\\011}
+    [[ $(</proc/self/mounts) == *" ${point//$'\n'/\\012} "* ]]
 }
 
 # threads_are PID STATES: each thread is in one of them, by its letter in /proc.
 threads_are() {
-    ! grep -qsE "^State:\s+[^$2[:space:]]" "/proc/$1"/task/*/status
+    local file line
+    for file in "/proc/$1"/task/*/stat; do
+        read -r line 2>/dev/null <"$file" || continue
+        [[ ${line##*) } == ["$2"]* ]] || return
+    done
 }
 
 # has_ended PID: a zombie counts, since a container may have nothing that reaps orphans.
@@ -308,11 +337,13 @@ report_sanitizers_to() {
 }
 
 # Runs a function as an orphan, so that neither bats nor a bare "wait" in a test waits for it.
+# Prints its process id.
 in_background() {
     (
         trap - DEBUG ERR EXIT
         set +eET
         "$@" </dev/null >/dev/null 2>&1 3>&- 4>&- &
+        echo $!
     )
 }
 
@@ -333,9 +364,7 @@ mounted_or_ended() {
 # A process that waits on a hung mount cannot be killed, so the daemons go first.
 watchdog() {
     local limit=${TEST_TIMEOUT:-120} file
-    sleep "$limit" &
-    echo $! >"$STATE/timer"
-    wait $! || return
+    pause "$limit"
     echo "timed out after $limit seconds" >"$STATE/timed-out"
     for file in "$STATE"/daemon.*/pid; do
         [ -s "${file%/*}/status" ] || kill -KILL "$(<"$file")"
@@ -345,23 +374,31 @@ watchdog() {
 }
 
 kill_descendants() {
-    local child
-    for child in $(pgrep -P "$1"); do
-        kill_descendants "$child"
-        kill -KILL "$child" 2>/dev/null || true
+    local list child children
+    for list in "/proc/$1"/task/*/children; do
+        children=()
+        read -ra children 2>/dev/null <"$list" || true
+        for child in "${children[@]}"; do
+            kill_descendants "$child"
+            kill -KILL "$child" 2>/dev/null || true
+        done
     done
 }
 
 # own_mounts [TYPE]: the mount points inside this test's folder, newest first.
 own_mounts() {
-    local point type
-    tac /proc/self/mounts | grep -F " $TEST_DIR/" | while read -r _ point type _; do
+    local lines point type i
+    mapfile -t lines <<<"$(</proc/self/mounts)"
+    for ((i = ${#lines[@]} - 1; i >= 0; i--)); do
+        [[ ${lines[i]} == *" $TEST_DIR/"* ]] || continue
+        read -r _ point type _ <<<"${lines[i]}"
         [ "$type" != "${1:-$type}" ] || printf '%b\n' "${point//\\/\\0}"
     done
 }
 
 remove_mounts() {
     local point
+    [[ $(</proc/self/mounts) == *" $TEST_DIR/"* ]] || return 0
     own_mounts | while IFS= read -r point; do
         fusermount3 -uq "$point" || umount -cfl "$point" || fusermount3 -uqz "$point" || true
     done 2>/dev/null
@@ -379,7 +416,7 @@ stop_daemons() {
             verdict=1
         elif [ -e "$daemon/log" ]; then
             wait_until test -s "$daemon/status"
-            grep -qxE '0|137' "$daemon/status" ||
+            [[ $(<"$daemon/status") == @(0|137) ]] ||
                 fail "the daemon ended with status $(<"$daemon/status")" || verdict=1
         fi
     done

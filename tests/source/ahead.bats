@@ -78,7 +78,7 @@ mount_cached_mirror() {
     make_model large backing
     write_sums backing
     mkdir src
-    in_background "$BUILD_DIR/bench/slowfs" backing src -f
+    in_background "$BUILD_DIR/bench/slowfs" backing src -f >/dev/null
     wait_until is_mounted src
 }
 

@@ -61,7 +61,7 @@ mount_faulty() {
     mkdir -p faults "$2"
     local folder
     folder=$(mktemp -d "$STATE/faulty.XXXXXX")
-    in_background supervise "$folder" "$FAULTFS" "$1" faults "$2" -f
+    in_background supervise "$folder" "$FAULTFS" "$1" faults "$2" -f >/dev/null
     wait_until is_mounted "$2"
     wait_until test -s "$folder/pid"
     # shellcheck disable=SC2034 # the tests use it
