@@ -1,5 +1,6 @@
 #include "confine/confine.h"
 
+#include <cJSON.h>
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <gnu/libc-version.h>
@@ -15,6 +16,7 @@
 #include <unistd.h>
 
 #include "confine/syscalls.h"
+#include "util/checked.h"
 #include "util/text.h"
 #include "verify/digest.h"
 
@@ -132,16 +134,19 @@ static void allow_sanitizers(struct confinement *confinement)
 #endif
 }
 
-/* A library that few models need is loaded when one does, from the folder of the C library. */
+/* A library that few models need is loaded when one does: from the system, or from a wheel. */
 static void allow_libraries(struct confinement *confinement)
 {
+    const void *const neighbours[] = {gnu_get_libc_version(), cJSON_Version()};
     char folder[PATH_MAX];
     Dl_info library;
 
-    if (dladdr(gnu_get_libc_version(), &library) == 0)
-        return;
-    snprintf(folder, sizeof folder, "%s", library.dli_fname);
-    grant(confinement, dirname(folder), ACCESS_READ);
+    for (size_t i = 0; i < COUNT_OF(neighbours); i++) {
+        if (dladdr(neighbours[i], &library) == 0)
+            continue;
+        snprintf(folder, sizeof folder, "%s", library.dli_fname);
+        grant(confinement, dirname(folder), ACCESS_READ);
+    }
 }
 
 int confine_enter(struct confinement *confinement, struct error *error)

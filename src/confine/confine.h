@@ -34,7 +34,7 @@ void confine_allow_open(struct confinement *confinement, int fd, enum permission
 
 /*
  * Call it while the process has one thread. Descriptors that are open keep working, and so do stat
- * of any path and reading /proc. Only libraries beside the C library can still be loaded.
+ * of any path and reading /proc. Only libraries beside libc or libcjson can still be loaded.
  */
 int confine_enter(struct confinement *confinement, struct error *error);
 
