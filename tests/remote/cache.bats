@@ -47,11 +47,20 @@ disk_used() {
 
 @test "blocks that failed their check are forgotten" {
     fault flip
-    drive $MODEL cat data.bin forget data.bin | tail -c6 | grep -qx final
-    drive $MODEL cat data.bin >/dev/null
+    drive $MODEL cat data.bin forget data.bin | tail -c6 | grep -qax again
     fault none
-    drive $MODEL read data.bin 0 1 forget data.bin | tail -c6 | grep -qax again
     assert_fetches $MODEL
+}
+
+@test "a cache that is deleted is made anew, and kept within its size" {
+    export CACHE_SIZE=4000000
+    head -c 3000000 /dev/urandom >src/other
+    drive $MODEL shell "rm -r $XDG_CACHE_HOME" cat other shell "rm -r $CACHE/remote-v1" cat other \
+        cat data.bin >/dev/null
+    assert_at_most "$(disk_used)" $CACHE_SIZE
+    forget_requests
+    assert_fetches $MODEL
+    assert_equal "$(bytes_sent)" 0
 }
 
 @test "mounts that run at once, or are killed, keep within the size and get the right bytes" {

@@ -80,6 +80,29 @@ cached_snapshot() {
     assert_equal "$(requests '^tree.*cursor.* - - -$')" 1
 }
 
+@test "an address from the browser is its hf:// form, and is sent the token" {
+    mkdir 'src/a b'
+    cp src/data.bin 'src/a b/c.bin'
+    echo hf_right >"$SERVER/token"
+    export HF_TOKEN=hf_right
+    # The second goes to HF_ENDPOINT as well, and the proxy would refuse it otherwise.
+    for page in "$URL/test/model" https://huggingface.co/test/model; do
+        assert_equal "$(drive "$page" root)" "$(drive $MODEL root)"
+        assert_equal "$(drive "$page/tree/refs%2Fpr%2F1/a%20b/" root)" "$(drive "$MODEL/a b" root)"
+        for tail in blob/main/data.bin 'resolve/refs/pr/1/data.bin?download=true'; do
+            assert_equal "$(drive "$page/$tail" root list)" "$(drive $MODEL/data.bin root list)"
+        done
+    done
+}
+
+@test "HF_PROFILE picks a stored login, before any other" {
+    export HF_HOME=$WORK HF_TOKEN=hf_home HF_PROFILE=work
+    echo hf_work >"$SERVER/token"
+    printf '[oauth-%s]\nhf_token = hf_%s\n' work work home home >stored_tokens
+    assert_fetches $MODEL config.json
+    HF_PROFILE=play assert_fails_with 'HF_PROFILE names "play"' drive $MODEL
+}
+
 @test "a login that is renewed during a mount is picked up" {
     export HF_TOKEN_PATH=token
     echo old | tee token >"$SERVER/token"
@@ -94,6 +117,8 @@ cached_snapshot() {
     fault expire 1
     assert_fetches $MODEL
     assert_equal "$(requests '^resolve')" 2
+    fault expire-oddly 1
+    CACHE=none assert_fetches $MODEL
     fault expire
     CACHE=none run -1 drive $MODEL read data.bin 0 1
     assert_contains "$output" 'EIO: 127.0.0.2 refuses access'
@@ -104,6 +129,10 @@ cached_snapshot() {
     fault rate-limit 1
     run -0 drive $MODEL root
     assert_contains "$output" 'note: waiting 1 s: the rate limit' 'set HF_TOKEN'
+    fault throttle 1
+    drive $MODEL root
+    fault egress
+    assert_fails_with 'download allowance at 127.0.0.1 is used up (1 TB of 1)' drive $MODEL cat data.bin
     fault long-rate-limit
     CACHE=none assert_fails_with 'was told to wait 3600 s: the rate limit' drive $MODEL
 }

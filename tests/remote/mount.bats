@@ -60,6 +60,20 @@ write_model() {
     weightfs verify $MODEL
 }
 
+@test "a byte that is damaged once on the way costs a second fetch, unless it has been served" {
+    write_model
+    fault flip 1
+    mount_fs $MODEL mnt
+    diff -r mnt/params want
+    assert_state mnt model.safetensors verified
+    unmount_fs mnt
+    rm -r "$CACHE"
+    fault flip 1
+    mount_fs $MODEL mnt -o verify=stream
+    cat mnt/params/* >/dev/null || true
+    wait_until has_state mnt model.safetensors failed
+}
+
 @test "verify=stream fetches what is read, and checks the file once it has all of it" {
     write_model
     for outcome in flip:failed none:verified; do

@@ -42,6 +42,18 @@ load remote
     done
 }
 
+@test "a host that cannot be reached is given up once, and a proxy's refusal is quoted" {
+    export CACHE=none
+    steps=(read data.bin 0 9 read data.bin 9 9 read data.bin 18 9)
+    run -1 drive s3://bucket/model shell "echo hang-up >$SERVER/fault; : >$SERVER/log" "${steps[@]}"
+    assert_at_most "$(requests '^s3')" 6 # three tries and libcurl's own, then one for each read
+    fault none
+    echo https://cdn.test >"$SERVER/cdn"
+    run -1 drive hf://test/model "${steps[@]}" shell "rm $SERVER/cdn; sleep 1" "${steps[@]}"
+    assert_contains "$output" 'cannot reach cdn.test:443: the proxy answered "403 Blocked by policy"'
+    assert_equal "$(requests '^tunnel')/$(requests '^cdn')" 4/2
+}
+
 @test "an answer that is not the range fails the read, and the next read works" {
     for kind in late-range bare-206 busy; do
         WEIGHTFS_RETRIES=1 CACHE=none run -1 --separate-stderr drive s3://bucket/model \

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # For tests of URLs. Each test serves its own folder "src" on loopback, through server.py, and sees
-# none of the user's endpoints, keys, proxies or caches.
+# none of the user's endpoints, keys, proxies or caches. That server is also the proxy for every
+# other address, so that not even a request that goes astray leaves this machine.
 
 # Every test starts a server, and a version manager's wrapper would double what that takes.
 setup_file() {
@@ -11,7 +12,7 @@ setup_file() {
 setup() {
     common_setup
     unset "${!HF_@}" "${!AWS_@}" "${!HUGGING@}" "${!WEIGHTFS_@}" TRANSFORMERS_OFFLINE \
-        {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY SSL_CERT_FILE {CURL,REQUESTS}_CA_BUNDLE
+        {all,no}_proxy {HTTP,HTTPS,ALL,NO}_PROXY SSL_CERT_FILE {CURL,REQUESTS}_CA_BUNDLE
     export HOME=$TEST_DIR/home WEIGHTFS_RETRIES=2 AWS_REGION=eu-west-1
     CACHE=$XDG_CACHE_HOME/weightfs
     SERVER=$STATE/server
@@ -32,6 +33,7 @@ serve() {
     wait_until test -e "$SERVER/url"
     URL=$(<"$SERVER/url")
     export HF_ENDPOINT=$URL AWS_ENDPOINT_URL=$URL
+    export http_proxy=$URL https_proxy=$URL no_proxy=127.0.0.1,127.0.0.2,localhost
 }
 
 stop_serving() {

@@ -2,22 +2,28 @@
 """Serves a folder on loopback as the Hub, S3 and a web server would, with faults on demand.
 
     hf://test/model    with HF_ENDPOINT=URL; weights redirect to a CDN on 127.0.0.2
-    s3://bucket/model  with AWS_ENDPOINT_URL=URL; it checks key and region, but no signature
+    s3://bucket/model  with AWS_ENDPOINT_URL=URL, or the bucket in the host name
+    URL/sts, URL/agent keys for a web identity, and for a container
     URL/web/PATH       plain files
     URL/moved/PATH     the same, through the CDN
+
+It is a proxy too, that forwards nothing: it refuses each tunnel, and answers plain HTTP itself.
 
 It writes URL to STATE/url. STATE/log gets a line for each request ("ROUTE METHOD PATH RANGE
 CREDENTIALS") and for each piece of a file ("sent COUNT"). A test may put there:
 
     fault     "KIND [TIMES]", which the next request takes; grep for strikes() to see the kinds
-    token     the token or access key that is demanded
+    token     the token or access key that is demanded; the secret key is always SECRET
+    lifetime  seconds for which the keys that it issues last
     canned    bytes to send in place of every listing
     redirect  where to send every request
+    cdn       where the CDN is said to be
 """
 
 import argparse
 import functools
 import hashlib
+import hmac
 import json
 import os
 import re
@@ -33,20 +39,26 @@ from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
 
 PIECE = 1 << 20
 REGION = "eu-west-1"
+SECRET = "s"
 
 
 @functools.cache
-def hub_row(path, name, size, _modified):
-    """Small text is kept in git. The rest is in LFS, and its oid is that of the pointer."""
+def hub_row(path, name, size, _modified, git_hash, xet_only):
+    """Small text is kept in git. The rest is in LFS or Xet, and its oid is that of the pointer."""
     row = {"type": "file", "path": name, "size": size}
-    if path.suffix in (".json", ".md", ".txt"):
-        return row | {"oid": hashlib.sha1(b"blob %d\0" % size + path.read_bytes()).hexdigest()}
+    if path.suffix in (".json", ".md", ".txt", ".sig"):
+        blob = b"blob %d\0" % size + path.read_bytes()
+        return row | {"oid": hashlib.new(git_hash, blob).hexdigest()}
+    row["oid"] = hashlib.new(git_hash, b"pointer").hexdigest()
+    row["xetHash"] = hashlib.blake2s(name.encode()).hexdigest()
+    if xet_only:
+        return row
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while piece := file.read(PIECE):
             digest.update(piece)
     lfs = {"oid": digest.hexdigest(), "size": size, "pointerSize": 130}
-    return row | {"oid": "0" * 40, "lfs": lfs}
+    return row | {"lfs": lfs}
 
 
 def etag(path):
@@ -61,13 +73,26 @@ class Site:
         self.options = options
         self.lock = threading.Lock()
         self.fault, self.left = "", 0
+        self.waiting = 0
         self.generation = 0  # of signed URLs
         self.rows = {}
+        self.issued = {}  # when each access key expires
         self.commit = self.url = self.cdn = ""
         self.log = os.open(options.state / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
     def note(self, *words):
         os.write(self.log, " ".join(str(word or "-") for word in words).encode() + b"\n")
+
+    def wait(self):
+        """STATE/alone gets a byte for each request that comes while no other is waiting."""
+        with self.lock:
+            if self.options.latency and not self.waiting:
+                with (self.options.state / "alone").open("a") as alone:
+                    alone.write(".")
+            self.waiting += 1
+        time.sleep(self.options.latency / 1000)
+        with self.lock:
+            self.waiting -= 1
 
     def setting(self, name):
         with suppress(FileNotFoundError):
@@ -88,11 +113,20 @@ class Site:
         return {str(p.relative_to(folder)): p for p in sorted(folder.rglob("*")) if p.is_file()}
 
     def make_commit(self):
+        git_hash = "sha256" if self.strikes("git-sha256") else "sha1"
+        habits = git_hash, self.strikes("xet-only")
         self.rows = {
-            name: hub_row(path, name, path.stat().st_size, path.stat().st_mtime_ns)
+            name: hub_row(path, name, path.stat().st_size, path.stat().st_mtime_ns, *habits)
             for name, path in self.files().items()
         }
-        self.commit = hashlib.sha1(json.dumps(self.rows).encode()).hexdigest()
+        self.commit = hashlib.new(git_hash, json.dumps(self.rows).encode()).hexdigest()
+
+    def issue_keys(self):
+        with self.lock:
+            key = f"ISSUED{len(self.issued)}"
+            self.issued[key] = int(time.time()) + int(self.setting("lifetime") or 3600)
+        expiry = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self.issued[key]))
+        return {"AccessKeyId": key, "SecretAccessKey": SECRET, "Expiration": expiry}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -116,7 +150,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def reply(self, status, body=b"", **headers):
         self.begin(status, len(body), {k.replace("_", "-"): v for k, v in headers.items()})
-        if self.command == "GET":
+        if self.command != "HEAD":
             self.wfile.write(body)
 
     def do_GET(self):
@@ -124,12 +158,13 @@ class Handler(BaseHTTPRequestHandler):
         self.query = dict(parse_qsl(url.query))
         self.key = self.site.setting("token").decode().strip()
         secrets = [self.headers[name] for name in ("Authorization", "x-amz-security-token")]
+        in_host = "/bucket" if self.headers["Host"].startswith("bucket.") else ""
         for pattern, serve in ROUTES.items():
-            if found := re.fullmatch(pattern, url.path):
+            if found := re.fullmatch(pattern, in_host + url.path):
                 self.site.note(
                     serve.__name__, self.command, self.path, self.headers["Range"], *secrets
                 )
-                time.sleep(self.site.options.latency / 1000)
+                self.site.wait()
                 if self.site.strikes("busy"):
                     return self.reply(503)
                 if self.site.strikes("hang-up"):
@@ -140,7 +175,13 @@ class Handler(BaseHTTPRequestHandler):
                 return serve(self, *(unquote(part or "") for part in found.groups()))
         return self.reply(404)
 
-    do_HEAD = do_GET
+    do_HEAD = do_POST = do_GET
+
+    def do_CONNECT(self):
+        self.site.note("tunnel", self.path)
+        self.send_response(403, "Blocked by policy")
+        self.end_headers()
+        self.close_connection = True
 
     # ---- Files ----
 
@@ -205,13 +246,16 @@ class Handler(BaseHTTPRequestHandler):
     def moved(self, name, **headers):
         """Like the Hub's, the URL is good only for the Range that it was asked for with."""
         limit = quote(self.headers["Range"] or "any")
-        target = f"{self.site.cdn}/cdn/{quote(name)}?Signature={self.site.generation}&For={limit}"
+        cdn = self.site.setting("cdn").decode().strip() or self.site.cdn
+        target = f"{cdn}/cdn/{quote(name)}?Signature={self.site.generation}&For={limit}"
         method = f"&Method={self.command}" if self.site.strikes("sign-method") else ""
         self.reply(302, Location=target + method, **headers)
 
     def cdn(self, name):
         self.site.generation += self.site.strikes("expire")
-        if self.headers["Authorization"]:
+        if self.site.strikes("expire-oddly"):
+            return self.reply(618)
+        if self.headers["Authorization"] or self.headers["x-amz-security-token"]:
             return self.reply(400)
         if (
             self.query.get("Signature") != str(self.site.generation)
@@ -219,7 +263,9 @@ class Handler(BaseHTTPRequestHandler):
             or self.query.get("Method", self.command) != self.command
         ):
             return self.reply(403)
-        return self.send_file(name)
+        own_tag = self.site.strikes("gateway-etag")
+        path = self.site.options.folder / name
+        return self.send_file(name, {"ETag": f'"cdn-{etag(path)[1:]}'} if own_tag else None)
 
     # ---- The Hub ----
 
@@ -227,6 +273,8 @@ class Handler(BaseHTTPRequestHandler):
         site, given = self.site, self.headers["Authorization"]
         if site.strikes("rate-limit"):
             self.reply(429, RateLimit='"api";r=0;t=1')
+        elif site.strikes("throttle"):
+            self.reply(429, RateLimit='"api";r=499;t=3600', Retry_After=0)
         elif site.strikes("long-rate-limit"):
             self.reply(429, Retry_After=3600)
         elif self.key and given not in (None, f"Bearer {self.key}"):
@@ -271,11 +319,13 @@ class Handler(BaseHTTPRequestHandler):
             return None
         if site.strikes("gated"):
             return self.reply(403, X_Error_Code="GatedRepo")
+        if site.strikes("egress"):
+            return self.reply(402, X_Error_Code="EgressLimitReached", X_Error_Message="1 TB of 1")
         if not row:
             return self.reply(404, X_Error_Code="EntryNotFound")
-        tag = f'"{row.get("lfs", row)["oid"]}"'
+        tag = f'"{row["lfs"]["oid"] if "lfs" in row else row.get("xetHash", row["oid"])}"'
         about = {"X_Repo_Commit": site.commit, "X_Linked_ETag": tag, "X_Linked_Size": row["size"]}
-        if "lfs" in row:
+        if "xetHash" in row:
             return self.moved(name, **about)
         return self.reply(307, Location=f"/api/resolve-cache/{quote(name)}", **about)
 
@@ -284,24 +334,71 @@ class Handler(BaseHTTPRequestHandler):
             tag = f'"{self.site.rows[name]["oid"]}"'
             self.send_file(name, {"ETag": tag, "X-Repo-Commit": self.site.commit})
 
+    def page(self):
+        self.reply(200, b"<!doctype html>", Content_Type="text/html; charset=utf-8")
+
+    # ---- Keys ----
+
+    def sts(self):
+        form = dict(parse_qsl(self.rfile.read(int(self.headers["Content-Length"])).decode()))
+        asked = [form.get(name) for name in ("Action", "RoleArn", "WebIdentityToken")]
+        if asked != ["AssumeRoleWithWebIdentity", "arn:role/a+b", self.key]:
+            refusal = b"<ErrorResponse><Error><Code>InvalidIdentityToken</Code></Error>"
+            return self.reply(400, refusal + b"</ErrorResponse>")
+        keys = self.site.issue_keys() | {"SessionToken": "session"}
+        fields = "".join(f"<{name}>{value}</{name}>" for name, value in keys.items())
+        body = f"<Response><Result><Credentials>{fields}</Credentials></Result></Response>"
+        return self.reply(200, body.encode())
+
+    def agent(self):
+        if self.headers["Authorization"] != self.key:
+            return self.reply(401)
+        return self.reply(200, json.dumps(self.site.issue_keys() | {"Token": "session"}).encode())
+
     # ---- S3 ----
 
-    def s3_error(self, status, code, **headers):
+    def s3_error(self, status, code, message="", **headers):
         """Like Amazon's, it quotes the request."""
         quoted = self.headers["x-amz-security-token"]
-        body = f"<Error><Code>{code}</Code><CanonicalRequest>{quoted}</CanonicalRequest></Error>"
-        self.reply(status, body.encode(), **headers)
+        body = f"<Code>{code}</Code><Message>{message}</Message><Request>{quoted}</Request>"
+        self.reply(status, f"<Error>{body}</Error>".encode(), **headers)
+
+    def is_signed_well(self, scope, names, signature):
+        """Like Google's front end, it has rewritten Accept-Encoding by now."""
+        url = urlsplit(self.path)
+        self.headers.replace_header("Accept-Encoding", "identity,gzip(gfe)")
+        query = sorted(f"{quote(k, '')}={quote(v, '')}" for k, v in parse_qsl(url.query, True))
+        lines = "".join(f"{name}:{self.headers[name]}\n" for name in names.split(";"))
+        request = [self.command, quote(unquote(url.path or "/")), "&".join(query), lines, names]
+        request = "\n".join([*request, self.headers["x-amz-content-sha256"]])
+        text = f"AWS4-HMAC-SHA256\n{self.headers['x-amz-date']}\n{scope}\n"
+        key = f"AWS4{SECRET}".encode()
+        for part in [*scope.split("/"), text + hashlib.sha256(request.encode()).hexdigest()]:
+            key = hmac.digest(key, part.encode(), "sha256")
+        needed = {name.lower() for name in self.headers if re.match("(?i)x-amz-|host$", name)}
+        return key.hex() == signature and needed <= set(names.split(";"))
 
     def s3(self, bucket, key):
-        signed = re.search(r"Credential=(\w+)/\d+/([\w-]+)/s3/", str(self.headers["Authorization"]))
+        pattern = r"Credential=(\w+)/(\d+/([\w-]+)/s3/\w+), SignedHeaders=(.+), Signature=(\w+)"
+        site, signed = self.site, re.search(pattern, str(self.headers["Authorization"]))
+        expires = site.issued.get(signed and signed[1])
         if bucket != "bucket":
             self.s3_error(404, "NoSuchBucket")
-        elif signed and signed[2] != REGION:
+        elif signed and signed[3] != REGION:
             self.s3_error(400, "AuthorizationHeaderMalformed", x_amz_bucket_region=REGION)
-        elif signed and not self.headers["x-amz-content-sha256"]:
-            self.s3_error(400, "InvalidRequest")
-        elif self.key and not (signed and signed[1] == self.key):
+        elif signed and not self.is_signed_well(signed[2], signed[4], signed[5]):
+            self.s3_error(403, "SignatureDoesNotMatch")
+        elif expires and (expires < time.time() or site.strikes("revoke")):
+            site.note("expired", signed[1])
+            self.s3_error(400, "ExpiredToken")
+        elif self.key and not expires and not (signed and signed[1] == self.key):
             self.s3_error(403, "InvalidAccessKeyId" if signed else "AccessDenied")
+        elif site.strikes("payer") and self.headers["x-amz-request-payer"] != "requester":
+            self.s3_error(403, "AccessDenied")
+        elif key and site.strikes("kms"):
+            self.s3_error(403, "AccessDenied", "User: u is not authorized to perform: kms:Decrypt")
+        elif key and (site.strikes("gateway") or site.strikes("gateway-etag")):
+            self.moved(key.removeprefix("model/"))
         elif key.startswith("model/"):
             self.send_file(key.removeprefix("model/"))
         elif key:
@@ -332,6 +429,9 @@ ROUTES = {
     r"/api/models/([^/]+/[^/]+)/tree/([^/]+)(?:/(.*))?": Handler.tree,
     r"/api/resolve-cache/(.+)": Handler.small,
     r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)": Handler.resolve,
+    r"/test/model": Handler.page,
+    r"/sts/?": Handler.sts,
+    r"/agent": Handler.agent,
     r"/cdn/(.+)": Handler.cdn,
     r"/web/(.*)": Handler.web,
     r"/moved/(.+)": Handler.moved,

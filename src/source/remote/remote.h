@@ -61,8 +61,8 @@ struct remote_progress remote_progress(struct backend *self);
 bool remote_is_whole(struct backend *self, struct backend_file *file);
 
 /*
- * Drops the kept copy of a range that failed its check, so that it is fetched again. True if the
- * copy may be older than this back end, which makes one more check worth while.
+ * Drops the kept copy of a range that failed its check, so that it is fetched again. True if it
+ * can be, which makes one more check worth while: the damage may have been done on the way.
  */
 bool remote_forget(struct backend *self, struct backend_file *file, uint64_t offset,
                    uint64_t length);

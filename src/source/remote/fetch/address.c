@@ -82,6 +82,18 @@ int address_follow(struct buf *url, const char *reference, struct error *error)
     return url->failed ? fail_memory(error) : result;
 }
 
+int address_trim_endpoint(struct buf *url, struct site *site, const char *setting,
+                          struct error *error)
+{
+    if (url->failed)
+        return fail_memory(error);
+    while (url->length > 0 && url->data[url->length - 1] == '/')
+        buf_truncate(url, url->length - 1);
+    if (strpbrk(buf_text(url), "?#") || !strstr(buf_text(url), "://") || !site_of(url->data, site))
+        return fail(error, "%s must be an http:// or https:// URL with no query", setting);
+    return 0;
+}
+
 static void put_encoded(struct buf *out, const char *text, size_t length)
 {
     char *encoded = length > 0 ? curl_easy_escape(NULL, text, (int)length) : NULL;

@@ -21,6 +21,10 @@ bool site_equal(const struct site *a, const struct site *b);
  */
 int address_follow(struct buf *url, const char *reference, struct error *error);
 
+/* Cuts the last slashes from a service's URL, which came from this setting, and checks it. */
+int address_trim_endpoint(struct buf *url, struct site *site, const char *setting,
+                          struct error *error);
+
 /* Percent-encodes all but A-Za-z0-9-._~, in upper case, as S3's signatures demand. */
 void address_put_word(struct buf *out, const char *text);
 /* The same, but slashes stay. */

@@ -116,13 +116,21 @@ static void read_range(struct headers *headers, const char *text)
     }
 }
 
-/* "resolvers";r=0;t=172: the quota is whole again in t seconds. */
-static void read_rate_limit(struct headers *headers, const char *text)
+/* "resolvers";r=0;t=172: none of that quota is left, and it is whole again in t seconds. */
+static void read_rate_limit(struct headers *headers, char *text)
 {
-    while (headers->status == HTTP_TOO_MANY && (text = strchr(text, ';'))) {
-        text += 1 + strspn(text + 1, " ");
-        if (take(&text, "t="))
-            headers->wait = take_number(&text);
+    for (const char *quota; headers->status == HTTP_TOO_MANY && (quota = strsep(&text, ","));) {
+        uint64_t left = UNKNOWN, wait = UNKNOWN;
+
+        while ((quota = strchr(quota, ';'))) {
+            quota += 1 + strspn(quota + 1, " ");
+            if (take(&quota, "r="))
+                left = take_number(&quota);
+            else if (take(&quota, "t="))
+                wait = take_number(&quota);
+        }
+        if (left == 0 && wait != UNKNOWN)
+            headers->wait = wait;
     }
 }
 
@@ -165,6 +173,8 @@ static void read_header(struct answer *answer, const char *name, char *value)
         read_range(headers, value);
     } else if (is_one_of(name, "content-encoding")) {
         headers->encoded = is_one_of(value, "gzip x-gzip deflate compress br zstd");
+    } else if (is_one_of(name, "content-type")) {
+        headers->is_html = starts_with(value, "text/html");
     } else if (is_one_of(name, "etag")) {
         headers->weak_etag = starts_with(value, "W/");
         etag_copy(headers->etag, value + (headers->weak_etag ? 2 : 0));
@@ -201,6 +211,8 @@ void answer_add_line(struct answer *answer, const char *line, size_t length)
 
         answer_reset(answer);
         answer->headers.status = (unsigned)min_u64(take_number(&digits), 999);
+        copy_text(answer->headers.phrase, sizeof answer->headers.phrase,
+                  trimmed(text + (digits - text)));
     } else if ((mark = strchr(text, ':'))) {
         *mark = '\0';
         read_header(answer, text, trimmed(mark + 1));

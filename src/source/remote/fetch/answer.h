@@ -15,6 +15,7 @@ enum http_status {
     HTTP_PARTIAL = 206,
     HTTP_BAD_REQUEST = 400,
     HTTP_UNAUTHORIZED = 401,
+    HTTP_PAYMENT_REQUIRED = 402,
     HTTP_FORBIDDEN = 403,
     HTTP_NOT_FOUND = 404,
     HTTP_REQUEST_TIMEOUT = 408,
@@ -31,6 +32,7 @@ enum http_status {
 /* A number that was not given, or makes no sense, is UNKNOWN. A text that is too long is empty. */
 struct headers {
     unsigned status;
+    char phrase[64]; /* that follows the status */
     uint64_t length;
     bool has_range; /* there was a Content-Range, sound or not */
     uint64_t first; /* of the range */
@@ -40,6 +42,7 @@ struct headers {
     uint64_t date;  /* these two are in seconds since 1970 */
     uint64_t modified;
     bool encoded; /* the body is compressed */
+    bool is_html;
     bool weak_etag;
     char etag[ETAG_SIZE]; /* without quotes or W/ */
     char region[64];

@@ -16,9 +16,6 @@
 #include "util/file.h"
 #include "util/text.h"
 
-/* Another format gets another folder. */
-#define FOLDER "remote-v1"
-
 enum {
     SEGMENT_BLOCKS = CACHE_SEGMENT_BYTES / CACHE_BLOCK_BYTES,
     /* A segment's file starts with a checksum for each block, 0 for one that it does not hold. */
@@ -26,7 +23,8 @@ enum {
 };
 
 struct cache {
-    int folder;
+    struct cache_folder folder;
+    time_t opened;
     struct quota quota;
     atomic_flag complained;
 };
@@ -35,47 +33,13 @@ struct file_name {
     char text[2 * OBJECT_KEY_BYTES + 24];
 };
 
-static bool is_private(int folder)
-{
-    struct stat status;
-
-    errno = EPERM;
-    return fstat(folder, &status) == 0 && status.st_uid == geteuid() &&
-           !(status.st_mode & (S_IWGRP | S_IWOTH));
-}
-
-/* Whoever can write there could choose the bytes of a file that has no digest. */
-static int open_private(int parent, const char *path)
-{
-    int folder = openat(parent, path, O_RDONLY | O_DIRECTORY);
-
-    if (folder < 0 || is_private(folder))
-        return folder;
-    close(folder);
-    errno = EPERM;
-    return -1;
-}
-
-static int open_folder(const char *path)
-{
-    int top = make_folders(path, 0700) == 0 ? open_private(AT_FDCWD, path) : -1;
-
-    if (top < 0)
-        return -1;
-    int folder =
-        mkdirat(top, FOLDER, 0700) == 0 || errno == EEXIST ? open_private(top, FOLDER) : -1;
-    int saved = errno;
-    close(top);
-    errno = saved;
-    return folder;
-}
-
 struct cache *cache_open(struct call *call, const char *folder, uint64_t limit)
 {
     struct cache *cache = calloc(1, sizeof *cache);
 
-    if (cache && (cache->folder = open_folder(folder)) >= 0) {
-        quota_init(&cache->quota, cache->folder, limit);
+    if (cache && cache_folder_open(&cache->folder, folder) == 0) {
+        cache->opened = time(NULL);
+        quota_init(&cache->quota, &cache->folder, limit);
         return cache;
     }
     call_note(call, "%s: %s, so nothing that is fetched will be kept", folder,
@@ -86,12 +50,14 @@ struct cache *cache_open(struct call *call, const char *folder, uint64_t limit)
 
 int cache_folder(const struct cache *cache)
 {
-    return cache->folder;
+    return cache->folder.fd;
 }
 
-bool cache_can_hold(const struct cache *cache, uint64_t size)
+uint64_t cache_room(const struct cache *cache)
 {
-    return size + divide_up(size, CACHE_SEGMENT_BYTES) * TABLE_BYTES <= quota_kept(&cache->quota);
+    uint64_t kept = cache ? quota_kept(&cache->quota) : 0;
+
+    return kept - min_u64(kept, divide_up(kept, CACHE_SEGMENT_BYTES + TABLE_BYTES) * TABLE_BYTES);
 }
 
 static struct file_name segment_name(const struct disk_key *key, uint64_t offset)
@@ -105,9 +71,9 @@ static struct file_name segment_name(const struct disk_key *key, uint64_t offset
     return name;
 }
 
-static int open_file(const struct cache *cache, const char *name, int flags)
+static int open_file(const struct cache *cache, const char *name)
 {
-    return openat(cache->folder, name, flags | O_NOFOLLOW | O_NONBLOCK, 0600);
+    return openat(cache->folder.fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
 }
 
 static size_t block_in_segment(uint64_t offset)
@@ -141,10 +107,10 @@ static bool write_at(int fd, const void *bytes, size_t length, uint64_t offset)
 }
 
 /* Marks the blocks of a range as not held. */
-static void strike_out(const struct cache *cache, const char *name, uint64_t offset, size_t length)
+static void strike_out(struct cache *cache, const char *name, uint64_t offset, size_t length)
 {
     static const uint64_t none[SEGMENT_BLOCKS];
-    int fd = open_file(cache, name, O_WRONLY);
+    int fd = cache_folder_write(&cache->folder, name);
 
     if (fd < 0)
         return;
@@ -153,11 +119,23 @@ static void strike_out(const struct cache *cache, const char *name, uint64_t off
     close(fd);
 }
 
+/*
+ * The oldest go first, and only the first use by each mount makes a file younger. What has been
+ * checked and then read must not outlast what has been checked and is still to be read.
+ */
+static void note_use(const struct cache *cache, int fd)
+{
+    struct stat status;
+
+    if (fstat(fd, &status) == 0 && status.st_mtime < cache->opened)
+        futimens(fd, NULL);
+}
+
 size_t cache_read(struct cache *cache, const struct disk_key *key, uint64_t offset, uint8_t *out,
                   size_t length)
 {
     struct file_name name = segment_name(key, offset);
-    int fd = open_file(cache, name.text, O_RDONLY);
+    int fd = open_file(cache, name.text);
     uint64_t table[SEGMENT_BLOCKS];
     const uint64_t *sums = table + block_in_segment(offset);
     size_t held = 0, sound = 0;
@@ -175,7 +153,7 @@ size_t cache_read(struct cache *cache, const struct disk_key *key, uint64_t offs
     if (sound < held) /* damage seldom stops at one block */
         strike_out(cache, name.text, offset + sound, held - sound);
     else if (held > 0)
-        futimens(fd, NULL); /* the time says when it was last of use */
+        note_use(cache, fd);
     close(fd);
     return sound;
 }
@@ -190,7 +168,7 @@ void cache_write(struct cache *cache, struct call *call, const struct disk_key *
         sums[count++] = checksum(key, offset + at, bytes + at, length - at);
     int code = quota_enter(&cache->quota, TABLE_BYTES + count * CACHE_BLOCK_BYTES);
     if (code == 0) {
-        int fd = open_file(cache, segment_name(key, offset).text, O_WRONLY | O_CREAT);
+        int fd = cache_folder_write(&cache->folder, segment_name(key, offset).text);
 
         if (fd < 0 || !write_at(fd, bytes, length, data_place(offset)) ||
             !write_at(fd, sums, count * sizeof *sums, block_in_segment(offset) * sizeof *sums))
@@ -211,7 +189,7 @@ uint64_t disk_cache_find(struct cache *cache, const struct disk_key *key, uint64
 
     for (uint64_t at = first; at < end; at += CACHE_BLOCK_BYTES) {
         if (at == first || block_in_segment(at) == 0) {
-            int fd = open_file(cache, segment_name(key, at).text, O_RDONLY);
+            int fd = open_file(cache, segment_name(key, at).text);
 
             read_table(fd, table);
             if (fd >= 0)
@@ -226,7 +204,7 @@ uint64_t disk_cache_find(struct cache *cache, const struct disk_key *key, uint64
 void cache_forget(struct cache *cache, const struct disk_key *key, uint64_t first, uint64_t end)
 {
     for (uint64_t at = first - first % CACHE_SEGMENT_BYTES; at < end; at += CACHE_SEGMENT_BYTES)
-        unlinkat(cache->folder, segment_name(key, at).text, 0);
+        cache_folder_remove(&cache->folder, segment_name(key, at).text);
 }
 
 static struct file_name document_name(const char *name)
@@ -251,7 +229,7 @@ void cache_save(struct cache *cache, const char *name, const struct buf *text)
 
     if (text->failed || quota_enter(&cache->quota, text->length + CACHE_BLOCK_BYTES) != 0)
         return;
-    if (draft_open(&draft, cache->folder, 0600) == 0) {
+    if (draft_open(&draft, cache->folder.fd, 0600) == 0) {
         if (write_all(draft.fd, &sum, sizeof sum) == 0 &&
             write_all(draft.fd, text->data, text->length) == 0)
             draft_commit(&draft, document_name(name).text, DRAFT_REPLACE);
@@ -263,7 +241,7 @@ void cache_save(struct cache *cache, const char *name, const struct buf *text)
 
 bool cache_load(struct cache *cache, const char *name, struct buf *text, time_t *saved)
 {
-    int fd = open_file(cache, document_name(name).text, O_RDONLY);
+    int fd = open_file(cache, document_name(name).text);
     struct stat status;
     uint64_t sum;
 

@@ -25,7 +25,8 @@ struct disk_key {
 struct cache *cache_open(struct call *call, const char *folder, uint64_t limit);
 /* The descriptor of the one folder that it writes in. */
 int cache_folder(const struct cache *cache);
-bool cache_can_hold(const struct cache *cache, uint64_t size);
+/* How many bytes of files are sure to stay. 0 for NULL. */
+uint64_t cache_room(const struct cache *cache);
 
 /* These two take whole blocks of one segment. A file's last block is as short as it is. */
 

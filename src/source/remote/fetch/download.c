@@ -4,6 +4,7 @@
 
 #include "source/remote/fetch/http.h"
 #include "util/checked.h"
+#include "util/parallel.h"
 
 enum {
     SKIP_BYTES_MAX = 64 << 20,
@@ -22,6 +23,7 @@ struct download {
 
     struct buf url;
     bool resolved;     /* the URL is not the file's own, but where that led */
+    bool adopted;      /* see adopt_etag */
     unsigned expiries; /* of resolved URLs, since the last progress */
     uint64_t body_at;  /* the part of the file that this answer holds */
     uint64_t body_end;
@@ -35,7 +37,9 @@ static bool is_another_version(const struct object *object, const struct headers
 
     if (total != UNKNOWN && total != row->size)
         return true;
-    if (row->etag && headers->etag[0] && strcmp(row->etag, headers->etag) != 0)
+    lock_assert_held(&object->origin->lock);
+    if (row->etag && headers->etag[0] && strcmp(row->etag, headers->etag) != 0 &&
+        strcmp(buf_text(&object->other_etag), headers->etag) != 0)
         return true;
     return object->origin->route == ROUTE_UNKNOWN && (!row->etag || row->weak_etag) &&
            row->modified != 0 && headers->modified != UNKNOWN && headers->modified != row->modified;
@@ -52,7 +56,10 @@ static int place_body(struct download *download, const struct answer *answer, st
     download->body_end = whole ? object->row->size : headers->end;
     if (whole && (headers->status != HTTP_OK || headers->length == UNKNOWN))
         return fail_code(error, EIO, "%s does not say which bytes it sent", answer->site.host);
-    if (is_another_version(object, headers))
+    lock_acquire(&object->origin->lock);
+    bool changed = is_another_version(object, headers);
+    lock_release(&object->origin->lock);
+    if (changed)
         return fail_changed(error);
     if (download->body_at > download->position || download->body_end <= download->position ||
         download->body_end > object->row->size ||
@@ -145,27 +152,56 @@ static int choose_url(struct download *download, struct answer *answer, struct e
     return download->url.failed ? fail_memory(error) : result;
 }
 
-static bool has_expired(const struct download *download, const struct answer *answer)
+/* A signed URL may expire with any status. */
+static bool may_have_expired(const struct download *download, const struct answer *answer)
 {
+    const struct origin *origin = download->object->origin;
     unsigned status = answer->headers.status;
 
-    return (download->resolved || answer->hops > 0) &&
-           ((status >= HTTP_BAD_REQUEST && status <= HTTP_NOT_FOUND) || status == HTTP_GONE) &&
-           (download->resolved || !site_equal(&answer->site, &download->object->origin->site));
+    return status != 0 && !answer_is_success(answer) && status != HTTP_PRECONDITION_FAILED &&
+           status != HTTP_BAD_RANGE &&
+           (download->resolved ||
+            (answer->hops > 0 &&
+             (origin->route == ROUTE_DIRECT || !site_equal(&answer->site, &origin->site))));
 }
 
 /* Unless another thread has already put a new one in its place. */
-static void drop_location(struct download *download)
+static void drop_location(struct download *download, bool refused)
 {
     struct object *object = download->object;
 
+    double now = monotonic_seconds();
+
     lock_acquire(&object->origin->lock);
     /* If a fresh one fails too, it may have been signed for HEAD alone. */
-    if (++download->expiries > 1 && object->origin->route == ROUTE_UNKNOWN)
+    if (refused && ++download->expiries > 1 && object->origin->route == ROUTE_UNKNOWN)
         object->unresolvable = true;
-    if (object->unresolvable || strcmp(buf_text(&object->location), download->url.data) == 0)
+    /* In an outage, readers that fail at once would use up the ration of resolves. */
+    if (object->unresolvable || (strcmp(buf_text(&object->location), download->url.data) == 0 &&
+                                 (refused || now >= object->dropped_at + 1))) {
         buf_free(&object->location);
+        object->dropped_at = now;
+    }
     lock_release(&object->origin->lock);
+}
+
+/*
+ * Where a gateway redirects to, the file may have an ETag of its own. The first that is seen there
+ * counts as this version's, if the gateway then still lists this version.
+ */
+static int adopt_etag(struct download *download, const char *etag, struct error *error)
+{
+    struct object *object = download->object;
+    struct origin *origin = object->origin;
+
+    download->adopted = true;
+    if (origin->ops->confirm(origin, download->call, object->row, error) < 0)
+        return -1;
+    lock_acquire(&origin->lock);
+    if (object->other_etag.length == 0)
+        buf_puts(&object->other_etag, etag);
+    lock_release(&origin->lock);
+    return 0;
 }
 
 static int ask_for_rest(struct download *download, struct answer *answer, struct error *error)
@@ -184,8 +220,13 @@ static int ask_for_rest(struct download *download, struct answer *answer, struct
             return 0;
         return fail_code(error, EAGAIN, "%s sent none of the range", answer->site.host);
     }
-    if (has_expired(download, answer)) {
-        drop_location(download);
+    if (error->code == ESTALE && answer->hops > 0 && download->object->origin->ops->confirm &&
+        row->etag && !download->adopted)
+        return adopt_etag(download, answer->headers.etag, error);
+    bool expired = may_have_expired(download, answer);
+    if (download->position == before && error->code != ECANCELED)
+        drop_location(download, expired && !http_is_outage(answer));
+    if (expired) {
         error->code = EAGAIN;
     } else if (error->code == ENOENT) {
         return fail_code(error, ESTALE, "is no longer on the server");

@@ -77,38 +77,32 @@ static size_t on_body(char *bytes, size_t size, size_t count, void *context)
     return exchange->flow == FLOW_MORE ? length : 0;
 }
 
-static bool add_line(struct exchange *exchange, const char *line)
-{
-    struct curl_slist *lines = curl_slist_append(exchange->lines, line);
-
-    exchange->lines = lines ? lines : exchange->lines;
-    return lines != NULL;
-}
-
 static bool set_text(CURL *curl, CURLoption option, const struct buf *text)
 {
     return !text->failed &&
            (text->length == 0 || curl_easy_setopt(curl, option, text->data) == CURLE_OK);
 }
 
-static bool set_headers(struct exchange *exchange, const struct credentials *credentials)
+static bool set_headers(struct exchange *exchange, struct buf *lines)
 {
     const struct get *get = exchange->get;
-    char range[64], condition[ETAG_SIZE + 16];
 
-    snprintf(range, sizeof range, "Range: bytes=%" PRIu64 "-%" PRIu64, get->first, get->end - 1);
-    snprintf(condition, sizeof condition, "If-Match: \"%s\"", get->if_match ? get->if_match : "");
-    return add_line(exchange, "Accept-Encoding: identity") &&
-           (get->end == 0 || add_line(exchange, range)) &&
-           (!get->if_match || add_line(exchange, condition)) && !credentials->header.failed &&
-           (credentials->header.length == 0 || add_line(exchange, credentials->header.data)) &&
-           /* Amazon demands it, and libcurl adds it only from 8.0. */
-           (credentials->aws_scheme.length == 0 ||
-            add_line(exchange, "x-amz-content-sha256: UNSIGNED-PAYLOAD")) &&
+    buf_puts(lines, "Accept-Encoding: identity\nExpect:");
+    if (get->end > 0)
+        buf_printf(lines, "\nRange: bytes=%" PRIu64 "-%" PRIu64, get->first, get->end - 1);
+    if (get->if_match && (exchange->answer->hops == 0 || exchange->origin->route != ROUTE_DIRECT))
+        buf_printf(lines, "\nIf-Match: \"%s\"", get->if_match);
+    for (char *rest = lines->data, *line; !lines->failed && (line = strsep(&rest, "\n"));) {
+        struct curl_slist *list = curl_slist_append(exchange->lines, line);
+
+        lines->failed = !list;
+        exchange->lines = list ? list : exchange->lines;
+    }
+    return !lines->failed &&
            curl_easy_setopt(exchange->curl, CURLOPT_HTTPHEADER, exchange->lines) == CURLE_OK;
 }
 
-static bool prepare(struct exchange *exchange, const struct credentials *credentials)
+static bool prepare(struct exchange *exchange, struct buf *lines)
 {
     CURL *curl = exchange->curl;
 
@@ -117,7 +111,8 @@ static bool prepare(struct exchange *exchange, const struct credentials *credent
     /* Speed comes from many connections, which HTTP/2 would only add flow control to. */
     curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)RECEIVE_BYTES);
-    curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+    if (exchange->get->form)
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, exchange->get->form);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, exchange->detail);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, exchange);
@@ -127,10 +122,8 @@ static bool prepare(struct exchange *exchange, const struct credentials *credent
            set_text(curl, CURLOPT_URL, &exchange->answer->url) &&
            set_text(curl, CURLOPT_CAINFO, &exchange->origin->roots_file) &&
            set_text(curl, CURLOPT_CAPATH, &exchange->origin->roots_folder) &&
-           set_text(curl, CURLOPT_AWS_SIGV4, &credentials->aws_scheme) &&
-           set_text(curl, CURLOPT_USERNAME, &credentials->aws_key) &&
-           set_text(curl, CURLOPT_PASSWORD, &credentials->aws_secret) &&
-           set_headers(exchange, credentials);
+           (!exchange->get->no_proxy || curl_easy_setopt(curl, CURLOPT_PROXY, "") == CURLE_OK) &&
+           set_headers(exchange, lines);
 }
 
 /* libcurl's detail is shown for certificates alone: elsewhere it may quote a proxy's password. */
@@ -138,8 +131,16 @@ static int explain_fault(const struct exchange *exchange, CURLcode code)
 {
     const struct site *site = &exchange->answer->site;
     const char *variables = exchange->origin->roots_variables;
+    const struct headers *headers = &exchange->answer->headers;
     struct error *error = exchange->error;
+    long tunnel = 0;
 
+    curl_easy_getinfo(exchange->curl, CURLINFO_HTTP_CONNECTCODE, &tunnel);
+    if (tunnel > HTTP_PARTIAL)
+        return fail_code(error, tunnel < HTTP_SERVER_ERROR ? EIO : EAGAIN,
+                         "cannot reach %s:%s: the proxy answered \"%ld %s\"; have it allow that "
+                         "host, or check https_proxy and no_proxy",
+                         site->host, site->port, tunnel, headers->phrase);
     switch (code) {
     case CURLE_OUT_OF_MEMORY:
         return fail_memory(error);
@@ -191,7 +192,7 @@ static int perform(struct exchange *exchange, struct call *call)
 }
 
 int exchange(const struct origin *origin, struct call *call, const struct get *get,
-             const struct credentials *credentials, struct answer *answer, struct error *error)
+             struct buf *lines, struct answer *answer, struct error *error)
 {
     struct exchange exchange = {
         .origin = origin, .get = get, .answer = answer, .error = error, .curl = curl_easy_init()};
@@ -200,11 +201,16 @@ int exchange(const struct origin *origin, struct call *call, const struct get *g
     answer_reset(answer);
     if (!call->connections)
         call->connections = curl_multi_init();
-    if (!call->connections || !exchange.curl || !prepare(&exchange, credentials) ||
+    if (!call->connections || !exchange.curl || !prepare(&exchange, lines) ||
         curl_multi_add_handle(call->connections, exchange.curl) != CURLM_OK) {
         result = fail_memory(error);
     } else {
+        long status = 0;
+
         result = perform(&exchange, call);
+        curl_easy_getinfo(exchange.curl, CURLINFO_RESPONSE_CODE, &status);
+        if (status == 0) /* all that was heard came from a proxy */
+            answer_reset(answer);
         curl_multi_remove_handle(call->connections, exchange.curl);
     }
     curl_easy_cleanup(exchange.curl);

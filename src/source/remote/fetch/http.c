@@ -11,7 +11,11 @@ enum {
     FIRST_CONTACT_RETRIES = 2,
     WAIT_SECONDS_MAX = 330, /* the Hub's quotas last five minutes */
     WARNING_SECONDS = 10,
+    OUTAGE_SECONDS = 60, /* for which it is remembered, after the last failure */
+    SHUNNED_TRIES = 4,   /* no try is made for as long as these would have taken */
 };
+
+#define SLOW_SECONDS 0.25
 
 static const double PAUSES[] = {0.1, 0.4, 1.5, 4, 8};
 
@@ -45,6 +49,9 @@ static int explain_status(const struct answer *answer, struct error *error)
                          "%s refuses access (HTTP %u); check the password, or whether a signed "
                          "URL has expired",
                          host, status);
+    case HTTP_PAYMENT_REQUIRED:
+        return fail_code(
+            error, EIO, "%s wants payment (HTTP 402); its download allowance may be used up", host);
     case HTTP_NOT_FOUND:
     case HTTP_GONE:
         return fail_code(error, ENOENT, "%s does not have it (HTTP %u)", host, status);
@@ -59,70 +66,78 @@ static int explain_status(const struct answer *answer, struct error *error)
     }
 }
 
-static void credentials_free(struct credentials *credentials)
-{
-    buf_free(&credentials->header);
-    buf_free(&credentials->aws_scheme);
-    buf_free(&credentials->aws_key);
-    buf_free(&credentials->aws_secret);
-}
-
-static bool same_text(const struct buf *a, const struct buf *b)
-{
-    return strcmp(buf_text(a), buf_text(b)) == 0;
-}
-
-/* A login may have been renewed on disk, by another program, since these were read. */
-static bool has_newer_credentials(struct origin *origin, const struct credentials *used)
-{
-    struct credentials now = {0};
-
-    if (!origin->ops->refresh)
-        return false;
-    origin->ops->refresh(origin);
-    origin->ops->authorize(origin, &now);
-    bool newer = !same_text(&now.header, &used->header) ||
-                 !same_text(&now.aws_key, &used->aws_key) ||
-                 !same_text(&now.aws_secret, &used->aws_secret);
-    credentials_free(&now);
-    return newer;
-}
-
-/* With the lock held. */
-static int explain_refusal(struct origin *origin, const struct credentials *used,
+/* login is the one that the request was made with, if it had the origin's credentials. */
+static int explain_refusal(struct origin *origin, const unsigned *login,
                            const struct answer *answer, struct error *error)
 {
     unsigned status = answer->headers.status;
-    bool own = site_equal(&answer->site, &origin->site);
 
-    if (!own || !origin->ops->explain || !origin->ops->explain(origin, answer, error))
+    lock_assert_held(&origin->lock);
+    if (!login || !origin->ops->explain || !origin->ops->explain(origin, answer, error))
         explain_status(answer, error);
-    if (own && status >= HTTP_BAD_REQUEST && status <= HTTP_FORBIDDEN &&
-        has_newer_credentials(origin, used))
+    if (!login || status < HTTP_BAD_REQUEST || status > HTTP_FORBIDDEN)
+        return -1;
+    if (origin->login == *login && origin->ops->refresh)
+        origin->login += origin->ops->refresh(origin, answer);
+    if (origin->login != *login)
         error->code = EAGAIN;
     return -1;
+}
+
+static bool is_out(const struct origin *origin, const struct site *site)
+{
+    lock_assert_held(&origin->lock);
+    return monotonic_seconds() < origin->outage.ends && site_equal(site, &origin->outage.site);
+}
+
+/* A try that began at start has ended. */
+static void follow_outage(struct origin *origin, const struct answer *answer, double start)
+{
+    double now = monotonic_seconds();
+
+    origin->has_answered |= answer->headers.status != 0;
+    if (!is_out(origin, &answer->site))
+        return;
+    origin->outage.ends = http_is_outage(answer) ? now + OUTAGE_SECONDS : 0;
+    if (answer->headers.status == 0 && now - start > SLOW_SECONDS)
+        origin->outage.shunned_until = now + SHUNNED_TRIES * (now - start);
 }
 
 /* Succeeds for a success, and for a redirect that may be followed. */
 static int ask_site(struct origin *origin, struct call *call, const struct get *get,
                     struct answer *answer, struct error *error)
 {
-    struct credentials credentials = {0};
+    bool direct = origin->route == ROUTE_DIRECT;
+    bool own =
+        !get->login && site_equal(&answer->site, &origin->site) && !(direct && answer->hops > 0);
+    bool follows = !get->login && (!direct || get->sink);
+    struct buf lines = {0};
+
+    answer_reset(answer);
+    if (own && origin->ops->renew && origin->ops->renew(origin, call, error) < 0)
+        return -1;
+    double start = monotonic_seconds();
+    lock_acquire(&origin->lock);
+    unsigned login = origin->login;
+    bool shunned = is_out(origin, &answer->site) && start < origin->outage.shunned_until;
+    if (shunned)
+        *error = origin->outage.error;
+    else if (own && origin->ops->authorize)
+        origin->ops->authorize(origin, get->url, &lines);
+    lock_release(&origin->lock);
+    if (shunned)
+        return -1;
+
+    buf_puts(&lines, get->login ? get->login : "");
+    int result = exchange(origin, call, get, &lines, answer, error);
+    buf_free(&lines);
 
     lock_acquire(&origin->lock);
-    if (origin->ops->authorize && site_equal(&answer->site, &origin->site))
-        origin->ops->authorize(origin, &credentials);
+    if (result == 0 || error->code != ECANCELED)
+        follow_outage(origin, answer, start);
+    if (result == 0 && !answer_is_success(answer) && !(follows && answer_is_redirect(answer)))
+        result = explain_refusal(origin, own ? &login : NULL, answer, error);
     lock_release(&origin->lock);
-
-    int result = exchange(origin, call, get, &credentials, answer, error);
-
-    lock_acquire(&origin->lock);
-    origin->has_answered |= answer->headers.status != 0;
-    if (result == 0 && !answer_is_success(answer) &&
-        !(answer_is_redirect(answer) && origin->route != ROUTE_DIRECT))
-        result = explain_refusal(origin, &credentials, answer, error);
-    lock_release(&origin->lock);
-    credentials_free(&credentials);
     return result;
 }
 
@@ -167,6 +182,23 @@ static void warn(struct origin *origin, struct call *call, double pause, const s
         call_note(call, "waiting %.0f s: %s", pause, error->text);
 }
 
+/* Whether the tries are used up, or the site has already used up those of another call. */
+static bool gives_up(struct origin *origin, struct retry *retry, const struct answer *answer,
+                     const struct error *error)
+{
+    lock_acquire(&origin->lock);
+    uint64_t allowed =
+        origin->has_answered ? origin->retries : min_u64(origin->retries, FIRST_CONTACT_RETRIES);
+    bool unreachable = http_is_outage(answer) && answer->headers.status != HTTP_TOO_MANY;
+    bool known = unreachable && is_out(origin, &answer->site), spent = retry->count++ >= allowed;
+
+    if (unreachable && spent && !known)
+        origin->outage =
+            (struct outage){answer->site, *error, 0, monotonic_seconds() + OUTAGE_SECONDS};
+    lock_release(&origin->lock);
+    return known || spent;
+}
+
 bool http_retry(struct origin *origin, struct call *call, struct retry *retry,
                 const struct answer *answer, struct error *error)
 {
@@ -176,11 +208,6 @@ bool http_retry(struct origin *origin, struct call *call, struct retry *retry,
         return false;
     if (answer->hops > retry->hops) /* it got further, and this is another server's fault */
         *retry = (struct retry){.hops = answer->hops, .waited = retry->waited};
-    lock_acquire(&origin->lock);
-    uint64_t allowed =
-        origin->has_answered ? origin->retries : min_u64(origin->retries, FIRST_CONTACT_RETRIES);
-    lock_release(&origin->lock);
-
     double pause = PAUSES[min_u64(retry->count, COUNT_OF(PAUSES) - 1)];
 
     error->code = EIO;
@@ -192,7 +219,7 @@ bool http_retry(struct origin *origin, struct call *call, struct retry *retry,
         error_prefix(error, "was told to wait %.0f s", (double)asked);
         return false;
     }
-    if (retry->count++ >= allowed)
+    if (gives_up(origin, retry, answer, error))
         return false;
     if (pause >= 1)
         warn(origin, call, pause, error);

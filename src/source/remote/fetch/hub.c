@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include "source/remote/fetch/http.h"
+#include "source/remote/fetch/ini.h"
 #include "source/remote/fetch/settings.h"
 #include "util/path.h"
 
-#define PUBLIC_HUB "https://huggingface.co"
 #define LOG_IN "run \"hf auth login\" or set HF_TOKEN"
 
 static void locate(const struct origin *self, const char *path, struct buf *url)
@@ -34,12 +34,13 @@ static void locate_copy(const struct origin *self, const struct row *row, struct
                buf_text(&hub->base.scope.folder), row->path);
 }
 
-static void authorize(const struct origin *self, struct credentials *credentials)
+static void authorize(const struct origin *self, const char *url, struct buf *lines)
 {
     const struct hub *hub = (const struct hub *)self;
 
+    (void)url;
     if (hub->token.length > 0)
-        buf_printf(&credentials->header, "Authorization: Bearer %s", hub->token.data);
+        buf_printf(lines, "Authorization: Bearer %s\n", hub->token.data);
 }
 
 /* False for text that would break out of its header. */
@@ -54,14 +55,33 @@ static bool set_token(struct hub *hub, struct buf *text)
     return valid;
 }
 
-static void refresh(struct origin *self)
+static bool read_token_file(const struct hub *hub, struct buf *text)
+{
+    struct ini stored = {0};
+    struct error ignored;
+
+    if (hub->profile.length == 0)
+        return hub->token_file.length > 0 && read_small_file(hub->token_file.data, text) == 0;
+    ini_read(&stored, buf_text(&hub->token_file), &ignored);
+    const char *token = ini_get(&stored, false, hub->profile.data, "hf_token");
+    buf_puts(text, token ? token : "");
+    ini_free(&stored);
+    return text->length > 0;
+}
+
+static bool refresh(struct origin *self, const struct answer *answer)
 {
     struct hub *hub = (struct hub *)self;
-    struct buf text = {0};
+    struct buf text = {0}, old = {0};
 
-    if (hub->token_file.length > 0 && read_small_file(hub->token_file.data, &text) == 0)
+    (void)answer;
+    buf_puts(&old, buf_text(&hub->token));
+    if (read_token_file(hub, &text))
         set_token(hub, &text);
+    bool newer = strcmp(buf_text(&old), buf_text(&hub->token)) != 0;
     buf_free(&text);
+    buf_free(&old);
+    return newer;
 }
 
 /* The Hub's own words, unless they would put the token in a log. */
@@ -91,6 +111,11 @@ static bool explain(struct origin *self, const struct answer *answer, struct err
                   has_token ? "and that the token may read it" : "or " LOG_IN);
     else if (status == HTTP_UNAUTHORIZED)
         error_set(error, EACCES, "the token is wrong or has expired; " LOG_IN " anew");
+    else if (status == HTTP_PAYMENT_REQUIRED)
+        error_set(
+            error, EIO,
+            "the download allowance at %s is used up (%s); wait until it is renewed, or raise it",
+            self->site.host, reason_given(hub, &answer->headers));
     else if (status == HTTP_FORBIDDEN)
         error_set(error, EACCES, "%s refuses access (%s); %s", self->site.host,
                   reason_given(hub, &answer->headers),
@@ -122,19 +147,39 @@ static void put_setting_path(struct buf *out, const char *variables, const char 
         buf_printf(out, "%s/%s", home ? "" : "/huggingface", name);
 }
 
+/* It names one of the logins that are stored beside the token, and comes before HF_TOKEN. */
+static int read_profile(struct hub *hub, const char *name, struct error *error)
+{
+    put_setting_path(&hub->token_file, "HF_TOKEN_PATH", "token");
+    buf_truncate(&hub->token_file, path_folder_length(buf_text(&hub->token_file)));
+    buf_puts(&hub->token_file, "/stored_tokens");
+    buf_printf(&hub->profile, "oauth-%s", name);
+    if (hub->token_file.failed || hub->profile.failed)
+        return fail_memory(error);
+    if (!refresh(&hub->base, NULL))
+        return fail(
+            error,
+            "HF_PROFILE names \"%s\", but %s has no token %s; run \"hf auth login\", or unset it",
+            name, hub->token_file.data, hub->profile.data);
+    return 0;
+}
+
 static int read_token(struct hub *hub, struct error *error)
 {
-    const char *given = setting("HF_TOKEN HUGGING_FACE_HUB_TOKEN");
+    const char *given = setting("HF_TOKEN HUGGING_FACE_HUB_TOKEN"),
+               *profile = setting("HF_PROFILE");
     struct buf text = {0};
 
     if (setting_is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
         return 0;
+    if (profile)
+        return read_profile(hub, profile, error);
     buf_puts(&text, given ? given : "");
     if (!set_token(hub, &text))
         return fail(error, "the token in HF_TOKEN holds a character that no token has");
     if (hub->token.length == 0) {
         put_setting_path(&hub->token_file, "HF_TOKEN_PATH", "token");
-        refresh(&hub->base);
+        refresh(&hub->base, NULL);
     }
     return hub->token.failed || hub->token_file.failed ? fail_memory(error) : 0;
 }
@@ -142,11 +187,10 @@ static int read_token(struct hub *hub, struct error *error)
 static int read_settings(struct hub *hub, struct error *error)
 {
     const struct hub_name *name = &hub->name;
-    const char *endpoint = setting("HF_ENDPOINT");
 
+    buf_puts(&hub->endpoint, hub_endpoint());
     if (read_token(hub, error) < 0 ||
-        origin_set_endpoint(&hub->base, &hub->endpoint, endpoint ? endpoint : PUBLIC_HUB,
-                            "HF_ENDPOINT", error) < 0)
+        address_trim_endpoint(&hub->endpoint, &hub->base.site, "HF_ENDPOINT", error) < 0)
         return -1;
     buf_printf(&hub->base.scope.name, "%s/%s/%s/%s", hub->endpoint.data, name->type, name->owner,
                name->repository);

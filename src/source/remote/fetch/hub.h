@@ -14,6 +14,7 @@ struct hub {
     struct buf copies; /* the repository's folder in the cache of the Hub's own client */
     struct buf token;
     struct buf token_file; /* unless the token is in a variable, or none may be sent */
+    struct buf profile;    /* its section, if that file holds several */
 };
 
 /* Makes the URL's path the root, or else makes it the file and its folder the root. */

@@ -26,20 +26,23 @@ static void lower(char *text)
 
 bool commit_set_id(struct commit *commit, const char *text)
 {
-    if (!is_hex(text, SHA1_DIGITS))
+    if (!is_hex(text, SHA1_DIGITS) && !is_hex(text, SHA256_DIGITS))
         return false;
-    memcpy(commit->id, text, sizeof commit->id);
+    snprintf(commit->id, sizeof commit->id, "%s", text);
     lower(commit->id);
     return true;
 }
 
-void hub_digest(char out[DIGEST_TEXT_SIZE], const char *hex)
+void hub_digest(char out[DIGEST_TEXT_SIZE], const struct commit *commit, struct hub_ids ids)
 {
+    size_t digits = strlen(commit->id);
+
     out[0] = '\0';
-    if (is_hex(hex, SHA256_DIGITS))
-        snprintf(out, DIGEST_TEXT_SIZE, "sha256:%s", hex);
-    else if (is_hex(hex, SHA1_DIGITS))
-        snprintf(out, DIGEST_TEXT_SIZE, "git-sha1:%s", hex);
+    if (is_hex(ids.lfs, SHA256_DIGITS))
+        snprintf(out, DIGEST_TEXT_SIZE, "sha256:%s", ids.lfs);
+    else if (!ids.lfs && !ids.xet && is_hex(ids.blob, digits))
+        snprintf(out, DIGEST_TEXT_SIZE, "git-sha%s:%s", digits == SHA1_DIGITS ? "1" : "256",
+                 ids.blob);
     lower(out);
 }
 
@@ -69,14 +72,14 @@ int hub_read_revision(const struct buf *body, struct commit *commit, struct erro
     return result;
 }
 
-/* Beside "lfs", the row's own oid is that of the pointer, and says nothing of the content. */
-static void read_digest(const cJSON *row, char digest[DIGEST_TEXT_SIZE])
+static struct hub_ids read_ids(const cJSON *row)
 {
     const cJSON *lfs = json_get(row, "lfs");
-    bool in_lfs = lfs && !cJSON_IsNull(lfs);
-    const char *hex = json_get_string(in_lfs ? lfs : row, "oid");
+    const char *sha256 = json_get_string(lfs, "oid");
 
-    hub_digest(digest, is_hex(hex, in_lfs ? SHA256_DIGITS : SHA1_DIGITS) ? hex : NULL);
+    return (struct hub_ids){json_get_string(row, "oid"),
+                            !sha256 && cJSON_IsObject(lfs) ? "" : sha256,
+                            json_get_string(row, "xetHash")};
 }
 
 static int read_row(struct json_span text, const char *folder, const struct commit *commit,
@@ -93,7 +96,7 @@ static int read_row(struct json_span text, const char *folder, const struct comm
         .path = json_get_string(item, "path"), .modified = commit->time, .digest = digest};
     int result = 0;
 
-    read_digest(item, digest);
+    hub_digest(digest, commit, read_ids(item));
     row.version = digest[0] ? NULL : commit->id;
     if (!type || !row.path)
         result = fail(error, "has a row with no type or no path");

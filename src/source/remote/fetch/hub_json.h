@@ -10,15 +10,22 @@ enum {
 };
 
 struct commit {
-    char id[SHA1_DIGITS + 1];
-    uint64_t time; /* in seconds since 1970, or 0 */
+    char id[SHA256_DIGITS + 1]; /* as long as the blob ids of its repository */
+    uint64_t time;              /* in seconds since 1970, or 0 */
 };
 
 /* Sets the id, in lower case. False unless text, which may be NULL, is one. */
 bool commit_set_id(struct commit *commit, const char *text);
 
-/* The digest that the Hub means by 64 or by 40 hex digits. Empty for anything else. */
-void hub_digest(char out[DIGEST_TEXT_SIZE], const char *hex);
+/* What the Hub says of a file. Each may be NULL. */
+struct hub_ids {
+    const char *blob; /* git's: of a pointer, if there is one of the others */
+    const char *lfs;
+    const char *xet;
+};
+
+/* The digest of the content. Empty if none of them is known to be one. */
+void hub_digest(char out[DIGEST_TEXT_SIZE], const struct commit *commit, struct hub_ids ids);
 
 int hub_read_revision(const struct buf *body, struct commit *commit, struct error *error);
 /* Adds the files of one page that lie in folder. */

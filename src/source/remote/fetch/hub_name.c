@@ -6,9 +6,11 @@
 
 #include "source/remote/fetch/address.h"
 #include "source/remote/fetch/listing.h"
+#include "source/remote/fetch/settings.h"
 #include "util/checked.h"
 #include "util/text.h"
 
+#define PUBLIC_HOST "huggingface.co"
 #define FORM "write hf://OWNER/REPO[@REVISION][/PATH]"
 
 static const struct {
@@ -99,4 +101,60 @@ void hub_name_free(struct hub_name *name)
 {
     buf_free(&name->revision);
     buf_free(&name->path);
+}
+
+const char *hub_endpoint(void)
+{
+    const char *given = setting("HF_ENDPOINT");
+
+    return given ? given : "https://" PUBLIC_HOST;
+}
+
+static const char *path_of(const char *url)
+{
+    const char *host = strstr(url, "://");
+
+    return host ? host + 3 + strcspn(host + 3, "/?#") : "";
+}
+
+/* What follows the Hub's own address, or NULL. A URL with a password is meant as it is. */
+static const char *within_hub(const char *url, bool *public)
+{
+    const char *path = path_of(url), *base = path_of(hub_endpoint());
+    size_t length = strlen(base) - ends_with(base, "/");
+    struct site site, own;
+
+    if (!site_of(url, &site) || *path != '/' || memchr(url, '@', (size_t)(path - url)))
+        return NULL;
+    *public = is_one_of(site.host, PUBLIC_HOST " www." PUBLIC_HOST " hf.co");
+    if (*public)
+        return path + 1;
+    return site_of(hub_endpoint(), &own) && site_equal(&site, &own) &&
+                   strncmp(path, base, length) == 0 && path[length] == '/'
+               ? path + length + 1
+               : NULL;
+}
+
+/* [TYPE/]OWNER/REPO[/tree|blob|resolve|raw|commit/REVISION[/PATH]] */
+enum hub_page hub_name_of_page(const char *url, struct buf *out)
+{
+    struct hub_name name;
+    char verb[HUB_WORD_SIZE];
+    bool public;
+    const char *start = within_hub(url, &public);
+    const char *at = start ? take_word(name.owner, take_type(&name, start)) : NULL;
+
+    if (!at || *at != '/' || !(at = take_word(name.repository, at + 1)))
+        return PAGE_ELSEWHERE;
+    buf_printf(out, "hf://%.*s", (int)(at - start), start);
+    bool slash = *at == '/';
+    if (strcspn(at + slash, "?#") == 0)
+        return out->failed ? PAGE_ELSEWHERE : public || slash ? PAGE_OF_HUB : PAGE_OR_FILE;
+    at = slash ? take_word(verb, at + 1) : NULL;
+    if (!at || *at++ != '/' || !is_one_of(verb, "tree blob resolve raw commit"))
+        return PAGE_ELSEWHERE;
+    size_t length = strcspn(at, "?#"), revision = (size_t)min_u64(revision_length(at), length);
+    buf_printf(out, "@%.*s", (int)revision, at);
+    return address_decode(out, at + revision, length - revision) && !out->failed ? PAGE_OF_HUB
+                                                                                 : PAGE_ELSEWHERE;
 }

@@ -21,4 +21,16 @@ struct hub_name {
 int hub_name_parse(struct hub_name *name, const char *url, struct error *error);
 void hub_name_free(struct hub_name *name);
 
+/* The URL of the Hub that is used. */
+const char *hub_endpoint(void);
+
+enum hub_page {
+    PAGE_ELSEWHERE,
+    PAGE_OF_HUB,
+    PAGE_OR_FILE, /* HF_ENDPOINT/A/B, where a mirror may as well serve files of its own */
+};
+
+/* Appends the hf:// form of an address from a browser, unless it is elsewhere. */
+enum hub_page hub_name_of_page(const char *url, struct buf *out);
+
 #endif

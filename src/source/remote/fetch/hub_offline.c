@@ -9,8 +9,11 @@
 #include "source/remote/fetch/hub.h"
 #include "source/remote/fetch/settings.h"
 #include "util/checked.h"
+#include "util/json.h"
 #include "util/path.h"
 #include "util/text.h"
+
+#define GIT_SHA256 "git-sha256:"
 
 /* A saved listing is texts with NULs: these three, then the next three for each file. */
 enum {
@@ -36,6 +39,19 @@ static void put_fields(struct buf *out, const char *first, uint64_t number, cons
     buf_printf(out, "%s%c%" PRIu64 "%c%s%c", first, '\0', number, '\0', last, '\0');
 }
 
+/* Bare digits are a SHA-256, or a blob id of 40. */
+static const char *saved_digest(const char *digest)
+{
+    return !digest ? "" : starts_with(digest, GIT_SHA256) ? digest : strchr(digest, ':') + 1;
+}
+
+static struct hub_ids saved_ids(const char *text)
+{
+    if (starts_with(text, GIT_SHA256))
+        return (struct hub_ids){.blob = text + strlen(GIT_SHA256)};
+    return (struct hub_ids){.blob = text, .lfs = strlen(text) == SHA256_DIGITS ? text : NULL};
+}
+
 /* The depth is bounded by PATH_MAX. */
 static void put_files(struct buf *out, const struct entry *folder)
 {
@@ -45,7 +61,7 @@ static void put_files(struct buf *out, const struct entry *folder)
         if (entry->is_folder)
             put_files(out, entry);
         else
-            put_fields(out, row->path, row->size, row->digest ? strchr(row->digest, ':') + 1 : "");
+            put_fields(out, row->path, row->size, saved_digest(row->digest));
     }
 }
 
@@ -81,13 +97,13 @@ static bool take_fields(const struct buf *text, size_t *at, const char *fields[S
            *number <= INT64_MAX;
 }
 
-static int add_file(struct hub *hub, const char *path, uint64_t size, const char *hex,
+static int add_file(struct hub *hub, const char *path, uint64_t size, struct hub_ids ids,
                     struct error *error)
 {
     char digest[DIGEST_TEXT_SIZE];
     struct row row = {.path = path, .size = size, .modified = hub->commit.time, .digest = digest};
 
-    hub_digest(digest, hex);
+    hub_digest(digest, &hub->commit, ids);
     row.version = digest[0] ? NULL : hub->commit.id;
     return listing_add(&hub->base.listing, &row, error);
 }
@@ -103,13 +119,43 @@ static int list_saved(struct hub *hub, const struct buf *text, struct error *err
         return fail(error, "its saved listing is damaged");
     hub_set_root(hub, fields[SAVED_FILE][0] != '\0');
     while (take_fields(text, &at, fields, &size)) {
-        if (add_file(hub, fields[SAVED_PATH], size, fields[SAVED_DIGEST], error) < 0)
+        if (add_file(hub, fields[SAVED_PATH], size, saved_ids(fields[SAVED_DIGEST]), error) < 0)
             return -1;
     }
     return 0;
 }
 
-/* Each file of a snapshot is a link to a blob that is named by its digest. */
+/* The client's list of the snapshot's files. NULL if it kept none. */
+static cJSON *read_tree(const struct hub *hub)
+{
+    struct buf path = {0}, text = {0};
+    struct error ignored;
+
+    buf_printf(&path, "%s/trees/%s.json", hub->copies.data, hub->commit.id);
+    bool read = read_small_file(buf_text(&path), &text) == 0;
+    struct json_span document = {buf_text(&text), text.length};
+    cJSON *tree =
+        read && json_validate(&document, &ignored) == 0 ? json_parse(document, &ignored) : NULL;
+    buf_free(&path);
+    buf_free(&text);
+    return tree;
+}
+
+/* Each file of a snapshot is a link to a blob that is named by one of its ids. */
+static struct hub_ids snapshot_ids(const struct hub *hub, const cJSON *tree, const char *path,
+                                   const char *blob)
+{
+    const char *name = strstr(path, hub->commit.id) + strlen(hub->commit.id) + 1;
+    const cJSON *row = json_get(json_get(tree, "files"), name);
+
+    if (row)
+        return (struct hub_ids){json_get_string(row, "blob_id"), json_get_string(row, "lfs_sha256"),
+                                json_get_string(row, "xet_hash")};
+    /* A plain SHA-256 satisfies a blob id of that length too. */
+    return strlen(hub->commit.id) == SHA256_DIGITS ? (struct hub_ids){.blob = blob}
+                                                   : saved_ids(blob);
+}
+
 static int list_folder(struct hub *hub, char *folder, struct error *error)
 {
     FTS *walk = fts_open((char *[]){folder, NULL}, FTS_LOGICAL | FTS_NOCHDIR, NULL);
@@ -117,15 +163,18 @@ static int list_folder(struct hub *hub, char *folder, struct error *error)
 
     if (!walk)
         return fail_errno(error, "%s", folder);
+    cJSON *tree = read_tree(hub);
     for (const FTSENT *item; result == 0 && (item = fts_read(walk));) {
         char link[PATH_MAX] = "";
 
         if (item->fts_info != FTS_F || item->fts_level == FTS_ROOTLEVEL)
             continue;
         bool linked = readlink(item->fts_path, link, sizeof link - 1) > 0;
-        result = add_file(hub, path_within(item->fts_path, folder),
-                          (uint64_t)item->fts_statp->st_size, linked ? path_name(link) : "", error);
+        result =
+            add_file(hub, path_within(item->fts_path, folder), (uint64_t)item->fts_statp->st_size,
+                     snapshot_ids(hub, tree, item->fts_path, linked ? path_name(link) : ""), error);
     }
+    cJSON_Delete(tree);
     fts_close(walk);
     return result;
 }

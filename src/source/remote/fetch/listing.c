@@ -139,9 +139,13 @@ int listing_turn_page(struct listing *listing, struct error *error)
 
 uint64_t listing_time(const char *text)
 {
-    struct tm parts = {0};
-    time_t seconds = text && strptime(text, "%Y-%m-%dT%H:%M:%S", &parts) ? timegm(&parts) : 0;
+    struct tm parts = {0}, zone = {0};
+    const char *rest = text ? strptime(text, "%Y-%m-%dT%H:%M:%S", &parts) : NULL;
 
+    if (!rest)
+        return 0;
+    strptime(rest + strspn(rest, ".0123456789"), "%z", &zone);
+    time_t seconds = timegm(&parts) - zone.tm_gmtoff;
     return seconds > 0 ? (uint64_t)seconds : 0;
 }
 

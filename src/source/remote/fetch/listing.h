@@ -59,7 +59,7 @@ struct entry *listing_find(struct listing *listing, const char *path);
 /* Call it before each page but the first. Fails if the pages look endless. */
 int listing_turn_page(struct listing *listing, struct error *error);
 
-/* Reads "2024-05-01T10:20:30.000Z" as seconds since 1970. 0 for NULL or anything else. */
+/* Reads "2024-05-01T10:20:30.000Z" in any zone, as seconds since 1970. 0 for NULL or the like. */
 uint64_t listing_time(const char *text);
 
 /* Where a listing comes from. */

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "source/remote/fetch/object.h"
-#include "source/remote/fetch/restrict.h"
 #include "util/checked.h"
 #include "util/parallel.h"
 #include "util/path.h"
@@ -47,8 +46,6 @@ static int start(struct call *call, const struct request *request, const char *u
         return fail(error, "weightfs-fetch is from another version of weightfs; install both");
     struct cache *cache =
         *folder && request->offset > 0 ? cache_open(call, folder, request->offset) : NULL;
-    if (restrict_self(cache ? cache_folder(cache) : -1, error) < 0)
-        return -1;
     if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
         return fail_code(error, EIO, "cannot start libcurl");
     prefetch = request->length;

@@ -171,7 +171,7 @@ static void take_bytes(void *context, const uint8_t *bytes, size_t length)
 
 static bool fits_in_cache(const struct object *object)
 {
-    return object->origin->cache && cache_can_hold(object->origin->cache, object->row->size);
+    return object->origin->cache && object->row->size <= cache_room(object->origin->cache);
 }
 
 /* With the lock held: how much more than the missing blocks is worth taking in one request. */
@@ -265,14 +265,6 @@ static int fetch_missing(struct reading *reading, bool may_wait, struct error *e
     return reading->position == reading->end ? 0 : result;
 }
 
-static void note_first_read(struct object *object, bool found)
-{
-    lock_acquire(&object->origin->lock);
-    object->inherited |= found && !object->was_read;
-    object->was_read = true;
-    lock_release(&object->origin->lock);
-}
-
 int object_read(struct object *object, struct call *call, uint64_t offset, uint64_t length,
                 uint64_t prefetch, struct error *error)
 {
@@ -286,7 +278,6 @@ int object_read(struct object *object, struct call *call, uint64_t offset, uint6
         return fail_memory(error);
     send_from_copy(&reading);
     send_from_cache(&reading);
-    note_first_read(object, reading.position > offset);
     /* A wait that brought nothing is not repeated, or readers would queue up behind an outage. */
     for (bool may_wait = true; reading.position < reading.end;) {
         uint64_t before = reading.position;
@@ -325,18 +316,13 @@ bool object_forget(struct object *object, uint64_t offset, uint64_t length)
 {
     struct origin *origin = object->origin;
     uint64_t size = object->row->size, first = min_u64(offset, size);
-    int copy = open_copy(object);
 
-    if (copy >= 0)
-        close(copy);
     if (origin->cache)
         cache_forget(origin->cache, &object->key, first, first + min_u64(length, size - first));
     lock_acquire(&origin->lock);
     /* Offline there is nothing better to be had, and the copy's fault is the one to report. */
-    bool may_mend = !origin->offline && (copy >= 0 || object->inherited);
-    object->copy_failed |= may_mend;
-    object->inherited &= length < size;
+    object->copy_failed = !origin->offline;
     object->held_until = 0;
     lock_release(&origin->lock);
-    return may_mend;
+    return !origin->offline;
 }

@@ -10,16 +10,16 @@ struct object {
     const struct row *row;
     struct disk_key key;
 
-    bool copy_failed; /* so the copy on this machine is not used again */
-    bool was_read;
-    bool inherited;        /* the first read found bytes that this mount had not fetched */
+    bool copy_failed;      /* so the copy on this machine is not used again */
     uint64_t held_until;   /* all before it has been in the cache */
     struct fetch *fetches; /* under way */
     uint64_t run_end;      /* of the last fetch */
     uint64_t run_ahead;    /* the least that the next one takes, if it starts there */
 
     /* For download.c. */
-    struct buf location; /* where the file's URL last led: a secret */
+    struct buf location;   /* where the file's URL last led: a secret */
+    struct buf other_etag; /* that it has where a gateway redirects to */
+    double dropped_at;
     bool resolving;
     bool unresolvable;
     bool ignores_ranges;

@@ -4,8 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#include <unistd.h>
 
 #include "source/remote/fetch/http.h"
+#include "source/remote/fetch/hub_name.h"
+#include "source/remote/fetch/restrict.h"
 #include "source/remote/fetch/settings.h"
 #include "util/checked.h"
 #include "util/text.h"
@@ -33,12 +36,30 @@ static const struct service *service_for(const char *url)
     return NULL;
 }
 
+/* A libcurl that came in a wheel looks for them where the system that built it keeps them. */
+static const char *system_roots(void)
+{
+    static const char *const bundles[] = {
+        "/etc/ssl/certs/ca-certificates.crt",                /* Debian, Arch */
+        "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", /* Fedora, RHEL */
+        "/etc/ssl/ca-bundle.pem",                            /* SUSE */
+        "/etc/ssl/cert.pem",
+    };
+    const char *own = curl_version_info(CURLVERSION_NOW)->cainfo;
+
+    for (size_t i = 0; i < COUNT_OF(bundles) && own && access(own, F_OK) < 0; i++) {
+        if (access(bundles[i], F_OK) == 0)
+            return bundles[i];
+    }
+    return NULL;
+}
+
 static void read_settings(struct origin *origin, const struct service *service)
 {
     const char *file = setting(service->roots_variables), *folder = setting("SSL_CERT_DIR");
 
     origin->roots_variables = service->roots_variables;
-    if (file)
+    if (file || (file = system_roots()))
         put_absolute(&origin->roots_file, file);
     if (folder)
         put_absolute(&origin->roots_folder, folder);
@@ -47,31 +68,44 @@ static void read_settings(struct origin *origin, const struct service *service)
         setting_number(service->timeout_variables, PATIENCE_SECONDS, PATIENCE_SECONDS_MAX);
 }
 
-struct origin *origin_open(struct call *call, const char *url, struct cache *cache,
-                           struct error *error)
+/* *made is set if there was memory for it, and is never freed. */
+static int open_service(struct origin **made, struct call *call, const char *url,
+                        struct cache *cache, struct error *error)
 {
     const struct service *service = service_for(url);
-    struct origin *origin = service ? calloc(1, service->size) : NULL;
+    struct origin *origin = *made = service ? calloc(1, service->size) : NULL;
 
-    if (!origin) {
-        (void)(service ? fail_memory(error) : fail(error, "is no hf://, s3:// or http(s):// URL"));
-        return NULL;
-    }
+    if (!origin)
+        return service ? fail_memory(error) : fail(error, "is no hf://, s3:// or http(s):// URL");
     *origin = (struct origin){
         .cache = cache, .lock = LOCK_INIT(LOCK_REMOTE), .changed = PTHREAD_COND_INITIALIZER};
     listing_init(&origin->listing);
     read_settings(origin, service);
-    if (service->open(origin, call, url, error) < 0)
-        return NULL; /* the program is about to end */
+    if ((service->prepare && service->prepare(origin, error) < 0) ||
+        restrict_self(cache ? cache_folder(cache) : -1, error) < 0 ||
+        service->open(origin, call, url, error) < 0)
+        return -1;
     if (origin->root.failed || origin->scope.name.failed || origin->scope.folder.failed ||
-        origin->file.failed || origin->roots_file.failed || origin->roots_folder.failed) {
-        (void)fail_memory(error);
-        return NULL;
-    }
+        origin->file.failed || origin->roots_file.failed || origin->roots_folder.failed)
+        return fail_memory(error);
     if (origin->listing.skipped > 0)
         call_note(call, "%s: left out %s of its files, whose names cannot be paths",
                   buf_text(&origin->root), grouped(origin->listing.skipped).text);
-    return origin;
+    return 0;
+}
+
+struct origin *origin_open(struct call *call, const char *url, struct cache *cache,
+                           struct error *error)
+{
+    struct origin *origin;
+    struct buf hub = {0};
+    enum hub_page page = hub_name_of_page(url, &hub);
+    int result = open_service(&origin, call, page == PAGE_OF_HUB ? hub.data : url, cache, error);
+
+    if (page == PAGE_OR_FILE && origin && origin->is_page)
+        result = open_service(&origin, call, hub.data, cache, error);
+    buf_free(&hub);
+    return result < 0 ? NULL : origin;
 }
 
 void origin_put_path(const struct origin *origin, const char *path, struct buf *url)
@@ -79,22 +113,6 @@ void origin_put_path(const struct origin *origin, const char *path, struct buf *
     address_put_path(url, buf_text(&origin->scope.folder));
     buf_puts(url, origin->scope.folder.length > 0 ? "/" : "");
     address_put_path(url, path);
-}
-
-int origin_set_endpoint(struct origin *origin, struct buf *endpoint, const char *url,
-                        const char *variable, struct error *error)
-{
-    size_t length = strlen(url);
-
-    while (length > 0 && url[length - 1] == '/')
-        length--;
-    buf_truncate(endpoint, 0);
-    buf_add(endpoint, url, length);
-    if (endpoint->failed)
-        return fail_memory(error);
-    if (strpbrk(url, "?#") || !site_of(buf_text(endpoint), &origin->site))
-        return fail(error, "%s must be an http:// or https:// URL with no query", variable);
-    return 0;
 }
 
 static uint64_t size_in(const struct headers *headers)
@@ -123,7 +141,9 @@ static int list_answer(struct origin *origin, const char *path, const char *url,
                       .size = size_in(headers),
                       .modified = headers->modified == UNKNOWN ? 0 : headers->modified,
                       .etag = headers->etag,
-                      .weak_etag = headers->weak_etag,
+                      /* A gateway need not know the ETag of where it redirects to. */
+                      .weak_etag =
+                          headers->weak_etag || (origin->route == ROUTE_DIRECT && answer->hops > 0),
                       .version = query};
 
     if (row.size == UNKNOWN)
@@ -163,6 +183,8 @@ int origin_probe(struct origin *origin, struct call *call, const char *path, str
     struct get get = {.url = buf_text(&url), .end = 1, .sink = take_first_byte};
     int result = url.failed ? fail_memory(error) : http_get(origin, call, &get, &answer, error);
 
+    if (strcmp(path, buf_text(&origin->file)) == 0)
+        origin->is_page = answer.headers.is_html;
     if (result == 0 || answer.headers.status == HTTP_BAD_RANGE)
         result = list_answer(origin, path, get.url, &answer, error);
     answer_free(&answer);

@@ -7,14 +7,6 @@
 #include "source/remote/fetch/listing.h"
 #include "util/lock.h"
 
-/* What goes to the service's own site, and nowhere else. Each may be empty. */
-struct credentials {
-    struct buf header;     /* a whole line */
-    struct buf aws_scheme; /* as CURLOPT_AWS_SIGV4 takes it */
-    struct buf aws_key;
-    struct buf aws_secret;
-};
-
 struct origin;
 
 /* Only locate is needed. The others may be NULL. */
@@ -23,19 +15,33 @@ struct origin_ops {
     void (*locate)(const struct origin *self, const char *path, struct buf *url);
     /* Appends where the service's own client would keep a copy of a file on this machine. */
     void (*locate_copy)(const struct origin *self, const struct row *row, struct buf *path);
+    /* Before each request to its own site: gets credentials, if it is time to. */
+    int (*renew)(struct origin *self, struct call *call, struct error *error);
+    /* Fails unless the service still lists the file with this ETag. For ROUTE_DIRECT. */
+    int (*confirm)(struct origin *self, struct call *call, const struct row *row,
+                   struct error *error);
     /* These three are called with the lock held. */
-    void (*authorize)(const struct origin *self, struct credentials *credentials);
-    /* Reads the credentials again, after a refusal. */
-    void (*refresh)(struct origin *self);
+    /* Appends the header lines that go to its own site and nowhere else, each with a newline. */
+    void (*authorize)(const struct origin *self, const char *url, struct buf *lines);
+    /* After a refusal: whether there are other credentials by now, such as a new login on disk. */
+    bool (*refresh)(struct origin *self, const struct answer *answer);
     /* Says what a refusal from its own site means. False leaves that to the status alone. */
     bool (*explain)(struct origin *self, const struct answer *answer, struct error *error);
 };
 
 /* How to get from a file's URL to its bytes. */
 enum route {
-    ROUTE_DIRECT,   /* a redirect is an error, since it would need another signature */
+    ROUTE_DIRECT,   /* each request is signed, and only that for a file may be redirected */
     ROUTE_RESOLVED, /* ask once where a large file is, and again when that has expired */
     ROUTE_UNKNOWN,  /* the same, but follow the redirects each time if that does not work */
+};
+
+/* A site that has outlasted the retries. Until it answers again, a call tries it once at most. */
+struct outage {
+    struct site site;
+    struct error error;
+    double shunned_until; /* a try costs too much to be made before then */
+    double ends;
 };
 
 /* Once it is open, only the listing, the credentials and what is marked here ever change. */
@@ -47,6 +53,7 @@ struct origin {
     struct buf root; /* for people */
     struct scope scope;
     struct buf file;     /* that the URL names, if it names one */
+    bool is_page;        /* the URL led to HTML, whatever the status */
     bool partly_listed;  /* so an unlisted path is asked for */
     const char *offline; /* why no request may be made, or NULL */
     const char *roots_variables;
@@ -59,11 +66,13 @@ struct origin {
     struct lock lock;
     pthread_cond_t changed;
     struct listing listing;
+    unsigned login; /* counts up when the credentials change */
     bool has_answered;
+    struct outage outage;
     double last_warning;
 };
 
-/* Fixes the version of what a URL names. It lasts until the program ends. */
+/* Confines this program, and fixes the version of what a URL names. It lasts until the end. */
 struct origin *origin_open(struct call *call, const char *url, struct cache *cache,
                            struct error *error);
 
@@ -77,6 +86,8 @@ struct service {
     size_t size;
     const char *roots_variables; /* the first is the one that messages name */
     const char *timeout_variables;
+    /* What must be done before confinement, or NULL. It asks no server. */
+    int (*prepare)(struct origin *self, struct error *error);
     int (*open)(struct origin *self, struct call *call, const char *url, struct error *error);
 };
 
@@ -84,10 +95,6 @@ extern const struct service HUB_SERVICE, S3_SERVICE, WEB_SERVICE;
 
 /* Appends a path as the service knows it, from the top of the scope, encoded for a URL. */
 void origin_put_path(const struct origin *origin, const char *path, struct buf *url);
-
-/* Sets endpoint to the URL from a variable, without its last slashes, and makes that the site. */
-int origin_set_endpoint(struct origin *origin, struct buf *endpoint, const char *url,
-                        const char *variable, struct error *error);
 
 /*
  * Asks for a file's first byte, and lists it with the size and version that the answer gives. The

@@ -30,7 +30,7 @@ struct census {
     uint64_t total;
 };
 
-void quota_init(struct quota *quota, int folder, uint64_t limit)
+void quota_init(struct quota *quota, struct cache_folder *folder, uint64_t limit)
 {
     *quota = (struct quota){
         .folder = folder, .limit = limit, .lock = LOCK_INIT(LOCK_QUOTA), .tally = -1};
@@ -84,7 +84,7 @@ static int oldest_first(const void *a, const void *b)
 static int make_room(struct quota *quota, uint64_t size, uint64_t *total)
 {
     struct census census = {0};
-    int code = take_census(quota->folder, &census);
+    int code = take_census(quota->folder->fd, &census);
     /* The first count of a process is only a check, and deletes nothing that fits. */
     bool needed = quota->counted || census.total + size > quota->limit;
 
@@ -92,7 +92,7 @@ static int make_room(struct quota *quota, uint64_t size, uint64_t *total)
     for (size_t i = 0; code == 0 && needed && i < census.files.count; i++) {
         if (census.total <= quota_kept(quota) && census.total + size <= quota->limit)
             break;
-        if (unlinkat(quota->folder, census.files.items[i].name, 0) == 0)
+        if (cache_folder_remove(quota->folder, census.files.items[i].name))
             census.total -= census.files.items[i].size;
     }
     free(census.files.items);
@@ -125,7 +125,7 @@ int quota_enter(struct quota *quota, uint64_t size)
         return E2BIG;
     lock_acquire(&quota->lock);
     /* Opened each time, so that all writers still meet at one file after someone has deleted it. */
-    quota->tally = openat(quota->folder, TALLY, O_RDWR | O_CREAT | O_NOFOLLOW, 0600);
+    quota->tally = cache_folder_write(quota->folder, TALLY);
     int code =
         quota->tally < 0 || flock(quota->tally, LOCK_EX) < 0 ? errno : add_to_tally(quota, size);
     if (code != 0)

@@ -9,17 +9,17 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "util/lock.h"
+#include "source/remote/fetch/cache_folder.h"
 
 struct quota {
-    int folder; /* borrowed */
+    struct cache_folder *folder; /* borrowed */
     uint64_t limit;
     struct lock lock;
     int tally;    /* locked, between enter and leave */
     bool counted; /* by this process, which does not trust a tally from before a power cut */
 };
 
-void quota_init(struct quota *quota, int folder, uint64_t limit);
+void quota_init(struct quota *quota, struct cache_folder *folder, uint64_t limit);
 /* How much is sure to stay when room is made. */
 uint64_t quota_kept(const struct quota *quota);
 

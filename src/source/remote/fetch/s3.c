@@ -3,12 +3,14 @@
 #include <string.h>
 
 #include "source/remote/fetch/http.h"
-#include "source/remote/fetch/s3_profile.h"
+#include "source/remote/fetch/s3_login.h"
 #include "source/remote/fetch/s3_xml.h"
 #include "source/remote/fetch/settings.h"
 #include "util/checked.h"
 #include "util/path.h"
 #include "util/text.h"
+
+#define EXPIRED "ExpiredToken InvalidToken TokenRefreshRequired"
 
 enum {
     /* One object may have millions of neighbours, and only its manifests are wanted of them. */
@@ -17,7 +19,8 @@ enum {
 
 struct s3 {
     struct origin base;
-    struct s3_profile profile;
+    struct s3_login login;
+    char region[S3_WORD_SIZE];
     char bucket[S3_WORD_SIZE];
     struct buf bucket_url;
     char right_region[S3_WORD_SIZE]; /* as the last refusal named it */
@@ -30,9 +33,14 @@ static const struct {
 } REFUSALS[] = {
     {"NoSuchBucket", EINVAL, "the bucket does not exist; check its name and the endpoint"},
     {"NoSuchKey", ENOENT, "there is no such object"},
-    {"InvalidAccessKeyId", EACCES, "the access key is unknown; check AWS_ACCESS_KEY_ID"},
-    {"SignatureDoesNotMatch", EACCES, "the secret key is wrong; check AWS_SECRET_ACCESS_KEY"},
-    {"ExpiredToken InvalidToken TokenRefreshRequired", EACCES,
+    {"InvalidAccessKeyId", EACCES,
+     "the access key is unknown; check AWS_ACCESS_KEY_ID or the profile"},
+    {"SignatureDoesNotMatch", EACCES,
+     "the secret key is wrong; check AWS_SECRET_ACCESS_KEY or the profile"},
+    {"PathStyleRequestNotAllowed", EIO,
+     "the server wants the bucket in its host name; put \"addressing_style = virtual\" under \"s3 "
+     "=\" in the profile"},
+    {EXPIRED, EACCES,
      "the session token is wrong or has expired; renew AWS_SESSION_TOKEN or the profile"},
     {"RequestTimeTooSkewed", EIO, "this machine's clock is too far out for a signature; set it"},
     {"InvalidObjectState", EIO, "the object is archived; restore it first"},
@@ -51,22 +59,25 @@ static void locate(const struct origin *self, const char *path, struct buf *url)
     origin_put_path(self, path, url);
 }
 
-static void authorize(const struct origin *self, struct credentials *credentials)
+static int renew(struct origin *self, struct call *call, struct error *error)
 {
-    const struct s3_profile *profile = &((const struct s3 *)self)->profile;
-
-    if (profile->key.length == 0)
-        return;
-    buf_printf(&credentials->aws_scheme, "aws:amz:%s:s3", profile->region.data);
-    buf_puts(&credentials->aws_key, profile->key.data);
-    buf_puts(&credentials->aws_secret, profile->secret.data);
-    if (profile->session.length > 0)
-        buf_printf(&credentials->header, "x-amz-security-token: %s", profile->session.data);
+    return s3_login_renew(&((struct s3 *)self)->login, self, call, error);
 }
 
-static void refresh(struct origin *self)
+static void authorize(const struct origin *self, const char *url, struct buf *lines)
 {
-    s3_profile_refresh(&((struct s3 *)self)->profile);
+    const struct s3 *s3 = (const struct s3 *)self;
+    struct s3_request request = {url, s3->region, time(NULL), s3->login.profile.requester_pays};
+
+    if (s3->login.keys.id.length > 0)
+        s3_sign(lines, &request, &s3->login.keys);
+}
+
+static bool refresh(struct origin *self, const struct answer *answer)
+{
+    return s3_login_refresh(
+        &((struct s3 *)self)->login,
+        is_one_of(s3_read_error(&answer->body).code, EXPIRED " InvalidAccessKeyId"));
 }
 
 /* Only the code is used: the rest of a refusal may quote the request, session token and all. */
@@ -76,11 +87,10 @@ static bool explain(struct origin *self, const struct answer *answer, struct err
     struct s3_error said = s3_read_error(&answer->body);
     const char *region = s3_is_word(answer->headers.region) ? answer->headers.region : said.region;
 
-    if (*region && strcmp(region, s3->profile.region.data) != 0 &&
-        answer->headers.status <= HTTP_BAD_REQUEST) {
+    if (*region && strcmp(region, s3->region) != 0 && answer->headers.status <= HTTP_BAD_REQUEST) {
         memcpy(s3->right_region, region, strlen(region) + 1);
-        error_set(error, EIO, "the bucket is in %s, not %s; set AWS_REGION=%s", region,
-                  s3->profile.region.data, region);
+        error_set(error, EIO, "the bucket is in %s, not %s; set AWS_REGION=%s", region, s3->region,
+                  region);
         return true;
     }
     for (size_t i = 0; i < COUNT_OF(REFUSALS); i++) {
@@ -89,50 +99,31 @@ static bool explain(struct origin *self, const struct answer *answer, struct err
             return true;
         }
     }
-    if (answer->headers.status != HTTP_FORBIDDEN)
+    if (said.names_kms && !http_is_outage(answer))
+        error_set(error, EIO,
+                  "the object is encrypted with a KMS key that cannot be used; check that the key "
+                  "is enabled, and ask for kms:Decrypt on it");
+    else if (answer->headers.status != HTTP_FORBIDDEN)
         return false;
-    error_set(error, EACCES, "access is denied; %s",
-              s3->profile.key.length > 0
-                  ? "check the name, and that the key has s3:ListBucket and s3:GetObject"
-                  : "no keys were found, so set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
-                    "an AWS_PROFILE that has them");
+    else if (s3->login.profile.source != KEYS_NONE)
+        error_set(error, EACCES,
+                  "access is denied; check the name, and that the key has s3:ListBucket and "
+                  "s3:GetObject%s",
+                  s3->login.profile.requester_pays
+                      ? ""
+                      : "; if the requester pays for this bucket, set AWS_REQUEST_PAYER=requester");
+    else
+        error_set(error, EACCES,
+                  "access is denied; no keys were found, so set AWS_ACCESS_KEY_ID and "
+                  "AWS_SECRET_ACCESS_KEY, or "
+                  "an AWS_PROFILE that has them. For the role of an EC2 instance, use a profile "
+                  "with \"credential_process = aws configure export-credentials --profile default "
+                  "--format process\"");
     return true;
 }
 
-static const struct origin_ops OPS = {
-    .locate = locate,
-    .authorize = authorize,
-    .refresh = refresh,
-    .explain = explain,
-};
-
-/* A name with a dot would not match Amazon's certificate, and an old one may be no host name. */
-static bool fits_host_name(const char *bucket)
-{
-    return !bucket[strspn(bucket, "abcdefghijklmnopqrstuvwxyz0123456789-")];
-}
-
-static int set_endpoint(struct s3 *s3, struct error *error)
-{
-    const char *given = setting("AWS_ENDPOINT_URL_S3 AWS_ENDPOINT_URL");
-    const char *region = buf_text(&s3->profile.region);
-    bool in_host = !given && fits_host_name(s3->bucket);
-    char amazon[3 * S3_WORD_SIZE];
-
-    if (!s3_is_word(region))
-        return fail(error, "\"%s\" is not the name of a region; check AWS_REGION", region);
-    snprintf(amazon, sizeof amazon, "https://%s%ss3.%s.amazonaws.com%s", in_host ? s3->bucket : "",
-             in_host ? "." : "", region, starts_with(region, "cn-") ? ".cn" : "");
-    if (origin_set_endpoint(&s3->base, &s3->bucket_url, given ? given : amazon, "AWS_ENDPOINT_URL",
-                            error) < 0)
-        return -1;
-    if (!in_host)
-        buf_printf(&s3->bucket_url, "/%s", s3->bucket);
-    return s3->bucket_url.failed ? fail_memory(error) : 0;
-}
-
-/* libcurl before 8.3 signs a query as it is written, so the names are in order. */
-static void put_page_url(struct buf *url, const struct s3 *s3, const struct buf *token, bool deep)
+/* The names are in order, as a signature needs them. The prefix comes last. */
+static void put_list_url(struct buf *url, const struct s3 *s3, const struct buf *token, bool deep)
 {
     buf_truncate(url, 0);
     buf_printf(url, "%s?", s3->bucket_url.data);
@@ -147,6 +138,48 @@ static void put_page_url(struct buf *url, const struct s3 *s3, const struct buf 
     url->failed |= s3->base.scope.folder.failed;
 }
 
+static int confirm(struct origin *self, struct call *call, const struct row *row,
+                   struct error *error)
+{
+    struct buf url = {0}, token = {0};
+    struct answer answer = {0};
+    struct listing listing;
+
+    listing_init(&listing);
+    put_list_url(&url, (struct s3 *)self, &token, false);
+    address_put_word(&url, row->path);
+    int result = url.failed ? fail_memory(error)
+                            : http_get(self, call, &(struct get){.url = url.data}, &answer, error);
+    if (result == 0)
+        result = s3_read_page(&answer.body, buf_text(&self->scope.folder), &listing, &token, error);
+    const struct entry *entry = listing_find(&listing, row->path);
+    if (result == 0 && !(entry && entry->row.etag && strcmp(entry->row.etag, row->etag) == 0))
+        result = fail_changed(error);
+    listing_free(&listing);
+    answer_free(&answer);
+    buf_free(&url);
+    buf_free(&token);
+    return result;
+}
+
+static const struct origin_ops OPS = {
+    .locate = locate,
+    .renew = renew,
+    .confirm = confirm,
+    .authorize = authorize,
+    .refresh = refresh,
+    .explain = explain,
+};
+
+static int set_region(struct s3 *s3, const char *region, struct error *error)
+{
+    snprintf(s3->region, sizeof s3->region, "%s", region);
+    buf_truncate(&s3->bucket_url, 0);
+    if (s3_profile_bucket_url(&s3->login.profile, s3->bucket, region, &s3->bucket_url, error) < 0)
+        return -1;
+    return address_trim_endpoint(&s3->bucket_url, &s3->base.site, "the endpoint", error);
+}
+
 /* Sets partly_listed if it stops at the last page that it may take. */
 static int list_folder(struct s3 *s3, struct call *call, bool deep, size_t pages,
                        struct error *error)
@@ -157,7 +190,7 @@ static int list_folder(struct s3 *s3, struct call *call, bool deep, size_t pages
     int result;
 
     do {
-        put_page_url(&url, s3, &token, deep);
+        put_list_url(&url, s3, &token, deep);
         result = url.failed ? fail_memory(error)
                             : http_get(self, call, &(struct get){.url = url.data}, &answer, error);
         if (result == 0)
@@ -181,9 +214,9 @@ static int list_prefix(struct s3 *s3, struct call *call, struct error *error)
     if (!s3->right_region[0])
         return -1;
     call_note(call, "%s, which saves a request", error->text);
-    buf_truncate(&s3->profile.region, 0);
-    buf_puts(&s3->profile.region, s3->right_region);
-    return set_endpoint(s3, error) < 0 ? -1 : list_folder(s3, call, true, SIZE_MAX, error);
+    return set_region(s3, s3->right_region, error) < 0
+               ? -1
+               : list_folder(s3, call, true, SIZE_MAX, error);
 }
 
 /* An object can be read by someone who may not list, and then its neighbours are asked for. */
@@ -221,14 +254,26 @@ static int parse_url(struct s3 *s3, const char *url, struct error *error)
     return 0;
 }
 
+static int prepare(struct origin *self, struct error *error)
+{
+    struct s3_login *login = &((struct s3 *)self)->login;
+
+    if (s3_login_prepare(login, error) < 0)
+        return -1;
+    if (login->profile.ca_bundle) {
+        buf_truncate(&self->roots_file, 0);
+        put_absolute(&self->roots_file, login->profile.ca_bundle);
+    }
+    return 0;
+}
+
 static int open_s3(struct origin *self, struct call *call, const char *url, struct error *error)
 {
     struct s3 *s3 = (struct s3 *)self;
 
     self->ops = &OPS;
     self->route = ROUTE_DIRECT;
-    if (parse_url(s3, url, error) < 0 || s3_profile_load(&s3->profile, error) < 0 ||
-        set_endpoint(s3, error) < 0)
+    if (parse_url(s3, url, error) < 0 || set_region(s3, s3->login.profile.region, error) < 0)
         return -1;
     int result = list_prefix(s3, call, error);
     if (s3->base.scope.folder.length > 0 && !self->listing.top.members &&
@@ -246,5 +291,6 @@ const struct service S3_SERVICE = {
     .size = sizeof(struct s3),
     .roots_variables = "AWS_CA_BUNDLE SSL_CERT_FILE CURL_CA_BUNDLE",
     .timeout_variables = "WEIGHTFS_TIMEOUT",
+    .prepare = prepare,
     .open = open_s3,
 };

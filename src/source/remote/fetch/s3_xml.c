@@ -233,18 +233,42 @@ static int visit_error(void *context, const char *path, const char *text, struct
     struct s3_error *found = context;
 
     (void)error;
-    if (strcmp(path, "/Error/Code") == 0 && s3_is_word(text))
+    if (ends_with(path, "/Error/Code") && s3_is_word(text))
         memcpy(found->code, text, strlen(text) + 1);
     if (strcmp(path, "/Error/Region") == 0 && s3_is_word(text))
         memcpy(found->region, text, strlen(text) + 1);
+    found->names_kms |=
+        (strcmp(path, "/Error/Code") == 0 && starts_with(text, "KMS")) ||
+        (strcmp(path, "/Error/Message") == 0 &&
+         (strstr(text, "kms:") || strstr(text, "KMS") || strstr(text, "ciphertext")));
     return 0;
 }
 
 struct s3_error s3_read_error(const struct buf *body)
 {
-    struct s3_error found = {"", ""};
+    struct s3_error found = {"", "", false};
     struct error ignored;
 
     walk_xml(body, visit_error, &found, &ignored);
     return found;
+}
+
+static int visit_keys(void *context, const char *path, const char *text, struct error *error)
+{
+    struct s3_keys *keys = context;
+
+    if (ends_with(path, "/Credentials/AccessKeyId"))
+        buf_puts(&keys->id, text);
+    else if (ends_with(path, "/Credentials/SecretAccessKey"))
+        buf_puts(&keys->secret, text);
+    else if (ends_with(path, "/Credentials/SessionToken"))
+        buf_puts(&keys->session, text);
+    else if (ends_with(path, "/Credentials/Expiration") && !(keys->expires = listing_time(text)))
+        return fail(error, "has an Expiration that is no ISO 8601 time");
+    return 0;
+}
+
+int s3_read_keys(const struct buf *body, struct s3_keys *keys, struct error *error)
+{
+    return walk_xml(body, visit_keys, keys, error) < 0 ? fail_within(error, "its answer") : 0;
 }
