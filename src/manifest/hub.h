@@ -40,6 +40,8 @@ void hub_surroundings(const char *root, struct hub_surroundings *around);
 
 /* ---- Reading. These report what is wrong as problems, and fail only for memory. ---- */
 
+/* What the Hub has for a file: by its listing, its blob name or its download record. */
+bool hub_digest_of(struct manifest *manifest, struct source *file, struct digest *digest);
 int hub_read(struct manifest *manifest, struct error *error);
 /* *snapshot is in the manifest's arena, or NULL if the reference names none that is there. */
 int hub_read_main_snapshot(struct manifest *manifest, const char **snapshot, struct error *error);

@@ -49,7 +49,7 @@ static void put_file_line(struct buf *out, const struct measure *file,
     buf_put_u64(out, file->size);
     buf_putc(out, ' ');
     put_hex(out, table);
-    for (int kind = DIGEST_NONE + 1; kind < DIGEST_KINDS; kind++) {
+    for (int kind = DIGEST_NONE + 1; kind <= DIGEST_BLAKE2B; kind++) {
         const struct digest *digest = &file->digests[kind];
 
         if (digest->kind == DIGEST_NONE)

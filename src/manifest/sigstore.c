@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "manifest/hub.h"
 #include "manifest/kind.h"
 #include "util/checked.h"
 #include "util/path.h"
@@ -12,6 +13,10 @@
 #define CURRENT_TYPE "https://model_signing/signature/v1"
 #define SIGNED_TYPE CURRENT_TYPE ".0"
 #define EARLIER_TYPE "https://model_signing/Digests/v0.1"
+
+enum {
+    SMALL_FILE_BYTES = 1 << 20
+};
 
 struct statement {
     struct manifest *manifest;
@@ -170,22 +175,87 @@ static bool ignore(struct manifest *manifest, const char *written)
     return done;
 }
 
-/* Older signatures have no list, and the signer's own verifier leaves out git's files by itself. */
+/* What git and "hf download --local-dir" leave beside a model was never part of it. */
 static int record_signing(const struct statement *statement, const char *signer,
                           struct error *error)
 {
-    static const char *const of_git[] = {".git", ".gitattributes", ".github", ".gitignore"};
+    static const char *const of_tools[] = {".git", ".gitattributes", ".github", ".gitignore",
+                                           ".cache/huggingface"};
     struct manifest *manifest = statement->manifest;
     const cJSON *item;
     bool done = true;
 
-    for (size_t i = 0; i < COUNT_OF(of_git); i++)
-        done &= ignore(manifest, of_git[i]);
+    for (size_t i = 0; i < COUNT_OF(of_tools); i++)
+        done &= ignore(manifest, of_tools[i]);
     cJSON_ArrayForEach (item, json_get(statement->serialization, "ignore_paths"))
         done &= !cJSON_IsString(item) || ignore(manifest, item->valuestring);
     manifest->findings->omits_empty_files = statement->sharded;
     manifest->findings->signer = arena_string(manifest->arena, signer);
     return done && manifest->findings->signer ? 0 : fail_memory(error);
+}
+
+static bool has_other_content(struct source *file, const struct digest *signed_digest)
+{
+    size_t size = (size_t)source_found_size(file);
+    uint8_t *bytes = malloc(size + 1);
+    struct error unused;
+    struct digest found;
+    struct hasher *hasher = bytes && source_read_unverified(file, 0, size, bytes, &unused) == 0
+                                ? hasher_new(signed_digest->kind, size)
+                                : NULL;
+
+    hasher_add(hasher, bytes, size);
+    free(bytes);
+    return hasher_finish(hasher, &found) && !digest_equal(&found, signed_digest);
+}
+
+/* As far as can be told without reading a large file. */
+static bool contradicts_hub(struct source *file, const struct claim *claim,
+                            const struct digest *hub)
+{
+    uint64_t size = source_found_size(file);
+
+    if (claim->has_size)
+        return claim->size != size;
+    if (claim->partial && (claim->start > 0 || claim->end != size))
+        return false;
+    if (claim->digest.kind == hub->kind)
+        return !digest_equal(&claim->digest, hub);
+    return size <= SMALL_FILE_BYTES && has_other_content(file, &claim->digest);
+}
+
+/*
+ * A model that is uploaded anew often keeps the signature of the one that it came from. Unless the
+ * user asked for the signature, the Hub's digests then count alone.
+ */
+static void yield_to_hub(struct manifest *manifest, claim_list *claims)
+{
+    const char *differs = NULL;
+    struct digest hub;
+    size_t kept = 0;
+
+    for (size_t i = 0; i < claims->count && !differs; i++) {
+        const struct listed_claim *listed = &claims->items[i];
+        struct source *file = store_resolve(manifest->store, manifest->folder, listed->path);
+
+        if (file && source_present(file) && hub_digest_of(manifest, file, &hub) &&
+            contradicts_hub(file, &listed->claim, &hub))
+            differs = listed->path;
+    }
+    if (!differs)
+        return;
+    manifest_note(manifest,
+                  "is stale, or was copied from another model: it does not match the Hub's %.300s, "
+                  "so the Hub's digests are used instead",
+                  differs);
+    for (size_t i = 0; i < claims->count; i++) {
+        struct source *file =
+            store_resolve(manifest->store, manifest->folder, claims->items[i].path);
+
+        if (!file || (source_present(file) && !hub_digest_of(manifest, file, &hub)))
+            claims->items[kept++] = claims->items[i];
+    }
+    claims->count = kept;
 }
 
 static int read_statement(struct statement *statement, struct error *error)
@@ -210,6 +280,8 @@ static int read_statement(struct statement *statement, struct error *error)
     if ((statement->manifest->keys && check_signed(statement, error) < 0) ||
         (statement->sharded && tile_ranges(&statement->claims, error) < 0))
         return -1;
+    if (!statement->manifest->keys && !statement->manifest->trusted)
+        yield_to_hub(statement->manifest, &statement->claims);
     return manifest_claim_all(statement->manifest, &statement->claims, error);
 }
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # The cache of fetched blocks.
+# shellcheck disable=SC2030,SC2031 # each test sets its own variables
 
 load ../helpers
 load remote

@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # hf:// sources: names, listings, tokens, and working offline.
+# shellcheck disable=SC2030,SC2031 # each test sets its own variables
 
 load ../helpers
 load remote
