@@ -24,7 +24,8 @@ static int add_shapes(struct zero *zero, struct value *value, parameter_list *li
 
     for (size_t i = 0; shapes && i < shapes->count; i += 2) {
         const struct value *name = shapes->items[i];
-        struct parameter parameter = {.type = DTYPE_F32, .source = zero->model.source};
+        struct parameter parameter = {
+            .type = DTYPE_F32, .source = zero->model.source, .trained = list == &zero->trained};
         struct entry sizes = {0};
 
         if (!zero_is_name(name) || !torch_read_shape(shapes->items[i + 1], &sizes) ||
@@ -74,8 +75,8 @@ static bool map_names(struct value *value, struct map *map)
     return true;
 }
 
-static int add_buffer(struct zero *zero, struct saved *saved, const struct value *name,
-                      const struct value *value)
+int zero_add_buffer(struct zero *zero, struct saved *saved, const struct value *name,
+                    const struct value *value)
 {
     struct tensor tensor;
     int found =
@@ -109,7 +110,7 @@ static int add_buffers(struct zero *zero, struct saved *saved)
         const struct value *name = module->items[i];
 
         if (zero_is_name(name) && map_get(&names, name->text, name->count))
-            result = add_buffer(zero, saved, name, module->items[i + 1]);
+            result = zero_add_buffer(zero, saved, name, module->items[i + 1]);
     }
     map_free(&names);
     return result;

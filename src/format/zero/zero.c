@@ -34,12 +34,17 @@ static bool marks_folder(const char *name)
     return is_optimizer_name(name, numbers) || name_fits(name, STAGE_3_PATTERN, numbers);
 }
 
+static bool is_part(const char *name)
+{
+    return ends_with(name, "_states.pt");
+}
+
 /* The kind of parallelism that a file's name gives away, or NULL. */
 static const char *parallelism_of(const char *name)
 {
     const char *model_rank = strstr(name, "mp_rank_");
 
-    if (!ends_with(name, "_states.pt"))
+    if (!is_part(name))
         return NULL;
     if (strstr(name, "expert_") || starts_with(name, "expp_rank_"))
         return "expert";
@@ -192,29 +197,62 @@ static bool set_aliases(struct zero *zero, struct state_dict *dict, const struct
     return true;
 }
 
-/* Stage 1 does not record which parameters were frozen, and its converter leaves them out. */
-static void name_omissions(struct zero *zero, const struct state_dict *dict,
-                           const struct value *module)
+static struct zip_entry *storage_of(const struct saved *model, const struct value *tensor)
 {
-    const char *first = NULL;
-    size_t count = 0;
+    struct object object;
 
-    for (size_t i = 0; module && i < module->count; i += 2) {
-        const struct value *name = module->items[i];
-
-        if (zero_is_name(name) && saved_unwrap(module->items[i + 1], &(struct object){0}) &&
-            !map_get(&dict->by_name, name->text, name->count) && count++ == 0)
-            first = name->text;
-    }
-    if (first)
-        parse_problem(
-            zero->parse,
-            "is part of a ZeRO checkpoint that leaves out %s of the tensors in %s, such as "
-            "%.200s; as with zero_to_fp32.py, take those from that file",
-            grouped(count).text, source_path(zero->model.source), first);
+    return saved_unwrap(tensor, &object) ? saved_member(model, &object) : NULL;
 }
 
-static int list_all(struct zero *zero, struct value *root)
+/* False when memory runs out. */
+static bool map_trained_storages(const struct state_dict *dict, const struct saved *model,
+                                 const struct value *module, struct map *storages)
+{
+    for (size_t i = 0; module && i < module->count; i += 2) {
+        const struct value *name = module->items[i];
+        const struct parameter *known =
+            zero_is_name(name) ? map_get(&dict->by_name, name->text, name->count) : NULL;
+        struct zip_entry *storage = storage_of(model, module->items[i + 1]);
+
+        if (known && known->trained && storage && !map_add(storages, storage->name, storage))
+            return false;
+    }
+    return true;
+}
+
+/*
+ * Stage 1 does not record which parameters were frozen, and its converter leaves them out. They are
+ * exact in the module. One that shares its storage with a trained one there is only a rounded copy.
+ */
+static int set_untrained(struct zero *zero, struct state_dict *dict, struct saved *model)
+{
+    const struct value *module = value_dict(value_lookup(model->root, "module"));
+    struct map trained = {0};
+    int result = map_trained_storages(dict, model, module, &trained) ? 0 : fail_memory(zero->error);
+
+    for (size_t i = 0; module && i < module->count && result == 0; i += 2) {
+        const struct value *name = module->items[i];
+        const struct zip_entry *storage = storage_of(model, module->items[i + 1]);
+        size_t count = zero->whole.count;
+
+        if (!zero_is_name(name) || !saved_unwrap(module->items[i + 1], &(struct object){0}) ||
+            map_get(&dict->by_name, name->text, name->count))
+            continue;
+        if (storage && storage->size > 0 && !map_find(&trained, storage->name))
+            result = zero_add_buffer(zero, model, name, module->items[i + 1]);
+        else
+            result = entry_drop(zero->parse,
+                                &(struct entry){.name = name->text, .name_length = name->count},
+                                zero->error, "is in %s, but its exact values are in no file",
+                                source_path(zero->model.source));
+        if (zero->whole.count > count && !set_item(zero, dict, &zero->whole.items[count]))
+            result = fail_memory(zero->error);
+    }
+    map_free(&trained);
+    return result;
+}
+
+static int list_all(struct zero *zero, struct saved *model)
 {
     struct state_dict dict = {0};
     bool fine = true;
@@ -223,12 +261,10 @@ static int list_all(struct zero *zero, struct value *root)
         fine = set_item(zero, &dict, &zero->whole.items[i]);
     for (size_t i = 0; i < zero->trained.count && fine; i++)
         fine = set_item(zero, &dict, &zero->trained.items[i]);
-    fine = fine && set_aliases(zero, &dict, value_dict(value_lookup(root, "shared_params")));
-    int result = fine ? 0 : fail_memory(zero->error);
+    fine = fine && set_aliases(zero, &dict, value_dict(value_lookup(model->root, "shared_params")));
+    int result = fine ? set_untrained(zero, &dict, model) : fail_memory(zero->error);
     for (size_t i = 0; i < dict.items.count && result == 0; i++)
         result = list_parameter(zero, dict.items.items[i]);
-    if (result == 0)
-        name_omissions(zero, &dict, value_dict(value_lookup(root, "module")));
     map_free(&dict.by_name);
     free(dict.items.items);
     return result;
@@ -260,7 +296,7 @@ static int read_folder(struct zero *zero, struct saved *model)
         zero_read_frozen(zero, model) < 0)
         return -1;
     torch_metadata(parse, model->root);
-    return list_all(zero, model->root);
+    return list_all(zero, model);
 }
 
 static int parse_zero(struct parse *parse, struct error *error)
@@ -281,6 +317,7 @@ const struct format format_zero = {
     .name = "deepspeed-zero",
     .rank = RANK_LAST + 3,
     .marks_folder = marks_folder,
+    .is_part = is_part,
     .main_named_in = "latest",
     .parse = parse_zero,
 };

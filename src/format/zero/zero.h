@@ -23,6 +23,7 @@ struct parameter {
     const char *name;
     size_t name_length;
     enum dtype type;
+    bool trained;
     size_t rank;
     const uint64_t *shape;
     uint64_t count;
@@ -91,6 +92,9 @@ int zero_join(struct zero *zero, struct parameter *parameter, const struct slab 
 
 /* Reads buffers and the shapes of parameters from rank 0's model file. */
 int zero_read_model(struct zero *zero, struct saved *saved);
+/* Adds a tensor of the module to "whole", if it can be shown. */
+int zero_add_buffer(struct zero *zero, struct saved *saved, const struct value *name,
+                    const struct value *value);
 /* Finds the frozen parameters. The number of ranks is known by now. */
 int zero_read_frozen(struct zero *zero, struct saved *first);
 
