@@ -93,6 +93,8 @@ static int gather(struct sealing *job)
         return refuse(job, "a part of SOURCE cannot be read");
     if (store_has_problem(job->store, PROBLEM_UNFINISHED))
         return refuse(job, "a weight file is not whole");
+    if (store_has_problem(job->store, PROBLEM_UNCOUNTED))
+        return refuse(job, "a checkpoint may lack its last rank; give ranks=");
     for (size_t i = 0; i < sources->count; i++) {
         struct source *source = sources->items[i];
 

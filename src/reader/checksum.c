@@ -43,12 +43,16 @@ struct summed {
     atomic_bool passed; /* it has held, or need not be checked */
 };
 
+/* Its address marks the reads of reader_peek. */
+static const char peeker;
+
+/* An open has checked it already, unless some reader takes more than its parts say. */
 static int summed_read(const struct reader *reader, struct read_ctx *ctx, uint64_t offset,
                        size_t length, uint8_t *out, struct error *error)
 {
     const struct summed *self = (const struct summed *)reader;
 
-    if (!self->passed && reader_check(reader, ctx, error) < 0)
+    if (!self->passed && ctx->tenant != &peeker && reader_check(reader, ctx, error) < 0)
         return -1;
     return reader_read(self->inner, ctx, offset, length, out, error);
 }
@@ -79,18 +83,22 @@ const struct reader *reader_with_checksum(struct arena *arena, const struct read
     return inner ? arena_copy(arena, &self, sizeof self) : NULL;
 }
 
-const struct reader *reader_checksummed(struct arena *arena, const struct reader *inner,
-                                        uint32_t (*sum)(uint32_t, const void *, size_t),
-                                        uint32_t expected, const char *complaint)
+int reader_peek(const struct reader *reader, void *out, struct error *error)
 {
-    struct place place;
+    struct read_cache *cache = read_cache_new();
+    struct read_ctx *ctx = cache ? read_ctx_new(cache) : NULL;
+    int result = ctx ? 0 : fail_memory(error);
 
-    (void)complaint;
-    if (!inner || sum != crc32c || reader_locate(inner, LOCATE_KNOWN, &place) != LOCATE_FOUND)
-        return inner;
-    return reader_with_checksum(
-        arena, inner, place.source,
-        (struct checksum){place.offset, inner->size, CHECKSUM_CRC32C, expected});
+    if (ctx) {
+        read_ctx_set_tenant(ctx, &peeker);
+        store_io_allow_unchecked(read_ctx_io(ctx), true);
+        if ((result = reader_prepare(reader, ctx, error)) == 0)
+            result = reader_read(reader, ctx, 0, (size_t)reader->size, out, error);
+    }
+    read_ctx_free(ctx);
+    if (cache)
+        read_cache_free(cache);
+    return result;
 }
 
 const struct checksum *reader_checksum(const struct reader *reader)

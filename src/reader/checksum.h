@@ -16,10 +16,11 @@ uint32_t crc32_zip(uint32_t sum, const void *bytes, size_t length);
 const struct reader *reader_with_checksum(struct arena *arena, const struct reader *inner,
                                           struct source *source, struct checksum sum);
 
-/* To be removed once its callers use reader_with_checksum. */
-const struct reader *reader_checksummed(struct arena *arena, const struct reader *inner,
-                                        uint32_t (*sum)(uint32_t, const void *, size_t),
-                                        uint32_t expected, const char *complaint);
+/*
+ * All of a small reader, while its file is being parsed. As with source_read_header, the bytes are
+ * unchecked, so nothing may be served from them.
+ */
+int reader_peek(const struct reader *reader, void *out, struct error *error);
 
 /* The checksum of exactly the bytes of a reader that has been prepared, or NULL. */
 const struct checksum *reader_checksum(const struct reader *reader);

@@ -64,6 +64,8 @@ struct source {
     bool listed; /* the listing of SOURCE shows it */
     bool shown;
     bool counted; /* among the entry's shown ones */
+    bool asked_for_manifest;
+    bool in_manifest; /* the answer that was given */
 };
 
 struct store {
@@ -81,10 +83,17 @@ struct store {
     source_list sources;
 };
 
+/* A part of a checkpoint and its index, as they were when the part was found to be whole. */
+struct seen_whole {
+    struct identity part;
+    struct identity index;
+};
+
 /* A path, or another key that stores depend on. It lasts while anything refers to it. */
 struct ledger_entry {
     struct source *sources;
     struct file_state *state;    /* of the present version, or NULL */
+    struct seen_whole *seen;     /* or NULL */
     size_t shown;                /* published sources that show it */
     double refreshed_at;         /* when an open last found it written to */
     struct ledger_entry *parent; /* these link the shown entries and the folders above them */
@@ -147,6 +156,9 @@ struct version *source_version(struct source *source);
 void notes_free(struct notes *notes);
 /* Forgets repeats, which a second parse of the file leaves. */
 void headers_tidy(struct notes *notes);
+
+/* parts.c. Under the ledger's lock, when a manifest that lists the path has come or gone. */
+void entry_review_manifests(struct ledger *ledger, const struct ledger_entry *entry);
 
 /* store.c */
 void store_count_text(struct store *store, size_t bytes);

@@ -34,6 +34,7 @@ void ledger_free(struct ledger *ledger)
         return;
     for (size_t at = 0; (entry = map_next(&ledger->entries, &at));) {
         state_drop(entry->state, &chain);
+        free(entry->seen);
         free(entry);
     }
     states_free(chain);
@@ -118,6 +119,7 @@ void entry_prune(struct ledger *ledger, struct ledger_entry *entry)
     if (entry->sources || entry->state || entry->shown || entry->children)
         return;
     map_drop(&ledger->entries, entry->path);
+    free(entry->seen);
     free(entry);
 }
 
@@ -284,6 +286,8 @@ static void review_verdicts(struct store *store, struct file_state **chain)
             (!claims_gather(source, &set) || set.stamp != state->stamp))
             outdate(store->ledger, source->entry, true, chain);
         free(set.list.items);
+        if (source->notes && claims_have_digest(&source->notes->claims))
+            entry_review_manifests(store->ledger, source->entry);
     }
 }
 

@@ -66,9 +66,9 @@ bool source_same_file(const struct source *a, const struct source *b)
     return a == b || (a->present && b->present && identity_equal(&a->found, &b->found));
 }
 
-bool source_checks_off(const struct source *source)
+const struct store_options *source_options(const struct source *source)
 {
-    return source->store->ledger->options.store->verify == VERIFY_OFF;
+    return store_options(source->store);
 }
 
 bool source_reads_blocks(const struct source *source)

@@ -5,6 +5,7 @@
 
 #include "util/buf.h"
 #include "verify/digest.h"
+#include "verify/options.h"
 
 /* Checks on read cover aligned blocks of this size, as do a seal's digests. */
 enum {
@@ -80,8 +81,7 @@ void source_note_bad_luck(struct source *source, const char *what, const struct 
 /* Whether a read costs whole blocks, however short it is. */
 bool source_reads_blocks(const struct source *source);
 
-/* Whether verify=off asks that not even a format's own checksums be checked. */
-bool source_checks_off(const struct source *source);
+const struct store_options *source_options(const struct source *source);
 
 enum need_kind {
     NEED_INDEX,   /* names, offsets or settings came from this file; the range is unused */

@@ -213,6 +213,17 @@ void store_problem(struct store *store, enum problem_kind kind, const char *path
     log_line(ledger->options.log, "%.*s%s%s", ERROR_TEXT_MAX - 1, path, *path ? ": " : "", message);
 }
 
+void store_log(struct store *store, const char *format, ...)
+{
+    char message[ERROR_TEXT_MAX];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+    log_line(store->ledger->options.log, "%s", message);
+}
+
 bool store_problem_at(struct store *store, size_t index, struct problem *problem)
 {
     lock_acquire(&store->ledger->lock);

@@ -96,6 +96,8 @@ void store_settle(struct store *store);
 /* Records and logs it, once. Past a thousand, only the count grows. */
 void store_problem(struct store *store, enum problem_kind kind, const char *path,
                    const char *format, ...) PRINTF_LIKE(4);
+/* Logs a line that is no problem. */
+void store_log(struct store *store, const char *format, ...) PRINTF_LIKE(2);
 /* False past the last. */
 bool store_problem_at(struct store *store, size_t index, struct problem *problem);
 bool store_has_problem(struct store *store, enum problem_kind kind);

@@ -37,7 +37,7 @@ assert_refused() {
 
 @test "each kind of folder is one checkpoint of whole tensors" {
     cp -R "$FIXTURES/sharded" src
-    mount_fs src mnt -o views=params
+    mount_fs src mnt -o views=params,ranks=4
     for pair in dcp{,-zstd,-own-indexes}:dcp dcp-safetensors:dcp-safetensors \
         {dtensor,sharded-tensor}:pytorch-ranks zero{1,1-bf16,2,3}:deepspeed-zero; do
         EXPECTED=src/${pair%:*}.tsv
@@ -46,11 +46,7 @@ assert_refused() {
             "\(.name)\t\(.dtype)\t\(.shape)"' "mnt/checkpoints/${pair%:*}/index.json" |
             sort | diff - <(cut -f1-3 "$EXPECTED" | sort)
     done
-    assert_equal "$(status_query mnt '[.problems[] | select(.path | test("^(zero[23]|dcp(-zstd|-own.*|-safetensors)?/)"))] | length')" 0
-    # The rank files are still checkpoints by themselves.
-    [ -f mnt/checkpoints/zero2/mp_rank_00_model_states/params/module.up.bias.bf16 ]
-    [ -f mnt/checkpoints/dcp-safetensors/shard-00002-model/params/rows.f32 ]
-    assert_problem mnt zero1/ "leaves out 2" frozen.weight
+    assert_equal "$(status_query mnt '[.problems[] | select(.path | test("^(zero[12]|dcp(-zstd|-own.*|-safetensors)?/)"))] | length')" 0
     # What cannot be assembled is named.
     assert_open_eio mnt/checkpoints/dtensor/params/partial.f32
     assert_problem mnt '"partial"' Partial
@@ -163,18 +159,116 @@ END
 
 @test "dcp-safetensors: a short shard serves its whole pieces, and a lost one is named" {
     mkdir src
-    for case in short gap last; do
+    for case in short gap last cut; do
         use dcp-safetensors "src/$case"
     done
     truncate -s -1 src/short/shard-00002*
-    rm src/gap/shard-00002*
-    truncate -s 20 src/last/shard-00004*
-    mount_fs src mnt
+    rm src/gap/shard-00002* src/last/shard-00004*
+    truncate -s 20 src/cut/shard-00004*
+    mount_fs src mnt -o ranks=4
     assert_all_but mnt/checkpoints/short grid
-    assert_all_but mnt/checkpoints/gap grid nested rows
+    for case in gap last cut; do
+        assert_open_eio "mnt/checkpoints/$case/params/rows.f32"
+        assert_open_eio "mnt/checkpoints/$case/safetensors/model.safetensors"
+    done
     assert_problem mnt gap/ shard-00002 missing
-    assert_all_but mnt/checkpoints/last grid nested rows
-    assert_problem mnt last/shard-00004 "cut short"
+    assert_problem mnt last/ shard-00004 missing
+    assert_problem mnt cut/shard-00004 "cut short"
+}
+
+@test "dcp-safetensors: the files of each number are counted" {
+    use dcp-safetensors
+    for file in src/*; do
+        mv "$file" "${file/of-00001/of-00002}"
+    done
+    mount_fs src mnt -o ranks=4
+    assert_all_but mnt
+    assert_open_eio mnt/safetensors/model.safetensors
+    assert_problem mnt model-00002-of-00002.safetensors missing
+    mv src/shard-00004-model-00001-of-0000{2,3}.safetensors
+    assert_refused "two saves"
+}
+
+@test "where nothing records the number of ranks, ranks=, a manifest or a seal settles it" {
+    local whole=safetensors/model.safetensors last
+    for pair in dcp-safetensors:shard-00004 dcp-own-indexes:__3; do
+        last=${pair#*:}
+        rm -rf src
+        use "${pair%:*}"
+        assert_fails_with 'give ranks=4' weightfs cat src "$whole"
+        assert_fails_with 'give ranks=' weightfs seal src
+        run -5 weightfs verify src
+        weightfs cat src "$whole" -o ranks=4 >expected
+        run -1 weightfs cat src "$whole" -o ranks=5
+        run ! weightfs cat src "$whole" -o ranks=3
+        assert_contains "$output" "4 ranks, but ranks=3"
+
+        weightfs seal src -o ranks=4
+        weightfs cat src "$whole" | cmp - expected
+        rm src/weightfs.seal
+        (cd src && sha256sum -- * >SHA256SUMS)
+        weightfs cat src "$whole" | cmp - expected
+        rm src/"$last"*
+        run -1 weightfs cat src "$whole"
+        assert_contains "$output" "$last" missing
+    done
+}
+
+@test "a manifest that arrives under a live mount settles the number of ranks" {
+    use dcp-safetensors
+    mount_fs src mnt
+    assert_open_eio mnt/params/rows.f32
+    [ ! -e mnt/latest ]
+    (cd src && sha256sum -- * >../sums && mv ../sums SHA256SUMS)
+    wait_until test -e mnt/latest
+    assert_all_but mnt
+}
+
+@test "dcp: while a folder is saved over, no tensor has rows of both saves" {
+    mkdir -p src/last
+    save() {
+        sharded "
+files = [Path(f'src/last/__{rank}_0.distcp') for rank in range($2)]
+for file in files: file.write_bytes(b'')
+places = [saved(file, [1, 2], b'$1') for file in files]
+if $2 == 2: dcp('src/last', w=([2, 2], [([rank, 0], [1, 2], places[rank]) for rank in range(2)]))"
+    }
+    save aa 2
+    mount_fs src mnt
+    assert_holds mnt/latest/params/w.u8 aaaa
+    save bb 1
+    wait_until test ! -e mnt/latest
+    wait_until assert_problem mnt __0_0.distcp "a save that has not ended"
+    assert_open_eio mnt/checkpoints/last/params/w.u8
+    save bb 2
+    wait_until assert_holds mnt/latest/params/w.u8 bbbb
+}
+
+@test "replicas must agree, by their CRC-32s or else by their bytes" {
+    mkdir src
+    sharded <<'END'
+def piece(data, crc=True):
+    return [0, 0], [1, 2], saved(Path("src/__0_0.distcp"), [1, 2], data, crc)
+ranks = {"same": (b"ab", b"ab"), "other": (b"ab", b"ac")}
+for rank in range(2):
+    dcp("src", **{f"{name}{crc:d}": ([1, 2], [piece(data[rank], crc)])
+                  for name, data in ranks.items() for crc in (False, True)})
+    Path("src/.metadata").rename(f"src/__{rank}.metadata")
+END
+    mount_fs src mnt -o ranks=2
+    for crc in 0 1; do
+        assert_holds "mnt/params/same$crc.u8" ab
+        assert_open_eio "mnt/params/other$crc.u8"
+        assert_problem mnt "\"other$crc\" differs between ranks"
+    done
+
+    # As under expert parallelism, two ranks have one place and other values.
+    use dtensor ranks
+    sharded '
+path = "ranks/model_world_size_4_rank_3.pt"
+forge.write_zip(path, {name: bytes(len(data)) if "/data/" in name else data
+                       for name, data in forge.read_zip(path).items()})'
+    assert_fails_with '"replicas" differs between ranks' weightfs cat ranks params/replicas.f32
 }
 
 @test "rank files: replicas stand in for a lost or short file" {

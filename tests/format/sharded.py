@@ -3,6 +3,7 @@
 import pickle
 import sys
 import types
+import zlib
 from pathlib import Path
 
 import forge
@@ -39,13 +40,16 @@ Metadata, Tensor, Properties, Chunk, Index = (
 )
 
 
-def saved(path, sizes, data):
+def saved(path, sizes, data, crc=True):
     """Appends a torch.save of a matrix of bytes to a file, and gives its place."""
     view = forge.view(0, sizes, [sizes[1], 1], count=len(data))
     scratch = path.with_name("scratch")
     forge.write_zip(scratch, {"a/data.pkl": b"\x80\2" + view + b".", "a/data/0": data})
+    item = scratch.read_bytes()
+    if not crc:
+        item = item.replace(zlib.crc32(data).to_bytes(4, "little"), bytes(4))
     with path.open("ab") as file:
-        offset, length = file.tell(), file.write(scratch.read_bytes())
+        offset, length = file.tell(), file.write(item)
     scratch.unlink()
     return {"relative_path": path.name, "offset": offset, "length": length}
 

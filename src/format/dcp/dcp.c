@@ -11,6 +11,7 @@
 #include "format/ranks/saved.h"
 #include "util/checked.h"
 #include "util/text.h"
+#include "verify/parts.h"
 
 #define INDEX_NAME ".metadata"
 
@@ -30,6 +31,7 @@ struct dcp {
     bool has_rank_indexes;
     bool has_data;
     VEC(uint64_t) ranks;
+    struct rank_count count;
 };
 
 static bool marks_folder(const char *name)
@@ -40,19 +42,25 @@ static bool marks_folder(const char *name)
            (ends_with(name, ".distcp") && !starts_with(name, "._"));
 }
 
-static int note_name(void *context, const char *name, struct error *error)
+static int note_rank(void *context, const char *name, struct error *error)
 {
     struct dcp *dcp = context;
     uint64_t numbers[2];
-    bool rank_index = name_fits(name, "__#" INDEX_NAME, numbers);
 
-    dcp->has_index |= strcmp(name, INDEX_NAME) == 0;
-    dcp->has_rank_indexes |= rank_index;
-    dcp->has_data |= ends_with(name, ".distcp");
-    if ((rank_index || name_fits(name, "__#_#.distcp", numbers)) &&
+    if ((name_fits(name, "__#" INDEX_NAME, numbers) || name_fits(name, "__#_#.distcp", numbers)) &&
         !VEC_PUSH(&dcp->ranks, numbers[0]))
         return fail_memory(error);
     return 0;
+}
+
+static int note_name(void *context, const char *name, struct error *error)
+{
+    struct dcp *dcp = context;
+
+    dcp->has_index |= strcmp(name, INDEX_NAME) == 0;
+    dcp->has_rank_indexes |= name_fits(name, "__#" INDEX_NAME, &(uint64_t){0});
+    dcp->has_data |= ends_with(name, ".distcp");
+    return note_rank(dcp, name, error);
 }
 
 static int find_file(struct dcp *dcp, struct dcp_name *path)
@@ -65,17 +73,28 @@ static int find_file(struct dcp *dcp, struct dcp_name *path)
     return rank_file_find(dcp->assembly.parse, path->text, &path->file, dcp->assembly.error);
 }
 
-static void report_if_short(struct parse *parse, struct dcp_name *path)
+/* dcp.save leaves the old index in place until every rank has written over its files. */
+static int review_file(struct dcp *dcp, const struct source *index, struct dcp_name *path)
 {
+    struct parse *parse = dcp->assembly.parse;
     struct parse own = rank_file_parse(parse, &path->file, NULL);
+    uint64_t extent = path->extent;
 
-    if (!path->file.lost && own.end < path->extent)
-        parse_cut_short(&own, path->extent);
     path->extent = 0;
+    if (path->file.lost)
+        return 0;
+    if (own.end < extent)
+        parse_cut_short(&own, extent);
+    path->saved_over = source_is_saved_over(own.source, index, own.end >= extent);
+    if (!path->saved_over)
+        return 0;
+    parse->incomplete = true;
+    error_set(dcp->assembly.error, EINVAL, SAVED_OVER, source_path(index));
+    return rank_file_lose(parse, &path->file, dcp->assembly.error);
 }
 
 /* Items that are not tensors count too: a step is whole only once they have been written. */
-static int find_files(struct dcp *dcp, const struct value *items)
+static int find_files(struct dcp *dcp, const struct value *items, const struct source *index)
 {
     for (size_t i = 1; i < items->count; i += 2) {
         const struct dcp_item *item = dcp_item(items->items[i]);
@@ -88,8 +107,8 @@ static int find_files(struct dcp *dcp, const struct value *items)
     for (size_t i = 1; i < items->count; i += 2) {
         const struct dcp_item *item = dcp_item(items->items[i]);
 
-        if (item && item->path->extent)
-            report_if_short(dcp->assembly.parse, item->path);
+        if (item && item->path->extent && review_file(dcp, index, item->path) < 0)
+            return -1;
     }
     return 0;
 }
@@ -135,7 +154,8 @@ static int add_chunk(struct dcp *dcp, struct whole *whole, const struct dcp_box 
     struct piece piece = {
         .offsets = box->numbers,
         .sizes = sizes,
-        .data = dcp_chunk(arena, dcp->group, &form, item->length, bytes),
+        .data = item->path->saved_over ? reader_broken(arena, bytes, file->lost)
+                                       : dcp_chunk(arena, dcp->group, &form, item->length, bytes),
         .source = file->source,
         .lost =
             file->lost || !range_fits(item->offset, item->length, source_found_size(file->source)),
@@ -200,7 +220,7 @@ static int attach(struct dcp *dcp, const struct dcp_index *index, const struct v
 static int add_tensors(struct dcp *dcp, const struct dcp_index *index, struct source *header)
 {
     struct value *const *pairs = index->tensors->items;
-    int result = find_files(dcp, index->items);
+    int result = find_files(dcp, index->items, header);
 
     for (size_t i = 0; i < index->tensors->count && result == 0; i += 2) {
         if (value_is_call(pairs[i + 1], "torch", "BytesStorageMetadata")) {
@@ -234,6 +254,7 @@ static int read_index(struct dcp *dcp, const char *name)
 
     if (rank_file_find(parse, name, &file, assembly->error) < 0)
         return -1;
+    dcp->count.unlisted |= !dcp->has_index && !file.lost && !source_in_manifest(file.source);
     struct parse own = rank_file_parse(parse, &file, NULL);
     int result =
         file.lost || !is_pickle(file.source) ? 0 : dcp_index_read(&index, &own, assembly->error);
@@ -265,13 +286,14 @@ static int compare_ranks(const void *left, const void *right)
 /* With use_collectives=False each rank describes its own chunks, and none knows of the others. */
 static int read_rank_indexes(struct dcp *dcp)
 {
+    uint64_t given = source_options(dcp->assembly.parse->source)->ranks;
     size_t missing = 0, next = 0;
 
+    if (given > 0 && !VEC_PUSH(&dcp->ranks, given - 1))
+        return fail_memory(dcp->assembly.error);
     VEC_SORT(&dcp->ranks, compare_ranks);
-    if (dcp->ranks.items[dcp->ranks.count - 1] >= RANKS_MAX)
-        return fail(dcp->assembly.error, "is one of more than the limit of %s ranks",
-                    grouped(RANKS_MAX).text);
-    for (uint64_t rank = 0; next < dcp->ranks.count; rank++) {
+    dcp->count.ranks = min_u64(dcp->ranks.items[dcp->ranks.count - 1], RANKS_MAX) + 1;
+    for (uint64_t rank = 0; next < dcp->ranks.count && dcp->count.ranks <= RANKS_MAX; rank++) {
         char name[NAME_MAX];
 
         if (dcp->ranks.items[next] != rank && ++missing > MISSING_NAMED_MAX)
@@ -282,7 +304,7 @@ static int read_rank_indexes(struct dcp *dcp)
         if (read_index(dcp, name) < 0)
             return -1;
     }
-    return 0;
+    return folder_settle_ranks(dcp->assembly.parse, &dcp->count, dcp->assembly.error);
 }
 
 static int read_folder(struct dcp *dcp)
@@ -297,6 +319,8 @@ static int read_folder(struct dcp *dcp)
             parse, error,
             "is a piece of a torch.distributed checkpoint whose " INDEX_NAME
             " is missing; that hidden file is written last, and must be copied too");
+    if (!dcp->has_index && source_each_lost_sibling(parse->source, note_rank, dcp, error) < 0)
+        return -1;
     if (!(dcp->group = dcp_chunk_group(parse->arena)))
         return fail_memory(error);
     if ((dcp->has_index ? read_index(dcp, INDEX_NAME) : read_rank_indexes(dcp)) < 0)

@@ -9,8 +9,9 @@
 
 /* A tensor's name or a file's path, kept once however many records have it. */
 struct dcp_name {
-    struct rank_file file; /* these two are for the caller */
+    struct rank_file file; /* these three are for the caller */
     uint64_t extent;
+    bool saved_over;
     size_t length;
     char text[];
 };

@@ -3,6 +3,7 @@
  * gives each tensor's place in a larger one. Nothing records that one's shape, or the number of
  * ranks.
  */
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "format/ranks/assembly.h"
@@ -10,6 +11,7 @@
 #include "reader/chunks/piece.h"
 #include "util/checked.h"
 #include "util/text.h"
+#include "verify/parts.h"
 
 #define PATTERN "shard-#-model-#-of-#.safetensors"
 
@@ -33,6 +35,14 @@ struct placed {
     struct tensor tensor;
     const uint64_t *offsets; /* NULL if they are not given */
     struct outline *outline;
+    struct file_set *set;
+};
+
+/* The files that have one number. All pieces of a tensor are in one such set. */
+struct file_set {
+    uint64_t shards_in_a_row; /* from the first on */
+    bool seen;
+    const char *lost; /* NULL, or why one of them cannot be used */
 };
 
 struct shards {
@@ -40,9 +50,10 @@ struct shards {
     struct arena arena;
     VEC(struct placed) pieces;
     struct map outlines;
-    uint64_t gap; /* the first shard number that is left out, or 0 */
-    uint64_t last_shard;
-    uint64_t last_shard_lost;
+    struct file_set *sets; /* by number, from 1 */
+    uint64_t set_count;
+    struct file_set *set; /* of the file at hand */
+    struct rank_count count;
     bool stamped; /* some file has the metadata */
     bool plain;   /* some file lacks it */
 };
@@ -57,8 +68,8 @@ static bool marks_folder(const char *name)
 static int add_piece(struct shards *shards, const struct tensor *tensor, const struct entry *place)
 {
     size_t bytes = tensor->rank * sizeof(uint64_t);
-    struct placed piece = {*tensor, NULL,
-                           map_get(&shards->outlines, tensor->name, tensor->name_length)};
+    struct placed piece = {
+        *tensor, NULL, map_get(&shards->outlines, tensor->name, tensor->name_length), shards->set};
 
     if (!piece.outline) {
         piece.outline = arena_alloc(&shards->arena, sizeof *piece.outline + bytes);
@@ -147,6 +158,30 @@ static int read_file(struct shards *shards, struct parse *own)
     return result;
 }
 
+static int find_set(struct shards *shards, const uint64_t *numbers, struct error *error)
+{
+    if (numbers[FILE_NUMBER] < 1 || numbers[FILE_NUMBER] > numbers[FILES] ||
+        numbers[FILES] > RANKS_MAX)
+        return fail(error, "lies with a shard whose number is not from 1 to its total, or whose "
+                           "total is past the limit");
+    if (shards->sets && shards->set_count != numbers[FILES])
+        return fail(error,
+                    "lies with the files of two saves, in %s and %s parts; remove one of them",
+                    grouped(shards->set_count).text, grouped(numbers[FILES]).text);
+    if (!shards->sets) {
+        shards->set_count = numbers[FILES];
+        shards->sets =
+            arena_array(&shards->arena, (size_t)numbers[FILES] + 1, sizeof *shards->sets);
+    }
+    if (!shards->sets)
+        return fail_memory(error);
+    shards->set = &shards->sets[numbers[FILE_NUMBER]];
+    shards->set->shards_in_a_row += numbers[SHARD] == shards->set->shards_in_a_row + 1;
+    shards->set->seen = true;
+    shards->count.ranks = max_u64(shards->count.ranks, numbers[SHARD]);
+    return 0;
+}
+
 static int visit_file(void *context, const char *name, struct error *error)
 {
     struct shards *shards = context;
@@ -158,18 +193,14 @@ static int visit_file(void *context, const char *name, struct error *error)
 
     if (!name_fits(name, PATTERN, numbers))
         return 0;
-    if (rank_file_find(parse, name, &file, error) < 0)
+    if (find_set(shards, numbers, error) < 0 || rank_file_find(parse, name, &file, error) < 0)
         return -1;
     struct parse own = rank_file_parse(parse, &file, &tensors);
     if (!file.lost && read_file(shards, &own) < 0)
         result = rank_file_lose(parse, &file, error);
-    if (file.lost) {
-        shards->assembly.lost = file.lost;
-        shards->last_shard_lost = max_u64(shards->last_shard_lost, numbers[SHARD]);
-    }
-    if (numbers[SHARD] > shards->last_shard + 1 && !shards->gap)
-        shards->gap = shards->last_shard + 1;
-    shards->last_shard = max_u64(shards->last_shard, numbers[SHARD]);
+    if (file.lost)
+        shards->assembly.lost = shards->set->lost = file.lost;
+    shards->count.unlisted |= !source_in_manifest(file.source);
     buf_free(&own.metadata);
     free(tensors.items);
     if (result == 0 && shards->pieces.count > PIECES_MAX)
@@ -206,29 +237,38 @@ static int place_piece(struct shards *shards, const struct placed *piece)
     if (!piece->offsets)
         return assembly_break(assembly, whole, "has no offsets that fit it in %s",
                               source_path(tensor->source));
-    /* No hole would show that the last rank held more of it. */
-    if (shards->last_shard_lost == shards->last_shard && assembly->lost && entry.rank > 0)
-        return assembly_break(assembly, whole, "has no known shape without %s", assembly->lost);
+    /* No hole need show that a lost file held more of it. */
+    const char *doubt = piece->set->lost ? piece->set->lost : shards->count.doubt;
+    if (doubt && entry.rank > 0) {
+        whole->unknown = doubt;
+        return 0;
+    }
     return assembly_add(assembly, whole,
                         &(struct piece){piece->offsets, tensor->shape,
                                         as_piece(assembly->parse->arena, tensor->data),
                                         tensor->source, false});
 }
 
-static int report_gap(struct shards *shards)
+/* A rank that holds nothing of a set writes no file for it, which only a manifest can tell. */
+static int report_gaps(struct shards *shards)
 {
-    struct assembly *assembly = &shards->assembly;
-    struct parse *parse = assembly->parse;
-    const char *text = arena_printf(
-        parse->arena,
-        "shard-%05llu-model-*.safetensors is missing, so tensors may lack rows or be absent",
-        (unsigned long long)shards->gap);
+    struct parse *parse = shards->assembly.parse;
+    bool vouched = !shards->count.unlisted || source_options(parse->source)->shapes_checked;
 
-    if (!text)
-        return fail_memory(assembly->error);
-    parse->problem(parse->context, parse->source, PROBLEM_UNFINISHED, text);
-    if (!assembly->lost)
-        assembly->lost = text;
+    for (uint64_t number = 1; number <= shards->set_count; number++) {
+        struct file_set *set = &shards->sets[number];
+
+        if (set->lost || set->shards_in_a_row >= shards->count.ranks ||
+            (vouched && !shards->count.given && set->seen))
+            continue;
+        set->lost = arena_printf(parse->arena,
+                                 "shard-%05" PRIu64 "-model-%05" PRIu64 "-of-%05" PRIu64
+                                 ".safetensors is missing, so tensors may lack rows or be absent",
+                                 set->shards_in_a_row + 1, number, shards->set_count);
+        if (!set->lost)
+            return fail_memory(shards->assembly.error);
+        parse_unfinished(parse, "%s", set->lost);
+    }
     return 0;
 }
 
@@ -245,7 +285,10 @@ static int read_folder(struct shards *shards)
     if (shards->plain)
         return fail(assembly->error,
                     "is one of several shards, of which some lack DCP_SHARDING_INFO");
-    if (shards->gap && report_gap(shards) < 0)
+    if (source_each_lost_sibling(assembly->parse->source, visit_file, shards, assembly->error) <
+            0 ||
+        folder_settle_ranks(assembly->parse, &shards->count, assembly->error) < 0 ||
+        report_gaps(shards) < 0)
         return -1;
     assembly->parse->incomplete |= assembly->lost != NULL;
     for (size_t i = 0; i < shards->pieces.count; i++)

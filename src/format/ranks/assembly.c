@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "format/ranks/replicas.h"
 #include "util/checked.h"
 #include "util/text.h"
 
@@ -48,8 +49,10 @@ static struct whole *add_whole(struct assembly *assembly, const struct entry *en
         .source = header,
         .boxes = {.element_bytes = dtype_info(entry->type)->block_bytes,
                   .rank = entry->rank,
+                  .join_equal = reader_replicated,
                   .shape = arena_copy(&assembly->arena, entry->shape, rank * sizeof *entry->shape)},
     };
+    first.boxes.name = first.name;
     struct whole *whole = arena_copy(&assembly->arena, &first, sizeof first);
 
     if (!whole || !first.name || !first.boxes.shape || !VEC_PUSH(&assembly->wholes, whole) ||
@@ -128,7 +131,10 @@ static int list_whole(struct assembly *assembly, struct whole *whole)
     describe(whole, &entry);
     if (entry_measure(parse, &entry, assembly->error) < 0)
         return -1;
-    const struct reader *data = fault ? NULL : reader_boxes(parse->arena, &whole->boxes, &fault);
+    const struct reader *data = fault ? NULL
+                                : whole->unknown
+                                    ? reader_broken(parse->arena, entry.bytes, whole->unknown)
+                                    : reader_boxes(parse->arena, &whole->boxes, &fault);
     /* A lost file has been reported once, for all the holes that it leaves. */
     if (fault && !whole->fault && assembly->lost) {
         data = reader_broken(parse->arena, entry.bytes, assembly->lost);

@@ -13,14 +13,11 @@ struct whole {
     enum dtype type;
     bool dropped;          /* it cannot be listed, which has been reported */
     const char *fault;     /* NULL, or why it fails to open */
+    const char *unknown;   /* NULL, or a reported reason why its shape may be too small */
     struct source *header; /* the first file that names it */
     struct source *source; /* the file that holds its first element */
     size_t mentions;
     struct boxes boxes;
-    /* For a format in which every rank may have saved all of it. */
-    bool copied;
-    bool copies_differ;
-    uint32_t copy_crc;
 };
 
 /* Whether it is still worth finding its pieces. */

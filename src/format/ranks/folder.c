@@ -1,7 +1,9 @@
 #include "format/ranks/folder.h"
 
+#include <inttypes.h>
 #include <string.h>
 
+#include "util/checked.h"
 #include "util/path.h"
 #include "util/text.h"
 
@@ -34,6 +36,32 @@ int folder_visit(struct parse *parse, int (*visit)(void *, const char *, struct 
 {
     return parse->neighbours->list(parse->neighbours->context, "", visit_file,
                                    &(struct file_visitor){visit, context}, error);
+}
+
+int folder_settle_ranks(struct parse *parse, struct rank_count *count, struct error *error)
+{
+    const struct store_options *options = source_options(parse->source);
+
+    if (max_u64(count->ranks, options->ranks) > RANKS_MAX)
+        return fail(error, "is one of more than the limit of %s ranks", grouped(RANKS_MAX).text);
+    if (options->ranks && options->ranks < count->ranks)
+        return fail(error, "is one of the files of %s ranks, but ranks=%" PRIu64,
+                    grouped(count->ranks).text, (uint64_t)options->ranks);
+    count->given = options->ranks > 0;
+    if (count->given)
+        count->ranks = options->ranks;
+    if (count->given || !count->unlisted || options->shapes_checked)
+        return 0;
+    count->doubt = arena_printf(parse->arena,
+                                "nothing records how many ranks saved the checkpoint, "
+                                "so a lost last one would not show; if there were %" PRIu64
+                                ", give ranks=%" PRIu64,
+                                count->ranks, count->ranks);
+    if (!count->doubt)
+        return fail_memory(error);
+    parse->problem(parse->context, parse->source, PROBLEM_UNCOUNTED, count->doubt);
+    parse->incomplete = true;
+    return 0;
 }
 
 int folder_count_pieces(uint64_t *pieces, uint64_t more, struct error *error)

@@ -18,6 +18,17 @@ bool name_fits(const char *name, const char *pattern, uint64_t *numbers);
 int folder_visit(struct parse *parse, int (*visit)(void *, const char *, struct error *),
                  void *context, struct error *error);
 
+/* How many ranks saved a checkpoint whose files do not say. */
+struct rank_count {
+    uint64_t ranks; /* the caller sets the most that the names show, */
+    bool unlisted;  /* and whether some file is in no manifest */
+
+    bool given;        /* by ranks=, so that each of them should have its files */
+    const char *doubt; /* NULL, or why there may have been more, which has been reported */
+};
+
+int folder_settle_ranks(struct parse *parse, struct rank_count *count, struct error *error);
+
 /* Adds to a count of pieces, and fails past the limit. */
 int folder_count_pieces(uint64_t *pieces, uint64_t more, struct error *error);
 

@@ -30,7 +30,6 @@ struct ranks {
     struct assembly assembly;
     uint64_t world;
     size_t files_read;
-    bool sharded; /* some tensor says how it was cut */
 };
 
 static bool read_name(const char *name, uint64_t *numbers)
@@ -114,15 +113,21 @@ static int take_subclass(struct ranks *ranks, const struct object *object, struc
         assembly_find(&ranks->assembly, entry, ranks->saved.parse.source, refusal);
     if (!whole || !whole_is_sound(whole))
         return whole ? 0 : -1;
-    ranks->sharded = true;
     if (!dtensor)
         return add_shards(ranks, whole, value_item(object->state, 0));
     return add_dtensor(ranks, whole,
                        &(struct value){.kind = VALUE_OBJECT, .object = (struct object *)object});
 }
 
-/* Every rank has saved all of a plain tensor, and the lowest one's is shown. */
-static int add_plain(struct ranks *ranks, const struct tensor *tensor, uint32_t crc)
+/* Each rank keeps its own statistics for batch normalisation, and any one's will do. */
+static bool may_differ(const char *name)
+{
+    return ends_with(name, "running_mean") || ends_with(name, "running_var") ||
+           ends_with(name, "num_batches_tracked");
+}
+
+/* Every rank has saved all of a plain tensor. */
+static int add_plain(struct ranks *ranks, const struct tensor *tensor)
 {
     static const uint64_t origin[TENSOR_RANK_MAX];
     struct entry entry = {
@@ -135,25 +140,20 @@ static int add_plain(struct ranks *ranks, const struct tensor *tensor, uint32_t 
     struct whole *whole = assembly_find(&ranks->assembly, &entry, tensor->source, NULL);
     if (!whole)
         return -1;
-    if (whole->copied) {
-        whole->copies_differ |= crc != whole->copy_crc;
+    if (whole->mentions > 1 && may_differ(whole->name))
         return 0;
-    }
-    whole->copied = true;
-    whole->copy_crc = crc;
     return assembly_add(&ranks->assembly, whole,
                         &(struct piece){origin, entry.shape, tensor->data, tensor->source, false});
 }
 
 static int take_plain(struct ranks *ranks, const struct object *object, const struct entry *entry)
 {
-    const struct zip_entry *member = saved_member(&ranks->saved, object);
     struct tensor tensor;
     int found = saved_object(&ranks->saved, object, entry->name, &tensor);
 
     tensor.name = entry->name;
     tensor.name_length = (uint32_t)entry->name_length;
-    return found > 0 ? add_plain(ranks, &tensor, member ? member->crc : 0) : found;
+    return found > 0 ? add_plain(ranks, &tensor) : found;
 }
 
 static int take(struct torch *torch, const struct object *object, struct entry *entry)
@@ -176,7 +176,7 @@ static int read_rank(struct ranks *ranks, struct rank_file *file)
         result = torch_walk(&saved->torch, saved->root);
         /* The walk has listed NumPy's arrays by itself. */
         for (size_t i = 0; i < saved->tensors.count && result == 0; i++)
-            result = add_plain(ranks, &saved->tensors.items[i], 0);
+            result = add_plain(ranks, &saved->tensors.items[i]);
         assembly->parse->incomplete |= saved->parse.incomplete;
         ranks->files_read++;
     }
@@ -207,27 +207,13 @@ static int read_ranks(struct ranks *ranks)
     return 0;
 }
 
-/*
- * Beside tensors that say how they were cut, a plain one is a buffer, and may well differ a little
- * between ranks. With none such, plain ones that differ are pieces, of tensor or pipeline
- * parallelism.
- */
-static int review(struct ranks *ranks)
+/* If the files that are there hold different names, so may a lost one. */
+static void note_absent_tensors(const struct ranks *ranks)
 {
-    struct assembly *assembly = &ranks->assembly;
+    const struct assembly *assembly = &ranks->assembly;
 
-    for (size_t i = 0; i < assembly->wholes.count; i++) {
-        struct whole *whole = assembly->wholes.items[i];
-
-        /* If the files that are there hold different names, so may a lost one. */
-        assembly->parse->incomplete |= assembly->lost && whole->mentions < ranks->files_read;
-        if (whole->copies_differ && !ranks->sharded &&
-            assembly_break(assembly, whole,
-                           "differs between the ranks, with no record of how it was cut; tensor "
-                           "and pipeline parallelism need DTensors") < 0)
-            return -1;
-    }
-    return 0;
+    for (size_t i = 0; assembly->lost && i < assembly->wholes.count; i++)
+        assembly->parse->incomplete |= assembly->wholes.items[i]->mentions < ranks->files_read;
 }
 
 static int note_world(void *context, const char *name, struct error *error)
@@ -250,9 +236,9 @@ static int parse_ranks(struct parse *parse, struct error *error)
 {
     struct ranks ranks = {.assembly = {.parse = parse, .error = error}};
     bool failed = folder_visit(parse, note_world, &ranks.world, error) < 0 ||
-                  read_ranks(&ranks) < 0 || review(&ranks) < 0 ||
-                  assembly_list(&ranks.assembly) < 0;
+                  read_ranks(&ranks) < 0 || assembly_list(&ranks.assembly) < 0;
 
+    note_absent_tensors(&ranks);
     assembly_free(&ranks.assembly);
     return failed ? -1 : 0;
 }

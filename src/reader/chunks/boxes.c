@@ -7,6 +7,7 @@
 
 #define HOLE "has chunks that leave a part of it out"
 #define OVERLAP "has chunks that overlap"
+#define LOST_PRECEDENCE (UINT64_MAX / 2)
 
 static bool is_empty(const uint64_t *sizes, size_t rank)
 {
@@ -54,7 +55,7 @@ void boxes_add(struct boxes *boxes, const uint64_t *offsets, const uint64_t *siz
 void boxes_add_lost(struct boxes *boxes, const uint64_t *offsets, const uint64_t *sizes,
                     const struct reader *data)
 {
-    add(boxes, offsets, sizes, data, UINT64_MAX / 2 + boxes->records.length);
+    add(boxes, offsets, sizes, data, LOST_PRECEDENCE + boxes->records.length);
 }
 
 void boxes_free(struct boxes *boxes)
@@ -72,24 +73,33 @@ static int compare_boxes(const void *left, const void *right)
     return (a->reach > b->reach) - (a->reach < b->reach);
 }
 
-/* Sorts the boxes, keeps one of those that are equal, and sets each one's reach. */
-static void arrange(struct tiling *tiling)
+/*
+ * Sorts the boxes, keeps one of those that are equal, and sets each one's reach. False if replicas
+ * differ, or when memory runs out.
+ */
+static bool arrange(struct arena *arena, struct tiling *tiling, const struct boxes *boxes,
+                    const char **fault)
 {
     size_t given = tiling->count;
-    const struct box *last = NULL;
+    struct box *last = NULL;
 
     vec_sort(tiling->boxes, given, box_record_bytes(tiling->rank), compare_boxes);
     tiling->count = 0;
     for (size_t i = 0; i < given; i++) {
         struct box *box = tiling_box(tiling, i);
 
-        if (last && memcmp(last->spans, box->spans, tiling->rank * sizeof *box->spans) == 0)
+        if (last && memcmp(last->spans, box->spans, tiling->rank * sizeof *box->spans) == 0) {
+            if (boxes->join_equal && box->reach < LOST_PRECEDENCE &&
+                !(last->data = boxes->join_equal(arena, last->data, box->data, boxes->name, fault)))
+                return false;
             continue;
+        }
         box->reach = box_position(tiling, box, box->data->size - 1) + 1;
         if (last)
             box->reach = max_u64(box->reach, last->reach);
         last = memmove(tiling_box(tiling, tiling->count++), box, box_record_bytes(tiling->rank));
     }
+    return true;
 }
 
 /*
@@ -169,7 +179,8 @@ static const struct reader *assemble(struct arena *arena, const struct boxes *bo
 
     shape_elements(tiling.shape, tiling.rank, &tiling.bytes);
     tiling.bytes *= tiling.element_bytes;
-    arrange(&tiling);
+    if (!arrange(arena, &tiling, boxes, fault))
+        return NULL;
     *fault = find_fault(&tiling);
     if (*fault)
         return NULL;

@@ -12,6 +12,14 @@ struct boxes {
     size_t element_bytes;
     size_t rank;
     const uint64_t *shape; /* borrowed */
+    /*
+     * May be NULL, and the first of equal boxes is then kept. Gives what stands for two of them, or
+     * NULL as reader_boxes does. kept may be what it gave before. name is only passed on.
+     */
+    const struct reader *(*join_equal)(struct arena *arena, const struct reader *kept,
+                                       const struct reader *other, const char *name,
+                                       const char **fault);
+    const char *name;
 
     struct buf records;
     const char *fault;
@@ -20,7 +28,7 @@ struct boxes {
 /*
  * offsets and sizes count elements, and may be untrusted. data holds the box in row-major order,
  * and is NULL if memory ran out. Boxes may come in any order. An empty one is left out, and its
- * data is not looked at. Of equal boxes the first is kept.
+ * data is not looked at.
  */
 void boxes_add(struct boxes *boxes, const uint64_t *offsets, const uint64_t *sizes,
                const struct reader *data);
