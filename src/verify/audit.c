@@ -113,7 +113,7 @@ int store_check_all(struct store *store, struct error *error)
     }
     if (result == 0) {
         states_judge(&states, true, error);
-        if (sealed_check(&needs, true, error) < 0 && error->code == ENOMEM)
+        if (shards_check(&needs, true, error) < 0 && error->code == ENOMEM)
             result = -1;
         take_problems(store, &needs);
     }

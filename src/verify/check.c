@@ -235,7 +235,8 @@ static int compare_header(struct source *source, struct store_io *io, const stru
     struct hasher *hasher = hasher_new(DIGEST_SHA256, header->length);
     struct digest digest;
     struct need need = {source, NEED_DATA, header->offset, header->length};
-    int result = shards_check(&(need_list){&need, 1, 1}, error);
+    /* A seal's table checks a block as it is read. A signature's shard must be hashed first. */
+    int result = source->state->shards ? shards_check(&(need_list){&need, 1, 1}, false, error) : 0;
 
     for (uint64_t at = 0; at < header->length && result == 0; at += BLOCK_BYTES) {
         size_t length = (size_t)min_u64(BLOCK_BYTES, header->length - at);
@@ -340,7 +341,7 @@ static int check_tidy(const need_list *needs, bool final, struct error *error)
         if (result == 0 && wanted.parsed && !is_spared(&wanted))
             result = check_headers(wanted.source, error);
     }
-    return result < 0 || shards_check(needs, error) < 0 ? -1 : sealed_check(needs, false, error);
+    return result < 0 ? -1 : shards_check(needs, false, error);
 }
 
 static int check(need_list *needs, bool final, struct error *error)

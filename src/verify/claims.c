@@ -227,7 +227,7 @@ int claims_fit_size(const struct file_state *state, bool pointer, struct error *
                 grouped(claim->size).text);
 }
 
-static int mismatch(const struct claim *claim, const struct proof *proof, struct error *error)
+int claim_mismatch(const struct claim *claim, const struct proof *proof, struct error *error)
 {
     const struct digest *found = &proof->digests[claim->digest.kind];
     const char *name = digest_name(claim->digest.kind);
@@ -255,7 +255,7 @@ int claims_hold(const struct file_state *state, const struct proof *proof, struc
         if (!fact_of_claim(claim, &fact) || !fact_of_claim(&plain, &plain_fact))
             return fail_memory(error);
         if (!proof_has_fact(proof, &fact) && !proof_has_fact(proof, &plain_fact))
-            return mismatch(claim, proof, error);
+            return claim_mismatch(claim, proof, error);
     }
     return 0;
 }

@@ -65,6 +65,8 @@ bool claims_gather(const struct source *source, struct claim_set *set);
 bool claims_have_digest(const claim_list *claims);
 int claims_agree(const struct file_state *state, struct error *error);
 int claims_fit_size(const struct file_state *state, bool pointer, struct error *error);
+/* Fails, saying that the proof lacks this one. */
+int claim_mismatch(const struct claim *claim, const struct proof *proof, struct error *error);
 /* Whether the proof has every claimed digest. */
 int claims_hold(const struct file_state *state, const struct proof *proof, struct error *error);
 
@@ -104,13 +106,6 @@ bool checksums_list_damage(struct file_state *state, range_list *damage);
 
 /* pass.c. Reads a whole file once, for the claims on all its names. measure may be NULL. */
 struct proof *hash_pass(struct file_state *state, struct measure *measure, struct error *error);
-
-/* sealed.c */
-/* A proof with the seal's table and no block checked. */
-struct proof *sealed_proof(struct file_state *state, const struct identity *identity,
-                           struct error *error);
-/* Checks the blocks that the needs cover, of those files that are checked by blocks. */
-int sealed_check(const need_list *needs, bool to_the_end, struct error *error);
 
 /* check.c. Judges the states on all processors. With to_the_end, one failure stops no other. */
 typedef VEC(struct file_state *) state_list;

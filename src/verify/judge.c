@@ -88,7 +88,7 @@ static void fail_successor(const struct file_state *old, const struct proof *pro
             : NULL;
     if (state && state->stamp == old->stamp && state->by_blocks) {
         if (state_judge(state, &unused) == 0)
-            sealed_check(
+            shards_check(
                 &(need_list){&(struct need){source, NEED_DATA, block * BLOCK_BYTES, 1}, 1, 1},
                 false, &unused);
     } else if (state && state->stamp == old->stamp && block_differs(state, proof, block)) {

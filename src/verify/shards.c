@@ -6,44 +6,46 @@
 #include "source/ahead/ahead.h"
 #include "util/checked.h"
 #include "util/parallel.h"
-#include "util/text.h"
 #include "verify/file_state.h"
 
 enum {
     /* With less, the file is hashed whole. So a block lies in two shards at most. */
     SHARD_BYTES_MIN = 16 * BLOCK_BYTES,
-    RUN_BYTES = 4 * BLOCK_BYTES
+    RUN_BYTES = 4 * BLOCK_BYTES,  /* read at once */
+    TASK_BYTES = 64 * BLOCK_BYTES /* handed to a thread at once, if its shards are smaller */
 };
 
-enum shard_state {
-    SHARD_UNCHECKED,
-    SHARD_BUSY,
-    SHARD_PASSED,
-    SHARD_DAMAGED
-};
-
-/* Under the ledger's lock, but that a busy shard's thread fills its own part of each border. */
-struct shard {
-    enum shard_state state;
-    /* The block that it shares with the shard before, kept until both have passed. */
-    uint8_t *border;
-};
-
+/* A signature's shards. Those of a seal are the proof's blocks, and need nothing more. */
 struct shards {
     const struct claim *claims; /* they tile the file, in order */
     size_t count;
-    struct shard each[];
+    atomic_uchar *states; /* enum block_state */
+    /*
+     * The block that each shares with the one before, kept until both have passed. Under the
+     * ledger's lock, but that a busy shard's thread fills its own part.
+     */
+    uint8_t *borders[];
 };
 
-/* One shard of one file. */
+/* Some shards in a row, of one file. */
 struct task {
     struct file_state *state;
     struct proof *proof; /* held */
-    size_t index;
+    size_t first;
+    size_t end;
+    uint64_t needed_end; /* how far to read ahead */
+};
+
+struct worker {
+    const struct task *task;
+    struct tagger tagger;
+    uint8_t *bytes;
+    struct byte_range held; /* what bytes has of the task's file */
 };
 
 struct job {
     VEC(struct task) tasks;
+    bool to_the_end;
     atomic_bool failed;
     struct error error; /* the first */
 };
@@ -85,19 +87,66 @@ bool shards_plan(struct file_state *state)
     size_t count = claims->count - whole;
     if (!tile_file(state, claims->items + whole, count))
         return true;
-    state->shards = calloc(1, sizeof *state->shards + count * sizeof(struct shard));
+    state->shards = calloc(1, sizeof *state->shards + count * sizeof(uint8_t *));
     if (!state->shards)
         return false;
     state->shards->claims = claims->items + whole;
     state->shards->count = count;
-    return true;
+    return (state->shards->states = calloc(count, sizeof *state->shards->states));
 }
 
 void shards_release(struct shards *shards)
 {
-    for (size_t i = 0; shards && i < shards->count; i++)
-        free(shards->each[i].border);
+    if (!shards)
+        return;
+    for (size_t i = 0; i < shards->count; i++)
+        free(shards->borders[i]);
+    free(shards->states);
     free(shards);
+}
+
+static int load_table(const struct file_state *state, struct proof *proof, struct error *error)
+{
+    size_t size = (size_t)proof->blocks * SHA256_BYTES;
+    uint8_t digest[SHA256_BYTES];
+
+    proof->table = malloc(size + 1);
+    if (!proof->table || !proof_track_blocks(proof, BLOCK_UNCHECKED))
+        return fail_memory(error);
+    if (version_read(state->table.seal, state->table.offset, size, proof->table, error) < 0)
+        return -1;
+    if (!sha256(proof->table, size, digest))
+        return fail_memory(error);
+    if (memcmp(digest, state->table.digest, sizeof digest) != 0)
+        return fail(error, "they do not have the digest that it records");
+    struct fact fact;
+    return fact_of_table(digest, &fact) && VEC_PUSH(&proof->facts, fact) ? 0 : fail_memory(error);
+}
+
+struct proof *sealed_proof(struct file_state *state, const struct identity *identity,
+                           struct error *error)
+{
+    struct proof *proof = proof_new(identity);
+
+    if ((proof ? load_table(state, proof, error) : fail_memory(error)) == 0)
+        return proof;
+    proof_release(proof);
+    if (error->code != EINVAL && error->code != ENOENT && error->code != ESTALE) {
+        error_prefix(error, "%s", state->table.path);
+        return NULL;
+    }
+    struct error cause = *error;
+    error_set(error, EINVAL,
+              "the seal is damaged in the block digests of %.300s (%.300s); restore the seal",
+              state->path, cause.text);
+    lock_acquire(&state->ledger->lock);
+    bool fresh = problems_add(&state->problems,
+                              (struct problem){state->table.path, error->text, PROBLEM_BAD_SEAL});
+    lock_release(&state->ledger->lock);
+    state->ledger->text_bytes += fresh ? 2 * strlen(error->text) : 0;
+    if (fresh)
+        log_line(state->ledger->options.log, "%s: %s", state->table.path, error->text);
+    return NULL;
 }
 
 /* Its facts count once every block has its tag, and only then is it saved. */
@@ -130,61 +179,86 @@ bool shards_hold(const struct file_state *state, const struct proof *proof)
 
 /* ---- One shard ---- */
 
-/* Whether a shard starts within a block. Past the last there is none. */
-static bool has_border(const struct shards *shards, size_t index)
+static struct claim shard_claim(const struct task *task, size_t index)
 {
-    return index < shards->count && shards->claims[index].start % BLOCK_BYTES != 0;
+    if (task->state->shards)
+        return task->state->shards->claims[index];
+    struct claim claim = {.digest.kind = DIGEST_SHA256, .start = (uint64_t)index * BLOCK_BYTES};
+
+    claim.end = claim.start + proof_block_length(task->proof, index);
+    memcpy(claim.digest.bytes, task->proof->table + index * SHA256_BYTES, SHA256_BYTES);
+    return claim;
 }
 
-/* Tags each block that is wholly in the shard, and keeps its part of one that is not. */
-static bool keep_blocks(const struct task *task, struct tagger *tagger, const uint8_t *bytes,
-                        uint64_t offset, size_t length)
+static atomic_uchar *shard_state(const struct task *task, size_t index)
 {
-    struct shard *shard = &task->state->shards->each[task->index];
-    struct proof *proof = task->proof;
+    return (task->state->shards ? task->state->shards->states : task->proof->states) + index;
+}
 
-    for (size_t at = 0, step; at < length; at += step) {
-        uint64_t block = (offset + at) / BLOCK_BYTES;
-        size_t skip = (size_t)((offset + at) % BLOCK_BYTES);
+/* Where the block is kept within which a shard starts. NULL if it starts with a block. */
+static uint8_t **border_before(const struct task *task, size_t index)
+{
+    struct shards *shards = task->state->shards;
 
-        step = (size_t)min_u64(length - at, BLOCK_BYTES - skip);
-        if (step < proof_block_length(proof, block))
-            memcpy(shard[skip > 0 ? 0 : 1].border + skip, bytes + at, step);
-        else if (!tag_block(tagger, proof, block, bytes + at, proof->tags + block * TAG_BYTES))
-            return false;
+    return shards && index < shards->count && shards->claims[index].start % BLOCK_BYTES != 0
+               ? &shards->borders[index]
+               : NULL;
+}
+
+/* The task's bytes from "at" to the end of its block, or of the task. */
+static const uint8_t *fetch(struct worker *worker, uint64_t at, struct error *error)
+{
+    const struct task *task = worker->task;
+    struct byte_range *held = &worker->held;
+
+    if (at >= held->start && at < held->end)
+        return worker->bytes + (at - held->start);
+    uint64_t task_end = shard_claim(task, task->end - 1).end;
+    uint64_t end = min_u64(task_end, at - at % BLOCK_BYTES + RUN_BYTES);
+    struct outlook outlook = {.end = max_u64(task_end, task->needed_end), .checking = true};
+
+    *held = (struct byte_range){0};
+    if (task->state->ledger->cancelled) {
+        error_set(error, ECANCELED, "its check was cancelled");
+        return NULL;
     }
-    return true;
+    if (ahead_read(task->state->version, outlook, at, (size_t)(end - at), worker->bytes, error) < 0)
+        return NULL;
+    *held = (struct byte_range){at, end};
+    return worker->bytes;
 }
 
-/* *sound is set if this does not fail. A file that has been cut since is not. */
-static int hash_shard(const struct task *task, struct tagger *tagger, bool *sound,
-                      struct error *error)
+/*
+ * 1 if it has its digest, 0 if not, as when the file has been cut since. Each block that is wholly
+ * in it gets its tag, and its part of another is kept.
+ */
+static int hash_shard(struct worker *worker, size_t index, struct error *error)
 {
-    struct file_state *state = task->state;
-    const struct claim *claim = &state->shards->claims[task->index];
-    struct hasher *hasher = hasher_new(claim->digest.kind, claim->end - claim->start);
-    uint8_t *bytes = aligned_alloc(4096, RUN_BYTES);
-    int result = !bytes   ? fail_memory(error)
-                 : hasher ? 0
-                          : hasher_failure(claim->digest.kind, error);
-    struct outlook outlook = {.end = claim->end, .checking = true};
+    struct proof *proof = worker->task->proof;
+    struct claim claim = shard_claim(worker->task, index);
+    struct hasher *hasher = hasher_new(claim.digest.kind, claim.end - claim.start);
+    int result = hasher ? 0 : hasher_failure(claim.digest.kind, error);
     struct digest found;
 
-    for (uint64_t at = claim->start, step; result == 0 && at < claim->end; at += step) {
-        step = min_u64(claim->end - at, RUN_BYTES - at % BLOCK_BYTES);
-        result = state->ledger->cancelled
-                     ? fail_code(error, ECANCELED, "its check was cancelled")
-                     : ahead_read(state->version, outlook, at, (size_t)step, bytes, error);
-        if (result == 0 && !keep_blocks(task, tagger, bytes, at, (size_t)step))
+    for (uint64_t at = claim.start, step; result == 0 && at < claim.end; at += step) {
+        uint64_t block = at / BLOCK_BYTES, skip = at % BLOCK_BYTES;
+        const uint8_t *bytes = fetch(worker, at, error);
+
+        step = min_u64(claim.end - at, BLOCK_BYTES - skip);
+        if (!bytes)
+            result = -1;
+        else if (step < proof_block_length(proof, block))
+            memcpy(*border_before(worker->task, index + (skip == 0)) + skip, bytes, (size_t)step);
+        else if (!tag_block(&worker->tagger, proof, block, bytes, proof->tags + block * TAG_BYTES))
             result = fail_memory(error);
         hasher_add(hasher, bytes, result == 0 ? (size_t)step : 0);
-        state->ledger->bytes_done += step;
+        worker->task->state->ledger->bytes_done += step;
     }
-    free(bytes);
     if (!hasher_finish(hasher, &found) && result == 0)
         result = fail_memory(error);
-    *sound = result == 0 && digest_equal(&found, &claim->digest);
-    return result < 0 && error->code != EINVAL ? -1 : 0;
+    if (result < 0)
+        return error->code == EINVAL ? 0 : -1;
+    return digest_equal(&found, &claim.digest);
 }
 
 static void mark_tagged(struct proof *proof, uint64_t block)
@@ -193,118 +267,135 @@ static void mark_tagged(struct proof *proof, uint64_t block)
     proof->tagged++;
 }
 
-/* Under the lock. The shard has passed, and so may have those with which it shares a block. */
-static int publish_tags(const struct task *task, struct tagger *tagger, struct error *error)
+/* The shard has passed, and so may have those with which it shares a block. */
+static bool publish_tags(struct worker *worker, size_t index)
 {
-    struct shards *shards = task->state->shards;
-    const struct claim *claim = &shards->claims[task->index];
+    const struct task *task = worker->task;
+    struct claim claim = shard_claim(task, index);
     struct proof *proof = task->proof;
-    bool closes[2];
+    const uint64_t blocks[] = {claim.start / BLOCK_BYTES, claim.end / BLOCK_BYTES};
+    uint8_t **borders[] = {border_before(task, index), border_before(task, index + 1)};
 
+    lock_assert_held(&task->state->ledger->lock);
     for (size_t side = 0; side < 2; side++) {
-        size_t at = task->index + side;
-
-        closes[side] =
-            has_border(shards, at) && shards->each[side ? at : at - 1].state == SHARD_PASSED;
-        uint64_t block = (side ? claim->end : claim->start) / BLOCK_BYTES;
-        if (closes[side] && !tag_block(tagger, proof, block, shards->each[at].border,
-                                       proof->tags + block * TAG_BYTES))
-            return fail_memory(error);
-    }
-    for (size_t side = 0; side < 2; side++) {
-        if (!closes[side])
-            continue;
-        mark_tagged(proof, (side ? claim->end : claim->start) / BLOCK_BYTES);
-        free(shards->each[task->index + side].border);
-        shards->each[task->index + side].border = NULL;
-    }
-    uint64_t end = task->index + 1 < shards->count ? claim->end / BLOCK_BYTES : proof->blocks;
-    for (uint64_t block = divide_up(claim->start, BLOCK_BYTES); block < end; block++)
-        mark_tagged(proof, block);
-    return 0;
-}
-
-/* Under the lock. */
-static bool make_borders(struct shards *shards, size_t index)
-{
-    for (size_t at = index; at <= index + 1; at++) {
-        if (has_border(shards, at) && !shards->each[at].border &&
-            !(shards->each[at].border = malloc(BLOCK_BYTES)))
+        if (borders[side] && *shard_state(task, side ? index + 1 : index - 1) != BLOCK_TAGGED)
+            borders[side] = NULL;
+        if (borders[side] && !tag_block(&worker->tagger, proof, blocks[side], *borders[side],
+                                        proof->tags + blocks[side] * TAG_BYTES))
             return false;
     }
+    for (size_t side = 0; side < 2; side++) {
+        if (!borders[side])
+            continue;
+        mark_tagged(proof, blocks[side]);
+        free(*borders[side]);
+        *borders[side] = NULL;
+    }
+    uint64_t end = claim.end < proof->identity.size ? blocks[1] : proof->blocks;
+    for (uint64_t block = divide_up(claim.start, BLOCK_BYTES); block < end; block++)
+        mark_tagged(proof, block);
     return true;
 }
 
-/* Called and returns with the lock held. An error of the disk or the network is no verdict. */
-static int judge_shard(const struct task *task, struct error *error)
+/* Lets go of the lock meanwhile. An error of the disk or the network is no verdict. */
+static int judge_shard(struct worker *worker, size_t index, struct error *error)
 {
-    struct file_state *state = task->state;
-    const struct claim *claim = &state->shards->claims[task->index];
-    struct shard *shard = &state->shards->each[task->index];
-    struct tagger tagger = {0};
-    bool sound = false;
+    const struct task *task = worker->task;
+    struct ledger *ledger = task->state->ledger;
+    struct claim claim = shard_claim(task, index);
+    atomic_uchar *state = shard_state(task, index);
 
-    if (!make_borders(state->shards, task->index))
-        return fail_memory(error);
-    shard->state = SHARD_BUSY;
-    lock_release(&state->ledger->lock);
-    int result = hash_shard(task, &tagger, &sound, error);
-    if (result == 0 && !sound && state_refetch(state, claim->start, claim->end - claim->start))
-        result = hash_shard(task, &tagger, &sound, error);
-    lock_acquire(&state->ledger->lock);
-    if (result == 0 && sound)
-        result = publish_tags(task, &tagger, error);
-    shard->state = result < 0 ? SHARD_UNCHECKED : sound ? SHARD_PASSED : SHARD_DAMAGED;
-    pthread_cond_broadcast(&state->ledger->changed);
-    tagger_free(&tagger);
-    return result;
+    lock_assert_held(&ledger->lock);
+    for (size_t at = index; at <= index + 1; at++) {
+        uint8_t **border = border_before(task, at);
+
+        if (border && !*border && !(*border = malloc(BLOCK_BYTES)))
+            return fail_memory(error);
+    }
+    *state = BLOCK_BUSY;
+    lock_release(&ledger->lock);
+    int sound = hash_shard(worker, index, error);
+    if (sound == 0 && state_refetch(task->state, claim.start, claim.end - claim.start)) {
+        ahead_forget(task->state->version);
+        worker->held = (struct byte_range){0};
+        sound = hash_shard(worker, index, error);
+    }
+    lock_acquire(&ledger->lock);
+    /* Under a seal, a read may have found it damaged meanwhile. */
+    if (*state == BLOCK_BUSY) {
+        if (sound > 0 && !publish_tags(worker, index))
+            sound = fail_memory(error);
+        *state = sound < 0 ? BLOCK_UNCHECKED : sound ? BLOCK_TAGGED : BLOCK_DAMAGED;
+    }
+    pthread_cond_broadcast(&ledger->changed);
+    return sound < 0 ? -1 : 0;
 }
 
-static int check_shard(const struct task *task, struct error *error)
+static int report_damage(const struct task *task, size_t index, struct error *error)
 {
     struct file_state *state = task->state;
+
+    if (!state->shards) {
+        state_report_bad_block(state, task->proof, index, error);
+        return -1;
+    }
+    claim_mismatch(&state->shards->claims[index], task->proof, error);
+    lock_acquire(&state->ledger->lock);
+    if (state->state != STATE_FAILED)
+        state_mark_failed(state, STATE_FAILED, error->text);
+    lock_release(&state->ledger->lock);
+    return fail_within(error, "%s", state->path);
+}
+
+static int check_shard(struct worker *worker, size_t index, struct error *error)
+{
+    const struct task *task = worker->task;
+    struct file_state *state = task->state;
     struct ledger *ledger = state->ledger;
-    const struct claim *claim = &state->shards->claims[task->index];
-    const struct shard *shard = &state->shards->each[task->index];
 
     lock_acquire(&ledger->lock);
-    while (shard->state == SHARD_BUSY)
+    while (*shard_state(task, index) == BLOCK_BUSY)
         lock_wait(&ledger->lock, &ledger->changed);
-    bool due = shard->state == SHARD_UNCHECKED;
-    int result = due ? judge_shard(task, error) : 0;
-    if (shard->state == SHARD_DAMAGED) {
-        result = fail(error,
-                      "digest mismatch: bytes %s to %s do not have the %s that %.200s lists; "
-                      "download it again",
-                      grouped(claim->start).text, grouped(claim->end).text,
-                      digest_name(claim->digest.kind), claim->origin);
-        if (state->state != STATE_FAILED)
-            state_mark_failed(state, STATE_FAILED, error->text);
-    }
+    bool due = *shard_state(task, index) == BLOCK_UNCHECKED;
+    int result = due ? judge_shard(worker, index, error) : 0;
     bool complete = due && task->proof->tagged == task->proof->blocks;
-    if (complete && state->state == STATE_PENDING)
+    if (complete && state->proof == task->proof && state->state == STATE_PENDING)
         state->state = STATE_VERIFIED;
     lock_release(&ledger->lock);
     if (complete)
         receipt_save(ledger->receipts, task->proof);
-    return result < 0 ? fail_within(error, "%s", state->path) : 0;
+    if (result < 0)
+        return fail_within(error, "%s", state->path);
+    return *shard_state(task, index) == BLOCK_DAMAGED ? report_damage(task, index, error) : 0;
 }
 
 /* ---- The shards that some needs cover ---- */
 
-static void run_task(void *context, size_t index, size_t worker)
+static void run_task(void *context, size_t index, size_t thread)
 {
     struct job *job = context;
+    const struct task *task = &job->tasks.items[index];
     struct error error;
 
-    (void)worker;
-    if (!job->failed && check_shard(&job->tasks.items[index], &error) < 0 &&
-        !atomic_exchange(&job->failed, true))
+    (void)thread;
+    if (job->failed && !job->to_the_end)
+        return;
+    struct worker worker = {.task = task, .bytes = aligned_alloc(4096, RUN_BYTES)};
+    int result = worker.bytes ? 0 : fail_memory(&error);
+    for (size_t shard = task->first; shard < task->end && result == 0; shard++)
+        result = check_shard(&worker, shard, &error);
+    tagger_free(&worker.tagger);
+    free(worker.bytes);
+    if (result < 0 && job->to_the_end && error.code != EINVAL)
+        log_line(task->state->ledger->options.log, "%s", error.text);
+    if (result < 0 && !atomic_exchange(&job->failed, true))
         job->error = error;
 }
 
 static size_t shard_at(const struct shards *shards, uint64_t offset)
 {
+    if (!shards)
+        return (size_t)(offset / BLOCK_BYTES);
     size_t low = 0, high = shards->count - 1;
 
     while (low < high) {
@@ -318,56 +409,53 @@ static size_t shard_at(const struct shards *shards, uint64_t offset)
     return low;
 }
 
-/* Blocks come in order, so a shard that is wanted again is one of the last two. */
-static bool add_task(struct job *job, struct task task)
+/* Adds the shard that holds a byte to a task like this one. */
+static bool add_shard(struct job *job, struct task task, uint64_t offset)
 {
-    for (size_t back = 1; back <= 2 && back <= job->tasks.count; back++) {
-        const struct task *earlier = &job->tasks.items[job->tasks.count - back];
+    struct task *last = job->tasks.count ? &job->tasks.items[job->tasks.count - 1] : NULL;
 
-        if (earlier->state == task.state && earlier->index == task.index)
-            return true;
+    task.first = shard_at(task.state->shards, offset);
+    task.end = task.first + 1;
+    if (last && last->proof == task.proof && last->first <= task.first && task.first <= last->end &&
+        (task.first < last->end ||
+         shard_claim(last, task.first).end - shard_claim(last, last->first).start <= TASK_BYTES)) {
+        last->end = (size_t)max_u64(last->end, task.end);
+        return true;
     }
-    if (!VEC_PUSH(&job->tasks, task))
-        return false;
-    proof_hold(task.proof);
-    return true;
+    return VEC_PUSH(&job->tasks, task) && proof_hold(task.proof);
 }
 
 static int plan_tasks(struct job *job, const struct need *need, struct proof *proof,
                       struct error *error)
 {
-    struct file_state *state = need->source->state;
-    uint64_t end = need->kind == NEED_FILE ? proof->blocks
-                   : need->length
-                       ? min_u64(proof->blocks, divide_up(need->offset + need->length, BLOCK_BYTES))
-                       : 0;
+    uint64_t size = proof->identity.size, end = need->length ? need->offset + need->length : 0;
+    struct task task = {.state = need->source->state, .proof = proof};
 
-    for (uint64_t block = need->offset / BLOCK_BYTES; block < end; block++) {
-        uint64_t start = block * BLOCK_BYTES;
+    end = need->kind == NEED_FILE ? size : min_u64(divide_up(end, BLOCK_BYTES) * BLOCK_BYTES, size);
+    task.needed_end = end;
+    for (uint64_t at = need->offset - need->offset % BLOCK_BYTES; at < end; at += BLOCK_BYTES) {
+        int state = proof->states[at / BLOCK_BYTES];
 
-        if (proof->states[block] == BLOCK_TAGGED)
-            continue;
-        if (proof->states[block] == BLOCK_DAMAGED) {
-            state_report_bad_block(state, proof, block, error);
+        if (state == BLOCK_DAMAGED) {
+            state_report_bad_block(task.state, proof, at / BLOCK_BYTES, error);
             return -1;
         }
-        if (!add_task(job, (struct task){state, proof, shard_at(state->shards, start)}) ||
-            !add_task(
-                job, (struct task){state, proof, shard_at(state->shards, start + BLOCK_BYTES - 1)}))
+        if (state != BLOCK_TAGGED &&
+            (!add_shard(job, task, at) || !add_shard(job, task, at + BLOCK_BYTES - 1)))
             return fail_memory(error);
     }
     return 0;
 }
 
-int shards_check(const need_list *needs, struct error *error)
+int shards_check(const need_list *needs, bool to_the_end, struct error *error)
 {
-    struct job job = {0};
+    struct job job = {.to_the_end = to_the_end};
     int result = 0;
 
     for (size_t i = 0; i < needs->count && result == 0; i++) {
         const struct file_state *state = needs->items[i].source->state;
 
-        if (!state || !state->shards)
+        if (!state || !(state->shards || state->by_blocks))
             continue;
         lock_acquire(&state->ledger->lock);
         struct proof *proof = proof_hold(state->proof);
@@ -377,8 +465,7 @@ int shards_check(const need_list *needs, struct error *error)
         proof_release(proof);
     }
     if (result == 0 && job.tasks.count > 0)
-        parallel_for(job.tasks.count, (size_t)min_u64(processor_count(), job.tasks.count), run_task,
-                     &job);
+        parallel_for(job.tasks.count, processor_count(), run_task, &job);
     for (size_t i = 0; i < job.tasks.count; i++)
         proof_release(job.tasks.items[i].proof);
     free(job.tasks.items);
