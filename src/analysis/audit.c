@@ -73,11 +73,16 @@ static bool name_damaged(struct audit *audit, struct verdict *verdict, const ten
     return true;
 }
 
+/* Before any option chose among them. */
+static const tensor_list *stored_tensors(const struct checkpoint *checkpoint)
+{
+    return checkpoint->stored.count > 0 ? &checkpoint->stored : &checkpoint->params.list;
+}
+
 static int check_tensors(const struct checkpoint *checkpoint, enum checksum_scope scope,
                          struct read_ctx *ctx, struct error *error)
 {
-    const tensor_list *tensors =
-        checkpoint->stored.count > 0 ? &checkpoint->stored : &checkpoint->params.list;
+    const tensor_list *tensors = stored_tensors(checkpoint);
     const struct reader **readers = calloc(tensors->count + 1, sizeof(const struct reader *));
 
     if (!readers)
@@ -90,7 +95,7 @@ static int check_tensors(const struct checkpoint *checkpoint, enum checksum_scop
 }
 
 /* A digest tells a half-written file by itself. */
-static void mark_weights(struct audit *audit, struct tree *tree, const source_list *files)
+static void mark_weights(struct audit *audit, const source_list *files)
 {
     for (size_t i = 0; i < files->count; i++) {
         struct verdict *verdict = verdict_on(audit, files->items[i]);
@@ -99,59 +104,78 @@ static void mark_weights(struct audit *audit, struct tree *tree, const source_li
             continue;
         verdict->weights = true;
         if (!source_vouched_for(verdict->source) && source_is_being_written(verdict->source))
-            store_problem(tree_store(tree), PROBLEM_UNFINISHED, source_path(verdict->source),
+            store_problem(tree_store(audit->tree), PROBLEM_UNFINISHED, source_path(verdict->source),
                           "is still being written; try again once it is whole");
     }
 }
 
-static int check_checksums(struct audit *audit, struct tree *tree, enum checksum_scope scope,
+static int check_checkpoint(struct audit *audit, const struct checkpoint *checkpoint,
+                            struct error *error)
+{
+    mark_weights(audit, &checkpoint->files);
+    return check_tensors(checkpoint, audit->scope, audit->ctx, error);
+}
+
+static int name_all_damaged(struct audit *audit, const struct checkpoint *checkpoint,
+                            struct error *error)
+{
+    for (size_t i = 0; i < checkpoint->files.count; i++) {
+        struct verdict *verdict = verdict_on(audit, checkpoint->files.items[i]);
+
+        if (verdict && !name_damaged(audit, verdict, &checkpoint->params.list))
+            return fail_memory(error);
+    }
+    return 0;
+}
+
+static int each_checkpoint(struct audit *audit,
+                           int (*visit)(struct audit *, const struct checkpoint *, struct error *),
                            struct error *error)
 {
-    struct read_ctx *ctx = tree_read_ctx(tree);
-    const struct checkpoint *checkpoint;
-    int result = ctx ? 0 : fail_memory(error);
+    int result = 0;
 
-    for (size_t i = 0; result == 0 && (checkpoint = tree_checkpoint(tree, i)); i++) {
-        if (checkpoint != tree_average(tree)) {
-            mark_weights(audit, tree, &checkpoint->files);
-            result = check_tensors(checkpoint, scope, ctx, error);
-        }
-        tree_release(tree, checkpoint);
+    for (size_t i = 0; i < audit->names.count && result == 0; i++) {
+        const char *name = arena_printf(&audit->arena, "checkpoints/%s", audit->names.items[i].name);
+        const struct checkpoint *checkpoint = NULL;
+
+        result = name ? tree_get_checkpoint(audit->tree, name, &checkpoint, error) : fail_memory(error);
+        if (checkpoint)
+            result = visit(audit, checkpoint, error);
+        tree_put_checkpoint(checkpoint);
     }
-    for (size_t i = 0; result == 0 && i < audit->count; i++)
-        result = format_check_file(audit->verdicts[i].source, scope, ctx, error);
-    read_ctx_free(ctx);
     return result;
 }
 
-static bool name_all_damaged(struct audit *audit, struct tree *tree)
+static int check_checksums(struct audit *audit, struct error *error)
 {
-    const struct checkpoint *checkpoint;
-    bool done = true, damage = false;
-
-    for (size_t i = 0; i < audit->count; i++)
-        damage |= audit->verdicts[i].damage.count > 0;
-    for (size_t i = 0; damage && done && (checkpoint = tree_checkpoint(tree, i)); i++) {
-        for (size_t j = 0; checkpoint != tree_average(tree) && j < checkpoint->files.count; j++) {
-            struct verdict *verdict = verdict_on(audit, checkpoint->files.items[j]);
-
-            done = done && (!verdict || name_damaged(audit, verdict, &checkpoint->params.list));
-        }
-        tree_release(tree, checkpoint);
-    }
-    return done;
+    if (!(audit->ctx = tree_read_ctx(audit->tree)))
+        return fail_memory(error);
+    store_io_allow_unchecked(read_ctx_io(audit->ctx), true);
+    int result = each_checkpoint(audit, check_checkpoint, error);
+    for (size_t i = 0; result == 0 && i < audit->count; i++)
+        result = format_check_file(audit->verdicts[i].source, audit->scope, audit->ctx, error);
+    read_ctx_free(audit->ctx);
+    return result;
 }
 
 int audit_run(struct audit *audit, struct tree *tree, enum checksum_scope scope,
               struct error *error)
 {
+    bool damage = false;
+
+    *audit = (struct audit){.tree = tree, .scope = scope};
     if (scope == CHECK_FOR_VERIFY && store_check_all(tree_store(tree), error) < 0)
         return -1;
     if (!list_sources(audit, store_sources(tree_store(tree))))
         return fail_memory(error);
-    if (check_checksums(audit, tree, scope, error) < 0)
+    if (tree_list_checkpoints(tree, &audit->arena, &audit->names, error) < 0 ||
+        check_checksums(audit, error) < 0)
         return -1;
-    return examine_files(audit) && name_all_damaged(audit, tree) ? 0 : fail_memory(error);
+    if (!examine_files(audit))
+        return fail_memory(error);
+    for (size_t i = 0; i < audit->count; i++)
+        damage |= audit->verdicts[i].damage.count > 0;
+    return damage ? each_checkpoint(audit, name_all_damaged, error) : 0;
 }
 
 void audit_free(struct audit *audit)
@@ -160,6 +184,7 @@ void audit_free(struct audit *audit)
         free(audit->verdicts[i].damage.items);
         free(audit->verdicts[i].damaged.items);
     }
+    free(audit->names.items);
     map_free(&audit->by_path);
     arena_free(&audit->arena);
 }

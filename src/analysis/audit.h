@@ -19,10 +19,14 @@ struct verdict {
     VEC(struct damaged) damaged; /* the tensors that lie there */
 };
 
-/* A zeroed one is ready. */
 struct audit {
     struct verdict *verdicts; /* one for each shown source, in order of path */
     size_t count;
+
+    struct tree *tree;
+    enum checksum_scope scope;
+    struct read_ctx *ctx;
+    checkpoint_names names;
     struct map by_path;
     struct arena arena;
 };

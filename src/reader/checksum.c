@@ -10,6 +10,7 @@
 #include <zlib.h>
 
 #include "reader/chunks/lazy.h"
+#include "reader/crew.h"
 #include "reader/support.h"
 #include "util/checked.h"
 #include "util/parallel.h"
@@ -17,8 +18,7 @@
 enum {
     STEP_BYTES = 4 * BLOCK_BYTES, /* stays in the processor's cache between the read and the sum */
     SEGMENT_BYTES = 2 << 20,
-    WAITING_THREADS = 32, /* for storage that answers slowly */
-    UNITS_PER_THREAD = 16,
+    UNITS_PER_THREAD = 16, /* many small reads wait for slow storage, and so get more threads */
 };
 
 uint32_t crc32c(uint32_t sum, const void *bytes, size_t length)
@@ -138,7 +138,6 @@ struct job {
     bool wait; /* for the checksums that others are summing */
     bool remote;
     struct segment *segments;
-    struct read_ctx **contexts; /* of the threads */
     atomic_bool failed;
     struct error *error; /* the first */
 };
@@ -239,43 +238,24 @@ static void give_up(struct job *job, struct unit *unit, const struct error *erro
     }
 }
 
-/* NULL when memory runs out. */
-static struct read_ctx *context_of(struct job *job, size_t worker)
+/* The work itself never fails, since every claim must be settled. */
+static int spread(struct job *job, size_t count, crew_work work)
 {
-    struct read_ctx **ctx = &job->contexts[worker];
+    size_t waiting = job->remote ? CREW_MAX : job->units.count / UNITS_PER_THREAD;
 
-    if (!*ctx && (*ctx = read_ctx_new(job->ctx->cache))) {
-        read_ctx_set_tenant(*ctx, job->ctx->tenant);
-        store_io_allow_unchecked(read_ctx_io(*ctx), job->scope != CHECK_FOR_OPEN);
-    }
-    return *ctx;
-}
-
-static int spread(struct job *job, size_t count, void (*work)(void *, size_t, size_t))
-{
-    size_t waiting = job->remote ? WAITING_THREADS : job->units.count / UNITS_PER_THREAD;
-    size_t workers = (size_t)min_u64(job->wait ? 1 : count,
-                                     max_u64(processor_count(), min_u64(waiting, WAITING_THREADS)));
-
-    if (!(job->contexts = calloc(workers + 1, sizeof(struct read_ctx *))))
-        return fail_memory(job->error);
-    job->contexts[0] = job->scope == CHECK_FOR_OPEN ? job->ctx : NULL;
-    parallel_for(count, workers, work, job);
-    for (size_t i = job->scope == CHECK_FOR_OPEN; i < workers; i++)
-        read_ctx_free(job->contexts[i]);
-    free(job->contexts);
+    read_together(job->ctx, count, job->wait ? 1 : (size_t)max_u64(processor_count(), waiting), work,
+                  job, job->error);
     return job->failed ? -1 : 0;
 }
 
-static void read_header(void *context, size_t index, size_t worker)
+static int read_header(void *context, size_t index, struct read_ctx *ctx, struct error *error)
 {
     struct job *job = context;
     struct unit *unit = &job->units.items[index];
-    struct read_ctx *ctx = context_of(job, worker);
-    struct error error;
 
-    if (!job->failed && (ctx ? reader_prepare(unit->reader, ctx, &error) : fail_memory(&error)) < 0)
-        give_up(job, unit, &error, false);
+    if (!job->failed && reader_prepare(unit->reader, ctx, error) < 0)
+        give_up(job, unit, error, false);
+    return 0;
 }
 
 static int sum_segment(struct segment *segment, struct read_ctx *ctx, struct error *error)
@@ -285,7 +265,7 @@ static int sum_segment(struct segment *segment, struct read_ctx *ctx, struct err
     uint64_t size = self->reader.size, start = unit->place.offset;
     uint64_t at = (uint64_t)(segment - unit->segments) * SEGMENT_BYTES;
     uint64_t end = segment + 1 < unit->segments + unit->segment_count ? at + SEGMENT_BYTES : size;
-    uint8_t *bytes = ctx ? read_ctx_push(ctx, (size_t)min_u64(size, STEP_BYTES)) : NULL;
+    uint8_t *bytes = read_ctx_push(ctx, (size_t)min_u64(size, STEP_BYTES));
     int result = 0;
 
     if (!bytes)
@@ -321,28 +301,26 @@ static void settle(struct job *job, struct unit *unit)
 }
 
 /* A unit is claimed only when its turn comes, so a large open holds up no small one. */
-static void run_segment(void *context, size_t index, size_t worker)
+static int run_segment(void *context, size_t index, struct read_ctx *ctx, struct error *error)
 {
     struct job *job = context;
     struct segment *segment = &job->segments[index];
     struct unit *unit = segment->unit;
     struct summed *self = summed_of(unit);
-    struct error error;
-    enum checksum_turn turn =
-        job->failed || unit->skipped
-            ? CHECKSUM_THEIRS
-            : checksum_claim(self->source, &self->sum, unit, job->wait, &error);
+    enum checksum_turn turn = job->failed || unit->skipped
+                                  ? CHECKSUM_THEIRS
+                                  : checksum_claim(self->source, &self->sum, unit, job->wait, error);
 
     if (turn == CHECKSUM_HELD)
         self->passed = true;
-    bool summed =
-        turn == CHECKSUM_OURS && sum_segment(segment, context_of(job, worker), &error) == 0;
+    bool summed = turn == CHECKSUM_OURS && sum_segment(segment, ctx, error) == 0;
     if (turn == CHECKSUM_ERROR || (turn == CHECKSUM_OURS && !summed))
-        give_up(job, unit, &error, turn == CHECKSUM_ERROR);
+        give_up(job, unit, error, turn == CHECKSUM_ERROR);
     if (!summed)
         unit->skipped = true;
     if (--unit->segments_left == 0)
         settle(job, unit);
+    return 0;
 }
 
 /* Compressed bytes must be read in order, and zlib combines no CRC-32C. */

@@ -37,7 +37,7 @@ enum checksum_scope {
     CHECK_FOR_SEAL,   /* the same, and also where a digest would stand in */
 };
 
-/* The same for many readers. With a scope other than an open's, their needs need no check. */
+/* The same for many readers. Outside an open, ctx must allow unchecked reads. */
 int readers_check(const struct reader *const *readers, size_t count, enum checksum_scope scope,
                   struct read_ctx *ctx, struct error *error);
 
