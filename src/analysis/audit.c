@@ -135,10 +135,12 @@ static int each_checkpoint(struct audit *audit,
     int result = 0;
 
     for (size_t i = 0; i < audit->names.count && result == 0; i++) {
-        const char *name = arena_printf(&audit->arena, "checkpoints/%s", audit->names.items[i].name);
+        const char *name =
+            arena_printf(&audit->arena, "checkpoints/%s", audit->names.items[i].name);
         const struct checkpoint *checkpoint = NULL;
 
-        result = name ? tree_get_checkpoint(audit->tree, name, &checkpoint, error) : fail_memory(error);
+        result =
+            name ? tree_get_checkpoint(audit->tree, name, &checkpoint, error) : fail_memory(error);
         if (checkpoint)
             result = visit(audit, checkpoint, error);
         tree_put_checkpoint(checkpoint);

@@ -211,7 +211,6 @@ static int seal_tree(struct sealing *job, struct tree *tree)
     return close_tree(tree, status);
 }
 
-int seal_folder(const char *real_path, int folder, const char *label);
 int seal_folder(const char *real_path, int folder, const char *label)
 {
     struct sealing job = {.path = label, .name = SEAL_NAME, .in_source = true, .folder = folder};

@@ -4,7 +4,7 @@
 #include "analysis/audit.h"
 #include "cli/cli.h"
 #include "cli/output.h"
-#include "util/json.h"
+#include "tree/status.h"
 #include "util/text.h"
 
 enum {
@@ -46,16 +46,20 @@ static void put_damaged(struct buf *out, const struct verdict *verdict)
         buf_printf(out, " and %zu more (see --json)", count - NAMES_IN_A_LINE_MAX);
 }
 
-static void put_json_file(struct buf *out, const struct verdict *verdict, bool unlisted)
+static void put_json_file(struct json_writer *json, const struct verdict *verdict, bool unlisted)
 {
-    source_put_json(out, verdict->source);
-    buf_truncate(out, out->length - 1);
-    for (size_t i = 0; i < verdict->damaged.count; i++) {
-        buf_puts(out, i > 0 ? ", " : ", \"damaged_tensors\": [");
-        json_put_text(out, verdict->damaged.items[i].name, verdict->damaged.items[i].length);
+    json_begin_object(json, NULL, JSON_INLINE);
+    status_write_file(json, verdict->source);
+    if (verdict->damaged.count > 0) {
+        json_begin_array(json, "damaged_tensors", JSON_INLINE);
+        for (size_t i = 0; i < verdict->damaged.count; i++)
+            json_write_text(json, NULL, verdict->damaged.items[i].name,
+                            verdict->damaged.items[i].length);
+        json_end(json);
     }
-    buf_puts(out, verdict->damaged.count > 0 ? "]" : "");
-    buf_puts(out, unlisted ? ", \"unlisted\": true}" : "}");
+    if (unlisted)
+        json_write_bool(json, "unlisted", true);
+    json_end(json);
 }
 
 /* Without a trusted manifest, a shard index need not have a digest. */
@@ -65,7 +69,7 @@ static bool needs_digest(const struct report *report, const struct verdict *verd
            (report->options->trusted_only || !ends_with(source_path(verdict->source), ".json"));
 }
 
-static void put_file(struct report *report, const struct verdict *verdict, bool first)
+static void put_file(struct report *report, const struct verdict *verdict)
 {
     const char *path = source_path(verdict->source);
     struct buf *out = &report->output.text;
@@ -89,8 +93,7 @@ static void put_file(struct report *report, const struct verdict *verdict, bool 
         report->verified_bytes += status.state == STATE_VERIFIED ? status.size : 0;
     }
     if (report->json) {
-        buf_puts(out, first ? "\n  " : ",\n  ");
-        put_json_file(out, verdict, unlisted);
+        put_json_file(&report->output.json, verdict, unlisted);
     } else if (bad || broken || status.state == STATE_PENDING) {
         put_line(out, state_name(status.state), path,
                  status.state == STATE_PENDING ? "could not be read to its end" : status.reason);
@@ -131,12 +134,10 @@ static void put_summary(struct report *report, int status)
     struct problem problem;
 
     if (report->json) {
-        buf_puts(out, "\n ],\n \"problems\": ");
-        problems_put_json(out, store, NULL);
-        buf_puts(out, ",\n \"signer\": ");
-        json_put_string(out, signer);
-        buf_printf(out, ",\n \"ok\": %s", status == EXIT_DONE ? "true" : "false");
-        buf_puts(out, "\n}\n");
+        json_end(&report->output.json);
+        status_write_problems(&report->output.json, store);
+        json_write_string(&report->output.json, "signer", signer);
+        json_write_bool(&report->output.json, "ok", status == EXIT_DONE);
         return;
     }
     for (size_t i = 0; store_problem_at(store, i, &problem); i++) {
@@ -166,9 +167,10 @@ static int check_and_report(struct report *report)
     hold_log();
     int result = audit_run(&audit, report->tree, CHECK_FOR_VERIFY, &error);
     progress_stop(progress);
-    buf_puts(&report->output.text, report->json && result == 0 ? "{\n \"files\": [" : "");
+    if (report->json && result == 0)
+        json_begin_array(output_begin_json(&report->output), "files", JSON_LINES);
     for (size_t i = 0; i < audit.count && result == 0; i++)
-        put_file(report, &audit.verdicts[i], i == 0);
+        put_file(report, &audit.verdicts[i]);
     audit_free(&audit);
     /* Verdicts are in the report. Only the log has the cause of an error that was no verdict. */
     say_held(report->unreadable > 0);
@@ -178,8 +180,11 @@ static int check_and_report(struct report *report)
     }
     int status = exit_status_of(report);
     put_summary(report, status);
+    report->output.failure = status == EXIT_NO_DIGEST ? "there is no digest to check"
+                             : status == EXIT_FAILED  ? "a check failed; see files and problems"
+                                                      : NULL;
     /* A failed check matters more than a report that was lost. */
-    int written = output_finish(&report->output, EXIT_DONE);
+    int written = output_finish(&report->output, status);
     return status == EXIT_DONE ? written : status;
 }
 

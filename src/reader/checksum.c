@@ -243,8 +243,8 @@ static int spread(struct job *job, size_t count, crew_work work)
 {
     size_t waiting = job->remote ? CREW_MAX : job->units.count / UNITS_PER_THREAD;
 
-    read_together(job->ctx, count, job->wait ? 1 : (size_t)max_u64(processor_count(), waiting), work,
-                  job, job->error);
+    read_together(job->ctx, count, job->wait ? 1 : (size_t)max_u64(processor_count(), waiting),
+                  work, job, job->error);
     return job->failed ? -1 : 0;
 }
 
@@ -307,9 +307,10 @@ static int run_segment(void *context, size_t index, struct read_ctx *ctx, struct
     struct segment *segment = &job->segments[index];
     struct unit *unit = segment->unit;
     struct summed *self = summed_of(unit);
-    enum checksum_turn turn = job->failed || unit->skipped
-                                  ? CHECKSUM_THEIRS
-                                  : checksum_claim(self->source, &self->sum, unit, job->wait, error);
+    enum checksum_turn turn =
+        job->failed || unit->skipped
+            ? CHECKSUM_THEIRS
+            : checksum_claim(self->source, &self->sum, unit, job->wait, error);
 
     if (turn == CHECKSUM_HELD)
         self->passed = true;

@@ -2,12 +2,13 @@
  * status.json. Each open gets a snapshot, padded with spaces to a size that has headroom and never
  * shrinks, so that a reader which goes by an earlier stat still gets all of it.
  */
+#include "tree/status.h"
+
 #include <stdlib.h>
 
 #include "source/remote/remote.h"
 #include "tree/state.h"
 #include "util/checked.h"
-#include "util/json.h"
 
 enum {
     ROW_BYTES = 100,   /* without its path */
@@ -17,64 +18,66 @@ enum {
     PAGE = 4096
 };
 
-void source_put_json(struct buf *out, struct source *source)
+void status_write_file(struct json_writer *json, struct source *source)
 {
     struct source_status status;
 
     source_status(source, &status);
-    buf_puts(out, "{\"path\": ");
-    json_put_string(out, source_path(source));
-    buf_puts(out, ", \"state\": \"");
-    buf_puts(out, state_name(status.state));
-    buf_puts(out, "\", \"reason\": ");
-    json_put_string(out, status.reason);
-    buf_puts(out, ", \"bytes\": ");
-    buf_put_u64(out, status.size);
+    json_write_string(json, "path", source_path(source));
+    json_write_string(json, "state", state_name(status.state));
+    json_write_string(json, "reason", status.reason);
+    json_write_u64(json, "bytes", status.size);
     if (status.hashed) {
-        buf_puts(out, ", \"origin\": ");
-        json_put_string(out, status.origin);
-        buf_puts(out, ", \"method\": ");
-        json_put_string(out, status.method);
-        buf_puts(out, status.checking ? ", \"checking\": true" : ", \"checking\": false");
-        buf_puts(out, ", \"checked_bytes\": ");
-        buf_put_u64(out, status.checked_bytes);
-        buf_puts(out, ", \"hash_passes\": ");
-        buf_put_u64(out, status.passes);
+        json_write_string(json, "origin", status.origin);
+        json_write_string(json, "method", status.method);
+        json_write_bool(json, "checking", status.checking);
+        json_write_u64(json, "checked_bytes", status.checked_bytes);
+        json_write_u64(json, "hash_passes", status.passes);
     }
-    if (status.checksums_held + status.checksums_failed > 0)
-        buf_printf(out, ", \"checksums\": {\"held\": %zu, \"failed\": %zu}", status.checksums_held,
-                   status.checksums_failed);
-    buf_putc(out, '}');
+    if (status.checksums_held + status.checksums_failed > 0) {
+        json_begin_object(json, "checksums", JSON_INLINE);
+        json_write_u64(json, "held", status.checksums_held);
+        json_write_u64(json, "failed", status.checksums_failed);
+        json_end(json);
+    }
 }
 
-static void put_problem(struct buf *out, const char *path, const char *message)
+static void write_problem(struct json_writer *json, const char *path, const char *message)
 {
-    buf_puts(out, out->length > 0 && out->data[out->length - 1] == '[' ? "\n  " : ",\n  ");
-    buf_puts(out, "{\"path\": ");
-    json_put_string(out, path);
-    buf_puts(out, ", \"message\": ");
-    json_put_string(out, message);
-    buf_putc(out, '}');
+    json_begin_object(json, NULL, JSON_INLINE);
+    json_write_string(json, "path", path);
+    json_write_string(json, "message", message);
+    json_end(json);
 }
 
 /* A path that is no source's, such as a folder's, is judged as it is now. */
-static void put_problems(struct buf *out, const struct problems *problems, struct store *store,
-                         const struct visitor *visitor)
+static void write_problems(struct json_writer *json, const char *key,
+                           const struct problems *problems, struct store *store,
+                           const struct visitor *visitor)
 {
     struct error rest;
 
-    buf_putc(out, '[');
+    json_begin_array(json, key, JSON_LINES);
     for (size_t i = 0; i < problems->list.count; i++) {
         const struct problem *problem = &problems->list.items[i];
         const struct source *source = visitor ? store_source(store, problem->path) : NULL;
 
         if (!visitor || (source && source_path_readable_by(source, visitor)))
-            put_problem(out, problem->path, problem->message);
+            write_problem(json, problem->path, problem->message);
     }
     error_set(&rest, 0, "%zu more problems are not listed", problems->unlisted);
     if (problems->unlisted > 0)
-        put_problem(out, "", rest.text);
-    buf_puts(out, "\n ]");
+        write_problem(json, "", rest.text);
+    json_end(json);
+}
+
+void status_write_problems(struct json_writer *json, struct store *store)
+{
+    struct problems problems = {0};
+
+    store_give_problems(store, &problems);
+    write_problems(json, "problems", &problems, store, NULL);
+    problems_free(&problems);
 }
 
 void problems_put_json(struct buf *out, struct store *store, const struct visitor *visitor)
@@ -82,7 +85,7 @@ void problems_put_json(struct buf *out, struct store *store, const struct visito
     struct problems problems = {0};
 
     store_give_problems(store, &problems);
-    put_problems(out, &problems, store, visitor);
+    write_problems(&(struct json_writer){.out = out}, NULL, &problems, store, visitor);
     problems_free(&problems);
 }
 
@@ -110,9 +113,8 @@ uint64_t status_size(struct tree *tree)
 struct snapshot {
     struct tree *tree;
     const struct visitor *visitor;
-    struct buf *out;
+    struct json_writer json;
     struct problems problems;
-    size_t rows;
     size_t digests;
 };
 
@@ -120,54 +122,57 @@ static void put_rows(struct snapshot *job, const char *const *paths, size_t coun
 {
     struct store *store = store_new(catalog_ledger(job->tree->catalog), STORE_PASSING);
 
-    for (size_t i = 0; i < count && !job->out->failed; i++) {
+    for (size_t i = 0; i < count && !job->json.out->failed; i++) {
         struct source *source = store ? store_source(store, paths[i]) : NULL;
 
-        job->out->failed = !source;
+        job->json.out->failed = !source;
         job->digests += source && counts_as_digest(job->tree, source);
         if (!source || (job->visitor && !source_path_readable_by(source, job->visitor)))
             continue;
-        buf_puts(job->out, job->rows++ > 0 ? ",\n  " : "\n  ");
-        source_put_json(job->out, source);
+        json_begin_object(&job->json, NULL, JSON_INLINE);
+        status_write_file(&job->json, source);
+        json_end(&job->json);
         source_give_problems(source, &job->problems);
     }
     store_free(store);
 }
 
-static void put_fetched(struct buf *out, struct backend *backend)
+static void put_fetched(struct json_writer *json, struct backend *backend)
 {
     struct remote_progress progress = remote_progress(backend);
 
-    buf_puts(out, ",\n \"remote\": {\"url\": ");
-    json_put_string(out, backend->root);
-    buf_printf(out, ", \"fetched\": %llu, \"cached\": %llu}", (unsigned long long)progress.fetched,
-               (unsigned long long)progress.cached);
+    json_begin_object(json, "remote", JSON_INLINE);
+    json_write_string(json, "url", backend->root);
+    json_write_u64(json, "fetched", progress.fetched);
+    json_write_u64(json, "cached", progress.cached);
+    json_end(json);
 }
 
 static void put_status(struct snapshot *job, const path_list *paths)
 {
     struct backend *backend = volume_backend(catalog_volume(job->tree->catalog));
     struct store *store = store_new(catalog_ledger(job->tree->catalog), STORE_PASSING);
-    struct buf *out = job->out;
+    struct json_writer *json = &job->json;
 
-    out->failed |= !store;
-    buf_puts(out, "{\n \"files\": [");
+    json->out->failed |= !store;
+    json_begin_object(json, NULL, JSON_LINES);
+    json_begin_array(json, "files", JSON_LINES);
     for (size_t i = 0; i < paths->count; i += FILES_AT_ONCE)
         put_rows(job, paths->items + i, (size_t)min_u64(FILES_AT_ONCE, paths->count - i));
-    buf_printf(out, "\n ],\n \"digests\": %zu", job->digests);
+    json_end(json);
+    json_write_u64(json, "digests", job->digests);
     if (!backend->local)
-        put_fetched(out, backend);
-    buf_puts(out, ",\n \"problems\": ");
+        put_fetched(json, backend);
     if (store)
-        put_problems(out, &job->problems, store, job->visitor);
-    buf_puts(out, "\n}");
+        write_problems(json, "problems", &job->problems, store, job->visitor);
+    json_end(json);
     store_free(store);
 }
 
 int status_snapshot(struct tree *tree, const struct visitor *visitor, struct buf *out,
                     struct error *error)
 {
-    struct snapshot job = {.tree = tree, .visitor = visitor, .out = out};
+    struct snapshot job = {.tree = tree, .visitor = visitor, .json = {.out = out}};
     struct arena arena = {0};
     path_list paths = {0};
 
