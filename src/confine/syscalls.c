@@ -28,9 +28,9 @@ static const char *const allowed[] = {
     "inotify_init1", "inotify_rm_watch", "lgetxattr", "lstat", "lstat64", "newfstatat", "open",
     "openat", "readlink", "readlinkat", "stat", "stat64", "statfs", "statfs64", "statx",
     /* Writing them, where Landlock lets it */
-    "fdatasync", "fsync", "ftruncate", "ftruncate64", "link", "linkat", "mkdir", "mkdirat",
-    "rename", "renameat", "renameat2", "rmdir", "symlink", "symlinkat", "unlink", "unlinkat",
-    "sync_file_range", "sync_file_range2", "utimensat", "utimensat_time64",
+    "fallocate", "fdatasync", "fsync", "ftruncate", "ftruncate64", "link", "linkat", "mkdir",
+    "mkdirat", "rename", "renameat", "renameat2", "rmdir", "symlink", "symlinkat", "unlink",
+    "unlinkat", "sync_file_range", "sync_file_range2", "utimensat", "utimensat_time64",
     /* Threads, waiting and time */
     "clock_getres", "clock_gettime", "clock_gettime64", "clock_nanosleep", "clock_nanosleep_time64",
     "eventfd2", "exit", "exit_group", "futex", "futex_time64", "gettimeofday", "nanosleep", "poll",

@@ -12,22 +12,23 @@
 #include "util/sockets.h"
 
 enum {
-    PROTOCOL_VERSION = 1,
+    PROTOCOL_VERSION = 2,
     REQUEST_TEXT_MAX = 64 << 10,
     DIGEST_TEXT_SIZE = 76,
 };
 
 /* The text is a path, unless it says otherwise here. */
 enum verb {
-    /* Text: the URL, a NUL, the cache folder. Offset: cache_size. Length: prefetch. Data: a byte
-       that is 1 if the listing is partial, the root, a NUL, the name of the file. */
+    /* Text: the URL, a NUL, the cache folder. Offset: cache_size. Length: prefetch. Data: a struct
+       greeting, the root, a NUL, the name of the file. */
     VERB_START,
-    VERB_LIST,     /* data: for each member, a record and its name with a NUL */
-    VERB_STAT,     /* data: a record */
-    VERB_READ,     /* data: the range */
-    VERB_IS_WHOLE, /* data: a byte, 0 or 1 */
-    VERB_FORGET,   /* data: a byte, 0 or 1 */
-    VERB_CANCEL,   /* ends the call under way, if there still is one, and has no answer */
+    VERB_LIST,      /* data: for each member, a record and its name with a NUL */
+    VERB_STAT,      /* data: a record */
+    VERB_READ,      /* data: the range */
+    VERB_READ_ONCE, /* the same, but what is fetched is not kept */
+    VERB_IS_WHOLE,  /* data: a byte, 0 or 1 */
+    VERB_FORGET,    /* data: a byte, 0 or 1 */
+    VERB_CANCEL,    /* ends the call under way, if there still is one, and has no answer */
 };
 
 struct request {
@@ -51,6 +52,11 @@ struct frame {
     uint64_t length;  /* of what follows */
     uint64_t fetched; /* these two count bytes of files since the last frame */
     uint64_t cached;
+};
+
+struct greeting {
+    uint64_t room; /* of the cache */
+    uint64_t partly_listed;
 };
 
 struct record {

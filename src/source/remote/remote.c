@@ -4,12 +4,15 @@
 #include <string.h>
 
 #include "source/remote/helper.h"
+#include "source/remote/scratch.h"
 #include "util/checked.h"
 
 struct remote {
     struct backend base;
     struct helper *helper;
+    struct greeting greeting;
     struct buf names; /* the data of VERB_START */
+    struct scratch *scratch;
 };
 
 /* The helper knows one version of each path, so the path is all that an open file needs. */
@@ -21,6 +24,11 @@ struct remote_file {
 static struct helper *helper_of(struct backend *self)
 {
     return ((struct remote *)self)->helper;
+}
+
+static struct scratch *scratch_of(struct backend *self)
+{
+    return ((struct remote *)self)->scratch;
 }
 
 static const char *path_of(const struct backend_file *file)
@@ -101,8 +109,17 @@ static struct backend_file *open_file(struct backend *self, const char *path, st
 static int read_file(struct backend *self, struct backend_file *file, uint64_t offset,
                      size_t length, void *out, struct error *error)
 {
-    return ask(self, (struct request){.verb = VERB_READ, .offset = offset, .length = length},
-               path_of(file), (struct reply){.bytes = out, .size = length}, error);
+    struct kept *kept = scratch_find(scratch_of(self), path_of(file));
+    struct request request = {
+        .verb = kept ? VERB_READ_ONCE : VERB_READ, .offset = offset, .length = length};
+
+    if (kept && scratch_read(kept, offset, length, out))
+        return 0;
+    if (ask(self, request, path_of(file), (struct reply){.bytes = out, .size = length}, error) < 0)
+        return -1;
+    if (kept)
+        scratch_write(kept, offset, length, out);
+    return 0;
 }
 
 static void close_file(struct backend *self, struct backend_file *file)
@@ -117,6 +134,7 @@ static void free_remote(struct backend *self)
 
     if (remote->helper)
         helper_free(remote->helper);
+    scratch_free(remote->scratch);
     buf_free(&remote->names);
     free(remote);
 }
@@ -146,6 +164,8 @@ static int start(struct remote *remote, const char *url, const struct remote_opt
                              : helper_call(remote->helper, request, text.data,
                                            (struct reply){.buf = &remote->names}, error);
     buf_free(&text);
+    if (result == 0 && remote->names.length <= sizeof remote->greeting)
+        return fail_code(error, EIO, "weightfs-fetch makes no sense");
     return result;
 }
 
@@ -163,10 +183,15 @@ struct backend *remote_open(const char *url, const struct remote_options *option
         free_remote(&remote->base);
         return NULL;
     }
-    const char *data = buf_text(&remote->names), *end = data + remote->names.length;
-    const char *root = data + (data < end), *name = root + strlen(root) + 1;
+    const char *root = remote->names.data + sizeof remote->greeting,
+               *name = root + strlen(root) + 1;
+    const char *end = remote->names.data + remote->names.length;
 
-    remote->base = (struct backend){.ops = &OPS, .root = root, .unlisted = data[0]};
+    memcpy(&remote->greeting, remote->names.data, sizeof remote->greeting);
+    if (options->scratch)
+        remote->scratch = scratch_new(options->scratch, remote->greeting.room);
+    remote->base =
+        (struct backend){.ops = &OPS, .root = root, .unlisted = remote->greeting.partly_listed};
     *file = name < end ? name : NULL;
     return &remote->base;
 }
@@ -174,6 +199,16 @@ struct backend *remote_open(const char *url, const struct remote_options *option
 struct remote_progress remote_progress(struct backend *self)
 {
     return helper_progress(helper_of(self));
+}
+
+uint64_t remote_room(struct backend *self)
+{
+    return ((struct remote *)self)->greeting.room;
+}
+
+void remote_expect_two_reads(struct backend *self, const char *path, uint64_t size)
+{
+    scratch_keep(scratch_of(self), path, size);
 }
 
 static bool ask_whether(struct backend *self, struct request request, struct backend_file *file)
@@ -194,6 +229,10 @@ bool remote_is_whole(struct backend *self, struct backend_file *file)
 bool remote_forget(struct backend *self, struct backend_file *file, uint64_t offset,
                    uint64_t length)
 {
+    struct kept *kept = scratch_find(scratch_of(self), path_of(file));
+
+    if (kept)
+        scratch_forget(kept, offset, length);
     return ask_whether(
         self, (struct request){.verb = VERB_FORGET, .offset = offset, .length = length}, file);
 }

@@ -24,7 +24,8 @@ enum {
 struct remote_options {
     const char *cache; /* weightfs's cache folder, which need not exist yet, or NULL for none */
     uint64_t cache_size;
-    uint64_t prefetch; /* the most that a small read may fetch beyond its end */
+    uint64_t prefetch;   /* the most that a small read may fetch beyond its end */
+    const char *scratch; /* a path beside which files may wait to be copied, or NULL */
 
     /* Both may be NULL, and are called on the thread that waits. */
     void (*log)(void *context, const char *text); /* one line, not yet escaped */
@@ -56,6 +57,12 @@ struct remote_progress {
 
 /* Never blocks. */
 struct remote_progress remote_progress(struct backend *self);
+
+/* How many bytes of files the cache is sure to hold. */
+uint64_t remote_room(struct backend *self);
+
+/* With options.scratch, the file is then fetched once, even if the cache has no room for it. */
+void remote_expect_two_reads(struct backend *self, const char *path, uint64_t size);
 
 /* Whether every byte of the file has been fetched and kept. Cheap, and never uses the network. */
 bool remote_is_whole(struct backend *self, struct backend_file *file);

@@ -52,7 +52,8 @@ static int start(struct call *call, const struct request *request, const char *u
     origin = origin_open(call, url, cache, error);
     if (!origin)
         return -1;
-    call_send(call, &(uint8_t){origin->partly_listed}, 1);
+    call_send(call, &(struct greeting){cache_room(cache), origin->partly_listed},
+              sizeof(struct greeting));
     call_send(call, origin->root.data, origin->root.length + 1);
     call_send(call, origin->file.data, origin->file.length);
     /* So as not to keep the caller's filesystem busy. */
@@ -111,8 +112,8 @@ static int answer(struct call *call, const struct request *request, const char *
     struct object *object = object_of(origin, entry, error);
     if (!object)
         return -1;
-    if (request->verb == VERB_READ)
-        return object_read(object, call, request->offset, request->length, prefetch, error);
+    if (request->verb == VERB_READ || request->verb == VERB_READ_ONCE)
+        return object_read(object, call, request, prefetch, error);
     uint8_t yes = request->verb == VERB_FORGET
                       ? object_forget(object, request->offset, request->length)
                       : object_is_whole(object);

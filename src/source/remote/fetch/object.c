@@ -27,12 +27,13 @@ struct fetch {
     struct fetch *next;
 };
 
-struct reading {
+struct transfer {
     struct object *object;
     struct call *call;
     uint64_t position; /* of the next byte to send */
     uint64_t end;
     uint64_t prefetch;
+    bool keeps;        /* in the cache, what it fetches */
     uint64_t piece_at; /* what call->piece holds of a download */
     size_t piece_length;
 };
@@ -78,14 +79,15 @@ struct object *object_of(struct origin *origin, struct entry *entry, struct erro
 }
 
 /* Sends the part of call->piece, which holds the file from offset on, that is wanted next. */
-static size_t send_wanted(struct reading *reading, uint64_t offset, size_t length)
+static size_t send_wanted(struct transfer *transfer, uint64_t offset, size_t length)
 {
-    uint64_t position = reading->position, end = min_u64(offset + length, reading->end);
+    uint64_t position = transfer->position, end = min_u64(offset + length, transfer->end);
 
     if (position < offset || position >= end)
         return 0;
-    call_send(reading->call, reading->call->piece + (position - offset), (size_t)(end - position));
-    reading->position = end;
+    call_send(transfer->call, transfer->call->piece + (position - offset),
+              (size_t)(end - position));
+    transfer->position = end;
     return (size_t)(end - position);
 }
 
@@ -110,60 +112,60 @@ static int open_copy(struct object *object)
     return fd;
 }
 
-static void send_from_copy(struct reading *reading)
+static void send_from_copy(struct transfer *transfer)
 {
-    int fd = open_copy(reading->object);
+    int fd = open_copy(transfer->object);
 
     if (fd < 0)
         return;
-    while (reading->position < reading->end) {
-        size_t length = piece_room(reading->position, reading->end);
+    while (transfer->position < transfer->end) {
+        size_t length = piece_room(transfer->position, transfer->end);
 
-        if (read_at(fd, reading->call->piece, length, reading->position) != (ssize_t)length)
+        if (read_at(fd, transfer->call->piece, length, transfer->position) != (ssize_t)length)
             break;
-        reading->call->cached += send_wanted(reading, reading->position, length);
+        transfer->call->cached += send_wanted(transfer, transfer->position, length);
     }
     close(fd);
 }
 
-static void send_from_cache(struct reading *reading)
+static void send_from_cache(struct transfer *transfer)
 {
-    struct object *object = reading->object;
+    struct object *object = transfer->object;
 
-    for (size_t got = 1; object->origin->cache && got > 0 && reading->position < reading->end;) {
-        uint64_t offset = block_start(reading->position);
+    for (size_t got = 1; object->origin->cache && got > 0 && transfer->position < transfer->end;) {
+        uint64_t offset = block_start(transfer->position);
 
-        got = cache_read(object->origin->cache, &object->key, offset, reading->call->piece,
-                         piece_room(offset, block_end(object, reading->end)));
-        reading->call->cached += send_wanted(reading, offset, got);
+        got = cache_read(object->origin->cache, &object->key, offset, transfer->call->piece,
+                         piece_room(offset, block_end(object, transfer->end)));
+        transfer->call->cached += send_wanted(transfer, offset, got);
     }
 }
 
 /* Stores first, so that whoever has been sent a byte finds it in the cache. */
-static void flush_piece(struct reading *reading)
+static void flush_piece(struct transfer *transfer)
 {
-    struct object *object = reading->object;
+    struct object *object = transfer->object;
 
-    if (object->origin->cache)
-        cache_write(object->origin->cache, reading->call, &object->key, reading->piece_at,
-                    reading->call->piece, reading->piece_length);
-    send_wanted(reading, reading->piece_at, reading->piece_length);
-    reading->piece_at += reading->piece_length;
-    reading->piece_length = 0;
+    if (transfer->keeps)
+        cache_write(object->origin->cache, transfer->call, &object->key, transfer->piece_at,
+                    transfer->call->piece, transfer->piece_length);
+    send_wanted(transfer, transfer->piece_at, transfer->piece_length);
+    transfer->piece_at += transfer->piece_length;
+    transfer->piece_length = 0;
 }
 
 static void take_bytes(void *context, const uint8_t *bytes, size_t length)
 {
-    struct reading *reading = context;
+    struct transfer *transfer = context;
 
     while (length > 0) {
-        uint64_t offset = reading->piece_at + reading->piece_length;
+        uint64_t offset = transfer->piece_at + transfer->piece_length;
         size_t step = piece_room(offset, offset + length);
 
-        memcpy(reading->call->piece + reading->piece_length, bytes, step);
-        reading->piece_length += step;
+        memcpy(transfer->call->piece + transfer->piece_length, bytes, step);
+        transfer->piece_length += step;
         if ((offset + step) % PIECE_BYTES == 0)
-            flush_piece(reading);
+            flush_piece(transfer);
         bytes += step;
         length -= step;
     }
@@ -175,9 +177,9 @@ static bool fits_in_cache(const struct object *object)
 }
 
 /* With the lock held: how much more than the missing blocks is worth taking in one request. */
-static void widen(const struct reading *reading, struct fetch *fetch)
+static void widen(const struct transfer *transfer, struct fetch *fetch)
 {
-    struct object *object = reading->object;
+    struct object *object = transfer->object;
     uint64_t ahead = fetch->first == 0 ? AHEAD_MIN : 0;
 
     if (object->ignores_ranges && fits_in_cache(object)) {
@@ -189,11 +191,11 @@ static void widen(const struct reading *reading, struct fetch *fetch)
     if (fetch->first > 0 && fetch->first == object->run_end)
         ahead = min_u64(max_u64(2 * object->run_ahead, AHEAD_MIN), AHEAD_MAX);
     /* Large reads come from the read-ahead engine, which is already asking for what follows. */
-    if (object->origin->cache && fetch->end - fetch->first < PIECE_BYTES &&
-        fetch->end >= reading->end && fetch->first + ahead > fetch->end)
+    if (transfer->keeps && fetch->end - fetch->first < PIECE_BYTES && fetch->end >= transfer->end &&
+        fetch->first + ahead > fetch->end)
         fetch->end =
             block_end(object, fetch->end + block_start(min_u64(fetch->first + ahead - fetch->end,
-                                                               reading->prefetch)));
+                                                               transfer->prefetch)));
     object->run_ahead = ahead;
     object->run_end = fetch->end;
 }
@@ -219,56 +221,62 @@ static void end_fetch(struct object *object, const struct fetch *fetch)
     lock_release(&object->origin->lock);
 }
 
-static int run_fetch(struct reading *reading, const struct fetch *fetch, struct error *error)
+static int run_fetch(struct transfer *transfer, const struct fetch *fetch, struct error *error)
 {
-    reading->piece_at = fetch->first;
-    reading->piece_length = 0;
-    int result = download(reading->object, reading->call, fetch->first, fetch->end, take_bytes,
-                          reading, error);
+    transfer->piece_at = fetch->first;
+    transfer->piece_length = 0;
+    int result = download(transfer->object, transfer->call, fetch->first, fetch->end, take_bytes,
+                          transfer, error);
 
     /* What did arrive is kept, so that the next try resumes. */
     if (result < 0)
-        reading->piece_length = (size_t)block_start(reading->piece_length);
-    if (reading->piece_length > 0)
-        flush_piece(reading);
+        transfer->piece_length = (size_t)block_start(transfer->piece_length);
+    if (transfer->piece_length > 0)
+        flush_piece(transfer);
     return result;
 }
 
 /* Fetches the first run of missing blocks, or waits a while for the thread that is fetching it. */
-static int fetch_missing(struct reading *reading, bool may_wait, struct error *error)
+static int fetch_missing(struct transfer *transfer, bool may_wait, struct error *error)
 {
-    struct object *object = reading->object;
+    struct object *object = transfer->object;
     struct origin *origin = object->origin;
-    struct fetch fetch = {block_start(reading->position), block_end(object, reading->end), NULL};
+    struct fetch fetch = {block_start(transfer->position), block_end(object, transfer->end), NULL};
     int result = 0;
 
     if (origin->cache)
         fetch.end =
             disk_cache_find(origin->cache, &object->key, fetch.first + GAP_MIN, fetch.end, true);
     lock_acquire(&origin->lock);
-    if (may_wait && origin->cache && is_being_fetched(object, &fetch)) {
+    if (may_wait && transfer->keeps && is_being_fetched(object, &fetch)) {
         while (result == 0 && is_being_fetched(object, &fetch))
-            result = call_wait(reading->call, &origin->changed, &origin->lock, error);
+            result = call_wait(transfer->call, &origin->changed, &origin->lock, error);
         lock_release(&origin->lock);
         return result;
     }
-    widen(reading, &fetch);
+    widen(transfer, &fetch);
     fetch.next = object->fetches;
     object->fetches = &fetch;
     lock_release(&origin->lock);
 
-    result = run_fetch(reading, &fetch, error);
+    result = run_fetch(transfer, &fetch, error);
     end_fetch(object, &fetch);
     /* That the server ignores ranges has only now been seen. The next fetch allows for it. */
     if (result < 0 && error->code == ESPIPE && fits_in_cache(object))
         return 0;
-    return reading->position == reading->end ? 0 : result;
+    return transfer->position == transfer->end ? 0 : result;
 }
 
-int object_read(struct object *object, struct call *call, uint64_t offset, uint64_t length,
+int object_read(struct object *object, struct call *call, const struct request *request,
                 uint64_t prefetch, struct error *error)
 {
-    struct reading reading = {object, call, offset, offset + length, prefetch, 0, 0};
+    uint64_t offset = request->offset, length = request->length;
+    struct transfer transfer = {.object = object,
+                                .call = call,
+                                .position = offset,
+                                .end = offset + length,
+                                .prefetch = prefetch,
+                                .keeps = object->origin->cache && request->verb == VERB_READ};
 
     if (!range_fits(offset, length, object->row->size))
         return fail(error, "ends before the range that was asked for");
@@ -276,16 +284,16 @@ int object_read(struct object *object, struct call *call, uint64_t offset, uint6
         return 0;
     if (!call->piece && !(call->piece = malloc(PIECE_BYTES)))
         return fail_memory(error);
-    send_from_copy(&reading);
-    send_from_cache(&reading);
+    send_from_copy(&transfer);
+    send_from_cache(&transfer);
     /* A wait that brought nothing is not repeated, or readers would queue up behind an outage. */
-    for (bool may_wait = true; reading.position < reading.end;) {
-        uint64_t before = reading.position;
+    for (bool may_wait = true; transfer.position < transfer.end;) {
+        uint64_t before = transfer.position;
 
-        if (fetch_missing(&reading, may_wait, error) < 0)
+        if (fetch_missing(&transfer, may_wait, error) < 0)
             return -1;
-        send_from_cache(&reading);
-        may_wait = reading.position > before;
+        send_from_cache(&transfer);
+        may_wait = transfer.position > before;
     }
     return 0;
 }

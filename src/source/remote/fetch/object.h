@@ -28,8 +28,9 @@ struct object {
 /* Made at its first use. Fails for a folder, or for NULL. */
 struct object *object_of(struct origin *origin, struct entry *entry, struct error *error);
 
-/* Sends a range to the caller, and fetches at most prefetch bytes beyond its last block. */
-int object_read(struct object *object, struct call *call, uint64_t offset, uint64_t length,
+/* Sends the range of a request to the caller, and fetches at most prefetch bytes beyond its last
+ * block. */
+int object_read(struct object *object, struct call *call, const struct request *request,
                 uint64_t prefetch, struct error *error);
 
 /* As remote_is_whole and remote_forget. */
