@@ -175,6 +175,8 @@ const struct checkpoint *selection_at(struct selection *selection, size_t index)
     if (index >= names->count)
         return index == names->count ? average_of(selection) : NULL;
     const char *path = arena_printf(&selection->arena, CHECKPOINTS "/%s", names->items[index].name);
+    if (!path)
+        note_no_memory(selection);
     const struct checkpoint *checkpoint = path ? selection_get(selection, path) : NULL;
     return checkpoint ? checkpoint : unreadable(selection, &names->items[index]);
 }
