@@ -23,3 +23,4 @@ include tests/stress/local.am
 include tests/fuzz/local.am
 include bench/local.am
 include contrib/local.am
+include python/local.am

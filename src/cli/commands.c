@@ -167,6 +167,16 @@ static const struct command commands[] = {
     },
 };
 
+/* Help and completion leave it out. */
+static const struct command serve = {.name = "serve-python",
+                                     .run = cmd_serve,
+                                     .operands = "SOURCE",
+                                     .fewest = 1,
+                                     .most = 1,
+                                     .shards = true,
+                                     .details = "",
+                                     .examples = ""};
+
 const struct command *command_at(size_t index)
 {
     return index < COUNT_OF(commands) ? &commands[index] : NULL;
@@ -178,7 +188,7 @@ const struct command *command_named(const char *name)
         if (strcmp(name, commands[i].name) == 0)
             return &commands[i];
     }
-    return NULL;
+    return strcmp(name, serve.name) == 0 ? &serve : NULL;
 }
 
 enum {
