@@ -4,6 +4,7 @@
 
 #include "cli/open.h"
 #include "cli/output.h"
+#include "tree/status.h"
 #include "util/text.h"
 
 struct totals {
@@ -243,7 +244,7 @@ static void list_json(struct listing *listing, bool summary)
     put_json_of_each(listing, "checkpoints", put_json_checkpoint);
     if (!summary)
         put_json_of_each(listing, "tensors", put_json_tensors);
-    problems_put_json(json_write_key(json, "problems"), tree_store(listing->selection.tree), NULL);
+    status_write_problems(json, tree_store(listing->selection.tree));
 }
 
 /* ---- The command ---- */
