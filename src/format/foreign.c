@@ -187,6 +187,7 @@ static const struct kind {
     {"a tch-rs archive", "save it as safetensors", .extensions = "ot"},
     {"a PaddlePaddle inference model", "convert it with paddle2onnx", .extensions = "pdiparams"},
     {"a Caffe model", EXPORT, .extensions = "caffemodel"},
+    {"a joblib file", "load it, and save it with pickle.dump", .extensions = "joblib"},
     {"an Equinox model", "load it, and " SAVEZ, .extensions = "eqx"},
     {"a model that was compiled for a device", ORIGINAL, .extensions = "mnn rknn dlc hef"},
 };

@@ -25,7 +25,7 @@ enum {
 #define HABIT_EXTENSIONS                                                                           \
     "tar th t7 model params weights pkl pickle jit zip torch torchscript pyt mdl checkpoint "      \
     "chkpt "                                                                                       \
-    "wts weight state hd5 hdf flax jax mpk p pk dill joblib sav pb lite tfl engine plan"
+    "wts weight state hd5 hdf flax jax mpk p pk dill sav pb lite tfl engine plan"
 
 /* What Hugging Face's libraries call a folder's weights, in whichever format, best first. */
 #define USUAL_STEMS "model pytorch_model diffusion_pytorch_model adapter_model flax_model tf_model"

@@ -72,6 +72,17 @@ PY
     assert_refused forest.joblib 'is a joblib file' pickle.dump
 }
 
+@test "pickles: a scikit-learn object beside a model is just a file, unless it is SOURCE" {
+    mkdir src
+    cp "$FIXTURES/safetensors/model.safetensors" src/best.safetensors
+    # Its state is the fixture's dict, whose first two bytes are the protocol and last the end.
+    { printf '\x80\2csklearn.preprocessing\nStandardScaler\n)\x81' &&
+        head -c -1 "$FIXTURES/pickles/protocol2.pkl" | tail -c +3 && printf b.; } >src/norm.pkl
+    weightfs cat src params/head.bias.f32 >/dev/null
+    weightfs cat src/norm.pkl params/dense.bias.f32 >bias
+    assert_equal "$(stat -c %s bias)" 12
+}
+
 @test "Orbax: aggregated arrays, beside _METADATA and from before it" {
     check orbax-early
     truncate -s 60 src/mixed/checkpoint

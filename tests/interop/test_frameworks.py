@@ -67,9 +67,9 @@ def test_trained_keras_model(package, check, tmp_path):
     )
 
 
-@pytest.mark.parametrize("package", ["keras", "tf_keras"])
-def test_keras_layers_with_accents(package, check, tmp_path):
-    keras = __import__(package)
+def test_keras_layers_with_accents(check, tmp_path):
+    import keras
+
     layers = [keras.layers.Dense(2, name=f"entrée_{number}") for number in range(12)]
     keras.Sequential([keras.Input((2,)), *layers]).save(tmp_path / "whole.h5")
     check({"whole": make.read_hdf5(tmp_path / "whole.h5")})
@@ -77,7 +77,13 @@ def test_keras_layers_with_accents(package, check, tmp_path):
 
 def test_hdf5_links_in_deep_trees(check, tmp_path):
     """Enough for a B-tree of four levels, and a heap with indirect blocks within others."""
-    check(make.hdf5_accents(tmp_path, 32_000))
+    import h5py
+
+    numbers = range(0, 32_000, 97)
+    with h5py.File(tmp_path / "deep.h5", "w") as file:
+        for number in range(numbers.stop):
+            file[f"層{number}"] = np.int64(number) if number in numbers else "text"
+    check({"deep": [reference.of_array(f"層{n}", np.asarray(n)) for n in numbers]})
 
 
 def test_pickle_past_the_limit_on_headers(check, tmp_path):

@@ -31,7 +31,7 @@ static int pass_over(struct parse *parse, struct error *error)
                     promised->promise);
     parse->tensors->count = parse->first_tensor;
     parse->format = NULL;
-    parse->remark = "is a plain pickle with no array of weights in it";
+    parse->remark = "is a plain pickle that does not look like weights";
     return 0;
 }
 
@@ -61,8 +61,9 @@ static int read_pickle(struct torch *torch, struct cursor *cursor)
         parse->format = NULL; /* it may only start as a pickle does */
         return 0;
     }
-    /* A table is data, and its arrays are not named as its columns are. */
-    if (parse->by_habit && pickle_imports(&torch->pickle, "pandas") && (!root || !value_dict(root)))
+    /* A table, a scaler or an encoder lies beside many a model, and is not one. */
+    if (parse->by_habit && !value_dict(root) &&
+        (pickle_imports(&torch->pickle, "pandas") || pickle_imports(&torch->pickle, "sklearn")))
         return pass_over(parse, error);
     parse->unfinished = cursor->overran;
     if (cursor->failed || torch_walk(torch, root) < 0)
