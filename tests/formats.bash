@@ -43,5 +43,6 @@ lfs_pointer() {
 # assert_refused SOURCE TEXT...: it holds no checkpoint, and the message has each TEXT.
 assert_refused() {
     run -3 weightfs ls "$1"
+    # shellcheck disable=SC2154 # run sets it
     assert_contains "$output" "${@:2}"
 }
