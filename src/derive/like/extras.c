@@ -5,6 +5,7 @@
 #include "derive/like/fit.h"
 #include "derive/naming.h"
 #include "derive/values/values.h"
+#include "reader/checksum.h"
 #include "util/checked.h"
 #include "util/text.h"
 
@@ -21,6 +22,7 @@
 
 enum {
     STEP_BYTES = 256 * 1024,
+    PEEK_BYTES_MAX = 16 * 1024,
 };
 
 static bool ends_in(const struct tensor *tensor, const char *endings)
@@ -40,22 +42,28 @@ bool is_output_layer(const struct tensor *tensor)
     return ends_in(tensor, OUTPUT_LAYERS);
 }
 
+void note_tieable(struct fit *fit, const struct tensor *found)
+{
+    if (found->data && fit->tieable_count < COUNT_OF(fit->tieable) &&
+        ends_in(found, EMBEDDINGS " " OUTPUT_LAYERS " " OUTPUT_BIASES))
+        fit->tieable[fit->tieable_count++] = *found;
+}
+
 /* An encoder and a decoder share their embedding whether or not the output layer does. */
-const struct tensor *tied_to(const struct fit *fit, const tensor_list *list,
-                             const struct tensor *tensor)
+const struct tensor *tied_to(const struct fit *fit, const struct tensor *tensor)
 {
     bool tied = fit->check.facts[FACT_TIED] != 0;
-    const char *group = ends_in(tensor, OUTPUT_BIASES) ? OUTPUT_BIASES
-                        : tied                         ? EMBEDDINGS " " OUTPUT_LAYERS
-                                                       : EMBEDDINGS;
-    bool embedding = ends_in(tensor, EMBEDDINGS);
+    const char *twins = NULL;
 
-    for (size_t i = 0; i < list->count && ends_in(tensor, group); i++) {
-        const struct tensor *other = &list->items[i];
-
-        if (other != tensor && other->data && tensor_same_shape(other, tensor) &&
-            ends_in(other, group) && !(is_output_layer(other) && !embedding))
-            return other;
+    if (ends_in(tensor, EMBEDDINGS))
+        twins = tied ? EMBEDDINGS " " OUTPUT_LAYERS : EMBEDDINGS;
+    else if (ends_in(tensor, OUTPUT_BIASES))
+        twins = OUTPUT_BIASES;
+    else if (tied && is_output_layer(tensor))
+        twins = EMBEDDINGS;
+    for (size_t i = 0; i < fit->tieable_count; i++) {
+        if (ends_in(&fit->tieable[i], twins) && tensor_same_shape(&fit->tieable[i], tensor))
+            return &fit->tieable[i];
     }
     return NULL;
 }
@@ -140,6 +148,18 @@ int require_equal(struct fit *fit, struct checkpoint *checkpoint, const struct t
                : fail_memory(fit->error);
 }
 
+/* A look at unchecked bytes, so that a command can refuse at once. The condition has the last word.
+ */
+static bool is_seen_nonzero(const struct tensor *tensor)
+{
+    uint8_t bytes[PEEK_BYTES_MAX];
+    size_t size = (size_t)tensor->data->size;
+    struct error unused;
+
+    return size > 0 && size <= sizeof bytes && reader_peek(tensor->data, bytes, &unused) == 0 &&
+           (bytes[0] != 0 || memcmp(bytes, bytes + 1, size - 1) != 0);
+}
+
 /* Beside the model, a checkpoint keeps counters, metrics and random states under any names. */
 static bool may_be_weight(const struct fit *fit, const struct stored *stored)
 {
@@ -155,7 +175,7 @@ static bool may_be_weight(const struct fit *fit, const struct stored *stored)
                             : strchr(stored->name, '.') != NULL;
 }
 
-int settle_left_over(struct fit *fit, struct checkpoint *checkpoint, const tensor_list *found)
+int settle_left_over(struct fit *fit, struct checkpoint *checkpoint)
 {
     for (size_t i = 0; i < fit->stored_count; i++) {
         const struct stored *stored = &fit->stored[i];
@@ -169,14 +189,16 @@ int settle_left_over(struct fit *fit, struct checkpoint *checkpoint, const tenso
         if (stored->taken || !may_be_weight(fit, stored))
             continue;
         bool zeros = ends_in(tensor, fit->layout->zeros);
-        const struct tensor *twin = tied_to(fit, found, tensor);
-        if (twin || zeros) {
+        const struct tensor *twin = tied_to(fit, tensor);
+        if (twin || (zeros && !is_seen_nonzero(tensor))) {
             if (require_equal(fit, checkpoint, tensor, twin) < 0)
                 return -1;
             continue;
         }
         note_fault(&fit->left_over, "%.100s", tensor->name);
-        if (strstr(tensor->name, "lora_"))
+        if (zeros)
+            fit->cause = "its routing bias is not zero, so the logits would change without it";
+        else if (strstr(tensor->name, "lora_"))
             fit->cause = "it holds an adapter that is not merged; save that apart, for lora=";
         else if (!starts_with(stored->name, fit->prefix))
             fit->cause = "it holds more than the model; choose one with select=PREFIX";

@@ -5,6 +5,10 @@
 #include "derive/like/layout.h"
 #include "util/map.h"
 
+enum {
+    TIEABLE_MAX = 64
+};
+
 struct stored {
     const struct tensor *tensor;
     const char *name; /* without what wrappers such as torch.compile put into it */
@@ -29,6 +33,8 @@ struct fit {
     struct map by_name;
     const char *prefix; /* of the model among them */
     struct buf key;
+    struct tensor tieable[TIEABLE_MAX];
+    size_t tieable_count;
 
     struct faults missing;
     struct faults misshapen;
@@ -54,14 +60,15 @@ bool names_training_state(const char *name, size_t length);
 /* A buffer that transformers computes as it loads, and that only old versions saved. */
 bool is_computed_buffer(const struct tensor *tensor);
 bool is_output_layer(const struct tensor *tensor);
-/* Of these tensors, the one that a tensor of this name and shape is tied to, or NULL. */
-const struct tensor *tied_to(const struct fit *fit, const tensor_list *list,
-                             const struct tensor *tensor);
+/* Remembers one of MODEL's tensors, as it was found, if others could be tied to it. */
+void note_tieable(struct fit *fit, const struct tensor *found);
+/* The one of those that a tensor of this name and shape is tied to, or NULL. */
+const struct tensor *tied_to(const struct fit *fit, const struct tensor *tensor);
 /* Adds the condition that two tensors are equal. other is NULL for zeros. */
 int require_equal(struct fit *fit, struct checkpoint *checkpoint, const struct tensor *tensor,
                   const struct tensor *other);
 /* Drops each stored tensor that MODEL has no use for, under a condition, or notes it. */
-int settle_left_over(struct fit *fit, struct checkpoint *checkpoint, const tensor_list *found);
+int settle_left_over(struct fit *fit, struct checkpoint *checkpoint);
 
 /* ---- misfit.c ---- */
 

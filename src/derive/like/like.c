@@ -53,7 +53,7 @@ static int start(struct likening *all, struct error *error)
     else if (all->model->incomplete)
         note_difference(check, "some of MODEL's shards cannot be read");
     else if (all->checkpoint->packed)
-        note_difference(check, "it is quantised, and %s", all->checkpoint->packed);
+        note_difference(check, "it cannot be dequantised: %s", all->checkpoint->packed);
     return 0;
 }
 
@@ -133,6 +133,7 @@ static int find_each(struct likening *all)
                 .shape = wanted->shape, .rank = wanted->rank, .source = from ? found.source : NULL};
         found.name = wanted->name;
         found.name_length = wanted->name_length;
+        note_tieable(fit, &found);
         all->wanted.items[all->found.count] = wanted;
         if (!VEC_PUSH(&all->found, found))
             return fail_memory(fit->error);
@@ -146,13 +147,14 @@ static int find_each(struct likening *all)
 static int settle_missing(struct likening *all)
 {
     struct fit *fit = &all->fit;
-    bool tied = fit->check.facts[FACT_TIED] != 0;
+    struct json_span value;
+    bool tied = model_config_get(&all->config, "tie_word_embeddings", &value) &&
+                fit->check.facts[FACT_TIED] != 0;
 
     for (size_t i = 0; i < all->found.count; i++) {
         struct tensor *tensor = &all->found.items[i];
-        const struct tensor *twin = tied && (is_output_layer(tensor) || !tensor->source)
-                                        ? tied_to(fit, &all->found, tensor)
-                                        : NULL;
+        const struct tensor *twin =
+            tied && (is_output_layer(tensor) || !tensor->source) ? tied_to(fit, tensor) : NULL;
 
         if (twin && tensor->data && require_equal(fit, all->checkpoint, tensor, twin) < 0)
             return -1;
@@ -221,15 +223,15 @@ static void report(const struct likening *all)
     static atomic_flag said = ATOMIC_FLAG_INIT;
     const struct checkpoint *checkpoint = all->checkpoint;
     const struct settings_check *check = &all->fit.check;
-    const struct store_options *options = store_options(all->job->store);
 
     if (checkpoint->misfit)
         store_problem(all->job->store, PROBLEM_NOTE, checkpoint->path, "%s",
                       checkpoint->misfit + strlen(checkpoint->path) + strlen(": "));
-    else if (!check->heads_recorded && options->log && !atomic_flag_test_and_set(&said))
-        options->log(options->log_context,
-                     "no settings are recorded, so like= assumes that the run had MODEL's heads, "
-                     "norms and positions");
+    else if (!check->heads_recorded && !atomic_flag_test_and_set(&said))
+        store_log(all->job->store,
+                  "%s: records no settings, so like= assumes that it was trained with MODEL's "
+                  "heads, norms and positions",
+                  checkpoint->path);
 }
 
 static int match(struct likening *all, struct error *error)
@@ -245,9 +247,8 @@ static int match(struct likening *all, struct error *error)
     /* Names that could not be translated would all be listed as faults. */
     if (fit->check.difference_count > 0 && checkpoint_is_gguf(all->checkpoint))
         return 0;
-    return find_each(all) < 0 || settle_missing(all) < 0
-               ? -1
-               : settle_left_over(fit, all->checkpoint, &all->found);
+    return find_each(all) < 0 || settle_missing(all) < 0 ? -1
+                                                         : settle_left_over(fit, all->checkpoint);
 }
 
 static void likening_free(struct likening *all)

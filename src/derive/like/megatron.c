@@ -62,6 +62,7 @@ static const struct setting shared_settings[] = {
     {"glu_linear_offset",                        .fact = FACT_OFF},
     {"softmax_type",                             .word = "vanilla"},
     {"no_rope_freq",                             .fact = FACT_OFF},
+    {"softmax_scale",                            .fact = FACT_OFF},
     {"qk_l2_norm",                               .fact = FACT_OFF},
     {"use_mup",                                  .fact = FACT_OFF},
     {0},
@@ -72,6 +73,7 @@ static const struct setting argument_settings[] = {
     {"num_query_groups",    .fact = FACT_KEY_HEADS,   .when = "group_query_attention"},
     {"num_attention_heads", .fact = FACT_KEY_HEADS,   .when = "!group_query_attention"},
     {"rope_scaling_factor", .fact = FACT_ROPE_FACTOR, .when = "use_rope_scaling"},
+    {"rotary_seq_len_interpolation_factor", .fact = FACT_ROPE_FACTOR},
     {"use_rope_scaling",                    .fact = FACT_ROPE_LLAMA3},
     {"apply_layernorm_1p",                  .fact = FACT_OFF},
     {"num_experts",                         .fact = FACT_EXPERTS},
@@ -84,6 +86,7 @@ static const struct setting argument_settings[] = {
 static const struct setting yaml_settings[] = {
     {"num_query_groups",                    .fact = FACT_KEY_HEADS},
     {"rope_scaling_factor",                 .fact = FACT_ROPE_FACTOR, .when = "rope_scaling"},
+    {"seq_len_interpolation_factor",        .fact = FACT_ROPE_FACTOR},
     {"rope_scaling",                        .fact = FACT_ROPE_LLAMA3},
     {"num_moe_experts",                     .fact = FACT_EXPERTS},
     {"share_embeddings_and_output_weights", .fact = FACT_TIED},

@@ -10,10 +10,8 @@
 
 #define WRAPPERS "_orig_mod _checkpoint_wrapped_module _fsdp_wrapped_module"
 #define STATE                                                                                      \
-    "optim optimizer optimizers optimizer_state optimizer_states optimizer_state_dict opt_state "  \
-    "optim_state optim_state_dict exp_avg exp_avg_sq max_exp_avg_sq momentum_buffer lr_scheduler " \
-    "lr_schedulers scheduler rng_state rng_states dataloader train_state callbacks loops "         \
-    "_extra_state"
+    "opt_state exp_avg exp_avg_sq max_exp_avg_sq momentum_buffer lr_scheduler lr_schedulers "      \
+    "scheduler rng_state rng_states dataloader train_state callbacks loops _extra_state"
 
 enum {
     PREFIX_PARTS_MAX = 16,
@@ -43,7 +41,7 @@ static const char *next_part(const char *part)
 bool names_training_state(const char *name, size_t length)
 {
     for (const char *part = name; part < name + length && *part; part = next_part(part)) {
-        if (part_is(part, STATE))
+        if (starts_with(part, "optim") || part_is(part, STATE))
             return true;
     }
     return false;

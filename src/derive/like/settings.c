@@ -59,6 +59,8 @@ static void read_rope(const struct model_config *config, double *facts)
     if (!model_config_get(config, "rope_parameters", &rope) &&
         !model_config_get(config, "rope_scaling", &rope))
         return;
+    if (json_member(rope, "full_attention", &value))
+        rope = value;
     if (json_member(rope, "rope_theta", &value))
         facts[FACT_ROPE_BASE] = number_of(value);
     if (json_member(rope, "factor", &value))
@@ -67,22 +69,20 @@ static void read_rope(const struct model_config *config, double *facts)
         member_is(rope, "rope_type", "llama3") || member_is(rope, "type", "llama3");
 }
 
+/* Those that the configuration spells out. */
 static void read_facts(const struct model_config *config, double *facts)
 {
-    bool mixtral = member_is(config->document, "model_type", "mixtral");
-
     for (size_t fact = 0; fact < FACT_ON; fact++)
         facts[fact] = configured(config, fact_keys[fact], NAN);
-    facts[FACT_KEY_HEADS] = configured(config, fact_keys[FACT_KEY_HEADS], facts[FACT_HEADS]);
-    facts[FACT_HEAD_WIDTH] = configured(config, fact_keys[FACT_HEAD_WIDTH],
-                                        configured(config, "hidden_size", NAN) / facts[FACT_HEADS]);
     facts[FACT_EXPERTS] = configured(config, "num_experts", facts[FACT_EXPERTS]);
-    facts[FACT_ROUTES_RAW] = mixtral ? 0 : 1 - facts[FACT_ROUTES_RAW];
+    facts[FACT_ROUTES_RAW] = 1 - facts[FACT_ROUTES_RAW];
     facts[FACT_UNTIED] = NAN;
-    facts[FACT_ROPE_BASE] = configured(config, fact_keys[FACT_ROPE_BASE], mixtral ? 1e6 : 1e4);
     read_rope(config, facts);
-    facts[FACT_ON] = 1;
-    facts[FACT_OFF] = 0;
+}
+
+static void assume(double *fact, double value)
+{
+    *fact = isnan(*fact) ? value : *fact;
 }
 
 void settings_check_start(struct settings_check *check, const struct model_config *config,
@@ -91,14 +91,20 @@ void settings_check_start(struct settings_check *check, const struct model_confi
     double *facts = check->facts;
     struct json_span type;
 
-    *check = (struct settings_check){.config = config};
+    *check = (struct settings_check){.config = config, .facts[FACT_ON] = 1};
     if (json_member(config->document, "model_type", &type) && json_is_string(type))
         snprintf(check->model_type, sizeof check->model_type, "%.*s", (int)type.length - 2,
                  type.text + 1);
     read_facts(config, facts);
-    if (isnan(facts[FACT_TIED]))
-        facts[FACT_TIED] = !has_head;
-    facts[FACT_UNTIED] = 1 - facts[FACT_TIED];
+    if (strcmp(check->model_type, "mixtral") == 0) {
+        assume(&facts[FACT_ROUTES_RAW], 0);
+        assume(&facts[FACT_ROPE_BASE], 1e6);
+    }
+    assume(&facts[FACT_ROPE_BASE], 1e4);
+    assume(&facts[FACT_KEY_HEADS], facts[FACT_HEADS]);
+    assume(&facts[FACT_HEAD_WIDTH], configured(config, "hidden_size", NAN) / facts[FACT_HEADS]);
+    assume(&facts[FACT_TIED], !has_head);
+    assume(&facts[FACT_UNTIED], 1 - facts[FACT_TIED]);
 }
 
 uint64_t fact_count(const struct settings_check *check, enum fact fact)
@@ -188,9 +194,11 @@ void compare_configs(struct settings_check *check, const struct model_config *re
 {
     static const char *const words[] = {"model_type", "hidden_act"};
     struct json_span ours, theirs;
-    double facts[FACT_COUNT];
+    double facts[FACT_COUNT], wanted[FACT_COUNT];
 
+    /* What either leaves out has a default that depends on the architecture. */
     read_facts(recorded, facts);
+    read_facts(check->config, wanted);
     if (!model_config_get(recorded, "model_type", &ours))
         return;
     check->heads_recorded = true;
@@ -203,8 +211,8 @@ void compare_configs(struct settings_check *check, const struct model_config *re
                             (int)min_u64(theirs.length, VALUE_SHOWN_MAX), theirs.text);
     }
     for (size_t fact = 0; fact < FACT_ON; fact++) {
-        if (!isnan(facts[fact]) && !agree(facts[fact], check->facts[fact]))
+        if (!isnan(facts[fact]) && !agree(facts[fact], wanted[fact]))
             note_difference(check, "its config.json differs from MODEL's in %s (%g, not %g)",
-                            fact_keys[fact], facts[fact], check->facts[fact]);
+                            fact_keys[fact], facts[fact], wanted[fact]);
     }
 }
