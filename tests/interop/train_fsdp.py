@@ -1,7 +1,7 @@
 """Trains a small Llama under FSDP on two CPU processes, in the current folder.
 
-It leaves base/config.json, the torch.distributed checkpoint run/step-3/, and logits.pt: some tokens
-and what the trained model makes of them.
+It leaves base/, a model with other weights, the torch.distributed checkpoint run/step-3/, and
+logits.pt: some tokens and what the trained model makes of them.
 """
 
 import os
@@ -48,7 +48,7 @@ def train(rank, meeting):
     with torch.no_grad():
         logits = model.eval()(tokens).logits
     if rank == 0:
-        CONFIG.save_pretrained("base")
+        LlamaForCausalLM(CONFIG).save_pretrained("base")
         torch.save((tokens, logits), "logits.pt")
     dist.destroy_process_group()
 
