@@ -226,9 +226,3 @@ int dequantize(const struct derivation *job, struct checkpoint *base, struct che
     free(all.fates);
     return result;
 }
-
-int derive_dequantized(const struct derivation *job, const struct checkpoint *base,
-                       struct checkpoint *out, struct error *error)
-{
-    return dequantize(job, (struct checkpoint *)base, out, error);
-}

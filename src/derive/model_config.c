@@ -46,6 +46,39 @@ bool model_config_get(const struct model_config *config, const char *key, struct
            (json_member(config->document, TEXT_CONFIG, &inner) && find_set(inner, key, value));
 }
 
+const char *config_text(struct arena *arena, struct json_span object, const char *key)
+{
+    struct json_span value;
+    struct buf text = {0};
+
+    if (!json_member(object, key, &value))
+        return "";
+    struct json_iter items = json_iterate(value);
+    if ((!json_is_array(value) || json_next(&items, NULL, &value)) && json_is_string(value))
+        json_unquote(&text, value);
+    const char *kept = text.failed ? NULL : arena_string(arena, buf_text(&text));
+    buf_free(&text);
+    return kept;
+}
+
+cJSON *checkpoint_header_json(const struct checkpoint *checkpoint, const char *key,
+                              struct error *error)
+{
+    struct json_span value = null_value;
+    struct buf text = {0};
+    cJSON *root = NULL;
+
+    if (json_member(checkpoint_metadata(checkpoint), key, &value) && json_is_string(value))
+        json_unquote(&text, value);
+    value = (struct json_span){buf_text(&text), text.length};
+    if (text.failed)
+        (void)fail_memory(error);
+    else if (json_validate(&value, error) < 0 || !(root = json_parse(value, error)))
+        error_prefix(error, "%s", key);
+    buf_free(&text);
+    return root;
+}
+
 static bool has_type(struct json_span object, const char *types)
 {
     struct json_span value;

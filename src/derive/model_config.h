@@ -26,6 +26,8 @@ int config_file_read(const struct checkpoint *checkpoint, const char *name,
                      struct model_config *config, struct error *error);
 /* A member that is not null, of the document or else of its text_config. */
 bool model_config_get(const struct model_config *config, const char *key, struct json_span *value);
+/* A member that is a string, or a list that starts with one; else "". NULL when memory runs out. */
+const char *config_text(struct arena *arena, struct json_span object, const char *key);
 /* Whether the model_type of the model, or of a part such as its decoder, is one of these words. */
 bool model_config_type_is(const struct model_config *config, const char *types);
 /* Whether GPT-2 keeps this module, or this weight, as [in, out]. */
@@ -34,6 +36,9 @@ void model_config_free(struct model_config *config);
 
 /* The metadata of a checkpoint; null if it has none. */
 struct json_span checkpoint_metadata(const struct checkpoint *checkpoint);
+/* Parses a member of it that is JSON within a string, as a safetensors header must hold it. */
+cJSON *checkpoint_header_json(const struct checkpoint *checkpoint, const char *key,
+                              struct error *error);
 bool checkpoint_is_gguf(const struct checkpoint *checkpoint);
 
 #endif

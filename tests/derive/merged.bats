@@ -79,16 +79,15 @@ small_adapter() {
     refused_after 't[m + "proj.lora_A.weight"].shape = [6, 3]' 'body.proj.weight (f32 [5,6]) does not fit'
     refused_after 't[m + "conv.lora_A.weight"].shape = [3, 2, 2, 3]' body.conv.weight
     refused_after 't[m + "other.bias"] = Tensor("F32", [3], bytes(12))' body.other.bias
-    echo '{"vocab_size": 9, "tie_word_embeddings": true}' >src/base/config.json
-    refused_after 't[m + "embed.weight"] = Tensor("F32", [10, 6], bytes(240))' 'enlarged vocabulary'
-    refused_after 't["base_model.model.lm_head.weight"] = Tensor("F32", [9, 6], bytes(216))' tie_word_embeddings
 }
 
 @test "an adapter whose sum would be wrong is refused by its setting" {
     copy_fixture adapters/plain
     refused_with '.peft_type = "IA3"' IA3
     refused_with '.init_lora_weights = "pissa_niter_4"' pissa_niter_4
-    refused_with '.target_parameters = ["experts"]' target_parameters
+    refused_with '.use_sideways = 2' ignore_key=use_sideways
+    weightfs cat src/base merged/index.json -o lora=changed,ignore_key=use_sideways >/dev/null
+    refused_with '.init_lora_weights = "tomorrow"' tomorrow
     refused_with '.use_qalora = true' use_qalora
     refused_with '.use_dora = true' lora_magnitude_vector
     refused_with '.alpha_pattern = {"(?!k)proj": 1}' '(?!k)proj'

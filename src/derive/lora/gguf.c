@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "derive/lora/merge.h"
+#include "derive/schemes/gguf.h"
 #include "util/checked.h"
 
 #define ARCHITECTURE "general.architecture"
@@ -25,20 +26,45 @@ static int check_kind(const struct merge *merge, struct json_span own)
                 wanted.text);
 }
 
+/* llama.cpp multiplies X.weight by X.scale before it adds an adapter. */
+static int fold_scale(struct merge *merge, struct target *target)
+{
+    const char *name = target->tensor.name;
+    size_t length = length_before(name, target->tensor.name_length, ".weight");
+
+    if (length == NO_SUFFIX || target->by)
+        return 0;
+    const char *own = arena_printf(merge->arena, "%.*s.scale", (int)length, name);
+    const char *inputs = arena_printf(merge->arena, "%.*s.input_scale", (int)length, name);
+    if (!own || !inputs)
+        return fail_memory(merge->error);
+    struct target *scale = map_find(&merge->by_name, own);
+    int folded =
+        scale ? gguf_scale_weight(merge->arena, &target->tensor, &scale->tensor, merge->error) : 0;
+    if (folded <= 0)
+        return folded;
+    scale->hidden = true;
+    if ((scale = map_find(&merge->by_name, inputs)))
+        scale->hidden = true;
+    return 0;
+}
+
 static int add_pair(struct merge *merge, const struct tensor *a, const struct tensor *b,
                     size_t length, double alpha)
 {
-    const struct tensor *target = merge_find(merge, a->name, length);
+    struct target *target = map_get(&merge->by_name, a->name, length);
 
     if (!target) {
         const char *wanted = arena_text(merge->arena, a->name, length);
 
         return wanted ? merge_unmatched(merge, a, wanted) : fail_memory(merge->error);
     }
+    if (fold_scale(merge, target) < 0)
+        return -1;
     if (b->rank != 2 || b->shape[1] == 0)
         return merge_misshapen(merge, target, b, a);
     double scale = alpha == 0 ? 1 : alpha / (double)b->shape[1];
-    if (strcmp(target->name, EMBEDDING) == 0)
+    if (strcmp(target->tensor.name, EMBEDDING) == 0)
         return merge_add_product(merge, target, (struct factor){a, false}, (struct factor){b, true},
                                  scale);
     return merge_add_product(merge, target, (struct factor){b, false}, (struct factor){a, false},

@@ -1,11 +1,12 @@
 /* PEFT's adapters. The tensors say what is adapted; the configuration only says how strongly. */
-#include "derive/lora/merge.h"
-#include "derive/lora/peft_config.h"
+#include "derive/lora/peft.h"
+
+#include <stdlib.h>
+
 #include "util/checked.h"
 #include "util/text.h"
 
-#define WRAPPER "base_model.model."
-#define HEAD "lm_head.weight"
+#define TOKEN_ROWS ".trainable_tokens_delta"
 
 enum part {
     PART_A,
@@ -14,220 +15,366 @@ enum part {
     PART_EMBEDDING_B,
     PART_BIAS,
     PART_MAGNITUDE,
+    PART_ALPHA,
     PART_COUNT
 };
 
+/* With diffusers' own spellings. */
 static const char *const suffixes[PART_COUNT] = {
-    [PART_A] = ".lora_A.weight",
-    [PART_B] = ".lora_B.weight",
+    [PART_A] = ".lora_A.weight .lora.down.weight .lora_down.weight .lora_linear_layer.down.weight",
+    [PART_B] = ".lora_B.weight .lora.up.weight .lora_up.weight .lora_linear_layer.up.weight",
     [PART_EMBEDDING_A] = ".lora_embedding_A",
     [PART_EMBEDDING_B] = ".lora_embedding_B",
     [PART_BIAS] = ".lora_B.bias",
     [PART_MAGNITUDE] = ".lora_magnitude_vector .lora_magnitude_vector.weight",
+    [PART_ALPHA] = ".alpha",
 };
 
-struct adapted {
-    struct adapted *next;
-    const char *name;
-    const struct tensor *first; /* for messages */
+/* In the order in which they take effect. */
+enum kind {
+    KIND_LOADED, /* a whole tensor that is loaded into the base's parameter, tied or not */
+    KIND_ROWS,   /* those of trainable_token_indices */
+    KIND_SAVED,  /* a whole tensor of a copy of the module, from modules_to_save */
+    KIND_PAIR,
+    KIND_COUNT
+};
+
+struct item {
+    enum kind kind;
+    const char *name;           /* of the model's tensor; for a pair, of its module */
+    const char *parameter;      /* of a pair: the name of the tensor that it is added to */
+    const struct tensor *first; /* the only one, unless it is a pair */
     const struct tensor *parts[PART_COUNT];
 };
 
-struct peft {
-    struct merge *merge;
-    struct peft_config config;
-    bool gpt2;
-    bool tied;
-    struct map by_name;
-    struct adapted *modules, **end;
-    struct buf name; /* of the base's tensor that is wanted */
+struct items {
+    VEC(struct item *) list;
+    struct map pairs; /* by the start of their tensors' names */
+    bool conv1d;      /* the base has GPT-2's layers */
 };
 
-/* A model's published weights may lack the prefix that its class for a task adds. */
-static const struct tensor *look_up(const struct peft *peft, const char *name, size_t length)
-{
-    const struct tensor *target = merge_find(peft->merge, name, length);
-    const char *dot = memchr(name, '.', length);
+/* ---- Sorting the tensors ---- */
 
-    return target || !dot ? target
-                          : merge_find(peft->merge, dot + 1, length - (size_t)(dot + 1 - name));
+/* A name without the levels that PEFT's wrappers add. depth counts those of LoRA's. */
+static const char *unwrapped(struct arena *arena, const char *name, size_t length, size_t *depth)
+{
+    char *out = arena_text(arena, name, length), *end = out, *rest = out;
+    const char *last = "";
+
+    *depth = 0;
+    for (char *word; out && (word = strsep(&rest, "."));) {
+        bool wrapper = is_one_of(word, "base_layer modules_to_save token_adapter") ||
+                       (strcmp(word, "default") == 0 && *last == 'm');
+
+        *depth += strcmp(word, "base_layer") == 0;
+        last = wrapper ? word : "";
+        if (wrapper)
+            continue;
+        if (word > out && end > out)
+            *end++ = '.';
+        size_t size = strlen(word);
+        memmove(end, word, size + 1);
+        end += size;
+    }
+    return out;
 }
 
-/* The tensor that peft->name names, for one of the adapter's own. NULL with the error set. */
-static const struct tensor *find_target(struct peft *peft, const struct tensor *own)
+static struct item *item_new(struct peft *peft, struct items *items, enum kind kind,
+                             const struct tensor *tensor, const char *name, size_t length)
 {
     struct merge *merge = peft->merge;
-    const char *name = buf_text(&peft->name);
-    const struct tensor *target = look_up(peft, name, peft->name.length);
-    bool head = length_before(name, peft->name.length, "." HEAD) != NO_SUFFIX;
+    struct item *item = arena_alloc(merge->arena, sizeof *item);
+    size_t depth;
 
-    if (peft->name.failed)
+    if (!item || !(item->name = unwrapped(merge->arena, name, length, &depth)) ||
+        !VEC_PUSH(&items->list, item) ||
+        (kind == KIND_PAIR && !map_put(&items->pairs, name, length, item))) {
         (void)fail_memory(merge->error);
-    else if (head && (peft->tied || !target))
-        error_set(merge->error, EINVAL,
-                  "%.300s matches nothing: lm_head %s tied to the embedding (tie_word_embeddings), "
-                  "and is no tensor of its own",
-                  own->name, peft->tied ? "is" : "seems to be");
-    else if (!target)
-        merge_unmatched(merge, own, name);
-    else
-        return target;
-    return NULL;
-}
-
-static const struct tensor *find_member(struct peft *peft, const struct adapted *module,
-                                        const char *member)
-{
-    buf_truncate(&peft->name, 0);
-    buf_printf(&peft->name, "%s.%s", module->name, member);
-    return find_target(peft, module->first);
-}
-
-/* Where these components start in the name, or NULL. */
-static const char *find_within(const char *name, size_t length, const char *components)
-{
-    return memmem(name, length, components, strlen(components));
-}
-
-/*
- * Trained biases are saved under the names that they have inside PEFT's wrappers. Those of a module
- * that is replaced come for its copy and for the original, which the merge discards.
- */
-static int replace(struct peft *peft, const struct tensor *tensor, const char *name, size_t length)
-{
-    const char *wrapper = find_within(name, length, ".base_layer.");
-
-    if (find_within(name, length, ".original_module."))
-        return 0;
-    if (!wrapper)
-        wrapper = find_within(name, length, ".modules_to_save.");
-    const char *rest = wrapper ? strchr(wrapper + 1, '.') : name;
-    buf_truncate(&peft->name, 0);
-    buf_add(&peft->name, name, wrapper ? (size_t)(wrapper - name) : 0);
-    buf_add(&peft->name, rest, length - (size_t)(rest - name));
-    const struct tensor *target = find_target(peft, tensor);
-    return target ? merge_replace(peft->merge, target, tensor) : -1;
-}
-
-static int note_part(struct peft *peft, const struct tensor *tensor, enum part part,
-                     const char *name, size_t length)
-{
-    struct arena *arena = peft->merge->arena;
-    struct adapted *module = map_get(&peft->by_name, name, length);
-
-    if (!module) {
-        if (!(module = arena_alloc(arena, sizeof *module)) ||
-            !(module->name = arena_text(arena, name, length)) ||
-            !map_put(&peft->by_name, name, length, module))
-            return fail_memory(peft->merge->error);
-        module->first = tensor;
-        *peft->end = module;
-        peft->end = &module->next;
+        return NULL;
     }
-    if (module->parts[part])
+    item->kind =
+        kind == KIND_LOADED && peft_saves_module(&peft->config, item->name) ? KIND_SAVED : kind;
+    item->first = tensor;
+    if (kind == KIND_PAIR && !(item->parameter = experts_parameter(peft, item->name, depth)))
+        return NULL;
+    return item;
+}
+
+static int note_part(struct peft *peft, struct items *items, const struct tensor *tensor,
+                     enum part part, const char *name, size_t length)
+{
+    struct item *pair = map_get(&items->pairs, name, length);
+
+    if (!pair && !(pair = item_new(peft, items, KIND_PAIR, tensor, name, length)))
+        return -1;
+    if (pair->parts[part])
         return fail(peft->merge->error, "has %.300s twice", tensor->name);
-    module->parts[part] = tensor;
+    pair->parts[part] = tensor;
+    if (part == PART_A)
+        experts_survey(peft, pair->parameter, tensor);
     return 0;
 }
 
-/* A replacement is made at once, and so before any product is added to it. */
-static int sort_tensor(struct peft *peft, const struct tensor *tensor)
+static int sort_tensor(struct peft *peft, struct items *items, const struct tensor *tensor)
 {
-    size_t skip = starts_with(tensor->name, WRAPPER) ? strlen(WRAPPER) : 0;
-    const char *name = tensor->name + skip;
+    const char *name = peft_own_name(&peft->config, tensor->name);
 
-    for (enum part part = 0; part < PART_COUNT; part++) {
-        size_t length = length_before(name, tensor->name_length - skip, suffixes[part]);
-
-        if (length != NO_SUFFIX)
-            return note_part(peft, tensor, part, name, length);
+    /* A module that is replaced may come with its original, which the model does not run. */
+    if (!name || strstr(name, ".original_module."))
+        return 0;
+    size_t whole = tensor->name_length - (size_t)(name - tensor->name), length;
+    for (enum part part = 0; part < (peft->config.source ? PART_ALPHA : PART_COUNT); part++) {
+        if ((length = length_before(name, whole, suffixes[part])) != NO_SUFFIX)
+            return note_part(peft, items, tensor, part, name, length);
     }
-    return replace(peft, tensor, name, tensor->name_length - skip);
+    length = length_before(name, whole, TOKEN_ROWS " " TOKEN_ROWS ".default");
+    return (length == NO_SUFFIX ? item_new(peft, items, KIND_LOADED, tensor, name, whole)
+                                : item_new(peft, items, KIND_ROWS, tensor, name, length))
+               ? 0
+               : -1;
+}
+
+/* ---- Whole tensors and rows ---- */
+
+static struct target *find_member(struct merge *merge, const struct item *item, const char *member)
+{
+    const char *name =
+        member ? arena_printf(merge->arena, "%s.%s", item->name, member) : item->parameter;
+    struct target *target = name ? target_find(merge, name) : NULL;
+
+    if (!target)
+        (void)(name ? merge_unmatched(merge, item->first, name) : fail_memory(merge->error));
+    return target;
+}
+
+/* A head that the base lacks. Any other name that matches nothing is a sign of another model. */
+static bool may_add(const struct merge *merge, const struct item *item)
+{
+    size_t length = strcspn(item->name, ".") + 1;
+
+    if (task_head_has(item->name))
+        return true;
+    for (size_t i = 0; i < merge->base->params.list.count; i++) {
+        if (strncmp(merge->base->params.list.items[i].name, item->name, length) == 0)
+            return false;
+    }
+    return item->kind == KIND_SAVED && !starts_with(item->name, "model.");
+}
+
+static int add_whole(struct peft *peft, const struct item *item)
+{
+    struct merge *merge = peft->merge;
+    struct target *target = target_find(merge, item->name);
+
+    if (!target && !may_add(merge, item))
+        return merge_unmatched(merge, item->first, item->name);
+    if (!target) {
+        if (!(target = target_new(merge, item->first, item->name)))
+            return fail_memory(merge->error);
+        target->is_new = true;
+    }
+    struct target *twin = vocabulary_twin(merge, target);
+    /* ensure_weight_tying knows an embedding by this name alone. */
+    bool both =
+        item->kind == KIND_LOADED || (twin && peft->config.keeps_ties &&
+                                      target_is_in(merge->vocabulary.embedding, ".embed_tokens"));
+    bool resizes = vocabulary_spans(merge, target) || task_head_has(item->name);
+    if (!both && vocabulary_untie(merge, target) < 0)
+        return -1;
+    if (merge_replace(merge, target, item->first, resizes) < 0)
+        return -1;
+    target->hidden = false;
+    task_note(peft, target);
+    /* The adapter may hold the twin too, and that is then what the twin gets. */
+    if (!both || !twin || (item->kind == KIND_LOADED && twin->by == merge->adapter))
+        return 0;
+    return merge_replace(merge, twin, item->first, true);
+}
+
+/* The adapter's item of this kind for the tensor, or NULL. */
+static const struct item *item_for(struct merge *merge, const struct items *items, enum kind kind,
+                                   const struct target *target)
+{
+    for (size_t i = 0; target && i < items->list.count; i++) {
+        const struct item *item = items->list.items[i];
+        const char *weight =
+            item->kind == kind ? arena_printf(merge->arena, "%s.weight", item->name) : NULL;
+
+        if (weight && target_find(merge, weight) == target)
+            return item;
+    }
+    return NULL;
+}
+
+/* A tied head gets the embedding's rows, unless it has tokens of its own. */
+static int add_rows(struct peft *peft, const struct items *items, const struct item *item)
+{
+    struct merge *merge = peft->merge;
+    struct target *target = find_member(merge, item, "weight");
+    const cJSON *indices = peft_token_indices(&peft->config, item->name);
+
+    if (!target || merge_replace_rows(merge, target, item->first, indices) < 0)
+        return -1;
+    struct target *twin = vocabulary_twin(merge, target);
+    const struct item *other = item_for(merge, items, KIND_ROWS, twin);
+    if (target == merge->vocabulary.embedding && merge->vocabulary.tie == TIE_UNKNOWN)
+        return fail(merge->error,
+                    "trains tokens, and config.json does not say whether the head that "
+                    "the model stores is tied (tie_word_embeddings)");
+    if (other && cJSON_Compare(indices, peft_token_indices(&peft->config, other->name), true))
+        return 0;
+    if (twin && !other && target == merge->vocabulary.embedding)
+        return merge_replace_rows(merge, twin, item->first, indices);
+    /* Every use of an embedding that encoder and decoder share gets the rows. */
+    return target == merge->vocabulary.embedding && !twin ? 0 : vocabulary_untie(merge, target);
+}
+
+/* ---- Pairs ---- */
+
+static bool has_conv1d(const struct merge *merge)
+{
+    for (size_t i = 0; i < merge->targets.count; i++) {
+        const struct target *target = merge->targets.items[i];
+
+        if (target->tensor.rank == 2 && target_is_in(target, ".c_attn .c_fc") &&
+            target->tensor.shape[0] < target->tensor.shape[1])
+            return true;
+    }
+    return model_config_type_is(&merge->config, CONV1D_TYPES);
 }
 
 /* PEFT goes by a layer's class, and saves as fan_in_fan_out whatever the last layer needed. */
-static bool keeps_inputs_first(const struct peft *peft, const struct tensor *target)
+static bool keeps_inputs_first(const struct peft *peft, const struct items *items,
+                               const struct tensor *weight, const struct tensor *a)
 {
-    if (peft->gpt2)
-        return gpt2_keeps_transposed(target->name, target->name_length);
-    return peft->config.fan_in_fan_out && target->rank == 2;
+    bool named = gpt2_keeps_transposed(weight->name, weight->name_length);
+
+    if (weight->rank != 2 || a->rank != 2 || !(named || peft->config.fan_in_fan_out))
+        return false;
+    if (weight->shape[0] != weight->shape[1])
+        return a->shape[1] == weight->shape[0];
+    return items->conv1d ? named : peft->config.fan_in_fan_out;
 }
 
-/* A tied head that the base stores as a copy would be left behind by its embedding. */
-static int check_not_copied(const struct peft *peft, const struct adapted *module,
-                            const struct tensor *target)
+static double scale_of(const struct peft *peft, const struct item *pair, const struct tensor *a)
 {
-    const struct tensor *head = peft->tied ? merge_find(peft->merge, HEAD, strlen(HEAD)) : NULL;
+    uint64_t rank = a->rank > 0 ? max_u64(a->shape[0], 1) : 1;
+    bool by_parameter = peft_targets_parameter(&peft->config, pair->parameter);
 
-    if (!head || !tensor_same_shape(head, target))
-        return 0;
-    return fail(peft->merge->error,
-                "%.300s is tied to lm_head, which the model stores as well; leave that out with "
-                "exclude=" HEAD,
-                module->name);
+    return pair->parts[PART_ALPHA]
+               ? 1 / (double)rank
+               : peft_scale(&peft->config, by_parameter ? pair->parameter : pair->name, rank);
 }
 
-static int add_module(struct peft *peft, const struct adapted *module)
+static const struct tensor *a_of(const struct item *pair)
+{
+    return pair->parts[pair->parts[PART_A] ? PART_A : PART_EMBEDDING_A];
+}
+
+/* Under ensure_weight_tying both sides have the same pair, each in its own layout. */
+static bool twin_follows(const struct peft *peft, const struct items *items,
+                         const struct item *pair, const struct target *target)
+{
+    const struct item *other =
+        peft->config.keeps_ties && !peft->config.dora
+            ? item_for(peft->merge, items, KIND_PAIR, vocabulary_twin(peft->merge, target))
+            : NULL;
+
+    return other && a_of(other) &&
+           scale_of(peft, other, a_of(other)) == scale_of(peft, pair, a_of(pair));
+}
+
+/* A file without a configuration may hold a module's alpha as a tensor, which then goes into B. */
+static int fold_alpha(struct merge *merge, struct tensor *b, const struct tensor *alpha)
+{
+    struct arena *arena = merge->arena;
+
+    if (tensor_elements(alpha) != 1 || !dtype_decodable(alpha->type) || !holds_weights(b))
+        return fail(merge->error, "%.300s is not one number", alpha->name);
+    b->data = reader_combined_all(arena, tensor_floats(arena, b), OPERATION_MULTIPLY,
+                                  tensor_floats(arena, alpha));
+    b->type = DTYPE_F32;
+    return b->data ? 0 : fail_memory(merge->error);
+}
+
+static int add_pair(struct peft *peft, const struct items *items, const struct item *pair)
 {
     struct merge *merge = peft->merge;
-    const struct tensor *const *parts = module->parts;
+    const struct tensor *const *parts = pair->parts, *a = a_of(pair);
     bool embedding = parts[PART_EMBEDDING_A] || parts[PART_EMBEDDING_B];
-    const struct tensor *a = parts[embedding ? PART_EMBEDDING_A : PART_A];
-    const struct tensor *b = parts[embedding ? PART_EMBEDDING_B : PART_B];
+    const struct tensor *stored_b = parts[embedding ? PART_EMBEDDING_B : PART_B];
 
-    if (!a || !b || (embedding && (parts[PART_A] || parts[PART_B])))
-        return fail(merge->error, "%.300s does not have one whole pair of A and B", module->name);
+    if (!a || !stored_b || (embedding && (parts[PART_A] || parts[PART_B])))
+        return fail(merge->error, "%.300s does not have one whole pair of A and B", pair->name);
     if (peft->config.dora && !parts[PART_MAGNITUDE])
         return fail(merge->error, "%.300s has no lora_magnitude_vector, though use_dora is set",
-                    module->name);
-    const struct tensor *target = find_member(peft, module, "weight");
-    if (!target || (embedding && check_not_copied(peft, module, target) < 0))
+                    pair->name);
+    struct tensor b = *stored_b;
+    if (parts[PART_ALPHA] && fold_alpha(merge, &b, parts[PART_ALPHA]) < 0)
+        return -1;
+    int added = parts[PART_ALPHA] || parts[PART_MAGNITUDE] || parts[PART_BIAS]
+                    ? 0
+                    : experts_add(peft, pair->parameter, a, &b);
+    if (added != 0)
+        return added < 0 ? -1 : 0;
+    struct target *target = find_member(merge, pair, NULL);
+    if (!target ||
+        (!twin_follows(peft, items, pair, target) && vocabulary_untie(merge, target) < 0))
         return -1;
 
-    bool transposed = embedding || keeps_inputs_first(peft, target);
-    double scale =
-        peft_scale(&peft->config, module->name, a->rank > 0 ? max_u64(a->shape[0], 1) : 1);
-    if (merge_add_product(merge, target, (struct factor){transposed ? a : b, transposed},
-                          (struct factor){transposed ? b : a, transposed}, scale) < 0 ||
+    bool transposed = embedding || keeps_inputs_first(peft, items, &target->tensor, a);
+    double scale = scale_of(peft, pair, a);
+    if (merge_add_product(merge, target, (struct factor){transposed ? a : &b, transposed},
+                          (struct factor){transposed ? &b : a, transposed}, scale) < 0 ||
         (parts[PART_MAGNITUDE] &&
          merge_normalise(merge, target, parts[PART_MAGNITUDE], transposed) < 0))
         return -1;
     if (!parts[PART_BIAS])
         return 0;
-    target = find_member(peft, module, "bias");
+    if (parts[PART_ALPHA])
+        return fail(merge->error, "%.300s has both an alpha and a bias", pair->name);
+    target = find_member(merge, pair, "bias");
     return target ? merge_add(merge, target, parts[PART_BIAS], scale) : -1;
 }
 
-static int add_tensors(struct peft *peft)
+/* ---- The adapter ---- */
+
+static int add_tensors(struct peft *peft, struct items *items)
 {
     const tensor_list *list = &peft->merge->adapter->checkpoint->params.list;
+    int result = 0;
 
-    for (size_t i = 0; i < list->count; i++) {
-        if (sort_tensor(peft, &list->items[i]) < 0)
-            return -1;
+    for (size_t i = 0; result == 0 && i < list->count; i++)
+        result = sort_tensor(peft, items, &list->items[i]);
+    task_begin(peft);
+    for (enum kind kind = 0; kind < KIND_COUNT; kind++) {
+        for (size_t i = 0; result == 0 && i < items->list.count; i++) {
+            const struct item *item = items->list.items[i];
+
+            if (item->kind == kind)
+                result = kind == KIND_PAIR   ? add_pair(peft, items, item)
+                         : kind == KIND_ROWS ? add_rows(peft, items, item)
+                                             : add_whole(peft, item);
+        }
     }
-    for (const struct adapted *module = peft->modules; module; module = module->next) {
-        if (add_module(peft, module) < 0)
-            return -1;
-    }
-    return 0;
+    return result < 0 ? -1 : task_finish(peft);
 }
 
 int merge_peft(struct merge *merge)
 {
-    struct peft peft = {.merge = merge, .gpt2 = model_config_type_is(&merge->config, CONV1D_TYPES)};
-    struct json_span tied;
-    int result = peft_config_read(merge->adapter->checkpoint, &peft.config, merge->error);
+    const struct checkpoint *adapter = merge->adapter->checkpoint;
+    struct peft peft = {.merge = merge};
+    struct items items = {.conv1d = has_conv1d(merge)};
+    int result = peft_config_read(merge, &peft.config);
 
-    peft.end = &peft.modules;
-    peft.tied = model_config_get(&merge->config, "tie_word_embeddings", &tied) &&
-                starts_with(tied.text, "true");
     if (result == 0)
         result = checkpoint_rest_on(merge->out, peft.config.source, merge->error);
     if (result == 0)
-        result = add_tensors(&peft);
+        result = compare_bases(&peft, add_tensors(&peft, &items));
+    if (result == 0 && peft.config.source)
+        result = checkpoint_take_tokenizer(merge->arena, merge->out, adapter, merge->error);
     peft_config_free(&peft.config);
-    map_free(&peft.by_name);
-    buf_free(&peft.name);
+    map_free(&items.pairs);
+    free(items.list.items);
     return result;
 }

@@ -3,17 +3,30 @@
 #include <math.h>
 #include <regex.h>
 #include <stdlib.h>
-#include <strings.h>
 
-#include "derive/model_config.h"
+#include "derive/settings.h"
 #include "util/checked.h"
 #include "util/text.h"
 
 #define ADAPTER_CONFIG "adapter_config.json"
+#define HEADER_CONFIG "lora_adapter_metadata" /* where diffusers keeps the same */
+#define WRAPPER "base_model.model."
+/* Each is read, or says how it was trained, or what the tensors show anyway. */
+#define KEYS                                                                                       \
+    "peft_type task_type auto_mapping peft_version base_model_name_or_path revision "              \
+    "inference_mode "                                                                              \
+    "r lora_alpha rank_pattern alpha_pattern use_rslora use_dora fan_in_fan_out bias lora_bias "   \
+    "target_modules target_parameters exclude_modules layers_to_transform layers_pattern "         \
+    "modules_to_save trainable_token_indices ensure_weight_tying modules_to_tie "                  \
+    "target_modules_to_tie init_lora_weights lora_dropout megatron_config megatron_core "          \
+    "loftq_config eva_config corda_config astra_config lora_ga_config qalora_group_size "          \
+    "runtime_config merge_weights unsloth_fixed unsloth_version unsloth_training_method "          \
+    "lora_dtype lorap_lr_ratio lorap_emb_lr"
 #define OPERATORS "\\^$*+?()[]{}|"
 
 enum {
     DEFAULT_ALPHA = 8,
+    NAMES_MAX = 4096,
     RULES_MAX = 65536,
     EXPRESSIONS_MAX = 256,
     EXPRESSION_SIZE_MAX = 16384, /* with its repetitions written out, as regcomp does */
@@ -154,75 +167,230 @@ double peft_scale(const struct peft_config *config, const char *module, uint64_t
 {
     size_t length = strlen(module), i = 0;
 
+    if (!config->root)
+        return 1;
     while (i < config->rule_count && !rule_matches(&config->rules[i], module, length))
         i++;
     double alpha = i < config->rule_count ? config->rules[i].alpha : config->alpha;
     return alpha / (config->rank_stabilised ? sqrt((double)rank) : (double)rank);
 }
 
-/* ---- The rest ---- */
+/* ---- Lists of modules ---- */
 
-static bool is_set(const cJSON *value)
+bool names_module(const char *key, const char *name, size_t length)
 {
-    if (cJSON_IsArray(value) || cJSON_IsObject(value))
-        return value->child != NULL;
-    return cJSON_IsString(value) ? *value->valuestring
-                                 : cJSON_IsTrue(value) || cJSON_IsNumber(value);
+    size_t size = strlen(key);
+
+    return size <= length && memcmp(name + length - size, key, size) == 0 &&
+           (size == length || name[length - size - 1] == '.');
 }
 
-static int refuse_variants(const cJSON *root, struct error *error)
+/* PEFT takes any end of a module's name here, even within a component. */
+bool peft_saves_module(const struct peft_config *config, const char *tensor_name)
 {
-    static const char *const other_sums[] = {"target_parameters", "trainable_token_indices",
-                                             "layer_replication", "alora_invocation_tokens",
+    const cJSON *keys = json_get(config->root, "modules_to_save"), *key;
+
+    cJSON_ArrayForEach (key, keys) {
+        const char *text = cJSON_IsString(key) ? key->valuestring : "";
+
+        for (const char *at = tensor_name; *text && (at = strstr(at, text)); at++) {
+            if (at[strlen(text)] == '.')
+                return true;
+        }
+    }
+    return false;
+}
+
+bool peft_targets_parameter(const struct peft_config *config, const char *name)
+{
+    const cJSON *keys = json_get(config->root, "target_parameters"), *key;
+
+    cJSON_ArrayForEach (key, keys) {
+        if (cJSON_IsString(key) && names_module(key->valuestring, name, strlen(name)))
+            return true;
+    }
+    return false;
+}
+
+const cJSON *peft_token_indices(const struct peft_config *config, const char *module)
+{
+    const cJSON *all = json_get(config->root, "trainable_token_indices"), *own;
+
+    if (!cJSON_IsObject(all))
+        return all;
+    cJSON_ArrayForEach (own, all) {
+        if (ends_with(module, own->string))
+            return own;
+    }
+    /* The tied side of the only one. */
+    return cJSON_GetArraySize(all) == 1 ? all->child : NULL;
+}
+
+/* ---- The rest ---- */
+
+static int refuse_variants(const struct merge *merge, const cJSON *root)
+{
+    static const char *const other_sums[] = {"layer_replication", "alora_invocation_tokens",
                                              "use_qalora",        "use_bdlora",
                                              "arrow_config",      "kasa_config"};
-    static const char *const other_bases[] = {"pissa", "olora", "corda",
-                                              "astra", "loftq", "lora_ga"};
+    static const char *const lists[] = {"modules_to_save", "target_parameters"};
     const char *type = json_get_string(root, "peft_type");
     const char *start = json_get_string(root, "init_lora_weights");
+    struct error *error = merge->error;
 
     if (!type || !is_one_of(type, "lora"))
         return fail(error, "the peft_type \"%.60s\" is not supported, only LORA", type ? type : "");
     for (size_t i = 0; i < COUNT_OF(other_sums); i++) {
-        if (is_set(json_get(root, other_sums[i])))
+        if (setting_is_set(json_get(root, other_sums[i])))
             return fail(error, "an adapter with %s is not supported", other_sums[i]);
     }
-    for (size_t i = 0; start && i < COUNT_OF(other_bases); i++) {
-        if (strncasecmp(start, other_bases[i], strlen(other_bases[i])) == 0)
-            return fail(error,
-                        "init_lora_weights \"%.60s\" alters the base model on loading; have PEFT "
-                        "save it as a plain LoRA (path_initial_model_for_weight_conversion)",
-                        start);
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+        if (cJSON_GetArraySize(json_get(root, lists[i])) > NAMES_MAX)
+            return fail(error, "%s has more names than the limit of %s", lists[i],
+                        grouped(NAMES_MAX).text);
     }
-    return 0;
+    if (start && !is_one_of(start, "true false gaussian eva orthogonal mica nora"))
+        return fail(error,
+                    "init_lora_weights \"%.60s\" may alter the base model on loading; have PEFT "
+                    "save it as a plain LoRA (path_initial_model_for_weight_conversion)",
+                    start);
+    if (settings_check(merge->job, root, KEYS, "the adapter", error) == 0)
+        return 0;
+    error->code = EINVAL;
+    return -1;
 }
 
-static int read_settings(struct peft_config *config, struct error *error)
+static int read_settings(const struct merge *merge, struct peft_config *config)
 {
+    struct error *error = merge->error;
     const cJSON *root = config->root, *alpha = json_get(root, "lora_alpha");
 
-    if (refuse_variants(root, error) < 0)
+    if (refuse_variants(merge, root) < 0)
         return -1;
     if (alpha && !cJSON_IsNumber(alpha))
         return fail(error, "lora_alpha is not a number");
     config->alpha = alpha ? alpha->valuedouble : DEFAULT_ALPHA;
     config->fan_in_fan_out = cJSON_IsTrue(json_get(root, "fan_in_fan_out"));
     config->dora = cJSON_IsTrue(json_get(root, "use_dora"));
+    config->keeps_ties = cJSON_IsTrue(json_get(root, "ensure_weight_tying"));
     config->rank_stabilised = cJSON_IsTrue(json_get(root, "use_rslora"));
     return read_rules(config, error);
 }
 
-int peft_config_read(const struct checkpoint *adapter, struct peft_config *config,
-                     struct error *error)
+/* ---- diffusers ---- */
+
+static const char *const components[] = {"unet.",         "transformer.",    "transformer_2.",
+                                         "text_encoder.", "text_encoder_2.", "text_encoder_3."};
+
+static const char *component_of(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(components); i++) {
+        if (starts_with(name, components[i]))
+            return components[i];
+    }
+    return NULL;
+}
+
+/* One file may adapt a denoiser and its text encoders, of which only the first is diffusers' own.
+ */
+static int choose_component(const struct merge *merge, struct peft_config *config)
+{
+    const tensor_list *list = &merge->adapter->checkpoint->params.list;
+    const char *other = NULL;
+    struct json_span unused;
+    bool denoiser = json_member(merge->config.document, "_class_name", &unused);
+
+    for (size_t i = 0; i < list->count; i++) {
+        const char *name = list->items[i].name, *own = component_of(name);
+
+        if (!own)
+            return starts_with(name, "lora_")
+                       ? fail(merge->error,
+                              "has kohya's names, such as %.200s, which are not supported; load it "
+                              "in diffusers and save it with save_lora_weights",
+                              name)
+                       : fail(merge->error,
+                              "has no " ADAPTER_CONFIG " beside it, or none that is vouched for");
+        if (starts_with(own, "text") == denoiser)
+            other = own;
+        else if (config->component && config->component != own)
+            return fail(merge->error, "adapts both %s* and %s*, and nothing says which the base is",
+                        config->component, own);
+        else
+            config->component = own;
+    }
+    if (!config->component)
+        config->component = other;
+    else if (other)
+        store_problem(
+            merge->job->store, PROBLEM_NOTE, merge->adapter->label,
+            "only its %s* is merged; it adapts %s* too, so merge it into that component as well",
+            config->component, other);
+    return 0;
+}
+
+/* Each of its keys starts with the component that it is for. */
+static int read_header(const struct merge *merge, struct peft_config *config)
+{
+    cJSON *all = checkpoint_header_json(merge->adapter->checkpoint, HEADER_CONFIG, merge->error),
+          *item;
+    int result = 0;
+
+    if (!all)
+        return -1;
+    if (!(config->root = cJSON_CreateObject()))
+        result = fail_memory(merge->error);
+    cJSON_ArrayForEach (item, all) {
+        const char *key = result == 0 && item->string ? peft_own_name(config, item->string) : NULL;
+        cJSON *copy = key ? cJSON_Duplicate(item, true) : NULL;
+
+        if (key && !cJSON_AddItemToObject(config->root, key, copy)) {
+            cJSON_Delete(copy);
+            result = fail_memory(merge->error);
+        }
+    }
+    cJSON_Delete(all);
+    if (result == 0 && !config->root->child)
+        return fail(merge->error, HEADER_CONFIG " has no settings for this component");
+    if (result == 0 && !json_get(config->root, "peft_type") &&
+        !cJSON_AddStringToObject(config->root, "peft_type", "LORA"))
+        return fail_memory(merge->error);
+    return result < 0 || read_settings(merge, config) < 0 ? fail_within(merge->error, HEADER_CONFIG)
+                                                          : 0;
+}
+
+const char *peft_own_name(const struct peft_config *config, const char *name)
+{
+    if (config->component)
+        return starts_with(name, config->component) ? name + strlen(config->component) : NULL;
+    return starts_with(name, WRAPPER) ? name + strlen(WRAPPER) : name;
+}
+
+static int read_diffusers(const struct merge *merge, struct peft_config *config)
+{
+    const struct checkpoint *adapter = merge->adapter->checkpoint;
+    const tensor_list *list = &adapter->params.list;
+    struct json_span unused;
+    bool has_header = json_member(checkpoint_metadata(adapter), HEADER_CONFIG, &unused);
+    /* A component saves its own adapter under bare names. */
+    bool bare = has_header && list->count > 0 && !component_of(list->items[0].name);
+
+    if (!bare && choose_component(merge, config) < 0)
+        return -1;
+    return has_header ? read_header(merge, config) : 0;
+}
+
+int peft_config_read(const struct merge *merge, struct peft_config *config)
 {
     struct model_config file = {0};
-    int result = config_file_read(adapter, ADAPTER_CONFIG, &file, error);
+    struct error *error = merge->error;
+    int result = config_file_read(merge->adapter->checkpoint, ADAPTER_CONFIG, &file, error);
 
     if (!(config->source = file.source))
-        return fail(error, "has no " ADAPTER_CONFIG " beside it, or none that is vouched for");
+        return read_diffusers(merge, config);
     if (result == 0)
         result =
-            (config->root = json_parse(file.document, error)) ? read_settings(config, error) : -1;
+            (config->root = json_parse(file.document, error)) ? read_settings(merge, config) : -1;
     model_config_free(&file);
     return result < 0 ? fail_within(error, ADAPTER_CONFIG) : 0;
 }

@@ -1,29 +1,37 @@
-/* PEFT's adapter_config.json: what of it changes a merge, and what rules one out. */
+/* PEFT's adapter_config.json, or what a diffusers file has in its place. */
 #ifndef DERIVE_LORA_PEFT_CONFIG_H
 #define DERIVE_LORA_PEFT_CONFIG_H
 
-#include "derive/checkpoint.h"
-#include "util/json.h"
+#include "derive/lora/merge.h"
 
 struct alpha_rule;
 
 struct peft_config {
-    struct source *source;
+    struct source *source; /* NULL for a diffusers file */
+    cJSON *root;           /* NULL for one that has no settings */
     bool fan_in_fan_out;
     bool dora;
+    bool keeps_ties; /* ensure_weight_tying */
 
-    cJSON *root;
+    const char *component; /* of a diffusers pipeline, with a dot: what its names start with */
     bool rank_stabilised;
     double alpha;
     struct alpha_rule *rules;
     size_t rule_count;
 };
 
-/* Fills a zeroed one, which the caller frees in any case. */
-int peft_config_read(const struct checkpoint *adapter, struct peft_config *config,
-                     struct error *error);
+/* Fills a zeroed one for the adapter at hand. The caller frees it in any case. */
+int peft_config_read(const struct merge *merge, struct peft_config *config);
+/* A tensor's name within the model, or NULL if it is another component's. */
+const char *peft_own_name(const struct peft_config *config, const char *name);
 /* What the product of a module's factors is multiplied by. */
 double peft_scale(const struct peft_config *config, const char *module, uint64_t rank);
+/* Whether a key of the configuration is this name, or its last components. */
+bool names_module(const char *key, const char *name, size_t length);
+bool peft_saves_module(const struct peft_config *config, const char *tensor_name);
+bool peft_targets_parameter(const struct peft_config *config, const char *name);
+/* The module's part of trainable_token_indices, or NULL. */
+const cJSON *peft_token_indices(const struct peft_config *config, const char *module);
 void peft_config_free(struct peft_config *config);
 
 #endif

@@ -74,27 +74,18 @@ static int ask_side_file(struct configuration *configuration, const struct check
     return result;
 }
 
-/* A header holds only strings, so this one is JSON within JSON. */
 static int ask_header(struct configuration *configuration, const struct checkpoint *checkpoint,
                       struct error *error)
 {
     struct json_span value;
-    struct buf text = {0};
 
-    if (!json_member(checkpoint_metadata(checkpoint), HEADER_SETTINGS, &value) ||
-        !json_is_string(value))
+    if (!json_member(checkpoint_metadata(checkpoint), HEADER_SETTINGS, &value))
         return 0;
-    json_unquote(&text, value);
-    value = (struct json_span){buf_text(&text), text.length};
-    configuration->source = NULL;
     cJSON_Delete(configuration->settings);
-    configuration->settings = json_validate(&value, error) == 0 ? json_parse(value, error) : NULL;
+    configuration->source = NULL;
     configuration->scheme = &scheme_header;
-    bool failed = text.failed;
-    buf_free(&text);
-    if (failed)
-        return fail_memory(error);
-    return configuration->settings ? 1 : fail_within(error, HEADER_SETTINGS);
+    configuration->settings = checkpoint_header_json(checkpoint, HEADER_SETTINGS, error);
+    return configuration->settings ? 1 : -1;
 }
 
 int configuration_read(const struct checkpoint *checkpoint, bool has_codes,
