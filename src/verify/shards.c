@@ -92,7 +92,7 @@ bool shards_plan(struct file_state *state)
         return false;
     state->shards->claims = claims->items + whole;
     state->shards->count = count;
-    return (state->shards->states = calloc(count, sizeof *state->shards->states));
+    return (state->shards->states = calloc(count + 1, sizeof *state->shards->states));
 }
 
 void shards_release(struct shards *shards)

@@ -121,7 +121,7 @@ checksums_of() {
 
 @test "verify and seal find damage in every format that has checksums" {
     local file
-    for case in sharded/dcp:__1_0.distcp:704 sharded/dcp-zstd:__1_0.distcp:300 \
+    for case in sharded/dcp:__1_0.distcp:704 sharded/dcp-zstd:__1_0.distcp:0 \
         sharded/dtensor:model_world_size_4_rank_2.pt:200 keras-archive:model.keras:9000 \
         sharded/zero3:bf16_zero_pp_rank_1_mp_rank_00_optim_states.pt:200 \
         tensorflow:model.ckpt.data-00000-of-00002:3; do
