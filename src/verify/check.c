@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "source/listing.h"
+#include "source/remote/remote.h"
 #include "util/checked.h"
 #include "util/parallel.h"
 #include "util/text.h"
@@ -62,6 +63,7 @@ struct wanted {
     bool parsed;  /* its headers count */
     bool listing; /* nothing else is wanted of it */
     bool extent;  /* it must be as long as its header says */
+    bool steers;  /* more than its own tensors rests on it */
     uint64_t end;
 };
 
@@ -76,6 +78,7 @@ static bool next_wanted(const need_list *needs, size_t *at, struct wanted *wante
         wanted->listing &= need->kind == NEED_LISTING;
         wanted->bytes |= need->kind != NEED_INDEX && need->kind != NEED_LISTING;
         wanted->tensors |= need->kind == NEED_DATA || need->kind == NEED_PIECE;
+        wanted->steers |= need->kind == NEED_INDEX || need->kind == NEED_FILE;
         wanted->parsed |= need->kind != NEED_FILE;
         wanted->extent |= need->kind == NEED_DATA;
         wanted->end = max_u64(wanted->end, need->offset + need->length);
@@ -204,6 +207,42 @@ static bool is_spared(const struct wanted *wanted)
            version_remote(state->version) && state->ledger->options.store->verify != VERIFY_REQUIRE;
 }
 
+uint64_t source_room(const struct source *source)
+{
+    struct backend *backend = volume_backend(source->store->ledger->volume);
+
+    return backend->local ? UINT64_MAX : remote_room(backend);
+}
+
+static bool may_be_deferred(const struct wanted *wanted)
+{
+    const struct store_options *options = wanted->source->store->ledger->options.store;
+    uint64_t size = wanted->source->found.size;
+
+    if (!wanted->tensors || wanted->steers || options->verify != VERIFY_OPEN ||
+        options->trusted_only || options->recheck || source_room(wanted->source) == UINT64_MAX ||
+        (size > source_room(wanted->source) && !options->scratch))
+        return false;
+    const struct file_state *state = source_state(wanted->source);
+    return state && state->hashed && !state->by_blocks && !state->shards;
+}
+
+/* To check them all now would push the first out of the cache before it is read. */
+static bool overflows_cache(const need_list *needs)
+{
+    uint64_t total = 0;
+    struct wanted wanted;
+
+    for (size_t at = 0; next_wanted(needs, &at, &wanted);) {
+        uint64_t size = may_be_deferred(&wanted) ? wanted.source->found.size : 0;
+
+        if (size > 0 && total > 0 && total + size > source_room(wanted.source))
+            return true;
+        total += size;
+    }
+    return false;
+}
+
 /* Verdicts that stand are looked at first, so that an open which must fail hashes nothing. */
 static int admit(const struct wanted *wanted, bool final, state_list *unjudged, struct error *error)
 {
@@ -257,6 +296,8 @@ static int compare_headers(struct source *source, struct notes *notes, struct er
     uint8_t *bytes = malloc(BLOCK_BYTES);
     int same = io && bytes ? 1 : fail_memory(error);
 
+    if (io) /* or its reads would start a deferred check, which waits for this */
+        store_io_allow_unchecked(io, true);
     notes->comparing = true;
     while (same > 0 && notes->compared < notes->headers.count) {
         struct header header = notes->headers.items[notes->compared];
@@ -327,18 +368,27 @@ static void tidy(need_list *needs)
 
 static int check_tidy(const need_list *needs, bool final, struct error *error)
 {
+    bool defers = overflows_cache(needs);
     state_list unjudged = {0};
     struct wanted wanted;
     int result = 0;
 
-    for (size_t at = 0; result == 0 && next_wanted(needs, &at, &wanted);)
+    for (size_t at = 0; result == 0 && next_wanted(needs, &at, &wanted);) {
+        size_t before = unjudged.count;
+
         result = admit(&wanted, final, &unjudged, error);
+        if (defers && may_be_deferred(&wanted)) {
+            wanted.source->deferred = true;
+            unjudged.count = before;
+        }
+    }
     if (result == 0)
         result = states_judge(&unjudged, false, error);
     free(unjudged.items);
     for (size_t at = 0; result == 0 && next_wanted(needs, &at, &wanted);) {
         result = check_extent(&wanted, wanted.source->state, error);
-        if (result == 0 && wanted.parsed && !is_spared(&wanted))
+        if (result == 0 && wanted.parsed && !is_spared(&wanted) &&
+            !(defers && may_be_deferred(&wanted)))
             result = check_headers(wanted.source, error);
     }
     return result < 0 ? -1 : shards_check(needs, false, error);

@@ -62,7 +62,7 @@ bool source_is_whole(struct source *source);
 /*
  * Checks all that an open needs, once however many are waiting, and sorts the list. The sources may
  * be of several stores. Fails with ESTALE if one is no longer the file at its path; its store is
- * then stale.
+ * then stale. Remote files that do not fit in the cache together are checked as each is first read.
  */
 int needs_check(need_list *needs, struct error *error);
 /*
@@ -75,6 +75,8 @@ int needs_pin(const need_list *needs, struct error *error);
 void needs_unpin(const need_list *needs);
 /* Whether the state of one of the files says why they fail. */
 bool needs_have_failed(const need_list *needs);
+/* How many bytes of such files can be checked before the first has to be fetched again. */
+uint64_t source_room(const struct source *source);
 /* Checks a file that is likely to be opened soon, if it would be hashed whole. */
 void source_check_early(struct source *source);
 

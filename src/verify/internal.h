@@ -56,6 +56,7 @@ struct source {
     struct ledger_entry *entry;       /* NULL in a passing store */
     struct source *next;              /* of those that share the entry, in a ring */
     struct source *previous;
+    atomic_bool deferred; /* its check is left to the first read */
     bool present;
     bool folder;
     bool executable;

@@ -20,6 +20,7 @@ struct store_options {
     bool recheck;        /* take nothing from a receipt, and compute every claimed digest */
     const char *cache;   /* the folder of receipts, or NULL */
     uint64_t cache_size; /* the most that is kept there of remote files */
+    const char *scratch; /* as in struct remote_options */
     bool has_prefetch;
     uint64_t prefetch; /* the most that is read ahead, if has_prefetch */
     size_t ranks;      /* how many saved a checkpoint that does not record it; 0 if unknown */
