@@ -24,8 +24,6 @@ struct inflater {
     const struct reader *packed;
     const char *name;
     struct survey *survey;
-    bool has_crc;
-    uint32_t crc;
 };
 
 struct cursor {
@@ -141,7 +139,6 @@ static int inflater_fill(const struct reader *self, struct read_ctx *ctx, uint64
     if (point) {
         work->cursor = *(const struct cursor *)point->data;
         work->cursor.stream.avail_in = 0;
-        work->cursor.stream.crc_flag = ISAL_DEFLATE;
         cache_release(point);
     } else {
         cursor_start(&work->cursor);
@@ -173,9 +170,6 @@ static int check_end(const struct inflater *inflater, const struct cursor *curso
     if (cursor->produced > size)
         return fail(error, "%s: inflates to more than the declared %s bytes", inflater->name,
                     grouped(size).text);
-    if (inflater->has_crc && cursor->stream.crc != inflater->crc)
-        return fail(error, "%s: the compressed data is damaged (its CRC-32 is %08x, not %08x)",
-                    inflater->name, cursor->stream.crc, inflater->crc);
     return 0;
 }
 
@@ -187,8 +181,6 @@ static int survey_stream(const struct reader *self, struct read_ctx *ctx, struct
     if (!work)
         return fail_memory(error);
     cursor_start(&work->cursor);
-    if (inflater->has_crc)
-        work->cursor.stream.crc_flag = ISAL_GZIP_NO_HDR;
     int result = inflate_to(inflater, ctx, work, self->size + 1, NULL, error);
     if (result == 0)
         result = check_end(inflater, &work->cursor, error);
@@ -213,7 +205,7 @@ static int inflater_parts(const struct reader *self, uint64_t offset, uint64_t l
 }
 
 const struct reader *reader_inflate(struct arena *arena, const struct reader *packed, uint64_t size,
-                                    const uint32_t *crc, const char *name)
+                                    const char *name)
 {
     static const struct band_ops ops = {
         .reader = {.read = banded_read,
@@ -229,8 +221,6 @@ const struct reader *reader_inflate(struct arena *arena, const struct reader *pa
         .packed = packed,
         .name = name ? arena_string(arena, name) : NULL,
         .survey = survey_new(arena),
-        .has_crc = crc != NULL,
-        .crc = crc ? *crc : 0,
     };
 
     if (!packed || !inflater.name || !inflater.survey)

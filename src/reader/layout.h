@@ -19,11 +19,11 @@ const struct reader *reader_swapped(struct arena *arena, const struct reader *in
 bool dtype_swappable(enum dtype type);
 
 /*
- * The size bytes of a raw deflate stream. Preparing it inflates it once, to compare its size and,
- * unless crc is NULL, its CRC-32. name is for messages.
+ * The size bytes of a raw deflate stream. Preparing it inflates it once, to compare its size and to
+ * find restart points. name is for messages.
  */
 const struct reader *reader_inflate(struct arena *arena, const struct reader *packed, uint64_t size,
-                                    const uint32_t *crc, const char *name);
+                                    const char *name);
 
 /* count protobuf varints, each cut to its low element_bytes. Preparing it checks the count. */
 const struct reader *reader_varints(struct arena *arena, const struct reader *packed,

@@ -33,9 +33,9 @@ static struct source *deflated(uint8_t *bytes, size_t size, int level)
     return source_of(packed, stream.total_out);
 }
 
-static const struct reader *inflated(struct source *packed, uint64_t size, const uint32_t *crc)
+static const struct reader *inflated(struct source *packed, uint64_t size)
 {
-    return present(reader_inflate(&rig.arena, all_of(packed), size, crc, "member"));
+    return present(reader_inflate(&rig.arena, all_of(packed), size, "member"));
 }
 
 static void assert_refused(const struct reader *reader, const char *cause)
@@ -51,12 +51,10 @@ UNIT_TEST(any_range_of_a_stream_can_be_read)
 
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         uint8_t *bytes = compressible(sizes[i]);
-        uint32_t crc = (uint32_t)crc32(0, bytes, (uInt)sizes[i]);
 
-        assert_reads(inflated(deflated(bytes, sizes[i], (int)(i % 2)), sizes[i], &crc), bytes,
-                     sizes[i]);
+        assert_reads(inflated(deflated(bytes, sizes[i], (int)(i % 2)), sizes[i]), bytes, sizes[i]);
     }
-    assert_reads(inflated(deflated(zeroed(LARGE), LARGE, 6), LARGE, NULL), zeroed(LARGE), LARGE);
+    assert_reads(inflated(deflated(zeroed(LARGE), LARGE, 6), LARGE), zeroed(LARGE), LARGE);
 }
 
 UNIT_TEST(a_sweep_inflates_the_stream_about_once)
@@ -64,7 +62,7 @@ UNIT_TEST(a_sweep_inflates_the_stream_about_once)
     uint8_t *bytes = compressible(LARGE);
     struct source *packed = deflated(bytes, LARGE, 1);
 
-    assert_threads_read(inflated(packed, LARGE, NULL), bytes);
+    assert_threads_read(inflated(packed, LARGE), bytes);
     assert_in_range(packed->bytes_read, packed->size, 4 * packed->size);
 }
 
@@ -72,7 +70,7 @@ UNIT_TEST(a_read_near_the_end_starts_from_a_restart_point)
 {
     uint8_t *bytes = compressible(LARGE);
     struct source *packed = deflated(bytes, LARGE, 1);
-    const struct reader *reader = inflated(packed, LARGE, NULL);
+    const struct reader *reader = inflated(packed, LARGE);
     uint8_t out[100];
 
     assert_int_equal(reader_prepare(reader, rig.ctx, &rig.error), 0);
@@ -92,7 +90,7 @@ UNIT_TEST(streams_share_the_restart_points)
 
     /* Between them they offer more than twice the points that the cache holds. */
     for (size_t i = 0; i < COUNT_OF(readers); i++) {
-        readers[i] = inflated(packed, size, NULL);
+        readers[i] = inflated(packed, size);
         assert_int_equal(reader_prepare(readers[i], rig.ctx, &rig.error), 0);
     }
     packed->bytes_read = 0;
@@ -103,11 +101,11 @@ UNIT_TEST(streams_share_the_restart_points)
 UNIT_TEST(a_damaged_stream_is_inflated_once)
 {
     struct source *packed = deflated(compressible(MIB), MIB, 1);
-    const struct reader *reader = inflated(packed, MIB, &(uint32_t){1});
+    const struct reader *reader = inflated(packed, MIB + 1);
 
-    assert_refused(reader, "CRC-32");
+    assert_refused(reader, "not the declared");
     packed->calls = 0;
-    assert_refused(reader, "CRC-32");
+    assert_refused(reader, "not the declared");
     assert_int_equal(packed->calls, 0);
 }
 
@@ -121,28 +119,25 @@ UNIT_TEST(a_transposed_view_inflates_its_storage_about_once)
     for (size_t i = 0; i < 4 * MIB; i++)
         expected[i] = bytes[i % 2048 * 2048 + i / 2048];
     assert_threads_read(
-        reader_strided(&rig.arena, inflated(packed, 4 * MIB, NULL), 1, 0, 2, shape, strides),
-        expected);
+        reader_strided(&rig.arena, inflated(packed, 4 * MIB), 1, 0, 2, shape, strides), expected);
     assert_in_range(packed->bytes_read, packed->size, 4 * packed->size);
 }
 
 UNIT_TEST(a_stream_that_contradicts_its_entry_is_refused)
 {
     struct source *packed = deflated(compressible(5000), 5000, 6);
-    const uint32_t crc = 1;
 
-    assert_refused(inflated(packed, 5001, NULL), "member: inflates to 5,000 bytes, not");
-    assert_refused(inflated(packed, 4999, NULL), "more than the declared 4,999");
-    assert_refused(inflated(packed, 5000, &crc), "CRC-32");
-    assert_refused(inflated(source_of(packed->bytes, packed->size - 9), 5000, NULL), "cut short");
-    assert_refused(inflated(source_of("\xff\xff", 2), 5000, NULL), "damaged");
+    assert_refused(inflated(packed, 5001), "member: inflates to 5,000 bytes, not");
+    assert_refused(inflated(packed, 4999), "more than the declared 4,999");
+    assert_refused(inflated(source_of(packed->bytes, packed->size - 9), 5000), "cut short");
+    assert_refused(inflated(source_of("\xff\xff", 2), 5000), "damaged");
 }
 
 UNIT_TEST(a_failed_read_is_no_verdict_on_a_stream)
 {
     uint8_t *bytes = compressible(MIB);
     struct source *packed = deflated(bytes, MIB, 0);
-    const struct reader *reader = inflated(packed, MIB, NULL);
+    const struct reader *reader = inflated(packed, MIB);
 
     packed->failing = true;
     assert_int_equal(reader_prepare(reader, rig.ctx, &rig.error), -1);

@@ -96,7 +96,7 @@ UNIT_TEST(constructors_pass_on_null)
     assert_null(reader_concat(&rig.arena, parts, 2));
     assert_null(reader_strided(&rig.arena, NULL, 1, 0, 1, &one, &one));
     assert_null(reader_swapped(&rig.arena, NULL, DTYPE_F32));
-    assert_null(reader_inflate(&rig.arena, NULL, 1, NULL, "x"));
+    assert_null(reader_inflate(&rig.arena, NULL, 1, "x"));
     assert_null(reader_varints(&rig.arena, NULL, 1, 4, "x"));
     assert_null(reader_f32(&rig.arena, NULL, DTYPE_F16, 1));
     assert_null(reader_affine(&rig.arena, NULL, DTYPE_U8, DTYPE_F32, 1, 0));

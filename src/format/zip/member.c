@@ -141,7 +141,7 @@ const struct reader *zip_reader(struct arena *arena, const struct zip *zip, stru
     const struct reader *bytes = packed_reader(arena, zip, entry);
     if (entry->method == ZIP_DEFLATED) {
         error_set(&name, 0, "%s: %s", source_path(zip->source), entry->name);
-        bytes = reader_inflate(arena, bytes, entry->size, NULL, name.text);
+        bytes = reader_inflate(arena, bytes, entry->size, name.text);
     }
     entry->data =
         reader_with_checksum(arena, bytes, zip->source,
