@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/queue.h>
-#include <unistd.h>
 
 #include "reader/cache.h"
 #include "reader/support.h"
+#include "source/memory.h"
 #include "util/checked.h"
 #include "util/parallel.h"
 #include "verify/spool.h"
@@ -98,6 +98,7 @@ static size_t place_of(const struct bands *bands, uint64_t owner, uint64_t offse
         size_t middle = low + (high - low) / 2;
         const struct page *page = bands->index.items[middle];
 
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): drop takes a page out of the index first */
         if (page->owner != owner ? page->owner < owner
                                  : page->range.start + page->range.length <= offset)
             low = middle + 1;
@@ -220,24 +221,6 @@ static bool make_room(struct bands *bands, struct heir *heir)
 
 /* ---- Making bands ---- */
 
-/* Aligned, so that a page can be one huge page of the kernel's. */
-static uint8_t *map_band(size_t length)
-{
-    size_t unit = (size_t)sysconf(_SC_PAGESIZE), slack = length < PAGE_BYTES ? 0 : PAGE_BYTES;
-    size_t size = (size_t)divide_up(length, unit) * unit;
-    uint8_t *area =
-        mmap(NULL, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-
-    if (area == MAP_FAILED || !slack)
-        return area == MAP_FAILED ? NULL : area;
-    size_t skip = -(uintptr_t)area % PAGE_BYTES;
-    if (skip)
-        munmap(area, skip);
-    munmap(area + skip + size, slack - skip);
-    madvise(area + skip, size, MADV_HUGEPAGE); /* only a hint */
-    return area + skip;
-}
-
 static bool add_page(struct bands *bands, const struct page *model, struct page **added)
 {
     struct page *page = malloc(sizeof *page);
@@ -276,7 +259,7 @@ static bool claim(struct bands *bands, struct making *band, const void *tenant)
     uint64_t owner = band->banded->owner, start = band->range.start, length = band->range.length;
     struct page model = {
         .owner = owner, .tenant = tenant, .cheap = ops_of(band->banded)->cheap, .users = 1};
-    struct heir heir = {band->bytes = map_band((size_t)length), length};
+    struct heir heir = {band->bytes = map_memory((size_t)length), length};
 
     if (!band->bytes)
         return false;

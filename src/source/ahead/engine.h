@@ -13,7 +13,7 @@ enum {
     PIECE_BYTES = 1 << 20,
     SLICE_BYTES = PIECE_BYTES / 16, /* the grain at which it is noted what has been read */
     FETCHERS_MAX = 64,
-    STREAMS_MAX = 32,
+    STREAMS_MAX = 128,
 };
 
 enum piece_state {
@@ -44,6 +44,7 @@ struct piece {
 struct slot {
     struct piece *piece;
     unsigned finished; /* the round in which all of it was read */
+    bool stocked;
 };
 
 /* The engine's part of a version. */
@@ -56,6 +57,11 @@ struct file_ahead {
     unsigned round;    /* counts up when the file is read all over again */
     uint64_t repeated; /* bytes that have been read again in this round */
     bool read_twice;   /* so its pages are worth a place in the page cache */
+    struct stock {
+        uint64_t start;     /* of the tensor that was last read out of order */
+        uint64_t scattered; /* so many bytes of it */
+        uint64_t end;       /* how far it has been fetched because of that */
+    } stock;
     unsigned fetching;
     unsigned quick; /* pieces in a row that came without a wait */
     uint8_t *header;
@@ -69,12 +75,15 @@ struct stream {
     uint64_t position;
     uint64_t bytes;
     uint64_t seen; /* the engine's "progress" at its last read */
+    bool jumped;   /* that read did not go on from the one before */
+    bool ended;    /* it reached the end of its tensor */
 };
 
 struct sweep {
     struct stream streams[STREAMS_MAX];
     uint64_t bytes;   /* read in streams */
     unsigned extents; /* tensors or files that have been read to their end */
+    size_t active;    /* streams */
     size_t depth;     /* how many pieces to keep before a reader */
 };
 
@@ -95,6 +104,7 @@ struct engine {
 
     size_t capacity;
     struct piece *pieces; /* NULL until one is needed */
+    uint8_t *memory;      /* of them all */
     size_t header_bytes;
 };
 
@@ -108,7 +118,7 @@ void engine_drop_version(struct version *version);
 
 /* These are called under the lock. */
 /* False if there is no room or no thread for it. */
-bool piece_ask(struct version *version, struct descriptor *descriptor, uint64_t index);
+bool piece_ask(struct version *version, struct descriptor *descriptor, uint64_t index, bool bypass);
 /* Parts it from its file. It becomes free once nobody uses it. */
 void piece_drop(struct piece *piece);
 void piece_put(struct piece *piece);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "source/memory.h"
 #include "source/open_files.h"
 #include "util/checked.h"
 #include "util/parallel.h"
@@ -29,8 +30,10 @@ struct engine *engine_new(void)
 
 void engine_free(struct engine *engine)
 {
-    if (engine)
+    if (engine && engine->pieces) {
+        munmap(engine->memory, engine->capacity * PIECE_BYTES);
         free(engine->pieces);
+    }
     free(engine);
 }
 
@@ -69,7 +72,7 @@ static void free_memory(struct engine *engine)
         if (piece->users > 0 || !piece->bytes)
             continue;
         piece_drop(piece);
-        munmap(piece->bytes, PIECE_BYTES);
+        madvise(piece->bytes, PIECE_BYTES, MADV_DONTNEED);
         piece->bytes = NULL;
     }
 }
@@ -206,25 +209,31 @@ static struct piece *find_room(struct engine *engine)
     return fresh ? fresh : unfinished;
 }
 
-/* Mapped, so that it is aligned for O_DIRECT and goes back to the system when it is freed. */
-static struct piece *take_piece(struct engine *engine)
+/* Mapped, so that it is aligned for O_DIRECT, which is also much cheaper into huge pages. */
+static bool have_memory(struct engine *engine)
 {
-    if (!engine->pieces && !(engine->pieces = calloc(engine->capacity, sizeof *engine->pieces)))
-        return NULL;
-    struct piece *piece = find_room(engine);
-    if (!piece)
-        return NULL;
-    piece_drop(piece);
-    if (!piece->bytes) {
-        void *bytes =
-            mmap(NULL, PIECE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    size_t size = engine->capacity * PIECE_BYTES;
 
-        piece->bytes = bytes == MAP_FAILED ? NULL : bytes;
-    }
-    return piece->bytes ? piece : NULL;
+    if (engine->pieces)
+        return true;
+    engine->memory = map_memory(size);
+    if (engine->memory && !(engine->pieces = calloc(engine->capacity, sizeof *engine->pieces)))
+        munmap(engine->memory, size);
+    return engine->pieces;
 }
 
-bool piece_ask(struct version *version, struct descriptor *descriptor, uint64_t index)
+static struct piece *take_piece(struct engine *engine)
+{
+    struct piece *piece = have_memory(engine) ? find_room(engine) : NULL;
+
+    if (piece) {
+        piece_drop(piece);
+        piece->bytes = engine->memory + (size_t)(piece - engine->pieces) * PIECE_BYTES;
+    }
+    return piece;
+}
+
+bool piece_ask(struct version *version, struct descriptor *descriptor, uint64_t index, bool bypass)
 {
     struct engine *engine = engine_of(version);
     struct file_ahead *file = &version->ahead;
@@ -246,7 +255,7 @@ bool piece_ask(struct version *version, struct descriptor *descriptor, uint64_t 
         .due = engine->last_read + PATIENCE_SECONDS + 4 * engine->latency,
         .arrived = PTHREAD_COND_INITIALIZER,
         .descriptor = descriptor_hold(descriptor),
-        .bypass = version->volume->options.long_lived && !file->read_twice,
+        .bypass = bypass,
     };
     file->slots[index].piece = piece;
     file->fetching++;

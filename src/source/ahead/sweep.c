@@ -13,10 +13,14 @@ enum {
     /* What a stream reads unaided: the first of a sweep, and those that follow it. */
     FIRST_RUN_BYTES = 512 << 10,
     LATER_RUN_BYTES = 96 << 10,
-    ACTIVE_BYTES = 16 << 20, /* of progress, after which a stream is taken to have ended */
+    ACTIVE_BYTES = 32 << 20, /* of progress, after which a stream is taken to have ended */
     SWEEP_EXTENTS = 3,       /* after so many tensors, the next is likely to be read too */
+    /* Once so much of a tensor is read out of order, a multiple of any more is fetched ahead. */
+    SCATTERED_BYTES = 2 << 20,
+    STOCK_FACTOR = 32,
+    STREAMS_FEW = 8,
     DEPTH_MIN = 2,
-    DEPTH_CHECKING = 16,
+    DEPTH_USUAL = 16,
 };
 
 static size_t depth_max(const struct engine *engine)
@@ -51,6 +55,7 @@ static struct stream *join_stream(struct engine *engine, const struct version *v
 {
     struct sweep *sweep = &engine->sweep;
     struct stream *found = NULL, *oldest = sweep->streams;
+    uint64_t weight = length;
 
     for (struct stream *at = sweep->streams; at < sweep->streams + STREAMS_MAX; at++) {
         if (is_near(at, version, offset) && (!found || at->seen > found->seen))
@@ -58,12 +63,18 @@ static struct stream *join_stream(struct engine *engine, const struct version *v
         if (at->seen < oldest->seen)
             oldest = at;
     }
-    if (found)
-        sweep->bytes += length;
-    else
-        *(found = oldest) = (struct stream){.version = version, .origin = offset};
+    if (found) {
+        found->jumped = offset - found->position > SLICE_BYTES;
+        /* Short reads with gaps between them, as of one column, cost as much as the gaps would. */
+        if (offset > found->position)
+            weight = max_u64(length, min_u64(offset - found->position, SLICE_BYTES));
+        sweep->bytes += weight;
+    } else {
+        *(found = oldest) = (struct stream){.version = version, .origin = offset, .jumped = true};
+    }
+    engine->progress += weight;
     found->position = offset + length;
-    found->bytes += length;
+    found->bytes += weight;
     found->seen = engine->progress;
     return found;
 }
@@ -75,7 +86,8 @@ static size_t count_active(const struct engine *engine)
     for (size_t i = 0; i < STREAMS_MAX; i++) {
         const struct stream *stream = &engine->sweep.streams[i];
 
-        count += stream->bytes >= FIRST_RUN_BYTES && engine->progress - stream->seen < ACTIVE_BYTES;
+        count += stream->bytes >= LATER_RUN_BYTES && !stream->ended &&
+                 engine->progress - stream->seen < ACTIVE_BYTES;
     }
     return count;
 }
@@ -85,9 +97,14 @@ static uint64_t window_of(const struct engine *engine, const struct stream *stre
                           struct outlook outlook)
 {
     const struct sweep *sweep = &engine->sweep;
-    uint64_t share = max_u64(depth_max(engine) / max_u64(count_active(engine), 1), 1);
-    uint64_t depth = max_u64(sweep->depth, outlook.checking ? DEPTH_CHECKING : DEPTH_MIN);
-    uint64_t window = min_u64(depth, share) * PIECE_BYTES;
+    /* Each stream also holds the piece that it is in. */
+    uint64_t room = engine->capacity * PIECE_BYTES / max_u64(sweep->active, 1);
+    uint64_t share = min_u64(room / 2, max_u64(room, PIECE_BYTES + 2 * SLICE_BYTES) - PIECE_BYTES);
+    /* Without a wait, the window still grows with what has been read, unless pieces queue. */
+    uint64_t earned = engine->latency > QUEUEING_SECONDS ? 0 : stream->bytes / PIECE_BYTES;
+    uint64_t least = outlook.checking ? DEPTH_USUAL : min_u64(DEPTH_MIN + earned, DEPTH_USUAL);
+    uint64_t depth = max_u64(sweep->depth, least);
+    uint64_t window = min_u64(depth * PIECE_BYTES, share);
 
     if (outlook.checking)
         return window;
@@ -130,6 +147,9 @@ static void ask_range(struct version *version, struct descriptor *descriptor, ui
     struct engine *engine = engine_of(version);
     struct file_ahead *file = &version->ahead;
     uint64_t low = min_u64(near, far) / PIECE_BYTES, high = max_u64(near, far) / PIECE_BYTES;
+    /* Not if a piece may well be wanted again after it has had to make room. */
+    bool bypass = version->volume->options.long_lived && !file->read_twice &&
+                  file->stock.scattered <= SCATTERED_BYTES && engine->sweep.active <= STREAMS_FEW;
 
     for (uint64_t index = low; index <= high; index++) {
         if (file->slots[index].piece)
@@ -139,8 +159,35 @@ static void ask_range(struct version *version, struct descriptor *descriptor, ui
         uint64_t index = near < far ? low + step : high - step;
         const struct slot *slot = &file->slots[index];
 
-        if (!slot->piece && slot->finished != file->round && !piece_ask(version, descriptor, index))
+        if (!slot->piece && slot->finished != file->round &&
+            !piece_ask(version, descriptor, index, bypass))
             return;
+    }
+}
+
+/*
+ * A reader that goes all over a tensor would wait for each of its reads in turn. So the tensor is
+ * brought into the cache below, the page cache or that of remote files, many pieces at a time.
+ */
+static void stock_up(struct version *version, struct descriptor *descriptor, struct outlook outlook,
+                     size_t length)
+{
+    struct stock *stock = &version->ahead.stock;
+
+    if (stock->start != outlook.start || stock->scattered == 0)
+        *stock = (struct stock){outlook.start, 0, outlook.start - outlook.start % PIECE_BYTES};
+    stock->scattered += length;
+    uint64_t stake = STOCK_FACTOR * (stock->scattered - min_u64(stock->scattered, SCATTERED_BYTES));
+    uint64_t end = min_u64(min_u64(outlook.start + stake, outlook.end), version->identity.size);
+    for (; stake > 0 && stock->end < end; stock->end += PIECE_BYTES) {
+        struct slot *slot = &version->ahead.slots[stock->end / PIECE_BYTES];
+
+        if (slot->piece || slot->stocked)
+            continue;
+        if (!piece_ask(version, descriptor, stock->end / PIECE_BYTES, false))
+            return;
+        slot->piece->unread = 0; /* so that it is the first to be reused */
+        slot->stocked = true;
     }
 }
 
@@ -166,14 +213,19 @@ void sweep_follow(struct version *version, struct descriptor *descriptor, struct
     if (now > engine->last_read + IDLE_SECONDS)
         *sweep = (struct sweep){0};
     engine->last_read = now;
-    engine->progress += length;
     if (!have_slots(version))
         return;
     version->ahead.read_twice |= outlook.checking;
     note_repeat(&version->ahead, offset, length);
-    const struct stream *stream = join_stream(engine, version, offset, length);
+    const struct slot *slot = &version->ahead.slots[offset / PIECE_BYTES];
+    struct stream *stream = join_stream(engine, version, offset, length);
+    stream->ended = stream->position >= outlook.end;
+    sweep->active = count_active(engine);
     uint64_t window = window_of(engine, stream, outlook);
-    sweep->extents += stream->position >= outlook.end && sweep->extents < SWEEP_EXTENTS;
+    if (stream->jumped && offset > outlook.start + SLICE_BYTES && !outlook.checking &&
+        (!slot->piece || slot->stocked))
+        stock_up(version, descriptor, outlook, length);
+    sweep->extents += stream->ended && sweep->extents < SWEEP_EXTENTS;
     /* glibc's memcpy goes backwards through many a mapping, above all on AMD's processors. */
     if (offset + SLICE_BYTES < stream->origin && !outlook.checking) {
         uint64_t start = max_u64(offset - min_u64(offset, window), outlook.start);
