@@ -4,5 +4,5 @@ int main(void)
 {
     int failed = reader_tests() + strided_tests() + packed_tests() + chunk_tests();
 
-    return failed + decode_tests() + convert_tests() != 0;
+    return failed + band_tests() + decode_tests() + convert_tests() != 0;
 }

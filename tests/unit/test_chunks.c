@@ -179,6 +179,20 @@ UNIT_TEST(a_sweep_decodes_the_frame_about_once)
     assert_in_range(packed->bytes_read, packed->size / 2, 3 * packed->size);
 }
 
+UNIT_TEST(a_frame_that_is_read_backwards_is_decoded_about_twice)
+{
+    const size_t size = 24 * MIB;
+    uint8_t *bytes = random_bytes(size), *out = zeroed(MIB);
+    struct source *packed = compressed(bytes, size);
+    const struct reader *reader = unpacked(packed, size);
+
+    for (size_t at = size; at > 0; at -= MIB) {
+        assert_int_equal(reader_read(reader, rig.ctx, at - MIB, MIB, out, &rig.error), 0);
+        assert_true(memcmp(out, bytes + at - MIB, MIB) == 0);
+    }
+    assert_in_range(packed->bytes_read, packed->size, 2 * packed->size);
+}
+
 static void assert_refused(const struct reader *reader, const char *cause)
 {
     assert_int_equal(reader_prepare(reader, rig.ctx, &rig.error), -1);
@@ -232,6 +246,7 @@ int chunk_tests(void)
         rig_test(many_columns_are_read_in_long_runs),
         rig_test(any_range_of_a_frame_can_be_read),
         rig_test(a_sweep_decodes_the_frame_about_once),
+        rig_test(a_frame_that_is_read_backwards_is_decoded_about_twice),
         rig_test(a_frame_that_is_not_as_declared_is_refused),
         rig_test(a_header_is_read_at_the_first_open),
     };

@@ -130,6 +130,25 @@ UNIT_TEST(a_product_of_high_rank_is_added_and_its_factors_are_read_once)
     assert_threads_read(sum, wanted);
 }
 
+/* Rows so wide that they are computed in bands, from a factor of several pages. */
+UNIT_TEST(a_product_with_wide_rows_is_added)
+{
+    const size_t height = 19, rank = 130, width = 8301;
+    const float *left = whole_numbers(height * rank), *right = whole_numbers(rank * width);
+    struct source *source = source_of(right, rank * width * sizeof *right);
+    float *wanted = whole_numbers(height * width);
+    const struct reader *sum =
+        reader_low_rank_added(&rig.arena, floats(wanted, height * width),
+                              floats(left, height * rank), all_of(source), rank, 1);
+
+    for (size_t i = 0; i < height * width; i++)
+        for (size_t k = 0; k < rank; k++)
+            wanted[i] += left[i / width * rank + k] * right[k * width + i % width];
+    assert_threads_read(sum, wanted);
+    assert_reads(sum, wanted, height * width * sizeof *wanted);
+    assert_int_equal(source->bytes_read, source->size);
+}
+
 UNIT_TEST(rows_and_columns_get_their_lengths)
 {
     const float *values = whole_numbers(count), *targets = random_floats(columns);
@@ -213,6 +232,7 @@ int values_tests(void)
         rig_test(each_value_takes_the_operand_of_its_block),
         rig_test(scattered_groups_are_followed_and_checked),
         rig_test(a_product_of_high_rank_is_added_and_its_factors_are_read_once),
+        rig_test(a_product_with_wide_rows_is_added),
         rig_test(rows_and_columns_get_their_lengths),
         rig_test(a_mean_is_summed_in_double_in_order),
         rig_test(a_mean_is_rounded_once),

@@ -35,6 +35,7 @@ int system_tests(void);
 int text_tests(void);
 
 int chunk_tests(void);
+int band_tests(void);
 int convert_tests(void);
 int decode_tests(void);
 int packed_tests(void);
