@@ -50,8 +50,13 @@ class Daemon:
     seconds: float
 
     def figure(self, file: str, key: str) -> int:
+        """0 for what a process that has ended no longer has."""
         lines = Path(f"/proc/{self.pid}/{file}").read_text().splitlines()
-        return next(int(line.split()[1]) for line in lines if line.startswith(key))
+        return next((int(line.split()[1]) for line in lines if line.startswith(key)), 0)
+
+    def processor_seconds(self) -> float:
+        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
     def peak_bytes(self) -> int:
         return 1024 * self.figure("status", "VmHWM:")

@@ -4,7 +4,8 @@
  *
  * usage: slowfs FOLDER MOUNTPOINT [FUSE OPTION...]
  *
- * The attributes user.bytes and user.requests, of any path, count what has been read from it all.
+ * The attributes user.bytes and user.requests, of any path, count what has been read from it all,
+ * and user.in_a_row the requests that came while no other was waiting.
  */
 #include <dirent.h>
 #include <err.h>
@@ -26,7 +27,7 @@ enum {
 
 static int folder = -1;
 static sem_t turns;
-static atomic_ullong bytes, requests;
+static atomic_ullong bytes, requests, in_a_row, waiting;
 
 static const char *relative(const char *path)
 {
@@ -55,6 +56,8 @@ static int slow_getxattr(const char *path, const char *name, char *out, size_t s
     (void)path;
     if (strcmp(name, "user.bytes") == 0)
         return snprintf(out, size, "%llu", bytes);
+    if (strcmp(name, "user.in_a_row") == 0)
+        return snprintf(out, size, "%llu", in_a_row);
     return strcmp(name, "user.requests") == 0 ? snprintf(out, size, "%llu", requests) : -ENODATA;
 }
 
@@ -96,10 +99,12 @@ static int slow_read(const char *path, struct fuse_bufvec **reply, size_t length
     (*reply)->buf[0].pos = offset;
     bytes += length;
     requests++;
+    in_a_row += waiting++ == 0;
     while (sem_wait(&turns) < 0)
         continue;
     usleep(DELAY_MICROSECONDS);
     sem_post(&turns);
+    waiting--;
     return 0;
 }
 
