@@ -16,9 +16,9 @@ enum {
         sizeof(struct tensor) + sizeof(char *) + 2 * sizeof(uint32_t), /* a tensor */
 };
 
-void body_free(struct body *body)
+static void body_free(struct body *body)
 {
-    const struct presenter *presenter = &body->reading->workshop->presenter;
+    const struct presenter *presenter = &body->reading->context->presenter;
 
     for (size_t i = EDITION_KINDS; i-- > 0;) {
         if (body->editions[i].layout)
@@ -60,23 +60,12 @@ struct body *body_make(struct reading *reading, struct error *error)
     return body;
 }
 
-/* Under the lock. */
-static void unlist(struct workshop *workshop, struct body *body)
+static void unlist(struct body_cache *cache, struct body *body)
 {
-    *(body->newer ? &body->newer->older : &workshop->newest) = body->older;
-    *(body->older ? &body->older->newer : &workshop->oldest) = body->newer;
-    workshop->idle_count--;
-    workshop->idle_bytes -= body->bytes;
-}
-
-static void list_as_newest(struct workshop *workshop, struct body *body)
-{
-    body->newer = NULL;
-    body->older = workshop->newest;
-    *(workshop->newest ? &workshop->newest->newer : &workshop->oldest) = body;
-    workshop->newest = body;
-    workshop->idle_count++;
-    workshop->idle_bytes += body->bytes;
+    lock_assert_held(&cache->lock);
+    TAILQ_REMOVE(&cache->idle, body, among_idle);
+    cache->idle_count--;
+    cache->idle_bytes -= body->bytes;
 }
 
 static struct body *parse_again(struct reading *reading, struct error *error)
@@ -102,32 +91,32 @@ static struct body *parse_again(struct reading *reading, struct error *error)
 
 struct body *body_open(struct reading *reading, struct error *error)
 {
-    struct workshop *workshop = reading->workshop;
+    struct body_cache *cache = &reading->context->bodies;
 
-    lock_acquire(&workshop->lock);
+    lock_acquire(&cache->lock);
     while (reading->parsing)
-        lock_wait(&workshop->lock, &workshop->parsed);
+        lock_wait(&cache->lock, &cache->parsed);
     struct body *body = reading->body;
     if (body && body->users++ == 0)
-        unlist(workshop, body);
+        unlist(cache, body);
     reading->parsing = !body;
-    lock_release(&workshop->lock);
+    lock_release(&cache->lock);
     if (body)
         return body;
     body = parse_again(reading, error);
-    lock_acquire(&workshop->lock);
+    lock_acquire(&cache->lock);
     reading->body = body;
     reading->parsing = false;
-    pthread_cond_broadcast(&workshop->parsed);
-    lock_release(&workshop->lock);
+    pthread_cond_broadcast(&cache->parsed);
+    lock_release(&cache->lock);
     return body;
 }
 
 struct body *body_hold(struct body *body)
 {
-    lock_acquire(&body->reading->workshop->lock);
+    lock_acquire(&body->reading->context->bodies.lock);
     body->users++;
-    lock_release(&body->reading->workshop->lock);
+    lock_release(&body->reading->context->bodies.lock);
     return body;
 }
 
@@ -136,7 +125,7 @@ int body_set_name(struct body *body, const char *name, struct error *error)
     struct checkpoint *own = &body->editions[EDITION_OWN].checkpoint;
     bool stored = true;
 
-    lock_acquire(&body->reading->workshop->lock);
+    lock_acquire(&body->reading->context->bodies.lock);
     if (body->names.total == 0 || strcmp(own->name, name) != 0) {
         const char *copy = arena_string(&body->names, name);
         const char *inner = arena_printf(&body->names, "%s/" DEQUANTIZED, name);
@@ -146,43 +135,42 @@ int body_set_name(struct body *body, const char *name, struct error *error)
             body->editions[EDITION_DEQUANTIZED].checkpoint.name = inner;
         }
     }
-    lock_release(&body->reading->workshop->lock);
+    lock_release(&body->reading->context->bodies.lock);
     return stored ? 0 : fail_memory(error);
 }
 
 void body_release(struct body *body)
 {
-    struct body *doomed = NULL;
+    TAILQ_HEAD(, body) doomed = TAILQ_HEAD_INITIALIZER(doomed);
 
     if (!body)
         return;
-    struct workshop *workshop = body->reading->workshop;
-    lock_acquire(&workshop->lock);
+    struct body_cache *cache = &body->reading->context->bodies;
+    lock_acquire(&cache->lock);
     if (--body->users == 0 &&
         (body->reading->unwanted || !body->editions[EDITION_OWN].checkpoint.format)) {
         body->reading->body = NULL;
-        body->older = NULL;
-        doomed = body;
+        TAILQ_INSERT_TAIL(&doomed, body, among_idle);
     } else if (body->users == 0) {
-        list_as_newest(workshop, body);
+        TAILQ_INSERT_TAIL(&cache->idle, body, among_idle);
+        cache->idle_count++;
+        cache->idle_bytes += body->bytes;
     }
-    while (workshop->oldest && workshop->idle_count > IDLE_COUNT_MIN &&
-           workshop->idle_bytes > IDLE_BYTES_MAX) {
-        struct body *oldest = workshop->oldest;
+    while (cache->idle_count > IDLE_COUNT_MIN && cache->idle_bytes > IDLE_BYTES_MAX) {
+        struct body *oldest = TAILQ_FIRST(&cache->idle);
 
-        unlist(workshop, oldest);
-        workshop->evicted_bytes += oldest->bytes;
+        unlist(cache, oldest);
+        cache->evicted_bytes += oldest->bytes;
         oldest->reading->body = NULL;
-        oldest->older = doomed;
-        doomed = oldest;
+        TAILQ_INSERT_TAIL(&doomed, oldest, among_idle);
     }
-    bool trim = workshop->evicted_bytes >= TRIM_AFTER_BYTES;
+    bool trim = cache->evicted_bytes >= TRIM_AFTER_BYTES;
     if (trim)
-        workshop->evicted_bytes = 0;
-    lock_release(&workshop->lock);
-    for (struct body *next; doomed; doomed = next) {
-        next = doomed->older;
-        body_free(doomed);
+        cache->evicted_bytes = 0;
+    lock_release(&cache->lock);
+    for (struct body *at = TAILQ_FIRST(&doomed), *next; at; at = next) {
+        next = TAILQ_NEXT(at, among_idle);
+        body_free(at);
     }
     /* glibc keeps what was freed for the thread that parsed it, so each could fill the budget. */
     if (trim)
@@ -192,26 +180,26 @@ void body_release(struct body *body)
 /* An open that has just looked its name up may still come, and a retired file cannot be parsed. */
 void body_retire(struct reading *reading)
 {
-    struct workshop *workshop = reading->workshop;
+    struct body_cache *cache = &reading->context->bodies;
 
-    lock_acquire(&workshop->lock);
+    lock_acquire(&cache->lock);
     struct body *body = reading->body;
     reading->unwanted = true;
     if (body && body->users++ == 0)
-        unlist(workshop, body);
+        unlist(cache, body);
     if (body && body->bytes <= SPARED_BYTES_MAX && body->input_count == 0) {
-        struct body **place = &workshop->spared[workshop->spared_count++ % SPARED_MAX];
+        struct body **place = &cache->spared[cache->spared_count++ % SPARED_MAX];
         struct body *oldest = *place;
 
         *place = body;
         body = oldest;
     }
-    lock_release(&workshop->lock);
+    lock_release(&cache->lock);
     body_release(body);
 }
 
-void bodies_release_spared(struct workshop *workshop)
+void bodies_release_spared(struct body_cache *cache)
 {
     for (size_t i = 0; i < SPARED_MAX; i++)
-        body_release(workshop->spared[i]);
+        body_release(cache->spared[i]);
 }

@@ -3,97 +3,18 @@
 #include <string.h>
 
 #include "discover/internal.h"
-#include "source/listing.h"
-#include "source/remote/remote.h"
+#include "manifest/hub.h"
 #include "util/checked.h"
 #include "util/deadline.h"
-#include "util/path.h"
-#include "util/text.h"
-#include "verify/check.h"
 #include "verify/signature/signature.h"
 
 #define STOP_SECONDS 1.0
 
 enum {
-    /* With no more weight files than this, all are read at once, and their faults said on the spot.
-     */
+    /* With no more weight files than this, all are read at once and their faults said. */
     EAGER_FILES_MAX = 32,
     REMARKS_MAX = 5,
 };
-
-void catalog_lock(struct catalog *catalog)
-{
-    lock_acquire(&catalog->lock);
-}
-
-void catalog_unlock(struct catalog *catalog)
-{
-    struct reading *retired = catalog->retired;
-
-    catalog->retired = NULL;
-    lock_release(&catalog->lock);
-    for (struct reading *next; retired; retired = next) {
-        next = retired->next_retired;
-        reading_retire(retired);
-    }
-}
-
-void retire_later(struct catalog *catalog, struct reading *reading)
-{
-    if (!reading)
-        return;
-    reading->retired = true;
-    reading->next_retired = catalog->retired;
-    catalog->retired = reading;
-    catalog->losses++;
-}
-
-uint64_t generation(const struct catalog *catalog)
-{
-    return 1 + catalog->changes + catalog->round + ledger_changes(catalog->workshop.ledger);
-}
-
-static int gather_rights(struct catalog *catalog, struct error *error)
-{
-    for (size_t i = 0; i <= catalog->sides.count; i++) {
-        const path_list *paths =
-            i == 0 ? volume_rights(catalog->volume) : &catalog->sides.items[i - 1]->rights;
-
-        for (size_t j = 0; j < paths->count; j++) {
-            if (!VEC_PUSH(&catalog->rights, paths->items[j]))
-                return fail_memory(error);
-        }
-    }
-    return 0;
-}
-
-const path_list *catalog_rights(const struct catalog *catalog)
-{
-    return &catalog->rights;
-}
-
-void catalog_cancel(struct catalog *catalog)
-{
-    ledger_cancel(catalog->workshop.ledger);
-    for (size_t i = 0; i < catalog->sides.count; i++)
-        catalog_cancel(catalog->sides.items[i]);
-}
-
-/* The main checkpoint is what the user has asked for, so like= must fit it. */
-static int check_fit(struct catalog *catalog, struct error *error)
-{
-    struct reading *main = NULL;
-    int result = catalog->like ? catalog_standing(catalog, STANDING_MAIN, &main, error) : 0;
-    struct body *body = main ? body_open(main, error) : NULL;
-
-    for (size_t i = 0; body && i < EDITION_KINDS && result == 0; i++) {
-        if (body->editions[i].checkpoint.misfit)
-            result = fail(error, "%s", body->editions[i].checkpoint.misfit);
-    }
-    body_release(body);
-    reading_release(main);
-    return main && !body ? -1 : result;
-}
 
 struct catalog *catalog_new(const char *source, const struct tree_options *options,
                             const struct presenter *presenter, struct log *log, struct error *error)
@@ -106,111 +27,174 @@ struct catalog *catalog_new(const char *source, const struct tree_options *optio
     }
     *catalog = (struct catalog){
         .options = *options,
-        .workshop = {.options = &catalog->options,
-                     .presenter = presenter ? *presenter : (struct presenter){0},
-                     .catalog = catalog,
-                     .lock = LOCK_INIT(LOCK_BODIES),
-                     .parsed = PTHREAD_COND_INITIALIZER},
+        .context = {.options = &catalog->options,
+                    .presenter = *presenter,
+                    .bodies = {.lock = LOCK_INIT(LOCK_BODIES), .parsed = PTHREAD_COND_INITIALIZER}},
         .log = log,
         .cache_folder = -1,
         .lock = LOCK_INIT(LOCK_CATALOG),
         .loaded = PTHREAD_COND_INITIALIZER,
+        .overrides = calloc(1, sizeof(struct overrides)),
     };
+    TAILQ_INIT(&catalog->context.bodies.idle);
     if (options->manifest || options->pin.kind != DIGEST_NONE || options->key || options->ca) {
         catalog->options.store.trusted_only = true;
         catalog->options.store.verify = VERIFY_REQUIRE;
     }
-    if (open_source(catalog, source, error) == 0 && sides_open(catalog, error) == 0 &&
-        gather_rights(catalog, error) == 0)
+    catalog->adapters =
+        arena_array(&catalog->arena, options->derive.lora_count, sizeof *catalog->adapters);
+    if (!catalog->overrides || !catalog->adapters)
+        error_set(error, ENOMEM, "out of memory");
+    else if (open_source(catalog, source, error) == 0 && sides_open(catalog, error) == 0)
         return catalog;
     catalog_free(catalog);
     return NULL;
 }
 
-static bool stop_at_first(void *context, struct candidate *candidate)
+static int show_given(struct catalog *catalog, struct error *error)
 {
-    (void)context;
-    return has_tensors(candidate);
+    catalog->given = store_new(catalog->context.ledger, STORE_FOLLOWED);
+    struct source *source =
+        catalog->given ? store_source(catalog->given, catalog->context.named) : NULL;
+
+    if (!source)
+        return fail_memory(error);
+    source_show(source);
+    return store_publish(catalog->given, NULL, error);
 }
 
-/* What the files of a SOURCE with no checkpoint turned out to be. */
-struct absence {
-    bool claimed; /* one makes a claim */
-    bool unread;  /* one could not be read */
-};
-
-/* Why a sound file gave no tensor is noise beside a checkpoint, and the answer where there is none.
- */
-static int explain_absence(struct catalog *catalog, struct absence *absence, struct error *error)
+/* A walk of a folder meets the records of a download. For a file, each one's is asked for. */
+static int add_download_records(struct catalog *catalog, struct error *error)
 {
-    candidate_list all = {0};
-    int result = survey_all(catalog, error) < 0 ? -1 : all_candidates(catalog, &all, error);
+    struct arena arena = {0};
+    path_list paths = {0};
+    int result = volume_backend(catalog->context.volume)->local
+                     ? ledger_shown_paths(catalog->context.ledger, &arena, &paths, error)
+                     : 0;
 
+    for (size_t i = 0; i < paths.count && result == 0; i++) {
+        const char *record = hub_record_of(&arena, paths.items[i]);
+
+        if (!record)
+            result = fail_memory(error);
+        else if (paths.items[i][0] != '/' && !strstr(record, ".."))
+            result = scan_folder_of(&catalog->context, record, error);
+    }
+    free(paths.items);
+    arena_free(&arena);
+    return result < 0 ? -1 : load_global_documents(catalog, error);
+}
+
+/* A tree that is to stay as it was cannot be read later, when its files may have gone. */
+static bool is_read_at_once(const struct catalog *catalog)
+{
+    const struct tree_options *options = &catalog->options;
+
+    return !options->lazy || (options->live && options->rescan <= 0) ||
+           (catalog->weight_files <= EAGER_FILES_MAX && !options->main_name &&
+            catalog->context.presenter.lay_out);
+}
+
+static int read_source(struct catalog *catalog, struct error *error)
+{
+    if (catalog->context.named)
+        return show_given(catalog, error) < 0 || survey(catalog, error) < 0
+                   ? -1
+                   : add_download_records(catalog, error);
+    return (is_read_at_once(catalog) ? survey : load_global_documents)(catalog, error);
+}
+
+/* Why a sound file gave no tensor is noise beside a checkpoint, and the answer without one. */
+static int check_usable(struct catalog *catalog, struct error *error)
+{
+    int found = catalog_has_checkpoints(catalog, error);
+    bool usable = catalog->options.allow_empty, unread = false;
+    reading_list all = {0};
+
+    if (found != 0 || survey(catalog, error) < 0)
+        return found > 0 ? 0 : -1;
+    int result = loaded_readings(catalog, &all, error);
     for (size_t i = 0, said = 0; i < all.count; i++) {
-        const struct reading *reading = all.items[i]->reading;
+        const struct reading *reading = all.items[i];
+        enum reading_kind kind = reading->subject.kind;
 
-        absence->claimed |= reading && reading->findings.claims > 0;
-        absence->unread |= reading && store_was_unlucky(reading->store);
-        if (reading && reading->remark && said++ < REMARKS_MAX)
+        usable |= reading->findings.claims > 0 || kind == READ_MEMBERS || kind == READ_DATASET;
+        unread |= store_was_unlucky(reading->store);
+        if (reading->remark && said++ < REMARKS_MAX)
             store_problem(reading->store, PROBLEM_NOTE, reading->subject.path, "%s",
                           reading->remark);
     }
-    candidates_free(&all);
-    return result;
+    readings_free(&all);
+    if (result < 0 || usable || (catalog->implied_digests && !unread))
+        return result;
+    return fail(error, "%s: %s", catalog->source,
+                unread ? "no checkpoint could be read"
+                       : "holds no checkpoint, manifest or claim that can be used");
 }
 
-static int check_usable(struct catalog *catalog, struct error *error)
+static int load_main(struct catalog *catalog, struct reading **reading, struct error *error)
 {
-    int found = survey_below(catalog, NULL, TIER_UNVOUCHED, stop_at_first, NULL, error);
-    struct absence absence = {.claimed = catalog->trusted && catalog->trusted->findings.claims > 0};
-
-    if (found != 0)
-        return found < 0 ? -1 : 0;
-    if (explain_absence(catalog, &absence, error) < 0)
-        return -1;
-    if (absence.claimed || catalog->members || catalog->dataset || catalog->options.allow_empty)
-        return 0;
-    /* A gated repository lists its files and their digests, and then refuses each one. */
-    if (absence.unread && remote_is_url(catalog->source))
-        return fail(error, "%s: no checkpoint could be read", catalog->source);
-    if (catalog->implied_digests)
-        return 0;
-    return fail(error, "%s: holds no checkpoint, manifest or claim that can be used",
-                catalog->source);
+    return catalog_root_part(catalog, ROOT_MAIN, reading, error);
 }
 
-static int read_eager_sites(struct catalog *catalog, struct error *error)
+/* With "patient", an input that has yet to arrive is no failure. */
+static int check_part(struct catalog *catalog,
+                      int (*load)(struct catalog *, struct reading **, struct error *),
+                      bool patient, struct error *error)
 {
-    site_list sites = {0};
-    int result = sites_copy(catalog, &sites, false, error);
+    struct reading *reading = NULL;
+    int result = load(catalog, &reading, error);
 
-    for (size_t i = 0; i < sites.count && result == 0; i++)
-        result = survey_eager(catalog, sites.items[i], error);
-    sites_free(&sites);
+    if (reading && reading->failure && !(patient && reading->failure_code == ENOENT))
+        result = fail_code(error, reading->failure_code, "%s", reading->failure);
+    reading_release(reading);
     return result;
 }
 
 int catalog_load(struct catalog *catalog, struct error *error)
 {
     const struct tree_options *options = &catalog->options;
+    bool follows = options->allow_empty || (options->live && options->rescan > 0);
 
-    if (sides_load(catalog, error) < 0 || sites_start(catalog, error) < 0 ||
-        trust_choose(catalog, error) < 0)
+    if (sides_load(catalog, error) < 0 || folders_start(catalog, error) < 0 ||
+        trust_choose(catalog, error) < 0 || read_source(catalog, error) < 0)
         return -1;
-    catalog_lock(catalog);
-    catalog->irregular |= catalog->named || options->store.trusted_only ||
-                          options->derive.average_count > 0 || options->derive.lora_count > 0;
-    /* A tree that is to stay as it was cannot be read later, when its files may have gone. */
-    bool all = !options->lazy || (options->live && options->rescan <= 0) || catalog->irregular ||
-               catalog->weight_files <= EAGER_FILES_MAX;
-    all &= catalog->workshop.presenter.lay_out || catalog->irregular;
-    int result = all ? survey_all(catalog, error) : read_eager_sites(catalog, error);
-    if (result == 0 && (choose_main(catalog, error) < 0 || check_usable(catalog, error) < 0 ||
-                        derive_all(catalog, true, error) < 0))
-        result = -1;
+    /* A mount chooses now, so that what arrives later does not take the place. */
+    if (((options->live || options->main_name || catalog->like) &&
+         check_part(catalog, load_main, false, error) < 0) ||
+        check_usable(catalog, error) < 0 ||
+        (options->derive.average_count > 0 &&
+         check_part(catalog, load_average, follows, error) < 0) ||
+        check_part(catalog, load_merged,
+                   options->allow_empty || options->main_name ||
+                       (follows && options->derive.average_count > 0),
+                   error) < 0)
+        return -1;
     catalog->batch = 1;
-    catalog_unlock(catalog);
-    return result < 0 ? -1 : check_fit(catalog, error);
+    return 0;
+}
+
+int catalog_root_part(struct catalog *catalog, enum root_part part, struct reading **reading,
+                      struct error *error)
+{
+    struct buf name = {0};
+    int result;
+
+    *reading = NULL;
+    if (part == ROOT_MAIN) {
+        if ((result = catalog_main(catalog, &name, error)) == 0 && name.length > 0)
+            result = catalog_find(catalog, name.data, reading, error);
+        buf_free(&name);
+    } else if (part == ROOT_DATASET) {
+        if ((result = overrides_refresh(catalog, error)) == 0)
+            cell_peek(catalog, &catalog->dataset, 0, reading);
+    } else if ((result = (part == ROOT_AVERAGE ? load_average : load_merged)(catalog, reading,
+                                                                             error)) == 0 &&
+               *reading && (*reading)->tensors_kept == 0) {
+        reading_release(*reading);
+        *reading = NULL;
+    }
+    return result;
 }
 
 void catalog_tidy(struct catalog *catalog)
@@ -218,18 +202,19 @@ void catalog_tidy(struct catalog *catalog)
     struct error error;
 
     catalog_lock(catalog);
-    site_list pending = catalog->pending;
-    catalog->pending = (site_list){0};
     catalog->batch++;
     catalog->changes += catalog->waiting;
     catalog->waiting = false;
-    for (size_t i = 0; i < pending.count; i++) {
-        pending.items[i]->pending = false;
-        if (survey_eager(catalog, pending.items[i], &error) < 0)
-            log_line(catalog->log, "%s", error.text);
-    }
-    sites_free(&pending);
     catalog_unlock(catalog);
+    if (load_global_documents(catalog, &error) < 0)
+        log_line(catalog->log, "%s", error.text);
+}
+
+void catalog_cancel(struct catalog *catalog)
+{
+    ledger_cancel(catalog->context.ledger);
+    for (size_t i = 0; i < catalog->sides.count; i++)
+        catalog_cancel(catalog->sides.items[i]);
 }
 
 bool catalog_stop(struct catalog *catalog)
@@ -244,46 +229,47 @@ void catalog_free(struct catalog *catalog)
 {
     if (!catalog)
         return;
+    struct cell *cells[] = {&catalog->merged, &catalog->average, &catalog->dataset,
+                            &catalog->members};
     catalog_lock(catalog);
-    struct reading *readings[] = {catalog->merged, catalog->average, catalog->dataset,
-                                  catalog->members, catalog->given};
-    for (size_t i = 0; i < COUNT_OF(readings); i++)
-        retire_later(catalog, readings[i]);
-    for (size_t i = 0; i < catalog->adapters.count; i++)
-        candidate_remove(catalog, catalog->adapters.items[i]);
-    candidate_release(catalog->main);
-    if (catalog->trusted_candidate)
-        candidate_remove(catalog, catalog->trusted_candidate);
-    sites_close(catalog);
+    for (size_t i = 0; i < COUNT_OF(cells); i++)
+        cell_clear(catalog, cells[i]);
+    for (size_t i = 0; catalog->adapters && i < catalog->options.derive.lora_count; i++)
+        cell_clear(catalog, &catalog->adapters[i].cell);
+    folders_close(catalog);
     catalog_unlock(catalog);
 
-    bodies_release_spared(&catalog->workshop);
-    body_release(catalog->workshop.like);
+    overrides_free(catalog->overrides);
+    reading_retire(catalog->trusted);
+    store_free(catalog->given);
+    bodies_release_spared(&catalog->context.bodies);
+    body_release(catalog->context.like);
     for (size_t i = 0; i < catalog->sides.count; i++)
         catalog_free(catalog->sides.items[i]);
+    ledger_free(catalog->context.ledger);
+    volume_free(catalog->context.volume);
+    signature_keys_free(catalog->context.keys);
+    map_free(&catalog->context.vouched);
+    choices_free(catalog);
     free(catalog->sides.items);
     free(catalog->rights.items);
-    ledger_free(catalog->workshop.ledger);
-    volume_free(catalog->volume);
-    signature_keys_free(catalog->workshop.keys);
-    free(catalog->adapters.items);
-    map_free(&catalog->taken);
-    map_free(&catalog->slots);
-    map_free(&catalog->conventional);
-    problems_free(&catalog->notes);
-    buf_free(&catalog->latest);
     arena_free(&catalog->arena);
     free(catalog);
 }
 
 struct volume *catalog_volume(const struct catalog *catalog)
 {
-    return catalog->volume;
+    return catalog->context.volume;
 }
 
 struct ledger *catalog_ledger(const struct catalog *catalog)
 {
-    return catalog->workshop.ledger;
+    return catalog->context.ledger;
+}
+
+const path_list *catalog_rights(const struct catalog *catalog)
+{
+    return &catalog->rights;
 }
 
 int catalog_cache_folder(const struct catalog *catalog)
@@ -293,12 +279,12 @@ int catalog_cache_folder(const struct catalog *catalog)
 
 bool catalog_is_whole(const struct catalog *catalog)
 {
-    return !catalog->named;
+    return !catalog->context.named;
 }
 
 const char *catalog_trusted_path(const struct catalog *catalog)
 {
-    return catalog->trusted ? catalog->trusted->subject.path : NULL;
+    return catalog->trusted_path;
 }
 
 const char *catalog_signer(const struct catalog *catalog)

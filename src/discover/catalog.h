@@ -6,7 +6,6 @@
 #ifndef DISCOVER_CATALOG_H
 #define DISCOVER_CATALOG_H
 
-#include "discover/entries.h"
 #include "discover/options.h"
 #include "discover/reading.h"
 #include "source/listing.h"
@@ -54,51 +53,29 @@ int catalog_list(struct catalog *catalog, const char *name, struct entries *fold
 /* *reading is NULL unless a checkpoint with tensors has the name. */
 int catalog_find(struct catalog *catalog, const char *name, struct reading **reading,
                  struct error *error);
-int catalog_has_checkpoints(struct catalog *catalog, bool *any, struct error *error);
+/* 1 if it has any. */
+int catalog_has_checkpoints(struct catalog *catalog, struct error *error);
 /* Reads nothing. */
 bool catalog_knows_name(struct catalog *catalog, const char *name);
 
-struct named_reading {
-    const char *name;
-    struct reading *reading; /* NULL if it is listed but could not be read */
-};
-
-typedef VEC(struct named_reading) named_list;
-
-/* In natural order. The names are in the arena. */
-int catalog_checkpoints(struct catalog *catalog, struct arena *arena, named_list *list,
-                        struct error *error);
-void named_list_free(named_list *list);
+/* In natural order. The texts are in the arena. */
 int catalog_names(struct catalog *catalog, struct arena *arena, checkpoint_names *names,
                   struct error *error);
 /* Appends the name of the main checkpoint, if there is one. */
 int catalog_main(struct catalog *catalog, struct buf *name, struct error *error);
 
-enum standing {
-    STANDING_MAIN,
-    STANDING_AVERAGE,
-    STANDING_MERGED,
-    STANDING_DATASET,
+enum root_part {
+    ROOT_MAIN,
+    ROOT_AVERAGE,
+    ROOT_MERGED,
+    ROOT_DATASET,
 };
 
 /* *reading is NULL if there is none. */
-int catalog_standing(struct catalog *catalog, enum standing standing, struct reading **reading,
-                     struct error *error);
+int catalog_root_part(struct catalog *catalog, enum root_part part, struct reading **reading,
+                      struct error *error);
 /* Appends the name of the whole checkpoint that was modified last, if there is one. */
 int catalog_latest(struct catalog *catalog, struct buf *name, struct error *error);
-/* The tokenizer and the like, beside a checkpoint. Its configuration is among its own companions.
- */
-int catalog_companions(struct catalog *catalog, struct reading *reading, struct entries *entries,
-                       struct error *error);
-
-struct dataset {
-    struct source *record;
-    const struct reader *summary;
-    placed_list shards;
-};
-
-const struct dataset *reading_dataset(const struct reading *reading);
-
 /* ---- Files ---- */
 
 /* Of the shown files that are there. Reads nothing. */
@@ -108,8 +85,8 @@ struct listing_totals catalog_totals(struct catalog *catalog);
 int catalog_files(struct catalog *catalog, const char *folder, struct entries *entries,
                   struct error *error);
 /*
- * Reads everything, and gives the paths of all shown files in order, and all problems; either may
- * be NULL. A mount does not wait for a source that has stopped answering, and says so.
+ * Reads everything, and gives the paths of all shown files in order, and all problems. A mount does
+ * not wait for a source that has stopped answering, and says so.
  */
 int catalog_report(struct catalog *catalog, struct arena *arena, path_list *paths,
                    struct problems *problems, struct error *error);

@@ -1,242 +1,345 @@
-/* Which checkpoint is the main one. It is found without reading the rest.
- */
+/* The main checkpoint and latest: two folds over the plans, which parse as few as they can. */
 #include <limits.h>
-
 #include <string.h>
 
 #include "discover/internal.h"
-#include "util/checked.h"
+#include "discover/trainers.h"
 #include "util/path.h"
+#include "util/text.h"
 
-#include "verify/check.h"
+static void choice_free(struct choice *choice)
+{
+    buf_free(&choice->name);
+    buf_free(&choice->key);
+    buf_free(&choice->pointer);
+}
 
-struct election {
-    struct candidate *best; /* held */
-    bool at_top;
-    bool several;
+static void set_text(struct buf *to, const char *text)
+{
+    buf_truncate(to, 0);
+    buf_puts(to, text);
+}
+
+/* Copies the last choice, and says whether it still stands. */
+static bool recall(struct catalog *catalog, const struct choice *last, struct choice *copy)
+{
+    catalog_lock(catalog);
+    set_text(&copy->name, buf_text(&last->name));
+    set_text(&copy->key, buf_text(&last->key));
+    set_text(&copy->pointer, buf_text(&last->pointer));
+    copy->provisional = last->provisional;
+    bool current = last->generation >= copy->generation;
+    catalog_unlock(catalog);
+    return current;
+}
+
+/* Appends the name. Takes over the choice, which becomes the last unless a newer one has. */
+static int conclude(const struct query *query, int result, struct choice *choice,
+                    struct choice *last, struct buf *name)
+{
+    buf_puts(name, buf_text(&choice->name));
+    if (result >= 0 && (name->failed || choice->name.failed || choice->key.failed))
+        result = fail_memory(query->error);
+    catalog_lock(query->catalog);
+    if (result >= 0 && choice->generation > last->generation) {
+        struct choice old = *last;
+
+        *last = *choice;
+        *choice = old;
+    }
+    catalog_unlock(query->catalog);
+    choice_free(choice);
+    return result < 0 ? -1 : 0;
+}
+
+/* ---- latest ---- */
+
+struct contest {
+    struct choice *best;
+    uint64_t modified;
+    bool has_model;
 };
 
-static bool is_at_top(const struct candidate *candidate)
+static bool is_behind(const struct walk *walk, uint64_t modified)
 {
-    return path_folder_length(shown_path(candidate)) == 0 && shown_path(candidate)[0] != '/';
+    const struct contest *contest = walk->context;
+    const char *best = buf_text(&contest->best->name);
+
+    return *best && (modified < contest->modified ||
+                     (modified == contest->modified && !path_within(best, walk->name.data) &&
+                      natural_compare(walk->name.data, best) < 0));
+}
+
+static bool cannot_be_latest(const struct walk *walk, const struct name_slot *slot)
+{
+    return is_behind(walk, slot->modified) || is_temporary(slot->name);
+}
+
+/* What lies in a checkpoint's folder is left aside, even while that one cannot yet be read. */
+static int weigh_latest(struct walk *walk, struct match *match)
+{
+    struct contest *contest = walk->context;
+    const struct plan_entry *entry = match->entry;
+    bool ambiguous = entry->file->class.ambiguous;
+    bool eligible = !entry->untrusted && !(entry->training_state && contest->has_model) &&
+                    !is_behind(walk, entry->modified);
+    int found =
+        eligible || (entry->shows_folder && ambiguous) ? match_load(&walk->query, match) : 0;
+
+    if (found > 0 && eligible && is_whole(walk->query.catalog, match->reading)) {
+        set_text(&contest->best->name, walk->name.data);
+        contest->modified = entry->modified;
+    }
+    return found < 0 ? -1 : entry->shows_folder && (found || !ambiguous) ? WALK_PAST : WALK_ON;
+}
+
+int catalog_latest(struct catalog *catalog, struct buf *name, struct error *error)
+{
+    struct choice choice = {.generation =
+                                generation(catalog) + ledger_failures(catalog->context.ledger)};
+    struct contest contest = {.best = &choice, .has_model = true};
+    struct walk walk = {.query = {catalog, error, false},
+                        .context = &contest,
+                        .skips = cannot_be_latest,
+                        .visit = weigh_latest};
+    int result = 0;
+
+    if (!catalog->context.named && !recall(catalog, &catalog->latest, &choice)) {
+        buf_truncate(&choice.name, 0);
+        result = walk_below(&walk, "");
+        if (result == 0 && choice.name.length == 0 && (result = has_model(&walk.query)) == 0) {
+            contest.has_model = false;
+            result = walk_below(&walk, "");
+        }
+    }
+    return conclude(&walk.query, result, &choice, &catalog->latest, name);
+}
+
+/* ---- The main checkpoint ---- */
+
+/* One is chosen from the first of these groups that is not empty. */
+enum group {
+    MODELS,
+    TRAINING_STATE,
+    UNTRUSTED,
+    GROUPS
+};
+
+struct election {
+    enum group group;
+    const char *top;      /* if not NULL, only the checkpoints in this folder stand */
+    bool conventional;    /* the best with a conventional name wins; else there may be only one */
+    struct choice *best;  /* so far */
+    struct reading *held; /* its reading */
+    int precedence;
+};
+
+static enum group group_of(const struct plan_entry *entry)
+{
+    return entry->untrusted ? UNTRUSTED : entry->training_state ? TRAINING_STATE : MODELS;
+}
+
+static void choose(struct choice *choice, const char *name, const struct plan_entry *entry)
+{
+    set_text(&choice->name, name);
+    set_text(&choice->key, entry->key);
+    choice->provisional = group_of(entry) != MODELS;
 }
 
 /* Two tags of one Ollama model are one checkpoint, and so are two links to one file. */
 static bool same_weights(const struct reading *a, const struct reading *b)
 {
-    bool same = b && a->files.count == b->files.count;
+    bool same = a->files.count == b->files.count;
 
     for (size_t i = 0; same && i < a->files.count; i++)
         same = source_same_file(a->files.items[i], b->files.items[i]);
     return same;
 }
 
-static bool is_better(const struct candidate *a, const struct candidate *b)
+static bool is_not_at_top(const struct walk *walk, const struct name_slot *slot)
 {
-    int order = b ? compare_waves(a, b) : -1;
+    const struct election *election = walk->context;
 
-    if (order == 0 && precedence(a) != precedence(b))
-        return precedence(a) < precedence(b);
-    return order ? order < 0 : strcmp(shown_path(a), shown_path(b)) < 0;
+    return election->top && (!slot->holder || !slot->holder->key ||
+                             strcmp(slot->holder->folder, election->top) != 0);
 }
 
-static void prefer(struct election *election, struct candidate *candidate)
+static int weigh_main(struct walk *walk, struct match *match)
 {
-    if (!is_better(candidate, election->best))
-        return;
-    candidate_release(election->best);
-    election->best = candidate;
-    candidate->references++;
-}
+    struct election *election = walk->context;
+    const struct plan_entry *entry = match->entry;
+    bool better = !election->held || entry->precedence < election->precedence ||
+                  (entry->precedence == election->precedence &&
+                   strcmp(walk->name.data, buf_text(&election->best->name)) < 0);
+    bool stands = group_of(entry) == election->group &&
+                  (!election->conventional || (better && entry->precedence != INT_MAX));
+    int found = stands ? match_load(&walk->query, match) : 0;
 
-static bool find_only(void *context, struct candidate *candidate)
-{
-    struct election *election = context;
-
-    if (!has_tensors(candidate) || (election->at_top && !is_at_top(candidate)))
-        return false;
-    election->several =
-        election->best && !same_weights(candidate->reading, election->best->reading);
-    prefer(election, candidate);
-    return election->several;
-}
-
-static bool find_conventional(void *context, struct candidate *candidate)
-{
-    if (has_tensors(candidate) && is_at_top(candidate) && precedence(candidate) != INT_MAX)
-        prefer(context, candidate);
-    return false;
+    if (found <= 0)
+        return found;
+    if (election->held && !election->conventional && !same_weights(election->held, match->reading))
+        return WALK_STOP;
+    if (better) {
+        choose(election->best, walk->name.data, entry);
+        election->precedence = entry->precedence;
+        reading_release(election->held);
+        election->held = reading_hold(match->reading);
+    }
+    return WALK_ON;
 }
 
 /* Deleting a pinned model must not make a lesser checkpoint beside it the main one. */
-static bool has_lost_rival(const struct catalog *catalog, const struct candidate *winner)
+static bool has_lost_rival(struct catalog *catalog, const struct reading *winner)
 {
-    const source_list *listed = catalog->trusted ? store_sources(catalog->trusted->store) : NULL;
+    const char *path, *own = winner->subject.shown_path;
+    size_t own_length = path_folder_length(own);
     struct arena arena = {0};
+    struct name_parts parts;
+    struct found_file found;
+    struct error unused;
     bool lost = false;
 
-    for (size_t i = 0; listed && i < listed->count && !lost; i++) {
-        const char *path = source_path(listed->items[i]);
-        const struct site *site = map_get(&catalog->sites, path, path_folder_length(path));
-        const struct candidate *rival = site ? map_find(&site->by_name, path_name(path)) : NULL;
-        struct name_parts parts;
+    for (size_t at = 0; !lost && (path = map_next(&catalog->context.vouched, &at));) {
+        size_t length = path_folder_length(path);
 
-        /* A sound file that holds no tensor is no rival, and nor is another format of the winner.
-         */
         if (format_role(path_name(path)) != ROLE_WEIGHTS ||
-            (path_folder_length(path) > 0 && site != winner->site) ||
-            (rival && (!rival->reading || has_tensors(rival))) || map_find(&catalog->taken, path) ||
-            !source_vouched_for(listed->items[i]))
+            (length > 0 && (length != own_length || strncmp(path, own, length) != 0)))
             continue;
         lost = !format_split_name(&arena, path_name(path), &parts) ||
-               (format_stem_is_conventional(parts.stem) &&
-                strcmp(parts.stem, winner->subject.stem) != 0 && precedence(winner) == INT_MAX);
+               volume_find_listed(catalog->context.volume, path, &arena, &found, &unused) < 0 ||
+               (found.info.type != FILE_REGULAR && format_precedence(NULL, parts.stem) != INT_MAX);
     }
     arena_free(&arena);
     return lost;
 }
 
-static int survey_for(struct catalog *catalog, struct election *election, enum tier tier,
-                      checkpoint_visit visit, struct error *error)
+/* 1 if it has a winner, who is then the choice; 2 if it has candidates, but no winner. */
+static int elect(const struct query *query, struct election election, const char *below)
 {
-    struct site *top = map_find(&catalog->sites, "");
-    candidate_list found = {0};
-    int result;
+    struct walk walk = {
+        .query = *query, .context = &election, .skips = is_not_at_top, .visit = weigh_main};
+    int several = (election.conventional ? walk_below : search_below)(&walk, below);
+    bool won = several == 0 && election.held &&
+               (election.precedence != INT_MAX || !has_lost_rival(query->catalog, election.held));
+    int result = several < 0 ? -1 : won ? 1 : election.held ? 2 : 0;
 
-    if (!election->at_top || catalog->irregular)
-        return survey_below(catalog, NULL, tier, visit, election, error);
-    if (visit == find_only)
-        return survey_site(catalog, top, tier, visit, election, error);
-    result = survey_stem(catalog, top, NULL, &found, error);
-    for (size_t i = 0; i < found.count && result == 0; i++) {
-        if (tier_of(found.items[i]) <= tier)
-            visit(election, found.items[i]);
-    }
-    candidates_free(&found);
+    if (!won)
+        buf_truncate(&election.best->name, 0);
+    reading_release(election.held);
     return result;
 }
 
-/* The only one there is, or else the top's conventional one, or else the only one at the top. */
-static int elect(struct catalog *catalog, enum tier tier, bool *any, struct error *error)
+/* The top's conventional one, or else the only one there is, or else the only one at the top. */
+static int elect_main(const struct query *query, const char *top, struct choice *choice)
 {
-    static const struct {
-        checkpoint_visit visit;
-        bool at_top;
-    } rules[] = {{find_only, false}, {find_conventional, true}, {find_only, true}};
     int result = 0;
 
-    for (size_t i = 0; i < COUNT_OF(rules) && result >= 0 && !catalog->main && (i == 0 || *any);
-         i++) {
-        struct election election = {.at_top = rules[i].at_top};
+    for (enum group group = MODELS; group < GROUPS && result == 0; group++) {
+        struct election election = {
+            .group = group, .top = top, .conventional = true, .best = choice};
 
-        result = survey_for(catalog, &election, tier, rules[i].visit, error);
-        *any |= election.best != NULL;
-        if (result >= 0 && election.best && !election.several && !catalog->main &&
-            !has_lost_rival(catalog, election.best))
-            catalog->main = election.best;
-        else
-            candidate_release(election.best);
+        result = elect(query, election, "");
+        election.conventional = false;
+        if (result == 0)
+            result = elect(query, (struct election){.group = group, .best = choice}, "");
+        if (result == 2)
+            result = elect(query, election, "") < 0 ? -1 : 1;
     }
-    return result < 0 ? -1 : 0;
-}
-
-static int follow_pointer(struct catalog *catalog, struct error *error)
-{
-    const struct site *top = map_find(&catalog->sites, "");
-    struct site *site = NULL;
-    const struct format *format = NULL;
-    candidate_list found = {0};
-
-    for (size_t i = 0; i < top->documents.count && !site; i++) {
-        const struct reading *pointer = top->documents.items[i]->reading;
-
-        if (pointer && pointer->subject.kind == READ_POINTER && pointer->target &&
-            pointer->vouched) {
-            site = map_find(&catalog->sites, pointer->target);
-            format = pointer->subject.format;
-        }
-    }
-    if (!site)
-        return 0;
-    site->references++;
-    int result = survey_stem(catalog, site, NULL, &found, error);
-    for (size_t i = 0; i < found.count && !catalog->main; i++) {
-        if (has_tensors(found.items[i]) && found.items[i]->reading->format == format &&
-            found.items[i]->reading->vouched) {
-            catalog->main = found.items[i];
-            catalog->main->references++;
-        }
-    }
-    candidates_free(&found);
-    site_release(site);
     return result;
 }
 
-static int review_main(struct catalog *catalog, struct error *error)
+/* 1 if the name is that of a checkpoint, or with "or_within" of a folder that has one model. */
+static int choose_named(const struct query *query, const char *name, bool or_within,
+                        struct choice *choice)
 {
-    struct candidate *main = catalog->main;
+    const char *inner = path_within(name, CHECKPOINTS);
+    struct choice found = {0};
+    struct match match;
 
-    main->references++;
-    int result = main->site ? survey_documents(catalog, main->site, error) : 0;
-    if (result == 0)
-        result = candidate_load(catalog, main, error);
-    if (catalog->main == main &&
-        (main->gone || !main->reading || tier_of(main) == TIER_UNVOUCHED)) {
-        candidate_release(main);
-        catalog->main = NULL;
+    name = inner ? inner : name;
+    int result = match_find(query, name, strlen(name), &match) < 0 ? -1 : match_load(query, &match);
+    if (result > 0 && !(or_within && match.entry->untrusted))
+        choose(&found, name, match.entry);
+    else if (result == 0 && or_within && match.slot)
+        result = elect(query, (struct election){.best = &found}, name);
+    if (result >= 0 && (result = found.name.length > 0)) {
+        set_text(&choice->name, buf_text(&found.name));
+        set_text(&choice->key, buf_text(&found.key));
+        choice->provisional = false;
     }
-    candidate_release(main);
+    match_release(&match);
+    choice_free(&found);
     return result;
 }
 
-static int choose_named(struct catalog *catalog, struct error *error)
+/* 1 if the last choice is still there, and need not give way. */
+static int keep_choice(const struct query *query, struct choice *choice)
 {
-    const char *name = catalog->options.main_name, *inner = path_within(name, CHECKPOINTS);
+    struct match match;
+    int result = match_find(query, buf_text(&choice->name), choice->name.length, &match);
 
-    if (strcmp(name, "latest") == 0 && choose_latest(catalog, error) < 0)
-        return -1;
-    name = inner ? inner : strcmp(name, "latest") == 0 ? buf_text(&catalog->latest) : name;
-    if (!(name = arena_string(&catalog->arena, name)))
-        return fail_memory(error);
-    if (resolve_name(catalog, name, error) < 0)
-        return -1;
-    const struct slot *slot = map_find(&catalog->slots, name);
-    if (slot && (catalog->main = slot->holder))
-        catalog->main->references++;
-    return 0;
+    if (result == 0 && match.entry && strcmp(match.entry->key, buf_text(&choice->key)) == 0)
+        result = !choice->provisional ? 1 : (result = has_model(query)) < 0 ? -1 : !result;
+    if (result == 0) {
+        buf_truncate(&choice->name, 0);
+        buf_truncate(&choice->pointer, 0);
+    }
+    match_release(&match);
+    return result;
+}
+
+static int choose_asked(const struct query *query, const char *asked, struct choice *choice)
+{
+    struct buf latest = {0};
+
+    buf_truncate(&choice->name, 0);
+    int result = choose_named(query, asked, false, choice);
+    if (result == 0 && strcmp(asked, "latest") == 0 &&
+        (result = catalog_latest(query->catalog, &latest, query->error)) == 0)
+        result = choose_named(query, buf_text(&latest), false, choice);
+    buf_free(&latest);
+    return result;
+}
+
+static int choose_main(const struct query *query, struct choice *choice)
+{
+    struct catalog *catalog = query->catalog;
+    struct buf pointer = {0}, top = {0};
+    int kept = keep_choice(query, choice), moved = 0;
+
+    catalog_lock(catalog);
+    const struct overrides *overrides = catalog->overrides;
+    const char *snapshot = override_at(catalog, "")->snapshot;
+    bool none = overrides->no_main;
+    buf_puts(&pointer, overrides->pointer && !none ? overrides->pointer : "");
+    buf_puts(&top, snapshot ? snapshot : "");
+    catalog_unlock(catalog);
+    if (pointer.failed || top.failed)
+        kept = fail_memory(query->error);
+    if (kept >= 0 && pointer.length > 0 && strcmp(pointer.data, buf_text(&choice->pointer)) != 0 &&
+        (moved = choose_named(query, pointer.data, true, choice)) > 0)
+        set_text(&choice->pointer, pointer.data);
+    if (kept == 0 && moved == 0 && !none)
+        kept = elect_main(query, buf_text(&top), choice);
+    buf_free(&pointer);
+    buf_free(&top);
+    return moved < 0 ? -1 : kept;
 }
 
 int catalog_main(struct catalog *catalog, struct buf *name, struct error *error)
 {
-    catalog_lock(catalog);
-    int result = choose_main(catalog, error);
-    if (result == 0 && catalog->main)
-        result = name_candidate(catalog, catalog->main, error);
-    if (result == 0 && catalog->main && catalog->main->slot)
-        buf_puts(name, catalog->main->slot->name);
-    catalog_unlock(catalog);
-    return result;
+    struct query query = {catalog, error, false};
+    struct choice choice = {.generation = generation(catalog)};
+    const char *asked = catalog->options.main_name;
+    int result = recall(catalog, &catalog->main, &choice) ? 0
+                 : asked                                  ? choose_asked(&query, asked, &choice)
+                                                          : choose_main(&query, &choice);
+
+    return conclude(&query, result, &choice, &catalog->main, name);
 }
 
-int choose_main(struct catalog *catalog, struct error *error)
+void choices_free(struct catalog *catalog)
 {
-    bool any = false;
-
-    if (survey_top(catalog, error) < 0)
-        return -1;
-    uint64_t now = generation(catalog);
-    if (catalog->main_chosen == now)
-        return 0;
-    if (catalog->main && review_main(catalog, error) < 0)
-        return -1;
-    if (catalog->options.main_name)
-        return catalog->main ? 0 : choose_named(catalog, error);
-    if (!catalog->main && !catalog->released && !catalog->members &&
-        (elect(catalog, TIER_CLASSIC, &any, error) < 0 ||
-         (!catalog->main && follow_pointer(catalog, error) < 0) ||
-         elect(catalog, TIER_NEWCOMER, &any, error) < 0 ||
-         (!any && elect(catalog, TIER_UNVOUCHED, &any, error) < 0)))
-        return -1;
-    catalog->main_chosen = now;
-    return 0;
+    choice_free(&catalog->main);
+    choice_free(&catalog->latest);
 }

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "discover/internal.h"
+#include "discover/parse.h"
 #include "util/path.h"
 #include "util/text.h"
 #include "verify/check.h"
@@ -19,7 +19,7 @@ enum {
     COMPANIONS_MAX = 256
 };
 
-static bool is_companion(const char *name)
+bool is_companion(const char *name)
 {
     if (!is_one_of(path_extension(name), EXTENSIONS))
         return false;
@@ -31,56 +31,6 @@ static bool is_companion(const char *name)
 bool is_configuration(const char *name)
 {
     return ends_with(name, "config.json") && is_companion(name);
-}
-
-const char *configuration_key(struct arena *arena, const char *path)
-{
-    return arena_printf(arena, "%.*s//", (int)path_folder_length(path), path);
-}
-
-/* What a signer ignored would be served, so it is kept from the loaders. Other strangers fail. */
-static bool is_exempt(const struct workshop *workshop, struct source *source)
-{
-    return workshop->keys && source_is_exempt(source);
-}
-
-static int note_name(void *context, const char *name, bool folder, struct error *error)
-{
-    struct reading *reading = context;
-
-    if (folder || !is_configuration(name))
-        return 0;
-    return (name = arena_string(&reading->arena, name)) && VEC_PUSH(&reading->configurations, name)
-               ? 0
-               : fail_memory(error);
-}
-
-static int find_configurations(struct reading *reading, struct body *body, struct error *error)
-{
-    struct checkpoint *checkpoint = &body->editions[EDITION_OWN].checkpoint;
-    const char *key = configuration_key(&body->arena, reading->subject.path);
-
-    if (!key || !store_depend(reading->store, key))
-        return fail_memory(error);
-    if (reading->subject.aliased && !reading->settled &&
-        reading->neighbours.list(reading, "", note_name, reading, error) < 0)
-        return -1;
-    struct companion *companions =
-        arena_array(&body->arena, reading->configurations.count, sizeof *companions);
-    if (!companions)
-        return fail_memory(error);
-    checkpoint->companions = companions;
-    for (size_t i = 0; i < reading->configurations.count && i < COMPANIONS_MAX; i++) {
-        const char *name = reading->configurations.items[i];
-        struct source *source = source_beside(reading, name);
-
-        if (!source)
-            return fail_memory(error);
-        if (source_present(source) && source_shown(source) && !is_exempt(reading->workshop, source))
-            companions[checkpoint->companion_count++] =
-                (struct companion){.path = name, .source = source};
-    }
-    return 0;
 }
 
 /* A folder with too many candidates holds data, and only these are taken from it. */
@@ -99,6 +49,7 @@ static bool is_companion_folder(const char *name, bool has_modules)
            (has_modules && digits > 0 && name[digits] == '_');
 }
 
+/* What a signer ignored would be served, so it is kept from the loaders. Other strangers fail. */
 static bool is_admitted(struct store *store, const struct folder_entry *entry)
 {
     struct source *source = store ? store_source(store, entry->path) : NULL;
@@ -106,106 +57,106 @@ static bool is_admitted(struct store *store, const struct folder_entry *entry)
     return !store || (source && !source_is_exempt(source));
 }
 
-int catalog_companions(struct catalog *catalog, struct reading *reading, struct entries *entries,
-                       struct error *error)
+/* Leaves in "found" the files that its filter wants, and the folders that loaders do. */
+static int list_companions(const struct reading *reading, struct entries *found,
+                           struct error *error)
 {
-    struct store *store =
-        catalog->workshop.keys ? store_new(catalog->workshop.ledger, STORE_PASSING) : NULL;
-    struct entries all = {0};
+    const struct parse_context *context = reading->context;
+    struct store *store = context->keys ? store_new(context->ledger, STORE_PASSING) : NULL;
+    int result =
+        context->keys && !store ? fail_memory(error) : add_files_beside(reading, "", found, error);
     bool has_modules = false;
-    size_t count = 0;
+    size_t files = 0, kept = 0;
 
-    /* A mean has those of its last member, and a merge those of its base. */
-    while (reading && reading->inputs.count > 0) {
-        size_t at = reading->subject.kind == READ_MERGED ? 0 : reading->inputs.count - 1;
+    entries_tidy(found);
+    for (size_t i = 0; i < found->list.count; i++) {
+        files += !found->list.items[i].folder;
+        has_modules |= strcmp(found->list.items[i].name, "modules.json") == 0 &&
+                       is_admitted(store, &found->list.items[i]);
+    }
+    for (size_t i = 0; i < found->list.count; i++) {
+        const struct folder_entry *entry = &found->list.items[i];
+        bool wanted = entry->folder ? is_companion_folder(entry->name, has_modules)
+                                    : files <= COMPANIONS_MAX || is_essential(entry->name);
 
-        while (at > 0 && !reading->inputs.items[at].reading)
-            at--;
-        reading = reading->inputs.items[at].reading;
+        if (wanted && entry->path && is_admitted(store, entry))
+            found->list.items[kept++] = *entry;
     }
-    int result = catalog->workshop.keys && !store ? fail_memory(error)
-                 : reading ? add_files_beside(catalog, reading, "", &all, error)
-                           : 0;
-    for (size_t i = 0; i < all.list.count; i++) {
-        count += all.list.count > COMPANIONS_MAX && is_companion(all.list.items[i].name);
-        has_modules |= strcmp(all.list.items[i].name, "modules.json") == 0 &&
-                       is_admitted(store, &all.list.items[i]);
-    }
-    for (size_t i = 0; i < all.list.count && result == 0; i++) {
-        const struct folder_entry *entry = &all.list.items[i];
-
-        if (!entry->path || !entries_want(entries, entry->name))
-            continue;
-        if (entry->folder
-                ? is_companion_folder(entry->name, has_modules) && is_admitted(store, entry)
-                : is_companion(entry->name) && !is_configuration(entry->name) &&
-                      (count <= COMPANIONS_MAX || is_essential(entry->name)) &&
-                      is_admitted(store, entry))
-            result = entries_add(entries, entry->name, strlen(entry->name), entry->path,
-                                 entry->folder, error);
-    }
-    entries_free(&all);
+    found->list.count = kept;
     store_free(store);
     return result;
 }
 
-/* Adds the files among the entries, and those one folder further down. */
-static int add_companions(struct reading *reading, struct body *body, const struct entries *found,
-                          const char *folder, companion_list *all, struct error *error)
+int reading_companions(const struct reading *reading, struct entries *entries, struct error *error)
+{
+    struct entries all = {.wants_file = is_companion};
+
+    /* A mean has those of its last member. */
+    for (size_t at = reading->subject.input_count; at-- > 0;) {
+        if (reading->subject.inputs[at].reading)
+            return reading_companions(reading->subject.inputs[at].reading, entries, error);
+    }
+    int result = reading->subject.path ? list_companions(reading, &all, error) : 0;
+    for (size_t i = 0; i < all.list.count && result == 0; i++) {
+        const struct folder_entry *entry = &all.list.items[i];
+
+        if (!is_configuration(entry->name))
+            result = entries_add(entries, entry->name, strlen(entry->name), entry->path,
+                                 entry->folder, error);
+    }
+    entries_free(&all);
+    return result;
+}
+
+/* With "deep", also the files in the folders among the entries. */
+static int add_companions(struct reading *reading, struct arena *arena, const char *folder,
+                          const struct entries *found, bool deep, companion_list *all,
+                          struct error *error)
 {
     int result = 0;
 
     for (size_t i = 0; i < found->list.count && result == 0; i++) {
         const struct folder_entry *entry = &found->list.items[i];
-        const char *path =
-            arena_printf(&body->arena, "%s%s%s", folder, *folder ? "/" : "", entry->name);
+        struct companion companion = {
+            .path = arena_printf(arena, "%s%s%s", folder, *folder ? "/" : "", entry->name),
+            .source = entry->folder ? NULL : store_source(reading->store, entry->path)};
         struct entries inner = {0};
 
-        if (!path)
+        if (!companion.path || (!entry->folder && !companion.source))
             return fail_memory(error);
-        if (!entry->folder) {
-            struct companion companion = {.path = path,
-                                          .source = store_source(reading->store, entry->path)};
-
-            result = companion.source && VEC_PUSH(all, companion) ? 0 : fail_memory(error);
-        } else if (!*folder) {
-            result = add_files_beside(reading->workshop->catalog, reading, path, &inner, error) < 0
-                         ? -1
-                         : add_companions(reading, body, &inner, path, all, error);
+        if (entry->folder && deep) {
+            result = add_files_beside(reading, companion.path, &inner, error);
+            entries_tidy(&inner);
+            if (result == 0)
+                result = add_companions(reading, arena, companion.path, &inner, false, all, error);
+            entries_free(&inner);
+        } else if (!entry->folder &&
+                   (source_present(companion.source) || !is_configuration(entry->name))) {
+            result = VEC_PUSH(all, companion) ? 0 : fail_memory(error);
         }
-        entries_free(&inner);
     }
     return result;
-}
-
-static int ignore_name(void *context, const char *name, bool folder, struct error *error)
-{
-    (void)context, (void)name, (void)folder, (void)error;
-    return 0;
 }
 
 /* Under like= and lora=, companions go from one checkpoint to another, so each has them all. */
 int companions_find(struct reading *reading, struct body *body, struct error *error)
 {
-    const struct workshop *workshop = reading->workshop;
+    const struct parse_context *context = reading->context;
     struct checkpoint *checkpoint = &body->editions[EDITION_OWN].checkpoint;
-    struct entries found = {0};
+    bool every = !context->presenter.lay_out || context->options->derive.lora_count > 0;
+    struct entries found = {.wants_file = every ? is_companion : is_configuration};
     companion_list all = {0};
-    int result = find_configurations(reading, body, error);
+    int result = depend_on_folder(reading, every) ? list_companions(reading, &found, error)
+                                                  : fail_memory(error);
 
-    if (result < 0 || (workshop->presenter.lay_out && workshop->options->derive.lora_count == 0))
-        return result;
-    for (size_t i = 0; i < checkpoint->companion_count && result == 0; i++)
-        result = VEC_PUSH(&all, checkpoint->companions[i]) ? 0 : fail_memory(error);
-    if (result < 0 || reading->neighbours.list(reading, "", ignore_name, NULL, error) < 0 ||
-        catalog_companions(workshop->catalog, reading, &found, error) < 0 ||
-        (entries_tidy(&found), add_companions(reading, body, &found, "", &all, error)) < 0)
-        result = -1;
-    else if (all.count > 0 && !(checkpoint->companions = arena_copy(&body->arena, all.items,
-                                                                    all.count * sizeof *all.items)))
+    if (result == 0)
+        result = add_companions(reading, &body->arena, "", &found, every, &all, error);
+    if (result == 0 && all.count > 0 &&
+        !(checkpoint->companions =
+              arena_copy(&body->arena, all.items, all.count * sizeof *all.items)))
         result = fail_memory(error);
     checkpoint->companion_count = result == 0 ? all.count : 0;
-    checkpoint->all_companions = true;
+    checkpoint->all_companions = every;
     free(all.items);
     entries_free(&found);
     return result;

@@ -2,12 +2,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "discover/internal.h"
+#include "discover/parse.h"
 #include "util/checked.h"
+#include "util/json_writer.h"
 #include "util/path.h"
 
 struct placing {
-    struct catalog *catalog;
     struct reading *reading;
     struct store *store;
     struct error *error;
@@ -34,7 +34,7 @@ static bool is_file(struct placing *job, const char *written, size_t keep)
 static int index_by_name(struct placing *job)
 {
     path_list paths = {0};
-    int result = searchable_paths(job->catalog, &job->arena, &paths, job->error);
+    int result = searchable_paths(job->reading, &job->arena, &paths, job->error);
 
     for (size_t i = 0; i < paths.count && result == 0; i++) {
         const char *name = path_name(paths.items[i]);
@@ -106,7 +106,8 @@ static struct source *find_shard(struct placing *job, const char *listed)
     return job->path.failed ? NULL : store_source(job->store, buf_text(&job->path));
 }
 
-static int place_shard(struct placing *job, const struct dataset_shard *shard, struct buf *summary)
+static int place_shard(struct placing *job, const struct dataset_shard *shard,
+                       struct json_writer *json)
 {
     const char *manifest = source_path(job->record->source);
     struct source *source = find_shard(job, shard->path);
@@ -115,17 +116,15 @@ static int place_shard(struct placing *job, const struct dataset_shard *shard, s
     if (!source || !path)
         return fail_memory(job->error);
     source_show(source);
-    job->reading->incomplete |= !source_present(source);
     if (!source_present(source) && source_shown(source))
         store_problem(job->store, PROBLEM_NOTE, manifest,
                       "the shard %.400s is missing; put it in SOURCE, or give map=OLD:NEW", path);
-    buf_puts(summary, "\n    {\"path\": ");
-    json_put_string(summary, shard->path);
-    buf_printf(summary,
-               ", \"rank\": %llu, \"present\": %s, \"source\": ", (unsigned long long)shard->rank,
-               source_present(source) ? "true" : "false");
-    json_put_string(summary, source_present(source) ? source_path(source) : NULL);
-    buf_putc(summary, '}');
+    json_begin_object(json, NULL, JSON_INLINE);
+    json_write_string(json, "path", shard->path);
+    json_write_u64(json, "rank", shard->rank);
+    json_write_bool(json, "present", source_present(source));
+    json_write_string(json, "source", source_present(source) ? source_path(source) : NULL);
+    json_end(json);
 
     for (char *at = path; !strchr(path_name(source_path(source)), '\\') && (at = strchr(at, '\\'));)
         *at = '/';
@@ -143,20 +142,21 @@ static int place_shard(struct placing *job, const struct dataset_shard *shard, s
                : fail_memory(job->error);
 }
 
-int place_dataset(struct catalog *catalog, struct reading *reading, struct error *error)
+int place_dataset(struct reading *reading, struct error *error)
 {
-    struct placing job = {catalog, reading, reading->store, error,
+    struct placing job = {reading, reading->store, error,
                           .record = &reading->subject.named_by->findings.dataset};
     struct dataset *dataset = &reading->dataset;
     struct buf summary = {0};
+    struct json_writer json = {.out = &summary};
     int result = count_telling_components(&job);
 
-    buf_printf(&summary, "{\n%s  \"shards\": [", job.record->facts);
-    for (size_t i = 0; i < job.record->shards.count && result == 0; i++) {
-        buf_puts(&summary, i > 0 ? "," : "");
-        result = place_shard(&job, &job.record->shards.items[i], &summary);
-    }
-    buf_puts(&summary, "\n  ]\n}\n");
+    buf_printf(&summary, "{\n%s  \"shards\": ", job.record->facts);
+    json_begin_array(&json, NULL, JSON_LINES);
+    for (size_t i = 0; i < job.record->shards.count && result == 0; i++)
+        result = place_shard(&job, &job.record->shards.items[i], &json);
+    json_end(&json);
+    buf_puts(&summary, "\n}\n");
     if (result == 0) {
         placed_sort(&dataset->shards);
         dataset->record = job.record->source;

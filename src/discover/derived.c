@@ -1,305 +1,356 @@
-/* Which checkpoints go into average/ and merged/. Either is read anew only when those are others.
- */
+/* Which checkpoints go into average/ and merged/. Each is read anew only when those are others. */
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "discover/internal.h"
-#include "source/listing.h"
+#include "discover/trainers.h"
 #include "util/path.h"
-#include "verify/check.h"
+#include "util/text.h"
 
-static int add_input(struct reading *reading, struct reading *input, const char *label,
-                     double weight, struct error *error)
+/* The subject of one, as it is gathered. ENOENT is for an input that may yet arrive. */
+struct gathering {
+    struct query query;
+    struct arena arena;
+    VEC(struct input) inputs; /* held */
+    path_list names;          /* that a glob matches */
+};
+
+static int add_input(struct gathering *job, struct input input)
 {
-    if (!(label = arena_string(&reading->arena, label)) ||
-        !VEC_PUSH(&reading->inputs, (struct input){input, label, weight}))
-        return fail_memory(error);
-    reading_hold(input);
+    if (!VEC_PUSH(&job->inputs, input))
+        return fail_memory(job->query.error);
+    reading_hold(input.reading);
     return 0;
 }
 
-static int add_recorded_members(struct catalog *catalog, struct reading *reading,
-                                struct error *error)
+/* What has stopped the gathering is the problem of a reading with no tensor. */
+static int finish(struct gathering *job, int result, struct subject subject, struct cell *cell,
+                  uint64_t now, struct reading **reading)
 {
-    const struct average_record *record = &reading->subject.named_by->findings.average;
-    candidate_list all = {0};
-    int result = all_candidates(catalog, &all, error);
+    struct error refusal = result < 0 ? *job->query.error : (struct error){0};
 
-    for (size_t i = 0; i < record->count && result == 0; i++) {
-        const struct candidate *member = member_at(&all, catalog->members->member_paths[i]);
-
-        result = add_input(reading, member ? member->reading : NULL, record->members[i].path,
-                           record->members[i].weight, error);
-    }
-    candidates_free(&all);
+    subject.inputs = job->inputs.items;
+    subject.input_count = result < 0 ? 0 : job->inputs.count;
+    subject.refusal = result < 0 ? refusal.text : NULL;
+    subject.refusal_code = refusal.code;
+    if (refusal.code != ENOMEM)
+        result = cell_update(job->query.catalog, cell,
+                             subject.input_count > 0 || subject.refusal ? &subject : NULL, now,
+                             reading, job->query.error);
+    for (size_t i = 0; i < job->inputs.count; i++)
+        reading_release(job->inputs.items[i].reading);
+    free(job->inputs.items);
+    free(job->names.items);
+    arena_free(&job->arena);
     return result;
 }
 
-static const struct weighted *glob_for(const struct derive_options *options, const char *name)
+/* ---- average/ ---- */
+
+/* The checkpoint that a folder stands for, or that a file is part of. */
+static int add_recorded(struct gathering *job, const char *path, struct input input)
 {
+    const char *folder = path ? folder_of(&job->arena, path) : "";
+    struct match match = {0};
+    int result = !folder ? fail_memory(job->query.error)
+                 : path  ? load_plan(&job->query, path, &match.plan)
+                         : 0;
+
+    match.entry = match.plan ? match.plan->member : NULL;
+    if (result == 0 && path && !match.plan)
+        result = load_plan(&job->query, folder, &match.plan);
+    const struct plan_file *file = match.plan && *path && strcmp(match.plan->folder, folder) == 0
+                                       ? plan_file_named(match.plan, path_name(path))
+                                       : NULL;
+    match.entry = file && !file->untrusted ? file->entry : match.entry;
+    result = result < 0 ? -1 : match_load(&job->query, &match);
+    input.reading = result > 0 ? match.reading : NULL;
+    result = result < 0 ? -1 : add_input(job, input);
+    match_release(&match);
+    return result;
+}
+
+static bool matches(const struct weighted *glob, const char *name)
+{
+    return fnmatch(glob->text, name, FNM_PATHNAME) == 0;
+}
+
+/* A name is entered only if it fits the first components of some glob. */
+static bool fits_no_glob(const struct walk *walk, const struct name_slot *slot)
+{
+    const struct derive_options *options = &walk->query.catalog->options.derive;
+    struct buf start = {0};
+    bool fits = false;
+
+    for (size_t i = 0; i < options->average_count && !fits; i++) {
+        const char *glob = options->averages[i].text;
+        size_t length = strcspn(glob, "/");
+
+        for (const char *at = walk->name.data; glob[length] && (at = strchr(at, '/')); at++)
+            length += 1 + strcspn(glob + length + 1, "/");
+        buf_truncate(&start, 0);
+        buf_add(&start, glob, length);
+        fits = start.failed || fnmatch(buf_text(&start), walk->name.data, FNM_PATHNAME) == 0;
+    }
+    buf_free(&start);
+    return !fits || is_temporary(slot->name);
+}
+
+static int note_name(struct walk *walk, struct match *match)
+{
+    struct gathering *job = walk->context;
+    int others = match->entry->training_state ? has_model(&walk->query) : match->entry->untrusted;
+
+    if (others != 0 || match->entry->untrusted)
+        return others < 0 ? -1 : WALK_ON;
+    return paths_add(&job->names, &job->arena, walk->name.data, walk->query.error);
+}
+
+static int compare_naturally(const void *a, const void *b)
+{
+    return natural_compare(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* 1 if the name before this one has a configuration. */
+static int follows_configured(struct gathering *job, size_t index)
+{
+    struct reading *before = NULL;
+    int result = index > 0 ? catalog_find(job->query.catalog, job->names.items[index - 1], &before,
+                                          job->query.error)
+                           : 0;
+
+    result = before ? before->configured : result;
+    reading_release(before);
+    return result;
+}
+
+/*
+ * 1 if it is a member. One that is being saved joins once it is whole, and has a configuration if
+ * its neighbour has. One that was broken from the start fails the mean.
+ */
+static int load_member(struct gathering *job, size_t index, struct match *match)
+{
+    const char *name = job->names.items[index];
+    int found = match_find(&job->query, name, strlen(name), match) < 0
+                    ? -1
+                    : match_load(&job->query, match);
+
+    if (found <= 0 || match->entry->arrival == 0)
+        return found == 0 ? match->entry && match->entry->listed : found;
+    if (!is_whole(job->query.catalog, match->reading))
+        return 0;
+    int waits = match->reading->configured ? 0 : follows_configured(job, index);
+    return waits < 0 ? -1 : !waits;
+}
+
+/* From the last name back, as far as last= or a glob that has yet to match needs. */
+static int add_matching(struct gathering *job, bool *matched)
+{
+    const struct derive_options *options = &job->query.catalog->options.derive;
+    int result = 0;
+
+    VEC_SORT(&job->names, compare_naturally);
+    for (size_t i = job->names.count; i-- > 0 && result >= 0;) {
+        struct input input = {.label = job->names.items[i]};
+        bool has_room = !options->last || job->inputs.count < options->last, wanted = false;
+        struct match match = {0};
+
+        for (size_t j = 0; j < options->average_count; j++)
+            wanted |= (has_room || !matched[j]) && matches(&options->averages[j], input.label);
+        result = wanted ? load_member(job, i, &match) : 0;
+        for (size_t j = 0; j < options->average_count && result > 0; j++) {
+            if (matches(&options->averages[j], input.label)) {
+                input.weight += options->averages[j].weight;
+                matched[j] = true;
+            }
+        }
+        input.reading = match.reading && match.reading->format ? match.reading : NULL;
+        if (result > 0 && has_room)
+            result = add_input(job, input);
+        match_release(&match);
+    }
+    return result < 0 ? -1 : 0;
+}
+
+static int compare_inputs(const void *a, const void *b)
+{
+    return natural_compare(((const struct input *)a)->label, ((const struct input *)b)->label);
+}
+
+static int add_globbed(struct gathering *job)
+{
+    const struct derive_options *options = &job->query.catalog->options.derive;
+    bool *matched = arena_array(&job->arena, options->average_count, sizeof *matched);
+    struct walk walk = {
+        .query = job->query, .context = job, .skips = fits_no_glob, .visit = note_name};
+
+    if (!matched)
+        return fail_memory(job->query.error);
+    if (walk_below(&walk, "") < 0 || add_matching(job, matched) < 0)
+        return -1;
+    VEC_SORT(&job->inputs, compare_inputs);
     for (size_t i = 0; i < options->average_count; i++) {
-        if (fnmatch(options->averages[i].text, name, FNM_PATHNAME) == 0)
-            return &options->averages[i];
+        if (!matched[i])
+            return fail_code(
+                job->query.error, ENOENT,
+                "average=%s matches no model; \"weightfs ls --summary\" lists the names",
+                options->averages[i].text);
     }
-    return NULL;
+    return 0;
 }
 
-/* One that is being saved joins once it is whole. One that was broken from the start fails the
- * mean. */
-static bool may_join(struct catalog *catalog, const struct named_reading *named)
+int load_average(struct catalog *catalog, struct reading **reading, struct error *error)
 {
-    const struct slot *slot = map_find(&catalog->slots, named->name);
+    struct gathering job = {.query = {catalog, error, false}};
+    struct subject subject = {.kind = READ_AVERAGE};
+    struct reading *members = NULL;
+    uint64_t now = generation(catalog);
 
-    if (!named->reading)
-        return true;
-    if (!slot || !slot->holder || tier_of(slot->holder) == TIER_UNVOUCHED)
-        return false;
-    return slot->holder->arrival == 0 || is_whole(catalog, named->reading);
-}
+    if (cell_peek(catalog, &catalog->average, now, reading))
+        return 0;
+    int result = overrides_refresh(catalog, error);
+    if (result == 0 && catalog->options.derive.average_count > 0)
+        result = add_globbed(&job);
+    else if (result == 0)
+        cell_peek(catalog, &catalog->members, 0, &members);
+    subject.named_by = members ? members->subject.named_by : NULL;
+    const struct average_record *record = members ? &subject.named_by->findings.average : NULL;
+    for (size_t i = 0; record && !record->refused && i < record->count && result == 0; i++) {
+        const char *path = members->member_paths[i];
 
-static int add_matching_members(struct catalog *catalog, struct reading *reading,
-                                struct error *error)
-{
-    const struct derive_options *options = &catalog->options.derive;
-    struct arena arena = {0};
-    named_list all = {0};
-    int result = list_checkpoints(catalog, &arena, &all, error);
-
-    for (size_t i = all.count;
-         i-- > 0 && result == 0 && (!options->last || reading->inputs.count < options->last);) {
-        const struct weighted *glob = glob_for(options, all.items[i].name);
-
-        if (glob && may_join(catalog, &all.items[i]))
-            result =
-                add_input(reading, all.items[i].reading, all.items[i].name, glob->weight, error);
+        result =
+            add_recorded(&job, path,
+                         (struct input){.label = record->members[i].path,
+                                        .weight = record->members[i].weight,
+                                        .present = path && store_path_kind(members->store, path) !=
+                                                               PATH_ABSENT});
     }
-    for (size_t i = 0, count = reading->inputs.count; i < count / 2; i++) {
-        struct input first = reading->inputs.items[i];
-
-        reading->inputs.items[i] = reading->inputs.items[count - 1 - i];
-        reading->inputs.items[count - 1 - i] = first;
-    }
-    for (size_t i = 0; i < options->average_count && result == 0; i++) {
-        size_t at = 0;
-
-        while (at < all.count &&
-               fnmatch(options->averages[i].text, all.items[at].name, FNM_PATHNAME) != 0)
-            at++;
-        if (at == all.count)
-            store_problem(reading->store, PROBLEM_NOTE, "",
-                          "average=%s matches no checkpoint's name%s%s", options->averages[i].text,
-                          all.count ? ", such as " : "", all.count ? all.items[0].name : "");
-    }
-    catalog_unlock(catalog);
-    named_list_free(&all);
-    catalog_lock(catalog);
-    arena_free(&arena);
+    result = finish(&job, result, subject, &catalog->average, now, reading);
+    reading_release(members);
     return result;
 }
 
-static bool same_inputs(const struct reading *a, const struct reading *b)
+/* ---- merged/ ---- */
+
+/* A trainer's output folder has an adapter in each step. */
+static int refuse_adapter_folder(struct gathering *job, const char *given,
+                                 const struct entries *inner)
 {
-    bool same = b && a->subject.named_by == b->subject.named_by &&
-                a->inputs.count == b->inputs.count && reading_is_current(b);
+    const char *last = NULL;
 
-    for (size_t i = 0; same && i < a->inputs.count; i++)
-        same = a->inputs.items[i].reading == b->inputs.items[i].reading;
-    return same;
-}
+    for (size_t i = 0; i < inner->list.count; i++) {
+        const struct folder_entry *entry = &inner->list.items[i];
 
-/* Takes over "fresh". If it cannot be derived, it is kept with no tensor, for its problem. */
-static int replace(struct catalog *catalog, struct reading **place, struct reading *fresh,
-                   int result, bool strict, struct error *error)
-{
-    if (result == 0 && same_inputs(fresh, *place)) {
-        retire_later(catalog, fresh);
-        return 0;
+        if (entry->folder && starts_with(entry->name, "checkpoint") &&
+            (!last || natural_compare(entry->name, last) > 0))
+            last = entry->name;
     }
-    if (result == 0 && fresh->inputs.count > 0) {
-        catalog_unlock(catalog);
-        result = reading_read(fresh, *place, error);
-        catalog_lock(catalog);
-    }
-    if (result < 0 && !strict && error->code != ENOMEM) {
-        store_problem(fresh->store, PROBLEM_NOTE, "", "%s", error->text);
-        result = 0;
-    }
-    retire_later(catalog, result < 0 ? fresh : *place);
-    *place = result < 0 ? *place : fresh;
-    return result;
-}
-
-static int derive_mean(struct catalog *catalog, bool strict, struct error *error)
-{
-    bool globbed = catalog->options.derive.average_count > 0;
-    struct reading *record =
-        !globbed && catalog->members ? catalog->members->subject.named_by : NULL;
-
-    if (!globbed && (!record || record->findings.average.refused)) {
-        retire_later(catalog, catalog->average);
-        catalog->average = NULL;
-        return 0;
-    }
-    struct reading *fresh = reading_new(
-        &catalog->workshop, &(struct subject_file){.kind = READ_AVERAGE, .named_by = record});
-    if (!fresh)
-        return fail_memory(error);
-    int result = (globbed ? add_matching_members : add_recorded_members)(catalog, fresh, error);
-    if (result == 0 && strict && fresh->inputs.count == 0 && !catalog->options.allow_empty)
-        result = fail(
-            error, "average= matches no checkpoint; \"weightfs ls --summary\" lists their names");
-    return replace(catalog, &catalog->average, fresh, result, strict, error);
+    if (last)
+        return fail(job->query.error, "has no adapter of its own; name one step, such as %s/%s",
+                    given, last);
+    return fail(job->query.error,
+                "has no adapter_model.safetensors or adapter_model.bin; name the adapter's file");
 }
 
 /* In a folder, the file that is named as an adapter's, or else the only weight file. */
-static int find_adapter_file(struct catalog *catalog, const char *path, struct entries *files,
-                             const char **file, struct error *error)
+static int find_adapter_file(struct gathering *job, const char *given, const char **path)
 {
+    struct catalog *catalog = job->query.catalog;
+    struct entries files = {0};
     size_t adapters = 0, others = 0;
-    struct name_parts parts;
 
-    *file = path;
-    if (!volume_has_scanned(catalog->volume, path))
+    if (!volume_has_scanned(catalog->context.volume, *path))
         return 0;
-    if (add_listed_files(catalog, path, files, error) < 0)
-        return -1;
-    for (size_t i = 0; i < files->list.count; i++) {
-        const struct folder_entry *entry = &files->list.items[i];
+    int result = add_listed_files(&catalog->context, *path, &files, job->query.error);
+    for (size_t i = 0; i < files.list.count; i++) {
+        const struct folder_entry *entry = &files.list.items[i];
+        bool adapter = format_stem_is_adapter(entry->name);
 
-        if (entry->folder || format_role(entry->name) != ROLE_WEIGHTS)
+        if (entry->folder || format_role(entry->name) != ROLE_WEIGHTS ||
+            is_training_state(entry->name))
             continue;
-        if (!format_split_name(&files->arena, entry->name, &parts))
-            return fail_memory(error);
-        bool adapter = format_stem_is_adapter(parts.stem);
         /* Of two, the loaders prefer safetensors, which sorts last. */
         if (adapter || adapters == 0)
-            *file = entry->path;
+            *path = entry->path;
         *(adapter ? &adapters : &others) += 1;
     }
-    if (adapters == 0 && others != 1)
-        return fail(
-            error,
-            "has no adapter_model.safetensors or adapter_model.bin; name the adapter's file");
-    return 0;
-}
-
-static int make_adapter(struct catalog *catalog, size_t index, struct error *error)
-{
-    struct subject_file subject = {.kind = READ_WEIGHTS, .offered = true, .adapter = true};
-    struct entries files = {0};
-    int result =
-        find_adapter_file(catalog, catalog->adapter_paths[index], &files, &subject.path, error);
-    struct candidate *adapter = result == 0 ? candidate_new(&subject) : NULL;
-
-    if (result == 0 && (!adapter || !VEC_PUSH(&catalog->adapters, adapter))) {
-        candidate_release(adapter);
-        result = fail_memory(error);
-    }
-    if (result == 0)
-        result = place_adapter(catalog, adapter, error);
+    if (result == 0 && adapters == 0 && others != 1)
+        result = refuse_adapter_folder(job, given, &files);
+    if (result == 0 && !(*path = arena_string(&job->arena, *path)))
+        result = fail_memory(job->query.error);
     entries_free(&files);
     return result;
 }
 
-static int add_adapter(struct catalog *catalog, struct reading *merged, size_t index,
-                       struct error *error)
+/* It has a cell of its own, since it may be an ordinary checkpoint in its folder too. */
+static int load_adapter(struct gathering *job, struct adapter *adapter, const char *given,
+                        uint64_t now, struct reading **reading)
 {
-    const struct weighted *lora = &catalog->options.derive.loras[index];
+    struct catalog *catalog = job->query.catalog;
+    struct subject subject = {
+        .kind = READ_WEIGHTS, .path = adapter->path, .offered = true, .adapter = true};
+    struct plan *plan = NULL;
 
-    struct catalog *side = catalog->adapter_sources[index];
-    size_t local = 0;
-
-    if (side) {
-        catalog_unlock(catalog);
-        struct reading *reading = side_main(side, error);
-        catalog_lock(catalog);
-        int result =
-            !reading ? -1
-            : catalog->options.store.trusted_only
-                ? fail_code(error, EKEYREJECTED,
-                            "lora=%s: the trusted manifest cannot vouch for a URL", side->source)
-                : add_input(merged, reading, side->source, lora->weight, error);
-        reading_release(reading);
-        return result;
-    }
-    for (size_t i = 0; i < index; i++)
-        local += !catalog->adapter_sources[i];
-    if (local == catalog->adapters.count && make_adapter(catalog, index, error) < 0)
-        return fail_within(error, "lora=%s", lora->text);
-    struct candidate *adapter = catalog->adapters.items[local];
-    if (survey_documents(catalog, adapter->site, error) < 0 ||
-        candidate_load(catalog, adapter, error) < 0)
+    if (find_adapter_file(job, given, &subject.path) < 0)
         return -1;
-    if (!has_tensors(adapter))
-        return fail(error, "lora=%s: holds no tensor that can be read", lora->text);
-    if (!adapter->reading->vouched)
-        return fail_code(error, EKEYREJECTED,
-                         "lora=%s: the trusted manifest has no SHA-256 or stronger digest for %s",
-                         lora->text, adapter->subject.path);
-    return add_input(merged, adapter->reading, lora->text, lora->weight, error);
-}
-
-static int derive_merge(struct catalog *catalog, bool strict, struct error *error)
-{
-    const struct derive_options *options = &catalog->options.derive;
-    struct reading *base = catalog->average ? catalog->average
-                           : catalog->main  ? catalog->main->reading
-                                            : NULL;
-    struct reading *fresh =
-        options->lora_count
-            ? reading_new(&catalog->workshop, &(struct subject_file){.kind = READ_MERGED})
-            : NULL;
-
-    if (!fresh)
-        return options->lora_count ? fail_memory(error) : 0;
-    int result =
-        base && base->tensors_kept > 0
-            ? add_input(fresh, base, "", 1, error)
-            : fail(
-                  error,
-                  "lora= needs a main checkpoint to add to; give the model's own folder as SOURCE");
-    for (size_t i = 0; i < options->lora_count && result == 0; i++)
-        result = add_adapter(catalog, fresh, i, error);
-    return replace(
-        catalog, &catalog->merged, fresh, result,
-        strict && (base || (!catalog->options.allow_empty && !catalog->options.main_name)), error);
-}
-
-int derive_all(struct catalog *catalog, bool strict, struct error *error)
-{
-    if (survey_top(catalog, error) < 0 || (catalog->irregular && choose_main(catalog, error) < 0))
-        return -1;
-    while (catalog->irregular && catalog->busy)
-        lock_wait(&catalog->lock, &catalog->loaded);
-    uint64_t now = catalog->surveyed;
-    if (!catalog->irregular || catalog->derived == now)
-        return 0;
-    catalog->busy = true;
-    int result =
-        derive_mean(catalog, strict, error) < 0 ? -1 : derive_merge(catalog, strict, error);
-    catalog->derived = result == 0 ? now : 0;
-    catalog->busy = false;
-    pthread_cond_broadcast(&catalog->loaded);
-    return result;
-}
-
-int catalog_standing(struct catalog *catalog, enum standing standing, struct reading **reading,
-                     struct error *error)
-{
+    subject.shown_path = subject.path;
+    const char *folder = folder_of(&job->arena, subject.path);
     catalog_lock(catalog);
-    int result =
-        standing == STANDING_MAIN ? choose_main(catalog, error) : derive_all(catalog, false, error);
-    struct reading *const readings[] = {
-        [STANDING_MAIN] =
-            catalog->main && has_tensors(catalog->main) ? catalog->main->reading : NULL,
-        [STANDING_AVERAGE] =
-            catalog->average && catalog->average->tensors_kept ? catalog->average : NULL,
-        [STANDING_MERGED] =
-            catalog->merged && catalog->merged->tensors_kept ? catalog->merged : NULL,
-        [STANDING_DATASET] = catalog->dataset,
-    };
-    *reading = result == 0 ? reading_hold(readings[standing]) : NULL;
+    int result = folder ? mark_near_weights(catalog, subject.path, job->query.error)
+                        : fail_memory(job->query.error);
     catalog_unlock(catalog);
+    if (result == 0 && (result = load_plan(&job->query, folder, &plan)) == 0)
+        result = cell_update(catalog, &adapter->cell, &subject, now, reading, job->query.error);
+    plan_release(plan);
     return result;
+}
+
+static int add_adapter(struct gathering *job, size_t index, uint64_t now)
+{
+    struct catalog *catalog = job->query.catalog;
+    struct adapter *adapter = &catalog->adapters[index];
+    const struct weighted *lora = &catalog->options.derive.loras[index];
+    struct input input = {.label = adapter->side ? adapter->side->source : lora->text,
+                          .weight = lora->weight};
+    struct error *error = job->query.error;
+    int result = !adapter->side ? load_adapter(job, adapter, lora->text, now, &input.reading)
+                 : (input.reading = side_main(adapter->side, error)) ? 0
+                                                                     : -1;
+
+    if (result == 0 && !input.reading->format)
+        result = fail(error, "holds no tensor that can be read");
+    else if (result == 0 && catalog->options.store.trusted_only &&
+             (adapter->side || !input.reading->vouched))
+        result = fail_code(error, EKEYREJECTED,
+                           "the trusted manifest has no SHA-256 or stronger digest for %s",
+                           input.reading->subject.path);
+    result = result < 0 ? fail_within(error, "lora=%s", input.label) : add_input(job, input);
+    reading_release(input.reading);
+    return result;
+}
+
+int load_merged(struct catalog *catalog, struct reading **reading, struct error *error)
+{
+    struct gathering job = {.query = {catalog, error, false}};
+    struct reading *base = NULL;
+    uint64_t now = generation(catalog);
+
+    if (cell_peek(catalog, &catalog->merged, now, reading) ||
+        catalog->options.derive.lora_count == 0)
+        return 0;
+    int result = load_average(catalog, &base, error);
+    if (result == 0 && !base)
+        result = catalog_root_part(catalog, ROOT_MAIN, &base, error);
+    if (result == 0)
+        result = base && base->tensors_kept > 0
+                     ? add_input(&job, (struct input){.reading = base, .label = "", .weight = 1})
+                     : fail_code(error, ENOENT,
+                                 "lora= needs a main checkpoint to add to; give the model's own "
+                                 "folder as SOURCE");
+    reading_release(base);
+    for (size_t i = 0; i < catalog->options.derive.lora_count && result == 0; i++)
+        result = add_adapter(&job, i, now);
+    return finish(&job, result, (struct subject){.kind = READ_MERGED}, &catalog->merged, now,
+                  reading);
 }

@@ -7,11 +7,6 @@
 #include "util/path.h"
 #include "util/text.h"
 
-bool entries_want(const struct entries *entries, const char *name)
-{
-    return !entries->only || strcmp(entries->only, name) == 0;
-}
-
 int entries_add(struct entries *entries, const char *name, size_t length, const char *path,
                 bool folder, struct error *error)
 {
@@ -61,14 +56,14 @@ void entries_free(struct entries *entries)
     *entries = (struct entries){.only = entries->only};
 }
 
-static int compare_sited(const void *a, const void *b)
+static int compare_placed(const void *a, const void *b)
 {
     return strcmp(((const struct placed *)a)->path, ((const struct placed *)b)->path);
 }
 
 void placed_sort(placed_list *list)
 {
-    VEC_SORT(list, compare_sited);
+    VEC_SORT(list, compare_placed);
 }
 
 static size_t first_from(const placed_list *list, const char *path)
@@ -129,4 +124,31 @@ bool path_is_tame(const char *path, size_t length)
             return false;
     }
     return true;
+}
+
+const char *folder_of(struct arena *arena, const char *path)
+{
+    return arena_text(arena, path, path_folder_length(path));
+}
+
+int paths_add(path_list *paths, struct arena *arena, const char *path, struct error *error)
+{
+    return (path = arena_string(arena, path)) && VEC_PUSH(paths, path) ? 0 : fail_memory(error);
+}
+
+static int compare_paths(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+void paths_sort(path_list *paths)
+{
+    size_t kept = 0;
+
+    VEC_SORT(paths, compare_paths);
+    for (size_t i = 0; i < paths->count; i++) {
+        if (kept == 0 || strcmp(paths->items[kept - 1], paths->items[i]) != 0)
+            paths->items[kept++] = paths->items[i];
+    }
+    paths->count = kept;
 }

@@ -2,8 +2,8 @@
 #ifndef DISCOVER_ENTRIES_H
 #define DISCOVER_ENTRIES_H
 
+#include "source/volume.h"
 #include "util/arena.h"
-#include "util/buf.h"
 
 struct folder_entry {
     const char *name;
@@ -13,14 +13,14 @@ struct folder_entry {
     unsigned order; /* for entries_tidy */
 };
 
-/* Zero it, but for "only". */
+/* Zero it, but for what is wanted. */
 struct entries {
-    const char *only; /* if not NULL, no other name is wanted */
+    const char *only;                     /* if not NULL, no other name is wanted */
+    bool (*wants_file)(const char *name); /* may be NULL */
     VEC(struct folder_entry) list;
     struct arena arena;
 };
 
-bool entries_want(const struct entries *entries, const char *name);
 /* Copies the texts. A name that is not wanted, or that no file could have, is passed over. */
 int entries_add(struct entries *entries, const char *name, size_t length, const char *path,
                 bool folder, struct error *error);
@@ -42,5 +42,11 @@ int entries_add_placed(struct entries *entries, const placed_list *list, const c
                        struct error *error);
 /* A path that only a manifest gave is not let into the tree if it could act on a terminal. */
 bool path_is_tame(const char *path, size_t length);
+
+/* These put their copies in the arena. The first is NULL when memory runs out. */
+const char *folder_of(struct arena *arena, const char *path);
+int paths_add(path_list *paths, struct arena *arena, const char *path, struct error *error);
+/* It drops repeats too. */
+void paths_sort(path_list *paths);
 
 #endif

@@ -1,10 +1,55 @@
-/* The files that a folder shows: under files/, and beside a checkpoint. */
+/* The files that a folder shows, under files/ and beside a checkpoint, and who rests on that. */
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "discover/internal.h"
-#include "source/listing.h"
+#include "discover/parse.h"
 #include "util/path.h"
+
+/* Keys for store_depend, which no path can be. The first two follow a folder's path. */
+#define ITS_FILES "/"
+#define ITS_CONFIGURATIONS "//"
+#define ALL_FILES "///"
+
+bool is_untrusted(const struct parse_context *context, const char *path)
+{
+    return context->options->store.trusted_only && !map_find(&context->vouched, path);
+}
+
+int scan_folder_of(const struct parse_context *context, const char *path, struct error *error)
+{
+    char folder[PATH_MAX];
+
+    snprintf(folder, sizeof folder, "%.*s", (int)path_folder_length(path), path);
+    return volume_excludes(context->volume, folder)
+               ? 0
+               : volume_scan(context->volume, folder, false, error);
+}
+
+void touch_path(const struct parse_context *context, const char *path, bool came_or_went)
+{
+    char key[PATH_MAX + sizeof ITS_CONFIGURATIONS];
+
+    ledger_touch(context->ledger, path);
+    if (!came_or_went)
+        return;
+    ledger_touch_folder_of(context->ledger, path);
+    ledger_touch(context->ledger, ALL_FILES);
+    snprintf(key, sizeof key, "%.*s" ITS_CONFIGURATIONS, (int)path_folder_length(path), path);
+    if (is_configuration(path_name(path)))
+        ledger_touch(context->ledger, key);
+}
+
+bool depend_on_folder(const struct reading *reading, bool any)
+{
+    const char *path = reading->subject.path;
+    char key[PATH_MAX + sizeof ITS_CONFIGURATIONS];
+
+    snprintf(key, sizeof key, "%.*s%s", (int)path_folder_length(path), path,
+             any ? ITS_FILES : ITS_CONFIGURATIONS);
+    return store_depend(reading->store, key);
+}
 
 struct adding {
     struct entries *entries;
@@ -14,6 +59,8 @@ struct adding {
 
 static int add_named(struct adding *job, const char *name, bool folder, struct error *error)
 {
+    if (!folder && job->entries->wants_file && !job->entries->wants_file(name))
+        return 0;
     buf_truncate(&job->path, 0);
     buf_puts(&job->path, job->folder);
     path_append(&job->path, name, strlen(name));
@@ -33,76 +80,46 @@ static int add_shown(void *context, const char *name, bool folder, struct error 
     return path_is_tame(name, strlen(name)) ? add_named(context, name, folder, error) : 0;
 }
 
-int add_listed_files(struct catalog *catalog, const char *folder, struct entries *entries,
-                     struct error *error)
+int add_listed_files(const struct parse_context *context, const char *folder,
+                     struct entries *entries, struct error *error)
 {
     struct adding job = {.entries = entries, .folder = folder};
     int result = entries->only
-                     ? volume_visit(catalog->volume, folder, entries->only, add_listed, &job, error)
-                     : volume_each(catalog->volume, folder, add_listed, &job, error);
+                     ? volume_visit(context->volume, folder, entries->only, add_listed, &job, error)
+                     : volume_each(context->volume, folder, add_listed, &job, error);
 
     buf_free(&job.path);
     return result;
 }
 
-int add_files(struct catalog *catalog, const char *folder, struct entries *entries,
+int add_files(const struct parse_context *context, const char *folder, struct entries *entries,
               struct error *error)
 {
-    struct ledger *ledger = catalog->workshop.ledger;
     struct adding job = {.entries = entries, .folder = folder};
     int result =
-        catalog->named || folder[0] == '/' ? 0 : add_listed_files(catalog, folder, entries, error);
+        context->named || folder[0] == '/' ? 0 : add_listed_files(context, folder, entries, error);
 
     if (result == 0 && entries->only) {
         const char *path =
             arena_printf(&entries->arena, "%s%s%s", folder, *folder ? "/" : "", entries->only);
-        enum path_kind kind = path ? ledger_shown_at(ledger, path) : PATH_ABSENT;
+        enum path_kind kind = path ? ledger_shown_at(context->ledger, path) : PATH_ABSENT;
 
         result = !path                 ? fail_memory(error)
                  : kind == PATH_ABSENT ? 0
                                        : add_shown(&job, entries->only, kind == PATH_FOLDER, error);
     } else if (result == 0) {
-        result = ledger_each_shown(ledger, folder, add_shown, &job, error);
+        result = ledger_each_shown(context->ledger, folder, add_shown, &job, error);
     }
     buf_free(&job.path);
     return result;
 }
 
-/* Any of a folder's weight files may claim its other files, or miss one. */
-static int survey_for_files(struct catalog *catalog, const char *folder, bool weights,
-                            struct error *error)
-{
-    size_t length = strlen(folder);
-    struct site *site;
-
-    if (survey_top(catalog, error) < 0)
-        return -1;
-    for (; !(site = map_get(&catalog->sites, folder, length)); weights = false) {
-        while (--length > 0 && folder[length] != '/')
-            continue;
-    }
-    site->references++;
-    int result = weights ? survey_site(catalog, site, TIER_UNVOUCHED, NULL, NULL, error)
-                         : survey_documents(catalog, site, error);
-    site_release(site);
-    return result;
-}
-
-int catalog_files(struct catalog *catalog, const char *folder, struct entries *entries,
-                  struct error *error)
-{
-    catalog_lock(catalog);
-    int result = survey_for_files(catalog, folder, true, error);
-    catalog_unlock(catalog);
-    return result < 0 ? -1 : add_files(catalog, folder, entries, error);
-}
-
+/* The neighbours of a blob are the other blobs of its manifest. */
 static int add_blobs(const struct reading *reading, const char *inner, struct entries *files,
                      struct error *error)
 {
     const struct findings *found = &reading->subject.named_by->findings;
-    const char *shown = reading->subject.shown_path;
-    const char *folder = arena_text(&files->arena, shown, path_folder_length(shown));
+    const char *folder = folder_of(&files->arena, reading->subject.shown_path);
     placed_list blobs = {0};
     int result = folder ? 0 : fail_memory(error);
 
@@ -111,6 +128,7 @@ static int add_blobs(const struct reading *reading, const char *inner, struct en
         const char *path = path_within(alias->path, folder);
 
         if (path && path_is_tame(path, strlen(path)) &&
+            (!files->wants_file || files->wants_file(path_name(path))) &&
             !VEC_PUSH(&blobs, (struct placed){path, source_path(alias->file)}))
             result = fail_memory(error);
     }
@@ -120,36 +138,63 @@ static int add_blobs(const struct reading *reading, const char *inner, struct en
     return result;
 }
 
-int add_files_beside(struct catalog *catalog, const struct reading *reading, const char *inner,
-                     struct entries *files, struct error *error)
+int add_files_beside(const struct reading *reading, const char *inner, struct entries *files,
+                     struct error *error)
 {
     const char *path = reading->subject.path;
     int length = (int)path_folder_length(path);
 
-    if (reading->subject.aliased)
+    if (reading->subject.named_by)
         return add_blobs(reading, inner, files, error);
     const char *folder = arena_printf(&files->arena, "%.*s%s%s", length, path,
                                       length > 0 && *inner ? "/" : "", inner);
-    return folder ? add_files(catalog, folder, files, error) : fail_memory(error);
+    if (!folder)
+        return fail_memory(error);
+    /* An adapter's folder is the user's own choice, wherever it is. */
+    if (reading->subject.adapter && volume_scan(reading->context->volume, folder, false, error) < 0)
+        return -1;
+    return (reading->subject.adapter ? add_listed_files : add_files)(reading->context, folder,
+                                                                     files, error);
 }
 
-int list_own_files(struct catalog *catalog, const char *name, struct entries *files,
-                   struct error *error)
+int add_listed_paths(const struct parse_context *context, bool folders, struct arena *arena,
+                     path_list *paths, struct error *error)
 {
-    int result = 0;
+    path_list all = {0};
+    int result = volume_folders(context->volume, arena, &all, error);
 
-    for (size_t length = strlen(name); length > 0 && result == 0;) {
-        const struct slot *slot = map_get(&catalog->slots, name, length);
-        const struct reading *reading =
-            slot && slot->holder && slot_is_visible(slot) ? slot->holder->reading : NULL;
-        const char *inner = name + length + (name[length] == '/');
+    for (size_t i = 0; i < all.count && result == 0; i++) {
+        struct entries inner = {0};
 
-        if (reading && slot->holder->takes_folder)
-            result = add_files_beside(catalog, reading, inner, files, error);
-        else if (reading)
-            result = entries_add_placed(files, &reading->own, inner, error);
-        while (--length > 0 && name[length] != '/')
-            continue;
+        if (all.items[i][0] != '/')
+            result = add_listed_files(context, all.items[i], &inner, error);
+        for (size_t j = 0; j < inner.list.count && result == 0; j++) {
+            if (folders || !inner.list.items[j].folder)
+                result = paths_add(paths, arena, inner.list.items[j].path, error);
+        }
+        entries_free(&inner);
     }
+    free(all.items);
     return result;
+}
+
+/* Under a trusted manifest only its own files, so that no added folder can pass for one of them. */
+int searchable_paths(void *searcher, struct arena *arena, path_list *paths, struct error *error)
+{
+    const struct reading *reading = searcher;
+    const struct parse_context *context = reading->context;
+    const char *path;
+
+    if (!store_depend(reading->store, ALL_FILES))
+        return fail_memory(error);
+    if (!context->options->store.trusted_only)
+        return add_listed_paths(context, true, arena, paths, error);
+    for (size_t at = 0; (path = map_next(&context->vouched, &at));) {
+        while (*path) {
+            if (!VEC_PUSH(paths, path) || !(path = folder_of(arena, path)))
+                return fail_memory(error);
+        }
+    }
+    paths_sort(paths);
+    return 0;
 }

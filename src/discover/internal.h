@@ -1,141 +1,127 @@
 /*
- * The inside of the catalog. Unless it says otherwise, a function here is called with the catalog's
- * lock held. One that takes an error may let go of it to read, so its caller holds what it goes on
- * to use, and walks a copy of any list.
+ * The inside of the catalog. Its lock guards the folders, their files, the cells and the pointers
+ * to plans, and is never held over a read. A function that needs it held says so, and asserts it.
  */
 #ifndef DISCOVER_INTERNAL_H
 #define DISCOVER_INTERNAL_H
 
+#include "discover/names.h"
 #include "discover/parse.h"
-#include "util/lock.h"
 
-typedef VEC(struct candidate *) candidate_list;
-
-/* A file that may be a manifest, or the first of a checkpoint. It lasts as long as the file. */
-struct candidate {
-    size_t references;
-    struct subject_file subject;
-    const char *key; /* in its site */
-    const char *extension;
-    struct arena arena;
-    struct site *site; /* NULL for a blob, and for an adapter */
-    uint64_t arrival;  /* the batch of changes that brought it; 0 if it was there at first */
-    uint64_t modified;
-    bool habit;    /* only its name's habit makes it one */
-    bool eager;    /* it may claim any file, so it is read before it is needed */
-    bool anywhere; /* it counts whether or not a checkpoint is beside it */
-    bool listed;   /* as a checkpoint, by a release manifest */
-    bool gone;
+/* The present reading of one subject. One thread loads it, and only those who need it wait. */
+struct cell {
+    struct reading *reading;
+    uint64_t generation; /* in which its subject was worked out, unless that is a file */
     bool loading;
-    struct reading *reading; /* NULL until it is needed, and while it is part of another */
-    candidate_list blobs;    /* those that its reading names */
-
-    struct slot *slot;    /* its name, or NULL */
-    const char *standing; /* the folder whose conventional checkpoint it is, or NULL */
-    bool takes_folder;
-    bool has_step; /* an averaging record names it after this step */
-    bool step_is_folder;
-    uint64_t step;
+    bool closed; /* its file has gone, or has become a part of another checkpoint */
 };
 
-/* Candidates that share a stem, in order of name: parts of one checkpoint, or rivals for one name.
- */
-struct group {
-    candidate_list members;
-    char stem[];
-};
-
-/* A folder that holds candidates, or lies above one. */
-struct site {
+/* A file that may be a manifest, or a part of a checkpoint. */
+struct file {
     size_t references;
-    struct site *parent; /* held; NULL at the top, and outside SOURCE */
-    bool opened;         /* its candidates have been made */
-    bool beside;         /* a checkpoint is in it or below, so its manifests count */
-    bool eager;          /* it holds an eager candidate */
-    bool crowded;        /* with JSON files, so it holds data */
-    bool pending;        /* for catalog_tidy */
-    bool gone;
-    size_t json_files;
-    size_t folder_marks;     /* candidates of kind READ_FOLDER */
-    size_t contenders;       /* those that could stand for it */
-    uint64_t made_in;        /* the batch */
-    uint64_t newest;         /* no weight file in it was modified later */
-    uint64_t documents_read; /* these two are generations */
-    uint64_t weights_read;
-    struct map by_name; /* to a candidate */
-    struct map groups;
-    candidate_list documents;
-    candidate_list configurations; /* some of the documents */
+    struct file_class class;
+    uint64_t arrival;
+    uint64_t modified;
+    struct cell document;
+    struct cell checkpoint;
+    LIST_ENTRY(file) among_global;
     char path[];
 };
 
-typedef VEC(struct site *) site_list;
+/* A folder that holds such files, or lies above one. Those outside SOURCE are below its top. */
+struct folder {
+    struct folder *parent;
+    LIST_HEAD(, folder) children;
+    LIST_ENTRY(folder) among_siblings;
+    struct map files; /* by name */
+    size_t json_files;
+    bool near_weights; /* they are in it or below, so its manifests count */
+    uint64_t arrival;
+    uint64_t modified; /* no weight file in it or below was modified later */
 
-/* A folder under checkpoints/. */
-struct slot {
-    struct slot *parent;
-    struct slot *children;
-    struct slot *next;
-    struct slot *previous;
-    struct candidate *holder; /* NULL if it only holds others */
-    const char *mirrors;      /* the folder of SOURCE that it was made for */
-    char name[];
+    /* Each with the generation that it was made in. */
+    struct plan *plan;
+    uint64_t planned;
+    struct names *names;
+    uint64_t named;
+    char path[];
+};
+
+/* What manifests and records say of one path, against what its name would. */
+struct override {
+    const char *path;
+    bool shown; /* it may be a checkpoint, though it is outside SOURCE or SOURCE is a file */
+    const struct listed_checkpoint *listed;
+    struct step step;
+    const char *blob;         /* the file that goes by this path, or NULL */
+    struct reading *named_by; /* the manifest that says so */
+    const char *snapshot;     /* of a repository in Hugging Face's cache: the one it stands for */
+};
+
+/* All that they say. It is replaced whole when one of them is. */
+struct overrides {
+    struct arena arena;
+    reading_list readings; /* held */
+    struct map by_path;
+    path_list step_folders; /* where the checkpoints are that are named after their steps */
+    const char *pointer;    /* the folder that a trainer's pointer names, or NULL */
+    bool no_main;
+    struct problems problems;
+};
+
+/* A name that a fold over the plans has found. */
+struct choice {
+    struct buf name; /* empty if there is none */
+    struct buf key;
+    struct buf pointer; /* the one that it has followed */
+    bool provisional;   /* it gives way to a model */
+    uint64_t generation;
+};
+
+struct adapter {
+    const char *path;
+    struct catalog *side; /* if it is a URL */
+    struct cell cell;
 };
 
 struct catalog {
+    /* These do not change once it has been loaded. */
     struct tree_options options;
-    struct workshop workshop;
-    struct volume *volume;
+    struct parse_context context;
     struct log *log;
     struct arena arena;
     const char *source;       /* as the user gave it, less any secret */
-    const char *named;        /* SOURCE's name, if it is a file */
-    const char *trusted_path; /* of manifest= */
-    const char **adapter_paths;
-    struct catalog **adapter_sources; /* for those that are URLs */
-    struct catalog *like;
-    VEC(struct catalog *) sides; /* all of those */
-    path_list rights;
+    const char *trusted_path; /* NULL if no manifest is trusted */
     const char *outer_record; /* Hugging Face's list of the snapshot that SOURCE is, or NULL */
+    struct adapter *adapters;
+    struct catalog *like;
+    VEC(struct catalog *) sides; /* that one, and those of the adapters */
+    path_list rights;
     int cache_folder;
+    struct store *given; /* shows SOURCE, if it is a file */
     struct reading *_Atomic trusted;
-    struct candidate *trusted_candidate;
     bool implied_digests; /* a name or a server gives one away */
-    size_t weight_files;  /* by their names, when SOURCE was first listed */
 
     struct lock lock;
     pthread_cond_t loaded;
-    uint64_t changes;
-    uint64_t round; /* of surveys of everything, each of which may offer more files */
-    uint64_t batch;
-    uint64_t loads; /* that have ended */
+    atomic_uint_fast64_t changes;
     atomic_uint_fast64_t losses;
-    bool started;   /* the first listing has been gone through */
-    bool irregular; /* manifests steer names, so no part can be named without the rest */
-    bool waiting;   /* on something that no change of the listing will announce */
-    struct map sites;
-    site_list pending;
-    struct map taken; /* shown paths that are parts of a checkpoint */
-    struct map slots;
-    struct map conventional; /* a folder, to its candidate */
-    struct reading *retired; /* are released once the lock is free */
-    struct problems notes;   /* of the last survey of everything */
-
-    /* Each with the generation in which it was last brought up to date. */
-    struct candidate *main;
-    uint64_t main_chosen;
-    uint64_t surveyed;
-    struct buf latest;
-    uint64_t latest_chosen;
-    bool released;           /* a release manifest lists the checkpoints */
-    struct reading *given;   /* shows SOURCE, if it is a file */
-    struct reading *members; /* where those of the averaging record are */
-    struct reading *dataset;
-    struct reading *average;
-    struct reading *merged;
-    candidate_list adapters;
-    uint64_t derived;
-    bool busy; /* a thread is surveying everything or deriving */
+    uint64_t batch;
+    uint64_t loads;      /* that have ended */
+    size_t weight_files; /* that have ever been seen */
+    bool waiting;        /* on something that no change of the listing will announce */
+    struct map folders;
+    LIST_HEAD(, file) global_files;
+    SLIST_HEAD(, reading) retired; /* are released once the lock is free */
+    struct overrides *overrides;
+    atomic_uint_fast64_t overridden; /* a generation, as is the next */
+    atomic_uint_fast64_t surveyed;
+    struct choice main;
+    struct choice latest;
+    struct cell members;
+    struct cell dataset;
+    struct cell average;
+    struct cell merged;
 
     pthread_t surveyor; /* for catalog_report */
     bool surveyor_started;
@@ -144,161 +130,134 @@ struct catalog {
     double progress_at;
 };
 
-/* catalog.c */
+/* ---- cells.c ---- */
+
 void catalog_lock(struct catalog *catalog);
 void catalog_unlock(struct catalog *catalog);
 /* Never 0. It grows whenever an answer may have changed. */
 uint64_t generation(const struct catalog *catalog);
-/* Takes over one reference, and NULL. */
-void retire_later(struct catalog *catalog, struct reading *reading);
+/* Under the lock. */
+void cell_clear(struct catalog *catalog, struct cell *cell);
+/* The readings that these give are held, and may be NULL. A NULL subject empties the cell. */
+int cell_update(struct catalog *catalog, struct cell *cell, const struct subject *subject,
+                uint64_t now, struct reading **reading, struct error *error);
+/* False unless the cell has been updated in this generation. */
+bool cell_peek(struct catalog *catalog, const struct cell *cell, uint64_t now,
+               struct reading **reading);
+/* Whether its files are all there, and none is being written. */
+bool is_whole(struct catalog *catalog, const struct reading *reading);
+int load_document(struct catalog *catalog, const char *folder, const char *name,
+                  struct reading **reading, struct error *error);
+/* Those of all folders that may bear on any file. */
+int load_global_documents(struct catalog *catalog, struct error *error);
 
-/* start.c. Not under the lock. */
+/* ---- folders.c. All but the first take the lock as held. ---- */
+
+int folders_start(struct catalog *catalog, struct error *error);
+struct file *file_at(const struct catalog *catalog, const char *folder, const char *name);
+void file_release(struct catalog *catalog, struct file *file);
+/* Brings the file at a path into line with the listing and the overrides. */
+int file_update(struct catalog *catalog, const char *path, struct error *error);
+/* Makes the manifests count in the folder of this path, and in those above. */
+int mark_near_weights(struct catalog *catalog, const char *path, struct error *error);
+void folders_close(struct catalog *catalog);
+
+/* ---- overrides.c ---- */
+
+/* Every question starts with this. */
+int overrides_refresh(struct catalog *catalog, struct error *error);
+void overrides_free(struct overrides *overrides);
+/* These two take the lock as held. The first gives an empty one if nothing is said of the path. */
+const struct override *override_at(const struct catalog *catalog, const char *path);
+/* Whether a file may be a checkpoint, or a part of one. */
+bool is_offered(const struct catalog *catalog, const char *path);
+
+/* ---- planner.c ---- */
+
+/* A question to the catalog. One that only peeks goes by what is loaded, so it cannot hang. */
+struct query {
+    struct catalog *catalog;
+    struct error *error;
+    bool peek;
+};
+
+/* What these give is held, and NULL if there is none. */
+int load_plan(const struct query *query, const char *folder, struct plan **plan);
+/* The names within a slot, or with NULL, those of checkpoints/ itself. */
+int load_names(const struct query *query, const struct name_slot *slot, struct names **names);
+/* In cells.c. */
+int load_entry(const struct query *query, const struct plan *plan, const struct plan_entry *entry,
+               struct reading **reading);
+
+/* ---- walk.c ---- */
+
+/* A name under checkpoints/. Any field may be NULL. */
+struct match {
+    struct names *names;
+    const struct name_slot *slot;
+    struct plan *plan;
+    const struct plan_entry *entry;
+    struct reading *reading; /* set by match_load */
+};
+
+/* The match is to be released in any case. */
+int match_find(const struct query *query, const char *name, size_t length, struct match *match);
+/* 1 if a checkpoint with tensors is there. */
+int match_load(const struct query *query, struct match *match);
+void match_release(struct match *match);
+
+enum {
+    WALK_ON,
+    WALK_STOP,
+    WALK_PAST, /* on, but not into this one */
+};
+
+/* Goes through the checkpoints by name, those that were modified last first. */
+struct walk {
+    struct query query;
+    void *context;
+    /* May be NULL. Whether to leave out a name and all below it, before anything is read. */
+    bool (*skips)(const struct walk *walk, const struct name_slot *slot);
+    /* Gets a match that has an entry, and returns one of the above, or -1. */
+    int (*visit)(struct walk *walk, struct match *match);
+    struct buf name; /* of the slot at hand */
+};
+
+/* Of all that lies below a name. 1 if a visit has stopped it. */
+int walk_below(struct walk *walk, const char *name);
+/* The same, for a visit that may get a match twice: it first tries those that are loaded. */
+int search_below(struct walk *walk, const char *name);
+/* 1 if a checkpoint that can be read, or that a manifest lists, lies below the name. */
+int has_checkpoint_below(const struct query *query, const char *name);
+/* 1 if SOURCE has a checkpoint that is not training state. */
+int has_model(const struct query *query);
+
+/* ---- start.c, sides.c and trust.c: SOURCE and its surroundings, before and after confinement ----
+ */
+
 int open_source(struct catalog *catalog, const char *source, struct error *error);
-
-/* sides.c. Not under the lock. */
+/* It also gathers the rights of them all. */
 int sides_open(struct catalog *catalog, struct error *error);
 int sides_load(struct catalog *catalog, struct error *error);
 /* Held. NULL on failure. */
 struct reading *side_main(struct catalog *side, struct error *error);
-
-/* first_look.c. It takes the lock itself. */
-int sites_start(struct catalog *catalog, struct error *error);
-
-/* sites.c. The first takes the lock itself. */
-void note_change(void *catalog, const char *path, bool came_or_went);
-/* These read nothing, and fail only for memory. */
-int site_open(struct catalog *catalog, struct site *site, struct error *error);
-int note_file(struct catalog *catalog, const char *path, struct error *error);
-/* A candidate for a path whatever its name, and whether or not a file is there. */
-struct candidate *force_candidate(struct catalog *catalog, const char *path, bool given,
-                                  struct error *error);
-int add_hub_record(struct catalog *catalog, const char *path, struct error *error);
-int place_adapter(struct catalog *catalog, struct candidate *adapter, struct error *error);
-
-void mark_beside(struct catalog *catalog, struct site *site);
-void site_release(struct site *site);
-/* Copies, whose items are held. */
-int sites_copy(struct catalog *catalog, site_list *list, bool sorted, struct error *error);
-void sites_free(site_list *list);
-void sites_close(struct catalog *catalog);
-
-/* candidates.c */
-struct candidate *candidate_new(const struct subject_file *subject);
-void candidate_release(struct candidate *candidate);
-/* It loses its reading and its name, and one reference. */
-void candidate_remove(struct catalog *catalog, struct candidate *candidate);
-int candidates_add(candidate_list *list, struct candidate *candidate, struct error *error);
-int candidates_copy(candidate_list *to, const candidate_list *from, struct error *error);
-void candidates_free(candidate_list *list);
-/* Reads it, unless its reading is current or it is part of another. */
-int candidate_load(struct catalog *catalog, struct candidate *candidate, struct error *error);
-/* Takes over the reading. */
-int candidate_install(struct catalog *catalog, struct candidate *candidate, struct reading *reading,
-                      struct error *error);
-bool has_tensors(const struct candidate *candidate);
-
-/* A later tier never takes a name, or the main place, from an earlier one. */
-enum tier {
-    TIER_CLASSIC,
-    TIER_NEWCOMER,
-    TIER_UNVOUCHED,
-};
-
-enum tier tier_of(const struct candidate *candidate);
-
-/* survey.c */
-/* The manifests and indexes of a site, and of those above it. */
-int survey_documents(struct catalog *catalog, struct site *site, struct error *error);
-int survey_eager(struct catalog *catalog, struct site *site, struct error *error);
-/*
- * Reads the checkpoints with this stem, and adds them to "found" unless that is NULL. With no stem,
- * those that could stand for the site.
- */
-int survey_stem(struct catalog *catalog, struct site *site, const char *stem, candidate_list *found,
-                struct error *error);
-/* Calls visit for each checkpoint of the site, up to a tier, until it returns true. */
-typedef bool (*checkpoint_visit)(void *context, struct candidate *candidate);
-int survey_site(struct catalog *catalog, struct site *site, enum tier tier, checkpoint_visit visit,
-                void *context, struct error *error);
-/* The same for all sites within a folder. 1 if a visit returned true. */
-int survey_below(struct catalog *catalog, const char *folder, enum tier tier,
-                 checkpoint_visit visit, void *context, struct error *error);
-/* Every candidate there is so far, in order of shown path. */
-int all_candidates(struct catalog *catalog, candidate_list *list, struct error *error);
-
-/* steering.c */
-/* Reads and names everything. */
-int survey_all(struct catalog *catalog, struct error *error);
-/* The same, if SOURCE turns out to be irregular. Every question starts here. */
-int survey_top(struct catalog *catalog, struct error *error);
-
-/* naming.c */
-const char *shown_path(const struct candidate *candidate);
-/* Of a folder's checkpoints, the lowest stands for it. INT_MAX for one that cannot. */
-int precedence(const struct candidate *candidate);
-/* Those of an earlier wave choose their names first. */
-int compare_waves(const struct candidate *a, const struct candidate *b);
-/* The name that it would have with no rival, in the arena. NULL when memory runs out. */
-const char *wished_name(struct arena *arena, const struct candidate *candidate, bool *takes_folder);
-/* Gives each folder's standing to the best of these, unless it has been given. */
-int choose_conventional(struct catalog *catalog, candidate_list *list, struct error *error);
-/* Names those that have no name; if "only" is not NULL, just those that would like that one. */
-int give_names(struct catalog *catalog, const candidate_list *list, const char *only,
-               struct error *error);
-void take_name_away(struct catalog *catalog, struct candidate *candidate);
-
-/* lookup.c */
-/* Reads and names whatever may be called this, or be a folder above that. */
-int resolve_name(struct catalog *catalog, const char *name, struct error *error);
-int name_candidate(struct catalog *catalog, struct candidate *candidate, struct error *error);
-bool slot_is_visible(const struct slot *slot);
-/* Those that have a name, in natural order. */
-int list_checkpoints(struct catalog *catalog, struct arena *arena, named_list *list,
-                     struct error *error);
-
-/* files.c. The first two need no lock. The first has only what is there; the second, all that is
- * shown. */
-int add_listed_files(struct catalog *catalog, const char *folder, struct entries *entries,
-                     struct error *error);
-int add_files(struct catalog *catalog, const char *folder, struct entries *entries,
-              struct error *error);
-
-/* "inner" is a path from the checkpoint's folder. */
-int add_files_beside(struct catalog *catalog, const struct reading *reading, const char *inner,
-                     struct entries *files, struct error *error);
-/* Those of the checkpoint with this name, and of the ones in whose folders it lies. */
-int list_own_files(struct catalog *catalog, const char *name, struct entries *files,
-                   struct error *error);
-
-/* latest.c. It lets go of the lock meanwhile. */
-bool is_whole(struct catalog *catalog, struct reading *reading);
-
-int choose_latest(struct catalog *catalog, struct error *error);
-
-/* choice.c */
-int choose_main(struct catalog *catalog, struct error *error);
-
-/* members.c */
-/* Not under the lock. Finds and shows the members' files. */
-int find_members(struct catalog *catalog, struct reading *reading, struct error *error);
-/* The checkpoint that a file is, or that a folder stands for. */
-struct candidate *member_at(const candidate_list *all, const char *path);
-/* How many last components two paths share. */
-size_t common_tail(const char *a, const char *b);
-
-/* dataset.c. Not under the lock. */
-int place_dataset(struct catalog *catalog, struct reading *reading, struct error *error);
-
-/* derived.c */
-/* Brings average/ and merged/ up to date. Unless "strict", what stops one is only a problem. */
-int derive_all(struct catalog *catalog, bool strict, struct error *error);
-
-/* trust.c. Not under the lock. */
 int trust_prepare(struct catalog *catalog, struct error *error);
 int trust_choose(struct catalog *catalog, struct error *error);
 
-/* report.c. Not under the lock. The files and folders among which a lost one is looked for. */
-int searchable_paths(struct catalog *catalog, struct arena *arena, path_list *paths,
-                     struct error *error);
+/* ---- derived.c. The readings are held, and may be NULL or hold no tensor. ---- */
+
+int load_average(struct catalog *catalog, struct reading **reading, struct error *error);
+int load_merged(struct catalog *catalog, struct reading **reading, struct error *error);
+
+/* ---- choice.c ---- */
+
+void choices_free(struct catalog *catalog);
+
+/* ---- report.c ---- */
+
+/* Reads everything. */
+int survey(struct catalog *catalog, struct error *error);
+/* All that are loaded, held and in order of path. */
+int loaded_readings(struct catalog *catalog, reading_list *list, struct error *error);
 
 #endif

@@ -1,334 +1,183 @@
-/* From a name under checkpoints/ to what is there. */
-#include <limits.h>
-#include <stdlib.h>
+/* Questions about checkpoints/. */
 #include <string.h>
 
 #include "discover/internal.h"
 #include "discover/trainers.h"
-
 #include "util/path.h"
 #include "util/text.h"
 
-/* The folders of SOURCE whose checkpoints are named within "name". Held; either may be NULL. */
-static int sites_for(struct catalog *catalog, const char *name, size_t length,
-                     struct site *sites[2], struct error *error)
+/* 1 if the match holds a checkpoint that is shown. */
+static int load_shown(const struct query *query, struct match *match)
 {
-    struct buf nested = {0};
+    int found = match_load(query, match);
 
-    buf_puts(&nested, "checkpoints");
-    if (length > 0)
-        path_append(&nested, name, length);
-    bool is_nested = length >= strlen("checkpoints") && path_within(name, "checkpoints");
-    sites[0] = is_nested ? NULL : map_get(&catalog->sites, name, length);
-    sites[1] = nested.failed ? NULL : map_find(&catalog->sites, nested.data);
-    for (size_t i = 0; i < 2; i++) {
-        if (sites[i])
-            sites[i]->references++;
-    }
-    bool failed = nested.failed;
-    buf_free(&nested);
-    return failed ? fail_memory(error) : 0;
+    return found == 0 ? match->entry && match->entry->listed : found;
 }
 
-static int survey_within(struct catalog *catalog, const char *name, size_t length, const char *stem,
-                         candidate_list *found, struct error *error)
+static int add_folder(const struct query *query, const char *outer, const char *name,
+                      struct entries *folders)
 {
-    struct site *sites[2];
-    int result = sites_for(catalog, name, length, sites, error);
+    const char *path = arena_printf(&folders->arena, "%s%s%s", outer, *outer ? "/" : "", name);
+    struct match match = {0};
+    int held = path ? match_find(query, path, strlen(path), &match) : fail_memory(query->error);
 
-    for (size_t i = 0; i < 2; i++) {
-        if (result == 0 && sites[i])
-            result = survey_stem(catalog, sites[i], stem, found, error);
-        site_release(sites[i]);
-    }
+    held = held < 0 ? -1 : load_shown(query, &match);
+    int shown =
+        held == 0 && match.slot && match.slot->folders ? has_checkpoint_below(query, path) : held;
+    if (shown > 0)
+        shown = entries_add(folders, name, strlen(name), held ? NULL : match.slot->folders->folder,
+                            true, query->error);
+    match_release(&match);
+    return shown;
+}
+
+static int add_folders(const struct query *query, const char *name, struct entries *folders)
+{
+    struct names *names = NULL;
+    struct match match;
+    int result = match_find(query, name, strlen(name), &match);
+
+    if (result == 0 && (match.slot || !*name))
+        result = load_names(query, match.slot, &names);
+    for (size_t i = 0; names && i < names->slots.count && result == 0; i++)
+        result = add_folder(query, name, names->slots.items[i]->name, folders);
+    names_release(names);
+    match_release(&match);
     return result;
 }
 
-/* The rivals for a name: the checkpoints with that stem, and the one that stands for that folder.
- */
-static int settle_name(struct catalog *catalog, const char *name, struct error *error)
+/* Those of the checkpoint with this name, and of the ones in whose folders it lies. */
+static int add_own_files(const struct query *query, const char *name, struct entries *files)
 {
-    candidate_list rivals = {0};
-    int result = survey_within(catalog, name, strlen(name), NULL, &rivals, error);
-
-    if (result == 0)
-        result = choose_conventional(catalog, &rivals, error);
-    if (result == 0)
-        result =
-            survey_within(catalog, name, path_folder_length(name), path_name(name), &rivals, error);
-    if (result == 0)
-        result = give_names(catalog, &rivals, name, error);
-    candidates_free(&rivals);
-    return result;
-}
-
-/* The last component may be a stem with an extension, or with a repeat's number, or both. */
-static int settle_variants(struct catalog *catalog, char *name, struct error *error)
-{
-    for (char *at = name + strlen(name), *last = name + path_folder_length(name); --at > last;) {
-        char cut = *at;
-
-        if (cut != '.' && cut != '~')
-            continue;
-        *at = '\0';
-        int result = settle_name(catalog, name, error);
-        *at = cut;
-        if (result < 0)
-            return -1;
-    }
-    return settle_name(catalog, name, error);
-}
-
-int resolve_name(struct catalog *catalog, const char *name, struct error *error)
-{
-    if (survey_top(catalog, error) < 0)
-        return -1;
-    if (catalog->irregular || catalog->surveyed == generation(catalog))
-        return 0;
-    /* A name that was escaped, cut or numbered on the way no longer says which folder it is of. */
-    const char *tilde = strchr(name, '~');
-    if (strchr(name, '\\') || (tilde && tilde < path_name(name)) ||
-        strlen(path_name(name)) >= NAME_MAX - 12)
-        return survey_all(catalog, error);
-    char *copy = strdup(name);
-    int result = copy ? 0 : fail_memory(error);
-    for (size_t at = 1, length = strlen(name); at <= length && result == 0; at++) {
-        if (name[at] && name[at] != '/')
-            continue;
-        copy[at] = '\0';
-        result = settle_variants(catalog, copy, error);
-        copy[at] = name[at];
-    }
-    free(copy);
-    return result < 0 || !catalog->irregular ? result : survey_all(catalog, error);
-}
-
-int name_candidate(struct catalog *catalog, struct candidate *candidate, struct error *error)
-{
-    struct arena arena = {0};
-    bool takes_folder;
     int result = 0;
 
-    /* The first round may make it stand for its folder, and then has named it. */
-    const char *name = candidate->slot ? "" : wished_name(&arena, candidate, &takes_folder);
-    if (!name)
-        result = fail_memory(error);
-    else if (*name)
-        result = resolve_name(catalog, name, error);
-    arena_free(&arena);
-    return result;
-}
+    for (size_t length = strlen(name); length > 0 && result >= 0;) {
+        const char *inner = name + length + (name[length] == '/');
+        struct match match;
 
-bool slot_is_visible(const struct slot *slot)
-{
-    if (slot->holder && (has_tensors(slot->holder) || slot->holder->listed))
-        return true;
-    for (slot = slot->children; slot; slot = slot->next) {
-        if (slot_is_visible(slot))
-            return true;
+        result = match_find(query, name, length, &match) < 0 ? -1 : load_shown(query, &match);
+        if (result > 0 && match.reading)
+            result = match.entry->shows_folder
+                         ? add_files_beside(match.reading, inner, files, query->error)
+                         : entries_add_placed(files, &match.reading->own, inner, query->error);
+        match_release(&match);
+        while (--length > 0 && name[length] != '/')
+            continue;
     }
-    return false;
-}
-
-struct finds {
-    candidate_list found;
-    struct error *error;
-    int result;
-};
-
-static bool keep_first(void *context, struct candidate *candidate)
-{
-    struct finds *first = context;
-
-    first->result = candidates_add(&first->found, candidate, first->error);
-    return true;
-}
-
-/* A folder that only holds others is there as soon as one checkpoint in it is found. */
-static int find_slot(struct catalog *catalog, const char *name, const struct slot **slot,
-                     struct error *error)
-{
-    struct finds first = {.error = error};
-    struct site *sites[2] = {0};
-    int result = resolve_name(catalog, name, error);
-
-    *slot = map_find(&catalog->slots, name);
-    if (result == 0 && !catalog->irregular && !(*slot && slot_is_visible(*slot)))
-        result = sites_for(catalog, name, strlen(name), sites, error);
-    for (size_t i = 0; i < 2; i++) {
-        if (result == 0 && sites[i] && first.found.count == 0)
-            result =
-                survey_below(catalog, sites[i]->path, TIER_UNVOUCHED, keep_first, &first, error) < 0
-                    ? -1
-                    : first.result;
-        site_release(sites[i]);
-    }
-    if (result == 0 && first.found.count > 0)
-        result = name_candidate(catalog, first.found.items[0], error);
-    candidates_free(&first.found);
-    *slot = map_find(&catalog->slots, name);
-    *slot = *slot && slot_is_visible(*slot) ? *slot : NULL;
-    return result;
-}
-
-static int add_slot(struct entries *folders, const struct slot *slot, struct error *error)
-{
-    const char *name = path_name(slot->name);
-
-    return entries_add(folders, name, strlen(name), slot->holder ? NULL : slot->mirrors, true,
-                       error);
-}
-
-static bool keep_all(void *context, struct candidate *candidate)
-{
-    struct finds *all = context;
-
-    return (all->result = candidates_add(&all->found, candidate, all->error)) < 0;
-}
-
-static int name_all_within(struct catalog *catalog, const char *name, struct error *error)
-{
-    struct finds all = {.error = error};
-    struct site *sites[2] = {0};
-    int result = resolve_name(catalog, name, error);
-
-    if (result == 0 && !catalog->irregular && catalog->surveyed != generation(catalog))
-        result = sites_for(catalog, name, strlen(name), sites, error);
-    for (size_t i = 0; i < 2; i++) {
-        if (result == 0 && sites[i])
-            result =
-                survey_below(catalog, sites[i]->path, TIER_UNVOUCHED, keep_all, &all, error) < 0
-                    ? -1
-                    : all.result;
-        site_release(sites[i]);
-    }
-    for (size_t i = 0; i < all.found.count && result == 0; i++)
-        result = name_candidate(catalog, all.found.items[i], error);
-    candidates_free(&all.found);
-    return result;
-}
-
-static int list_slots(struct catalog *catalog, const char *name, struct entries *folders,
-                      struct error *error)
-{
-    const struct slot *slot;
-
-    if (folders->only) {
-        const char *inner =
-            arena_printf(&folders->arena, "%s%s%s", name, *name ? "/" : "", folders->only);
-
-        if (!inner || find_slot(catalog, inner, &slot, error) < 0)
-            return inner ? -1 : fail_memory(error);
-        return slot ? add_slot(folders, slot, error) : 0;
-    }
-    if ((*name ? name_all_within(catalog, name, error) : survey_all(catalog, error)) < 0)
-        return -1;
-    slot = map_find(&catalog->slots, name);
-    for (slot = slot ? slot->children : NULL; slot; slot = slot->next) {
-        if (slot_is_visible(slot) && add_slot(folders, slot, error) < 0)
-            return -1;
-    }
-    return 0;
+    return result < 0 ? -1 : 0;
 }
 
 int catalog_list(struct catalog *catalog, const char *name, struct entries *folders,
                  struct entries *files, struct error *error)
 {
-    catalog_lock(catalog);
-    int result = list_slots(catalog, name, folders, error) < 0
-                     ? -1
-                     : list_own_files(catalog, name, files, error);
-    catalog_unlock(catalog);
-    return result;
+    struct query query = {catalog, error, false};
+
+    if ((folders->only ? add_folder(&query, name, folders->only, folders)
+                       : add_folders(&query, name, folders)) < 0)
+        return -1;
+    return folders->only && folders->list.count > 0 ? 0 : add_own_files(&query, name, files);
 }
 
 int catalog_find(struct catalog *catalog, const char *name, struct reading **reading,
                  struct error *error)
 {
-    catalog_lock(catalog);
-    int result = resolve_name(catalog, name, error);
-    const struct slot *slot = result == 0 ? map_find(&catalog->slots, name) : NULL;
-    *reading = slot && slot->holder && has_tensors(slot->holder)
-                   ? reading_hold(slot->holder->reading)
-                   : NULL;
-    catalog_unlock(catalog);
-    return result;
+    struct query query = {catalog, error, false};
+    struct match match;
+    int found =
+        match_find(&query, name, strlen(name), &match) < 0 ? -1 : match_load(&query, &match);
+
+    *reading = found > 0 ? reading_hold(match.reading) : NULL;
+    match_release(&match);
+    return found < 0 ? -1 : 0;
 }
 
-int catalog_has_checkpoints(struct catalog *catalog, bool *any, struct error *error)
+int catalog_has_checkpoints(struct catalog *catalog, struct error *error)
 {
-    const struct slot *slot;
-
-    catalog_lock(catalog);
-    int result = find_slot(catalog, "", &slot, error);
-    *any = slot;
-    catalog_unlock(catalog);
-    return result;
+    return has_checkpoint_below(&(struct query){catalog, error, false}, "");
 }
 
 bool catalog_knows_name(struct catalog *catalog, const char *name)
 {
-    catalog_lock(catalog);
-    bool known = map_find(&catalog->slots, name);
-    catalog_unlock(catalog);
+    struct error unused;
+    struct match match;
+
+    match_find(&(struct query){catalog, &unused, true}, name, strlen(name), &match);
+    bool known = match.slot;
+    match_release(&match);
     return known;
 }
 
-static int by_natural_name(const void *a, const void *b)
+struct name_listing {
+    struct arena *arena;
+    checkpoint_names *names;
+};
+
+static int add_name(struct walk *walk, struct match *match)
 {
-    return natural_compare(((const struct named_reading *)a)->name,
-                           ((const struct named_reading *)b)->name);
+    const struct name_listing *job = walk->context;
+    int shown = load_shown(&walk->query, match);
+
+    if (shown <= 0)
+        return shown;
+    struct checkpoint_name listed = {.name = arena_string(job->arena, walk->name.data),
+                                     .readable = match->reading && match->reading->format,
+                                     .training_state = match->entry->training_state,
+                                     .temporary = is_temporary(walk->name.data)};
+    return listed.name && VEC_PUSH(job->names, listed) ? WALK_ON : fail_memory(walk->query.error);
 }
 
-int list_checkpoints(struct catalog *catalog, struct arena *arena, named_list *list,
-                     struct error *error)
+static int compare_names(const void *a, const void *b)
 {
-    const struct slot *slot;
-
-    for (size_t at = 0; (slot = map_next(&catalog->slots, &at));) {
-        if (!slot->holder || (!has_tensors(slot->holder) && !slot->holder->listed))
-            continue;
-        struct named_reading named = {arena_string(arena, slot->name),
-                                      has_tensors(slot->holder) ? slot->holder->reading : NULL};
-        if (!named.name || !VEC_PUSH(list, named))
-            return fail_memory(error);
-        reading_hold(named.reading);
-    }
-    VEC_SORT(list, by_natural_name);
-    return 0;
-}
-
-int catalog_checkpoints(struct catalog *catalog, struct arena *arena, named_list *list,
-                        struct error *error)
-{
-    catalog_lock(catalog);
-    int result =
-        survey_all(catalog, error) < 0 ? -1 : list_checkpoints(catalog, arena, list, error);
-    catalog_unlock(catalog);
-    return result;
+    return natural_compare(((const struct checkpoint_name *)a)->name,
+                           ((const struct checkpoint_name *)b)->name);
 }
 
 int catalog_names(struct catalog *catalog, struct arena *arena, checkpoint_names *names,
                   struct error *error)
 {
-    named_list all = {0};
-    int result = catalog_checkpoints(catalog, arena, &all, error);
+    struct name_listing job = {arena, names};
+    int result = walk_below(
+        &(struct walk){.query = {catalog, error, false}, .context = &job, .visit = add_name}, "");
 
-    for (size_t i = 0; i < all.count && result == 0; i++) {
-        const char *name = all.items[i].name;
-        struct checkpoint_name listed = {name, all.items[i].reading,
-                                         is_training_state(path_name(name)), is_temporary(name)};
-
-        result = VEC_PUSH(names, listed) ? 0 : fail_memory(error);
-    }
-    named_list_free(&all);
+    VEC_SORT(names, compare_names);
     return result;
 }
 
-void named_list_free(named_list *list)
+/*
+ * A weight file may claim the files that it keeps its data in, or miss one. So all in a folder are
+ * read, unless the one name that is wanted is that of a checkpoint's part or of a companion.
+ */
+static int load_claimants(const struct query *query, const struct plan *plan, const char *only)
 {
-    for (size_t i = 0; i < list->count; i++)
-        reading_release(list->items[i].reading);
-    free(list->items);
-    *list = (named_list){0};
+    const struct plan_file *file = only ? plan_file_named(plan, only) : NULL;
+    struct match match = {.plan = (struct plan *)plan, .entry = file ? file->entry : NULL};
+    int found = match_load(query, &match);
+
+    reading_release(match.reading);
+    if (found == 0 && only && (is_companion(only) || (file && class_is_document(&file->class))))
+        return 0;
+    for (size_t i = 0; i < plan->entries.count && found == 0; i++) {
+        found = load_entry(query, plan, plan->entries.items[i], &match.reading);
+        reading_release(match.reading);
+    }
+    return found < 0 ? -1 : 0;
+}
+
+int catalog_files(struct catalog *catalog, const char *folder, struct entries *entries,
+                  struct error *error)
+{
+    struct query query = {catalog, error, false};
+    const char *nearest = folder;
+    struct plan *plan = NULL;
+    int result = overrides_refresh(catalog, error) < 0 ? -1 : load_plan(&query, folder, &plan);
+
+    if (result == 0 && entries->only && add_files(&catalog->context, folder, entries, error) < 0)
+        result = -1;
+    if (result == 0 && plan && !(entries->list.count > 0 && entries->list.items[0].folder))
+        result = load_claimants(&query, plan, entries->only);
+    while (result == 0 && !plan && *nearest)
+        result = (nearest = folder_of(&entries->arena, nearest)) ? load_plan(&query, nearest, &plan)
+                                                                 : fail_memory(error);
+    plan_release(plan);
+    return result < 0 ? -1 : add_files(&catalog->context, folder, entries, error);
 }

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "discover/internal.h"
+#include "discover/parse.h"
 #include "util/checked.h"
 #include "util/path.h"
 
@@ -101,9 +101,8 @@ static int bring_in(struct reading *reading, const char *path, struct error *err
     struct showing job = {.store = reading->store, .folder = path};
     enum path_kind kind = store_path_kind(reading->store, path);
 
-    reading->incomplete |= kind == PATH_ABSENT;
     if (kind == PATH_FOLDER) {
-        int result = *path && (path[0] == '/' || !reading->workshop->whole)
+        int result = *path && (path[0] == '/' || reading->context->named)
                          ? store_list(reading->store, path, show_file, &job, error)
                          : 0;
 
@@ -118,7 +117,7 @@ static int bring_in(struct reading *reading, const char *path, struct error *err
                         error);
 }
 
-int find_members(struct catalog *catalog, struct reading *reading, struct error *error)
+int find_members(struct reading *reading, struct error *error)
 {
     const struct average_record *record = &reading->subject.named_by->findings.average;
     size_t keep = telling_components(record);
@@ -136,7 +135,7 @@ int find_members(struct catalog *catalog, struct reading *reading, struct error 
         bool lost = !store_maps(reading->store, written) &&
                     store_path_kind(reading->store, buf_text(&path)) == PATH_ABSENT;
         if (lost && everything.count == 0)
-            result = searchable_paths(catalog, &arena, &everything, error);
+            result = searchable_paths(reading, &arena, &everything, error);
         found = lost ? find_anywhere(&everything, written, keep) : NULL;
         found = reading->member_paths[i] =
             arena_string(&reading->arena, found ? found : buf_text(&path));
@@ -147,25 +146,4 @@ int find_members(struct catalog *catalog, struct reading *reading, struct error 
     arena_free(&arena);
     buf_free(&path);
     return result;
-}
-
-struct candidate *member_at(const candidate_list *all, const char *path)
-{
-    struct candidate *only = NULL;
-    size_t count = 0;
-
-    for (size_t i = 0; path && i < all->count; i++) {
-        struct candidate *candidate = all->items[i];
-        const char *own = shown_path(candidate);
-        bool inside =
-            path_folder_length(own) == strlen(path) && strncmp(own, path, strlen(path)) == 0;
-
-        if (!has_tensors(candidate) || tier_of(candidate) == TIER_UNVOUCHED)
-            continue;
-        if (strcmp(own, path) == 0 || (inside && candidate->standing))
-            return candidate;
-        count += inside;
-        only = inside ? candidate : only;
-    }
-    return count == 1 ? only : NULL;
 }

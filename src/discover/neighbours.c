@@ -11,15 +11,6 @@ static int compare_alias(const void *path, const void *alias)
     return strcmp(path, ((const struct alias *)alias)->path);
 }
 
-const struct alias *alias_at(const struct reading *manifest, const char *path)
-{
-    const struct findings *found = &manifest->findings;
-
-    return found->aliases.count == 0 ? NULL
-                                     : bsearch(path, found->aliases.items, found->aliases.count,
-                                               sizeof(struct alias), compare_alias);
-}
-
 static void put_folder(struct buf *out, const char *path)
 {
     buf_truncate(out, 0);
@@ -29,17 +20,20 @@ static void put_folder(struct buf *out, const char *path)
 /* The siblings of a blob are other blobs, known by the names that they were given. */
 static const struct alias *alias_beside(const struct reading *reading, const char *path)
 {
+    const struct reading *manifest = reading->subject.named_by;
     struct buf full = {0};
 
     put_folder(&full, reading->subject.shown_path);
-    const struct alias *alias = reading->subject.aliased && path_resolve(&full, path, 0)
-                                    ? alias_at(reading->subject.named_by, buf_text(&full))
-                                    : NULL;
+    const struct alias *alias =
+        manifest && path_resolve(&full, path, 0)
+            ? bsearch(buf_text(&full), manifest->findings.aliases.items,
+                      manifest->findings.aliases.count, sizeof *alias, compare_alias)
+            : NULL;
     buf_free(&full);
     return alias;
 }
 
-struct source *source_beside(struct reading *reading, const char *path)
+static struct source *source_beside(struct reading *reading, const char *path)
 {
     const struct alias *alias = alias_beside(reading, path);
     struct buf folder = {0};
@@ -62,10 +56,10 @@ static struct source *require(void *context, const char *path)
     if (!source || reading->settled)
         return source;
     source_show(source);
-    /* Rank files are checkpoints by themselves too. */
-    if (reading->subject.kind == READ_FOLDER || source == reading->source)
+    if (source == reading->source || reading->subject.kind == READ_FOLDER ||
+        reading->subject.kind == READ_SHARDS)
         return source;
-    return VEC_PUSH(&reading->took, alias ? alias->path : source_path(source)) ? source : NULL;
+    return VEC_PUSH(&reading->parts, alias ? alias->path : source_path(source)) ? source : NULL;
 }
 
 static struct source *find(void *context, const char *path)
@@ -73,7 +67,7 @@ static struct source *find(void *context, const char *path)
     struct reading *reading = context;
     struct source *source = source_beside(reading, path);
 
-    if (!source || !reading->workshop->options->store.trusted_only)
+    if (!source || !reading->context->options->store.trusted_only)
         return source && source_present(source) ? source : NULL;
     if (!source_vouched_for(source))
         return NULL;
@@ -85,17 +79,9 @@ static struct source *find(void *context, const char *path)
 static int list_aliases(const struct reading *reading, const char *folder, neighbour_visit visit,
                         void *context, struct error *error)
 {
-    const struct findings *found = &reading->subject.named_by->findings;
     struct entries entries = {0};
-    int result = 0;
+    int result = add_files_beside(reading, folder, &entries, error);
 
-    for (size_t i = 0; i < found->aliases.count && result == 0; i++) {
-        const char *inner = path_within(found->aliases.items[i].path, folder);
-
-        if (inner)
-            result =
-                entries_add(&entries, inner, strcspn(inner, "/"), NULL, strchr(inner, '/'), error);
-    }
     entries_tidy(&entries);
     for (size_t i = 0; i < entries.list.count && result == 0; i++)
         result = visit(context, entries.list.items[i].name, entries.list.items[i].folder, error);
@@ -131,18 +117,18 @@ static int list(void *context, const char *folder, neighbour_visit visit, void *
                 struct error *error)
 {
     struct reading *reading = context;
-    const struct subject_file *subject = &reading->subject;
+    const struct subject *subject = &reading->subject;
     struct buf full = {0};
     int result = 0;
 
-    put_folder(&full, subject->aliased ? subject->shown_path : subject->path);
+    if (subject->named_by)
+        return list_aliases(reading, folder, visit, visit_context, error);
+    put_folder(&full, subject->path);
     bool inside = path_resolve(&full, folder, full.length);
     struct listing_job job = {reading, buf_text(&full), visit, visit_context};
     if (full.failed)
         result = fail_memory(error);
-    else if (inside && subject->aliased)
-        result = list_aliases(reading, job.folder, visit, visit_context, error);
-    else if (inside && reading->workshop->options->store.trusted_only)
+    else if (inside && reading->context->options->store.trusted_only)
         result = store_list(reading->store, job.folder, visit_vouched, &job, error);
     else if (inside)
         result = store_list(reading->store, job.folder, visit, visit_context, error);

@@ -7,8 +7,10 @@
 
 #include "discover/trainers.h"
 #include "format/format.h"
+#include "format/weight_map.h"
 #include "manifest/hub.h"
 #include "util/path.h"
+#include "util/text.h"
 #include "verify/check.h"
 
 enum {
@@ -23,15 +25,44 @@ struct parsing {
     enum load_result result;
 };
 
+/* The shards are not read yet, so that one which hangs holds up no other checkpoint. */
+static int list_shards(struct reading *reading, struct json_span document, struct error *error)
+{
+    const struct neighbours *neighbours = &reading->neighbours;
+    struct weight_map map = {0};
+    int found = weight_map_read(document, &map, error);
+
+    for (size_t i = 0; found > 0 && i < map.shards.count; i++) {
+        const char *written = map.shards.items[i]->path, *index = reading->subject.shown_path;
+        struct buf path = {0};
+
+        buf_add(&path, index, path_folder_length(index));
+        if (path_resolve(&path, written, 0) &&
+            (path.failed ||
+             paths_add(&reading->parts, &reading->arena, buf_text(&path), error) < 0))
+            found = fail_memory(error);
+        reading->has_shard = reading->has_shard || neighbours->find(neighbours->context, written);
+        buf_free(&path);
+    }
+    weight_map_free(&map);
+    reading->lists_shards = found > 0;
+    return found < 0 && error->code == ENOMEM ? -1 : 0;
+}
+
 static enum manifest_result offer_to_formats(void *context, struct json_span document,
                                              struct error *error)
 {
     struct parsing *job = context;
-    const struct subject_file *subject = &job->reading->subject;
+    const struct subject *subject = &job->reading->subject;
 
     if (!subject->offered || subject->trusted)
         return !subject->trusted && format_role(job->load.name) == ROLE_INDEX ? MANIFEST_READ
                                                                               : MANIFEST_OTHER;
+    if (subject->kind != READ_SHARDS && !job->reading->settled &&
+        strstr(job->load.name, ".index.") && list_shards(job->reading, document, error) < 0)
+        return MANIFEST_FAILED;
+    if (job->reading->lists_shards)
+        return MANIFEST_READ;
     job->result = load_index(&job->load, document, &job->model, error);
     return job->result == LOAD_FAILED  ? MANIFEST_FAILED
            : job->result == LOAD_OTHER ? MANIFEST_OTHER
@@ -41,7 +72,7 @@ static enum manifest_result offer_to_formats(void *context, struct json_span doc
 static struct manifest manifest_for(struct reading *reading, struct arena *arena,
                                     struct findings *findings)
 {
-    const struct subject_file *subject = &reading->subject;
+    const struct subject *subject = &reading->subject;
     bool outside = subject->trusted && !source_inside(reading->source);
 
     return (struct manifest){
@@ -51,12 +82,18 @@ static struct manifest manifest_for(struct reading *reading, struct arena *arena
         .source = reading->source,
         .folder = arena_text(arena, subject->path, outside ? 0 : path_folder_length(subject->path)),
         .trusted = subject->trusted,
-        .shows = reading->workshop->whole || subject->given,
+        .shows = !reading->context->named || subject->given,
         .given = subject->given,
-        .keys = subject->trusted ? reading->workshop->keys : NULL,
-        .only_file = subject->trusted ? reading->workshop->named : NULL,
+        .local = subject->local,
+        .keys = subject->trusted ? reading->context->keys : NULL,
+        .only_file = subject->trusted ? reading->context->named : NULL,
         .index = format_role(path_name(subject->shown_path)) == ROLE_INDEX,
     };
+}
+
+static int compare_aliases(const void *a, const void *b)
+{
+    return strcmp(((const struct alias *)a)->path, ((const struct alias *)b)->path);
 }
 
 /* Only an index is ever parsed again, and it has no findings. */
@@ -73,6 +110,7 @@ static int read_document(struct parsing *job, enum manifest_hint hint, struct er
     manifest.offer = offer_to_formats;
     manifest.offer_context = job;
     enum manifest_result result = manifest_read(&manifest, job->load.name, hint, error);
+    VEC_SORT(&manifest.findings->aliases, compare_aliases);
     findings_free(&spare);
     if (!reading->settled)
         reading->recognised = result != MANIFEST_OTHER;
@@ -84,20 +122,27 @@ static int read_hub_record(struct reading *reading, struct error *error)
     struct manifest manifest = manifest_for(reading, &reading->arena, &reading->findings);
 
     reading->recognised = true;
-    if (reading->subject.kind == READ_REPOSITORY)
+    if (reading->subject.kind == READ_SNAPSHOT)
         return hub_read_main_snapshot(&manifest, &reading->target, error);
     return hub_read(&manifest, error);
 }
 
-static int read_pointer(struct reading *reading, struct error *error)
+static const char *trimmed(struct buf *text)
 {
     static const char space[] = " \t\r\n";
+
+    while (text->length > 0 && strchr(space, text->data[text->length - 1]))
+        buf_truncate(text, text->length - 1);
+    return buf_text(text) + strspn(buf_text(text), space);
+}
+
+static int read_pointer(struct reading *reading, struct error *error)
+{
     struct buf text = {0}, path = {0};
     int result = source_read_text(reading->source, POINTER_BYTES_MAX, &text, error);
 
-    while (text.length > 0 && strchr(space, text.data[text.length - 1]))
-        buf_truncate(&text, text.length - 1);
-    if (result == 0 && path_resolve(&path, buf_text(&text) + strspn(buf_text(&text), space), 0) &&
+    if (result == 0 && text_to_utf8(&text, error) == 0 &&
+        step_pointer_target(reading->subject.path, trimmed(&text), &path) &&
         (path.failed || !(reading->target = arena_string(&reading->arena, buf_text(&path)))))
         result = fail_memory(error);
     buf_free(&text);
@@ -107,11 +152,11 @@ static int read_pointer(struct reading *reading, struct error *error)
 
 static int read_files(struct parsing *job, struct error *error)
 {
-    const struct subject_file *subject = &job->reading->subject;
+    const struct subject *subject = &job->reading->subject;
 
     if (!source_present(job->reading->source) && !subject->trusted)
         return 0;
-    if (subject->kind == READ_DOCUMENT)
+    if (subject->kind == READ_DOCUMENT || subject->kind == READ_SHARDS)
         return read_document(job, subject->hint, error);
     job->result = subject->kind == READ_FOLDER
                       ? load_folder(&job->load, subject->format, &job->model, error)
@@ -129,7 +174,7 @@ static int read_files(struct parsing *job, struct error *error)
 
 static int place_own_file(struct reading *reading, struct source *file, struct error *error)
 {
-    const struct subject_file *subject = &reading->subject;
+    const struct subject *subject = &reading->subject;
     const char *path = source_path(file);
     size_t folder = path_folder_length(subject->path);
     bool below = path[0] != '/' && !subject->named_by &&
@@ -150,8 +195,13 @@ static int summarise(struct reading *reading, const struct model *model, struct 
 {
     reading->remark = model->remark;
     reading->format = model->tensors.count > 0 ? model->format : NULL;
-    reading->tensors_found = model->tensors.count;
     reading->incomplete = model->incomplete;
+    if (reading->format && reading->subject.counted_by &&
+        reading->subject.tensor_count != model->tensors.count)
+        store_problem(reading->store, PROBLEM_NOTE, reading->subject.path,
+                      "holds %zu tensors, but tensor_count_verified in %.300s is %llu",
+                      model->tensors.count, reading->subject.counted_by,
+                      (unsigned long long)reading->subject.tensor_count);
     for (size_t i = 0; i < model->files.count && reading->format; i++) {
         if (!VEC_PUSH(&reading->files, model->files.items[i]))
             return fail_memory(error);
@@ -169,7 +219,7 @@ static int derive_from_model(struct parsing *job, struct error *error)
 {
     struct reading *reading = job->reading;
     struct body *body = job->body;
-    const struct derive_options *options = &reading->workshop->options->derive;
+    const struct derive_options *options = &reading->context->options->derive;
     static const struct derive_options as_they_are;
     struct derivation derivation = {.arena = &body->arena,
                                     .store = reading->store,
@@ -180,15 +230,13 @@ static int derive_from_model(struct parsing *job, struct error *error)
         !VEC_PUSH(&job->model.indexes, reading->subject.named_by->source))
         return fail_memory(error);
     checkpoint->name = checkpoint->path = reading->subject.shown_path;
-    checkpoint->adapter = format_stem_is_adapter(reading->subject.stem);
-    checkpoint->training_state =
-        is_training_state(path_name(reading->subject.shown_path)) ||
-        (reading->subject.kind == READ_FOLDER &&
-         is_training_state(path_name(arena_text(&body->arena, reading->subject.path,
-                                                path_folder_length(reading->subject.path)))));
+    checkpoint->adapter = format_stem_is_adapter(job->load.name);
+    checkpoint->training_state = reading->subject.training_state;
     checkpoint->neighbours = &reading->neighbours;
     if (companions_find(reading, body, error) < 0)
         return -1;
+    if (!reading->settled)
+        reading->configured = checkpoint_companion(checkpoint, "config.json");
     size_t lost = reading->lost.count;
     if (derive_checkpoint(&derivation, &job->model, checkpoint, error) < 0)
         return -1;
@@ -196,9 +244,9 @@ static int derive_from_model(struct parsing *job, struct error *error)
         reading->lost_scheme = reading->lost.items[lost];
     if (reading->lost_scheme)
         checkpoint->scheme_source = reading->lost_scheme;
-    const struct body *like = reading->subject.adapter ? NULL : reading->workshop->like;
+    const struct body *like = reading->subject.adapter ? NULL : reading->context->like;
     struct finishing with = {like ? &like->editions[EDITION_OWN].checkpoint : NULL,
-                             reading->workshop->averaged};
+                             reading->subject.averaged};
     return derive_finish(&derivation, with, checkpoint,
                          &body->editions[EDITION_DEQUANTIZED].checkpoint, error);
 }
@@ -226,96 +274,42 @@ static int parse_files(struct reading *reading, struct body *body, struct error 
     return result;
 }
 
-static int open_inputs(const struct reading *reading, struct body *body, struct member *members,
-                       struct error *error)
+static int note_failure(struct reading *reading, int code, const char *text, struct error *error)
 {
-    for (size_t i = 0; i < reading->inputs.count; i++) {
-        const struct input *input = &reading->inputs.items[i];
-        struct body *inner = input->reading ? body_open(input->reading, error) : NULL;
-
-        if (input->reading && !inner)
-            return -1;
-        body->inputs[body->input_count++] = inner;
-        members[i] = (struct member){.label = input->label, .weight = input->weight};
-        for (size_t kind = 0; inner && kind < EDITION_KINDS; kind++) {
-            if (inner->editions[kind].checkpoint.format)
-                members[i].checkpoint = &inner->editions[kind].checkpoint;
-        }
-    }
-    return 0;
+    reading->failure_code = code;
+    return (reading->failure = arena_string(&reading->arena, text)) ? 0 : fail_memory(error);
 }
 
-/* A configuration that names no scheme has had its say in the values too. */
-static int rest_on_settings(const struct reading *reading, struct checkpoint *checkpoint,
-                            struct error *error)
-{
-    for (size_t i = 0; i < reading->inputs.count && reading->workshop->options->store.trusted_only;
-         i++) {
-        const struct reading *input = reading->inputs.items[i].reading;
-        const struct checkpoint *own =
-            input ? &input->body->editions[EDITION_OWN].checkpoint : NULL;
-
-        for (size_t j = 0; own && j < own->companion_count; j++) {
-            if (source_vouched_for(own->companions[j].source) &&
-                !VEC_PUSH(&checkpoint->indexes, own->companions[j].source))
-                return fail_memory(error);
-        }
-        for (size_t j = 0; input && j < input->lost.count; j++) {
-            if (!VEC_PUSH(&checkpoint->indexes, input->lost.items[j]))
-                return fail_memory(error);
-        }
-    }
-    return 0;
-}
-
-static int average(const struct reading *reading, const struct derivation *derivation,
-                   const struct member *members, struct checkpoint *mean, struct error *error)
-{
-    const struct reading *manifest = reading->subject.named_by;
-    const struct average_record *record = manifest ? &manifest->findings.average : NULL;
-    bool own_decay = record && !derivation->options->has_decay;
-    struct averaging plan = {
-        .members = members,
-        .count = reading->inputs.count,
-        .has_decay = own_decay ? record->has_decay : derivation->options->has_decay,
-        .decay = own_decay ? record->decay : derivation->options->decay,
-        .record = record ? record->source : NULL,
-        .metadata = record ? record->json : NULL,
-    };
-
-    return derive_average(derivation, &plan, mean, error);
-}
-
+/* One that cannot be derived is kept with no tensor, for its problem. */
 static int combine(struct reading *reading, struct body *body, struct error *error)
 {
-    size_t count = reading->inputs.count;
-    struct derivation derivation = {.arena = &body->arena,
-                                    .store = reading->store,
-                                    .options = &reading->workshop->options->derive};
     struct checkpoint *result = &body->editions[EDITION_OWN].checkpoint;
-    struct member *members = arena_array(&body->arena, count, sizeof *members);
 
-    body->inputs = arena_array(&body->arena, count, sizeof(void *));
-    if (!members || !body->inputs)
-        return fail_memory(error);
-    if (open_inputs(reading, body, members, error) < 0 ||
-        (reading->subject.kind == READ_AVERAGE
-             ? average(reading, &derivation, members, result, error)
-             : derive_merged(&derivation, members[0].checkpoint, members + 1, count - 1, result,
-                             error)) < 0)
+    if (combine_inputs(reading, body, error) == 0)
+        return 0;
+    if (reading->settled || error->code == ENOMEM)
         return -1;
-    return rest_on_settings(reading, result, error);
+    checkpoint_free(result);
+    *result = (struct checkpoint){0};
+    /* An input has changed meanwhile, or could not be read just now. */
+    if (error->code == ESTALE || error->code == EIO)
+        store_outdate(reading->store);
+    store_problem(reading->store, PROBLEM_NOTE, "", "%s", error->text);
+    return note_failure(reading, error->code, error->text, error);
 }
 
 static int lay_out(struct reading *reading, struct body *body, struct error *error)
 {
-    const struct presenter *presenter = &reading->workshop->presenter;
+    const struct presenter *presenter = &reading->context->presenter;
 
     if (!reading->settled)
         reading->tensors_kept = body->editions[EDITION_OWN].checkpoint.params.list.count;
     for (size_t i = 0; i < EDITION_KINDS && presenter->lay_out; i++) {
         struct edition *edition = &body->editions[i];
 
+        if (edition->checkpoint.misfit && !reading->settled &&
+            note_failure(reading, EINVAL, edition->checkpoint.misfit, error) < 0)
+            return -1;
         if (edition->checkpoint.format &&
             !(edition->layout = presenter->lay_out(presenter->context, body, reading->store,
                                                    &edition->checkpoint, error)))
@@ -328,15 +322,17 @@ int reading_parse(struct reading *reading, struct body *body, struct error *erro
 {
     switch (reading->subject.kind) {
     case READ_HUB:
-    case READ_REPOSITORY:
+    case READ_SNAPSHOT:
         return read_hub_record(reading, error);
     case READ_POINTER:
         return read_pointer(reading, error);
     case READ_AVERAGE:
     case READ_MERGED:
         return combine(reading, body, error) < 0 ? -1 : lay_out(reading, body, error);
-    case READ_NOTHING:
-        return 0;
+    case READ_MEMBERS:
+        return find_members(reading, error);
+    case READ_DATASET:
+        return place_dataset(reading, error);
     default:
         return parse_files(reading, body, error) < 0 ? -1 : lay_out(reading, body, error);
     }

@@ -5,7 +5,10 @@
 #ifndef DISCOVER_READING_H
 #define DISCOVER_READING_H
 
+#include <sys/queue.h>
+
 #include "derive/checkpoint.h"
+#include "discover/entries.h"
 #include "verify/store.h"
 
 #define CHECKPOINTS "checkpoints"
@@ -36,8 +39,7 @@ struct body {
     struct arena names;
     size_t users;
     size_t bytes;
-    struct body *newer; /* among those with no user */
-    struct body *older;
+    TAILQ_ENTRY(body) among_idle;
 };
 
 /* Lays a checkpoint out as files, once for each parse. What it finds wrong goes to the store. */
@@ -55,6 +57,16 @@ void reading_release(struct reading *reading); /* takes NULL */
 struct store *reading_store(const struct reading *reading);
 /* Whether the catalog has put another in its place, or has lost its files. */
 bool reading_is_retired(const struct reading *reading);
+/* The tokenizer and the like, beside it. Its configuration is among its checkpoint's companions. */
+int reading_companions(const struct reading *reading, struct entries *entries, struct error *error);
+
+struct dataset {
+    struct source *record;
+    const struct reader *summary;
+    placed_list shards;
+};
+
+const struct dataset *reading_dataset(const struct reading *reading);
 
 /* Fails with ESTALE if it would have to be parsed again, and its files have changed. */
 struct body *body_open(struct reading *reading, struct error *error);

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "discover/internal.h"
-#include "source/listing.h"
+#include "util/checked.h"
 #include "util/parallel.h"
 #include "util/path.h"
 #include "verify/check.h"
@@ -11,9 +11,92 @@
 /* If no header has been read for this long, status.json goes on without the rest. */
 #define PATIENCE_SECONDS 2.0
 
-static int survey_and_derive(struct catalog *catalog, struct error *error)
+/* A repository's main snapshot may have been downloaded without its weights. */
+static void check_snapshot(struct catalog *catalog, const char *snapshot, struct error *text)
 {
-    return survey_all(catalog, error) < 0 ? -1 : derive_all(catalog, false, error);
+    const struct folder *own = map_find(&catalog->folders, snapshot), *other, *newest = NULL;
+    const struct folder *all = map_get(&catalog->folders, snapshot, path_folder_length(snapshot));
+
+    if (!all || (own && own->near_weights))
+        return;
+    LIST_FOREACH(other, &all->children, among_siblings)
+    newest =
+        other->near_weights && (!newest || other->modified > newest->modified) ? other : newest;
+    if (newest)
+        error_set(text, EINVAL,
+                  "names a snapshot that has no weights; download them, or give %.400s as SOURCE",
+                  newest->path);
+}
+
+static int check_snapshots(struct catalog *catalog, struct error *error)
+{
+    reading_list all = {0};
+    int result = loaded_readings(catalog, &all, error);
+
+    for (size_t i = 0; i < all.count; i++) {
+        const struct reading *reading = all.items[i];
+        struct error text = {0};
+        struct buf key = {0};
+
+        if (reading->subject.kind != READ_SNAPSHOT || !reading->overrides)
+            continue;
+        catalog_lock(catalog);
+        check_snapshot(catalog, reading->target, &text);
+        catalog_unlock(catalog);
+        buf_printf(&key, "%s/", reading->target);
+        if (text.code && !key.failed && store_depend(reading->store, key.data))
+            store_problem(reading->store, PROBLEM_NOTE, reading->subject.path, "%s", text.text);
+        buf_free(&key);
+    }
+    readings_free(&all);
+    return result;
+}
+
+static int survey_folder(const struct query *query, const char *folder)
+{
+    struct reading *reading;
+    struct plan *plan;
+    int result = load_plan(query, folder, &plan);
+
+    for (size_t i = 0; plan && i < plan->files.count && result == 0; i++) {
+        const struct plan_entry *entry = plan->files.items[i].entry;
+
+        if (entry && entry->file == &plan->files.items[i]) {
+            result = load_entry(query, plan, entry, &reading);
+            reading_release(reading);
+        }
+    }
+    plan_release(plan);
+    return result;
+}
+
+int survey(struct catalog *catalog, struct error *error)
+{
+    struct reading *average = NULL, *merged = NULL;
+    const struct folder *folder;
+    struct arena arena = {0};
+    path_list folders = {0};
+
+    if (load_global_documents(catalog, error) < 0 || overrides_refresh(catalog, error) < 0)
+        return -1;
+    uint64_t now = generation(catalog);
+    int result = 0;
+    catalog_lock(catalog);
+    for (size_t at = 0; result == 0 && (folder = map_next(&catalog->folders, &at));)
+        result = paths_add(&folders, &arena, folder->path, error);
+    catalog_unlock(catalog);
+    paths_sort(&folders);
+    for (size_t i = 0; i < folders.count && result == 0; i++)
+        result = survey_folder(&(struct query){catalog, error, false}, folders.items[i]);
+    if (result < 0 || check_snapshots(catalog, error) < 0 ||
+        load_average(catalog, &average, error) < 0 || load_merged(catalog, &merged, error) < 0)
+        result = -1;
+    catalog->surveyed = result == 0 ? now : 0;
+    reading_release(average);
+    reading_release(merged);
+    free(folders.items);
+    arena_free(&arena);
+    return result;
 }
 
 static void *run_surveyor(void *argument)
@@ -21,10 +104,8 @@ static void *run_surveyor(void *argument)
     struct catalog *catalog = argument;
     struct error error;
 
-    catalog_lock(catalog);
-    if (survey_and_derive(catalog, &error) < 0)
+    if (survey(catalog, &error) < 0)
         log_line(catalog->log, "%s", error.text);
-    catalog_unlock(catalog);
     catalog_lock(catalog);
     catalog->surveyor_running = false;
     pthread_cond_broadcast(&catalog->loaded);
@@ -47,199 +128,132 @@ static bool await_surveyor(struct catalog *catalog)
     return true;
 }
 
+/* On a mount the survey has a thread of its own, which may be left hanging. */
 static int survey_patiently(struct catalog *catalog, bool *finished, struct error *error)
 {
     uint64_t now = generation(catalog);
+    bool started = false;
 
-    *finished = await_surveyor(catalog);
-    if (!*finished ||
-        (catalog->surveyed >= now && (!catalog->irregular || catalog->derived >= now)))
-        return 0;
-    if (catalog->surveyor_started)
-        pthread_join(catalog->surveyor, NULL);
-    catalog->progress_at = monotonic_seconds();
-    catalog->surveyor_running = catalog->surveyor_started =
-        thread_start(&catalog->surveyor, run_surveyor, catalog);
-    if (!catalog->surveyor_started)
-        return survey_and_derive(catalog, error);
-    *finished = await_surveyor(catalog);
-    return 0;
+    catalog_lock(catalog);
+    bool needed = (*finished = await_surveyor(catalog)) && catalog->surveyed < now;
+    if (needed && catalog->options.live) {
+        if (catalog->surveyor_started)
+            pthread_join(catalog->surveyor, NULL);
+        catalog->progress_at = monotonic_seconds();
+        started = catalog->surveyor_running = catalog->surveyor_started =
+            thread_start(&catalog->surveyor, run_surveyor, catalog);
+        *finished = await_surveyor(catalog);
+    }
+    catalog_unlock(catalog);
+    return needed && !started ? survey(catalog, error) : 0;
+}
+
+int loaded_readings(struct catalog *catalog, reading_list *list, struct error *error)
+{
+    const struct cell *cells[] = {&catalog->members, &catalog->dataset, &catalog->average,
+                                  &catalog->merged};
+    const struct folder *folder;
+    const struct file *file;
+    int result = readings_add(list, catalog->trusted, error);
+
+    catalog_lock(catalog);
+    for (size_t at = 0; (folder = map_next(&catalog->folders, &at));) {
+        for (size_t inner = 0; (file = map_next(&folder->files, &inner));) {
+            result |= readings_add(list, file->document.reading, error);
+            result |= readings_add(list, file->checkpoint.reading, error);
+        }
+    }
+    for (size_t i = 0; i < catalog->options.derive.lora_count; i++)
+        result |= readings_add(list, catalog->adapters[i].cell.reading, error);
+    readings_sort(list);
+    for (size_t i = 0; i < COUNT_OF(cells); i++)
+        result |= readings_add(list, cells[i]->reading, error);
+    catalog_unlock(catalog);
+    return result;
 }
 
 static int gather_problems(struct catalog *catalog, struct problems *problems, struct error *error)
 {
-    struct reading *const others[] = {catalog->members, catalog->dataset, catalog->average,
-                                      catalog->merged};
-    candidate_list all = {0};
-    int result = all_candidates(catalog, &all, error) < 0
-                     ? -1
-                     : candidates_copy(&all, &catalog->adapters, error);
+    reading_list all = {0};
+    int result = loaded_readings(catalog, &all, error);
 
-    volume_problems(catalog->volume, problems);
-    for (size_t i = 0; i < all.count; i++) {
-        if (all.items[i]->reading)
-            store_give_problems(all.items[i]->reading->store, problems);
-    }
-    problems_merge(problems, &catalog->notes);
-    for (size_t i = 0; i < 4; i++) {
-        if (others[i])
-            store_give_problems(others[i]->store, problems);
-    }
-    candidates_free(&all);
+    volume_problems(catalog->context.volume, problems);
+    for (size_t i = 0; i < all.count; i++)
+        store_give_problems(all.items[i]->store, problems);
+    readings_free(&all);
+    catalog_lock(catalog);
+    problems_merge(problems, &catalog->overrides->problems);
+    catalog_unlock(catalog);
     return result;
-}
-
-struct gathering {
-    struct arena *arena;
-    path_list *paths;
-    const char *folder;
-    bool folders;
-};
-
-static int add_path(void *context, const char *name, const struct file_info *info,
-                    struct error *error)
-{
-    const struct gathering *job = context;
-
-    if (info->type == FILE_FOLDER && !job->folders)
-        return 0;
-    const char *path =
-        arena_printf(job->arena, "%s%s%s", job->folder, *job->folder ? "/" : "", name);
-    return path && VEC_PUSH(job->paths, path) ? 0 : fail_memory(error);
-}
-
-static int listed_paths(struct catalog *catalog, struct arena *arena, path_list *paths,
-                        bool folders, struct error *error)
-{
-    struct gathering job = {.arena = arena, .paths = paths, .folders = folders};
-    path_list all = {0};
-    int result = volume_folders(catalog->volume, arena, &all, error);
-
-    for (size_t i = 0; i < all.count && result == 0; i++) {
-        job.folder = all.items[i];
-        if (job.folder[0] != '/')
-            result = volume_each(catalog->volume, job.folder, add_path, &job, error);
-    }
-    free(all.items);
-    return result;
-}
-
-/* Under a trusted manifest only its own files, so that no added folder can pass for one of them. */
-int searchable_paths(struct catalog *catalog, struct arena *arena, path_list *paths,
-                     struct error *error)
-{
-    const source_list *listed = catalog->trusted ? store_sources(catalog->trusted->store) : NULL;
-    struct map seen = {0};
-    bool stored = true;
-
-    if (!listed)
-        return listed_paths(catalog, arena, paths, true, error);
-    for (size_t i = 0; i < listed->count && stored; i++) {
-        const char *path = source_path(listed->items[i]);
-        size_t length = source_vouched_for(listed->items[i]) ? strlen(path) : 0;
-
-        while (length > 0 && stored && !map_get(&seen, path, length)) {
-            char *copy = arena_text(arena, path, length);
-
-            stored = copy && map_put(&seen, copy, length, copy) && VEC_PUSH(paths, copy);
-            length = copy ? path_folder_length(copy) : 0;
-        }
-    }
-    map_free(&seen);
-    return stored ? 0 : fail_memory(error);
-}
-
-static int compare_paths(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
-static int gather_paths(struct catalog *catalog, struct arena *arena, path_list *paths,
-                        struct error *error)
-{
-    size_t kept = 0;
-
-    if ((!catalog->named && listed_paths(catalog, arena, paths, false, error) < 0) ||
-        ledger_shown_paths(catalog->workshop.ledger, arena, paths, error) < 0)
-        return -1;
-    VEC_SORT(paths, compare_paths);
-    for (size_t i = 0; i < paths->count; i++) {
-        if (kept == 0 || strcmp(paths->items[kept - 1], paths->items[i]) != 0)
-            paths->items[kept++] = paths->items[i];
-    }
-    paths->count = kept;
-    return 0;
 }
 
 int catalog_report(struct catalog *catalog, struct arena *arena, path_list *paths,
                    struct problems *problems, struct error *error)
 {
-    bool finished = true;
+    static const struct problem slow = {
+        "", "a part of SOURCE is slow to answer, so this report lacks some checkpoints",
+        PROBLEM_UNSEEN};
+    bool finished;
 
-    catalog_lock(catalog);
-    int result = catalog->options.live ? survey_patiently(catalog, &finished, error)
-                                       : survey_and_derive(catalog, error);
-    if (result == 0 && problems)
-        result = gather_problems(catalog, problems, error);
-    catalog_unlock(catalog);
-    if (!finished && problems)
-        problems_add(
-            problems,
-            (struct problem){
-                "", "a part of SOURCE is slow to answer, so this report lacks some checkpoints",
-                PROBLEM_UNSEEN});
-    return result < 0 || !paths ? result : gather_paths(catalog, arena, paths, error);
+    if (survey_patiently(catalog, &finished, error) < 0 ||
+        gather_problems(catalog, problems, error) < 0 ||
+        (!catalog->context.named &&
+         add_listed_paths(&catalog->context, false, arena, paths, error) < 0) ||
+        ledger_shown_paths(catalog->context.ledger, arena, paths, error) < 0)
+        return -1;
+    if (!finished)
+        problems_add(problems, slow);
+    paths_sort(paths);
+    return 0;
 }
 
 bool catalog_is_manifest(struct catalog *catalog, const char *path)
 {
     catalog_lock(catalog);
-    const struct site *site = map_get(&catalog->sites, path, path_folder_length(path));
-    const struct candidate *candidate = site ? map_find(&site->by_name, path_name(path)) : NULL;
-    bool manifest = candidate && candidate->reading && candidate->reading->findings.claims > 0;
+    const struct folder *folder = map_get(&catalog->folders, path, path_folder_length(path));
+    const struct file *file = folder ? map_find(&folder->files, path_name(path)) : NULL;
+    bool manifest = file && file->document.reading && file->document.reading->findings.claims > 0;
     catalog_unlock(catalog);
-    return manifest || (catalog->trusted && strcmp(catalog->trusted->subject.path, path) == 0);
+    return manifest || (catalog->trusted && strcmp(catalog->trusted_path, path) == 0);
 }
 
-static bool has_digests(struct reading *reading)
+static bool has_digests(const struct reading *reading)
 {
     const source_list *sources = store_sources(reading->store);
     bool found = false;
 
     for (size_t i = 0; i < sources->count && !found; i++)
-        found = sources->items[i] != reading->source && source_shown(sources->items[i]) &&
-                source_vouched_for(sources->items[i]);
-    return found || (!reading->subject.trusted && source_shown(reading->source) &&
-                     source_vouched_for(reading->source));
+        found = (sources->items[i] != reading->source || !reading->subject.trusted) &&
+                source_shown(sources->items[i]) && source_vouched_for(sources->items[i]);
+    return found;
 }
 
 bool catalog_has_digests(struct catalog *catalog)
 {
     bool found = catalog->implied_digests && !catalog->options.store.trusted_only;
-    candidate_list all = {0};
+    reading_list all = {0};
     struct error unused;
 
-    catalog_lock(catalog);
-    all_candidates(catalog, &all, &unused);
+    loaded_readings(catalog, &all, &unused);
     for (size_t i = 0; i < all.count && !found; i++)
-        found = all.items[i]->reading && has_digests(all.items[i]->reading);
-    candidates_free(&all);
-    catalog_unlock(catalog);
+        found = has_digests(all.items[i]);
+    readings_free(&all);
     return found;
 }
 
 struct listing_totals catalog_totals(struct catalog *catalog)
 {
-    struct listing_totals totals =
-        catalog->named ? (struct listing_totals){0} : volume_totals(catalog->volume);
+    const struct parse_context *context = &catalog->context;
+    struct listing_totals totals = {0};
     struct arena arena = {0};
     path_list paths = {0};
     struct found_file found;
     struct error unused;
 
-    if (catalog->named)
-        ledger_shown_paths(catalog->workshop.ledger, &arena, &paths, &unused);
-    for (size_t i = 0; i < paths.count && volume_find_listed(catalog->volume, paths.items[i],
+    if (!context->named)
+        return volume_totals(context->volume);
+    ledger_shown_paths(context->ledger, &arena, &paths, &unused);
+    for (size_t i = 0; i < paths.count && volume_find_listed(context->volume, paths.items[i],
                                                              &arena, &found, &unused) == 0;
          i++) {
         totals.files++;

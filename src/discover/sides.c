@@ -12,7 +12,8 @@ static struct catalog *open_side(struct catalog *catalog, const char *source, st
                                              .cache_size = store->cache_size,
                                              .has_prefetch = store->has_prefetch,
                                              .prefetch = store->prefetch}};
-    struct catalog *side = catalog_new(source, &options, NULL, catalog->log, error);
+    struct catalog *side =
+        catalog_new(source, &options, &(struct presenter){0}, catalog->log, error);
 
     if (side && !VEC_PUSH(&catalog->sides, side)) {
         catalog_free(side);
@@ -30,8 +31,17 @@ int sides_open(struct catalog *catalog, struct error *error)
         return fail_within(error, "like=");
     for (size_t i = 0; i < options->lora_count; i++) {
         if (remote_is_url(options->loras[i].text) &&
-            !(catalog->adapter_sources[i] = open_side(catalog, options->loras[i].text, error)))
+            !(catalog->adapters[i].side = open_side(catalog, options->loras[i].text, error)))
             return fail_within(error, "lora=");
+    }
+    for (size_t i = 0; i <= catalog->sides.count; i++) {
+        const path_list *paths =
+            i == 0 ? volume_rights(catalog->context.volume) : &catalog->sides.items[i - 1]->rights;
+
+        for (size_t j = 0; j < paths->count; j++) {
+            if (!VEC_PUSH(&catalog->rights, paths->items[j]))
+                return fail_memory(error);
+        }
     }
     return 0;
 }
@@ -40,7 +50,7 @@ struct reading *side_main(struct catalog *side, struct error *error)
 {
     struct reading *reading = NULL;
 
-    if (catalog_standing(side, STANDING_MAIN, &reading, error) == 0 && !reading)
+    if (catalog_root_part(side, ROOT_MAIN, &reading, error) == 0 && !reading)
         error_set(error, EINVAL, "%s: has no main checkpoint; name the folder of one model",
                   side->source);
     return reading;
@@ -57,7 +67,7 @@ int sides_load(struct catalog *catalog, struct error *error)
     if (!catalog->like)
         return 0;
     struct reading *model = side_main(catalog->like, error);
-    catalog->workshop.like = model ? body_open(model, error) : NULL;
+    catalog->context.like = model ? body_open(model, error) : NULL;
     reading_release(model);
-    return catalog->workshop.like ? 0 : fail_within(error, "like=");
+    return catalog->context.like ? 0 : fail_within(error, "like=");
 }

@@ -36,7 +36,7 @@ static struct backend *open_url(struct catalog *catalog, const char *url, struct
     catalog->source = shown.failed ? NULL : arena_string(&catalog->arena, shown.data);
     buf_free(&shown);
     if (catalog->source)
-        return remote_open(url, &options, &catalog->named, error);
+        return remote_open(url, &options, &catalog->context.named, error);
     error_set(error, ENOMEM, "out of memory");
     return NULL;
 }
@@ -62,7 +62,7 @@ static struct backend *open_path(struct catalog *catalog, const char *path, stru
     else if (!(folder = arena_printf(&catalog->arena, "%.*s.", (int)(name - path), path)))
         error_set(error, ENOMEM, "out of memory");
     else
-        catalog->named = name;
+        catalog->context.named = name;
     return folder ? local_open(folder, error) : NULL;
 }
 
@@ -71,16 +71,16 @@ static int allow_hub_files(struct catalog *catalog, struct error *error)
     struct hub_surroundings around;
     struct stat status;
 
-    hub_surroundings(volume_root(catalog->volume), &around);
+    hub_surroundings(volume_root(catalog->context.volume), &around);
     for (size_t i = 0; i < 2; i++) {
         if (*around.blobs[i] && lstat(around.blobs[i], &status) == 0 && S_ISDIR(status.st_mode) &&
-            volume_allow(catalog->volume, around.blobs[i], true, error) < 0)
+            volume_allow(catalog->context.volume, around.blobs[i], true, error) < 0)
             return -1;
     }
     if (!*around.tree || lstat(around.tree, &status) < 0 || !S_ISREG(status.st_mode))
         return 0;
     catalog->outer_record = arena_string(&catalog->arena, around.tree);
-    return catalog->outer_record ? volume_allow(catalog->volume, around.tree, false, error)
+    return catalog->outer_record ? volume_allow(catalog->context.volume, around.tree, false, error)
                                  : fail_memory(error);
 }
 
@@ -94,9 +94,9 @@ static int scan_below_manifest(struct catalog *catalog, struct error *error)
     for (size_t i = 0; i < folders.list.count && i < FOLDERS_SEARCHED_MAX && result == 0; i++) {
         struct entries inner = {0};
 
-        result = volume_scan(catalog->volume, folders.list.items[i].path, false, error);
+        result = volume_scan(catalog->context.volume, folders.list.items[i].path, false, error);
         if (result == 0)
-            result = add_listed_files(catalog, folders.list.items[i].path, &inner, error);
+            result = add_listed_files(&catalog->context, folders.list.items[i].path, &inner, error);
         for (size_t j = 0; j < inner.list.count && result == 0; j++) {
             const struct folder_entry *entry = &inner.list.items[j];
 
@@ -114,10 +114,6 @@ static int allow_adapters(struct catalog *catalog, struct error *error)
 {
     const struct derive_options *options = &catalog->options.derive;
 
-    catalog->adapter_paths = arena_array(&catalog->arena, options->lora_count, sizeof(char *));
-    catalog->adapter_sources = arena_array(&catalog->arena, options->lora_count, sizeof(void *));
-    if (!catalog->adapter_paths || !catalog->adapter_sources)
-        return fail_memory(error);
     for (size_t i = 0; i < options->lora_count; i++) {
         const char *given = options->loras[i].text;
         char folder[PATH_MAX];
@@ -128,15 +124,15 @@ static int allow_adapters(struct catalog *catalog, struct error *error)
             continue;
         /* An adapter's configuration lies beside it. */
         bool file = stat(given, &status) == 0 && !S_ISDIR(status.st_mode);
-        int result = volume_allow_given(catalog->volume, given, &path, error);
+        int result = volume_allow_given(catalog->context.volume, given, &path, error);
         if (result == 0 &&
-            !(catalog->adapter_paths[i] = arena_string(&catalog->arena, buf_text(&path))))
+            !(catalog->adapters[i].path = arena_string(&catalog->arena, buf_text(&path))))
             result = fail_memory(error);
         buf_truncate(&path, file ? path_folder_length(buf_text(&path)) : path.length);
         if (result == 0 && buf_text(&path)[0] == '/' && realpath(path.data, folder))
-            result = volume_allow(catalog->volume, folder, false, error);
+            result = volume_allow(catalog->context.volume, folder, false, error);
         if (result == 0)
-            result = volume_scan(catalog->volume, buf_text(&path), false, error);
+            result = volume_scan(catalog->context.volume, buf_text(&path), false, error);
         buf_free(&path);
         if (result < 0)
             return fail_within(error, "lora=");
@@ -158,7 +154,7 @@ static int open_ledger(struct catalog *catalog, struct error *error)
     struct ledger_options options = {
         .store = &catalog->options.store,
         .log = catalog->log,
-        .whole = !catalog->named,
+        .whole = !catalog->context.named,
         .live = catalog->options.live,
         .fixed = !catalog->options.live || catalog->options.rescan <= 0,
         .claim_by_name = hub_claim_by_name,
@@ -166,12 +162,10 @@ static int open_ledger(struct catalog *catalog, struct error *error)
         .context = catalog,
     };
 
-    catalog->workshop.whole = options.whole;
-    catalog->workshop.named = catalog->named;
-    catalog->workshop.ledger = ledger_new(catalog->volume, &options);
-    if (!catalog->workshop.ledger)
+    catalog->context.ledger = ledger_new(catalog->context.volume, &options);
+    if (!catalog->context.ledger)
         return fail_memory(error);
-    catalog->cache_folder = ledger_open_receipts(catalog->workshop.ledger);
+    catalog->cache_folder = ledger_open_receipts(catalog->context.ledger);
     return 0;
 }
 
@@ -191,11 +185,11 @@ int open_source(struct catalog *catalog, const char *source, struct error *error
     bool remote = remote_is_url(source);
     struct backend *backend = (remote ? open_url : open_path)(catalog, source, error);
 
-    if (!backend || !(catalog->volume = volume_new(backend, &options, error)) ||
+    if (!backend || !(catalog->context.volume = volume_new(backend, &options, error)) ||
         (!remote && allow_hub_files(catalog, error) < 0) || trust_prepare(catalog, error) < 0 ||
-        volume_scan(catalog->volume, "", !catalog->named, error) < 0)
+        volume_scan(catalog->context.volume, "", !catalog->context.named, error) < 0)
         return -1;
-    if (!remote && catalog->named && format_role(catalog->named) != ROLE_WEIGHTS &&
+    if (!remote && catalog->context.named && format_role(catalog->context.named) != ROLE_WEIGHTS &&
         scan_below_manifest(catalog, error) < 0)
         return -1;
     return allow_adapters(catalog, error) < 0 ? -1 : open_ledger(catalog, error);

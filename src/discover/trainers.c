@@ -1,7 +1,7 @@
 #include "discover/trainers.h"
 
-#include <fnmatch.h>
 #include <string.h>
+#include <strings.h>
 
 #include "util/checked.h"
 #include "util/path.h"
@@ -10,33 +10,31 @@
 #define DEEPSPEED_POINTER "latest"
 #define MEGATRON_POINTER "latest_checkpointed_iteration.txt"
 
-static bool fits_any(const char *name, const char *const *patterns, size_t count)
+bool is_training_state(const char *name)
 {
-    for (size_t i = 0; i < count; i++) {
-        if (fnmatch(patterns[i], name, FNM_EXTMATCH | FNM_CASEFOLD) == 0)
+    static const char *const starts[] = {
+        "optimizer",    "optim_",       "optim.",           "opt_state",      "distrib_optim",
+        "scheduler",    "lr_scheduler", "scaler",           "grad_scaler",    "rng_state",
+        "random_state", "extra_state",  "training_args",    "training_state", "trainer_state",
+        "sampler",      "dataloader",   "train_dataloader", "dl_state",       "custom_checkpoint_"};
+    bool found = is_one_of(name, "optim common.pt data.pt rng.pt") ||
+                 ends_with(name, "train_state") || strstr(name, "train_state.");
+
+    for (size_t i = 0; i < COUNT_OF(starts) && !found; i++)
+        found = strncasecmp(name, starts[i], strlen(starts[i])) == 0;
+    return found;
+}
+
+/* A folder that is called just "tmp" is where someone keeps things. */
+bool is_temporary(const char *path)
+{
+    for (const char *at = path; (at = strstr(at, "tmp")); at++) {
+        bool first = at == path || at[-1] == '/', last = !at[3] || at[3] == '/';
+
+        if ((first || strchr("-_.", at[-1])) && (last || strchr("-_.", at[3])) && !(first && last))
             return true;
     }
     return false;
-}
-
-bool is_training_state(const char *name)
-{
-    static const char *const patterns[] = {
-        "@(optimizer|scheduler|lr_scheduler|scaler|grad_scaler|sampler|dataloader|dl_state)*",
-        "@(rng_state|random_state|extra_state|opt_state|custom_checkpoint_|distrib_optim)*",
-        "@(optim|training_args|train_dataloader|trainer_state|training_state)?([._]*)",
-        "*train_state?(.*)",
-        "@(common|data|rng|opt).pt",
-    };
-
-    return fits_any(name, patterns, COUNT_OF(patterns));
-}
-
-bool is_temporary(const char *name)
-{
-    static const char *const patterns[] = {"?(.)tmp[-_.]*", "*[-_.]tmp?([-_.]*)"};
-
-    return strcasestr(name, "tmp") && fits_any(name, patterns, COUNT_OF(patterns));
 }
 
 bool is_step_pointer(const char *name)

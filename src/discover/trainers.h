@@ -6,8 +6,8 @@
 
 /* Whether a file or a folder with this name holds an optimizer's state or the like. */
 bool is_training_state(const char *name);
-/* Whether a file or a folder with this name is to be renamed once it has been written. */
-bool is_temporary(const char *name);
+/* Whether some component of the path is to be renamed once it has been written. */
+bool is_temporary(const char *path);
 
 /* Whether a file with this name, at the top of SOURCE, says which folder has the newest step. */
 bool is_step_pointer(const char *name);

@@ -30,7 +30,7 @@ static int digest_file(struct source *source, enum digest_kind kind, struct dige
 
 static const char *option_for(const struct catalog *catalog)
 {
-    return catalog->workshop.keys ? "signature=" : catalog->trusted_path ? "manifest=" : "pin=";
+    return catalog->context.keys ? "signature=" : catalog->trusted_path ? "manifest=" : "pin=";
 }
 
 int trust_prepare(struct catalog *catalog, struct error *error)
@@ -41,12 +41,12 @@ int trust_prepare(struct catalog *catalog, struct error *error)
     struct buf path = {0};
 
     if (is_signed &&
-        !(catalog->workshop.keys = signature_keys_load(options->key, options->ca, error)))
+        !(catalog->context.keys = signature_keys_load(options->key, options->ca, error)))
         return -1;
     catalog->trusted_path = is_signed ? SIGNATURE_NAME : NULL;
     if (!given)
         return 0;
-    int result = volume_allow_given(catalog->volume, given, &path, error);
+    int result = volume_allow_given(catalog->context.volume, given, &path, error);
     if (result == 0 && !(catalog->trusted_path = arena_string(&catalog->arena, buf_text(&path))))
         result = fail_memory(error);
     buf_free(&path);
@@ -58,7 +58,7 @@ int trust_prepare(struct catalog *catalog, struct error *error)
 static int digest_path(struct catalog *catalog, const char *path, enum digest_kind kind,
                        struct digest *digest, struct error *error)
 {
-    struct store *store = store_new(catalog->workshop.ledger, STORE_PASSING);
+    struct store *store = store_new(catalog->context.ledger, STORE_PASSING);
     struct source *source = store ? store_source(store, path) : NULL;
     int result = source ? digest_file(source, kind, digest, error) : fail_memory(error);
 
@@ -74,7 +74,7 @@ static int by_name(struct catalog *catalog, struct digest *digest, struct error 
 
     if (digest_path(catalog, catalog->trusted_path, pinned ? options->pin.kind : DIGEST_SHA256,
                     digest, error) < 0) {
-        if (catalog->workshop.keys && error->code == ENOENT)
+        if (catalog->context.keys && error->code == ENOENT)
             error_set(
                 error, EKEYREJECTED,
                 "is missing, so SOURCE is not signed; give signature=FILE if it is elsewhere");
@@ -88,37 +88,31 @@ static int by_name(struct catalog *catalog, struct digest *digest, struct error 
     return 0;
 }
 
-/* The files that would be read as manifests, outermost first. None has been read yet. */
-static int find_manifests(struct catalog *catalog, struct arena *arena, path_list *paths,
-                          struct error *error)
+/* The files that would be read as manifests. None has been read yet. */
+static int find_manifests(struct catalog *catalog, path_list *paths, struct error *error)
 {
-    site_list sites = {0};
+    const struct folder *folder;
+    const struct file *file;
+    int result = 0;
 
     catalog_lock(catalog);
-    int result = sites_copy(catalog, &sites, true, error);
-    for (size_t i = 0; i < sites.count && result == 0; i++) {
-        struct site *site = sites.items[i];
-
-        result = site_open(catalog, site, error);
-        for (size_t j = 0; j < site->documents.count && result == 0; j++) {
-            const char *path = arena_string(arena, site->documents.items[j]->subject.path);
-
-            result = path && VEC_PUSH(paths, path) ? 0 : fail_memory(error);
+    for (size_t at = 0; (folder = map_next(&catalog->folders, &at));) {
+        for (size_t inner = 0; (file = map_next(&folder->files, &inner));) {
+            if (class_is_document(&file->class) &&
+                format_role(path_name(file->path)) != ROLE_WEIGHTS)
+                result |= paths_add(paths, &catalog->arena, file->path, error);
         }
     }
-    sites_free(&sites);
     catalog_unlock(catalog);
-    return result < 0 || !catalog->named || format_role(catalog->named) == ROLE_WEIGHTS ||
-                   VEC_PUSH(paths, catalog->named)
-               ? result
-               : fail_memory(error);
+    paths_sort(paths);
+    return result;
 }
 
 static int by_pin(struct catalog *catalog, struct digest *digest, struct error *error)
 {
     const struct digest *pin = &catalog->options.pin;
     path_list paths = {0};
-    int result = find_manifests(catalog, &catalog->arena, &paths, error);
+    int result = find_manifests(catalog, &paths, error);
 
     for (size_t i = 0; i < paths.count && result == 0 && !catalog->trusted_path; i++) {
         if (digest_path(catalog, paths.items[i], pin->kind, digest, error) < 0)
@@ -155,20 +149,18 @@ static int read_trusted(struct reading *reading, const struct claim *claim, stru
     return -1;
 }
 
-/* Which files mark a folder depends on the manifest, so the sites start afresh. */
-static int install(struct catalog *catalog, struct reading *reading, struct error *error)
+static int note_vouched(struct catalog *catalog, const struct reading *trusted, struct error *error)
 {
-    catalog_lock(catalog);
-    sites_close(catalog);
-    catalog->trusted_candidate = candidate_new(&reading->subject);
-    int result = catalog->trusted_candidate
-                     ? candidate_install(catalog, catalog->trusted_candidate, reading, error)
-                     : fail_memory(error);
-    if (!catalog->trusted_candidate)
-        retire_later(catalog, reading);
-    catalog->trusted = result == 0 ? reading : NULL;
-    catalog_unlock(catalog);
-    return result < 0 ? -1 : sites_start(catalog, error);
+    const source_list *listed = store_sources(trusted->store);
+
+    for (size_t i = 0; i < listed->count; i++) {
+        const char *path = source_path(listed->items[i]);
+
+        if (source_vouched_for(listed->items[i]) &&
+            !map_add(&catalog->context.vouched, path, (void *)path))
+            return fail_memory(error);
+    }
+    return 0;
 }
 
 int trust_choose(struct catalog *catalog, struct error *error)
@@ -180,19 +172,20 @@ int trust_choose(struct catalog *catalog, struct error *error)
     if ((catalog->trusted_path ? by_name : by_pin)(catalog, &claim.digest, error) < 0)
         return -1;
     const char *path = catalog->trusted_path;
-    struct subject_file subject = {
+    struct subject subject = {
         .kind = READ_DOCUMENT,
         .path = path,
         .shown_path = path,
-        .stem = "",
         .hint = manifest_hint(path_name(path)) == HINT_SEAL ? HINT_SEAL : HINT_POSSIBLE,
-        .given = catalog->named && strcmp(path, catalog->named) == 0,
+        .given = catalog->context.named && strcmp(path, catalog->context.named) == 0,
         .trusted = true};
-    struct reading *reading = reading_new(&catalog->workshop, &subject);
+    struct reading *reading = reading_new(&catalog->context, &subject);
     if (!reading)
         return fail_memory(error);
-    if (read_trusted(reading, &claim, error) == 0)
-        return install(catalog, reading, error);
+    if (read_trusted(reading, &claim, error) == 0) {
+        catalog->trusted = reading;
+        return note_vouched(catalog, reading, error);
+    }
     reading_retire(reading);
     return -1;
 }

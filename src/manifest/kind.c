@@ -1,5 +1,13 @@
 #include "manifest/kind.h"
 
+#include "util/path.h"
+
+bool is_out_of_reach(const struct manifest *manifest, const struct source *file)
+{
+    return manifest->local && source_inside(file) &&
+           !path_within(source_path(file), manifest->folder);
+}
+
 int manifest_claim(struct manifest *manifest, struct source *file, struct claim claim,
                    struct error *error)
 {
@@ -8,6 +16,13 @@ int manifest_claim(struct manifest *manifest, struct source *file, struct claim 
     /* "sha256sum * > SHA256SUMS" lists the list, as it was while half written. */
     if (file == manifest->source)
         return 0;
+    if (is_out_of_reach(manifest, file)) {
+        manifest_lost(manifest,
+                      "lists %.300s, which is outside its folder and is not checked; put "
+                      "\"manifest\" in its name",
+                      source_path(file));
+        return 0;
+    }
     if (!claim.origin)
         claim.origin = source_path(manifest->source);
     claim.trusted = manifest->trusted;

@@ -66,6 +66,8 @@ bool manifest_find_subject(struct manifest *manifest, const char *stem, const ch
 
 /* ---- Claims and problems (kind.c) ---- */
 
+/* Whether a claim on the file would count only once somebody had browsed the manifest's folder. */
+bool is_out_of_reach(const struct manifest *manifest, const struct source *file);
 /* Fills in the claim's origin and trust. file may be NULL, which is a lack of memory. */
 int manifest_claim(struct manifest *manifest, struct source *file, struct claim claim,
                    struct error *error);

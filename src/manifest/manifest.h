@@ -26,6 +26,7 @@ struct manifest {
     bool trusted;
     bool shows; /* what it lists is shown; else it only adds claims */
     bool given; /* it is SOURCE itself */
+    bool local; /* it is read only when its folder is, so it has no say outside that */
     bool index; /* its name is that of a checkpoint's index */
     /* With these it must be a signature that they accept, whose paths are from SOURCE's top. */
     const struct signature_keys *keys;

@@ -318,7 +318,7 @@ struct source *manifest_file(struct manifest *manifest, const char *written)
 
     if (manifest->paths && is_absent(manifest, file))
         file = near_match(manifest, written);
-    if (file && manifest->shows)
+    if (file && manifest->shows && !is_out_of_reach(manifest, file))
         source_show(file);
     return file;
 }

@@ -28,7 +28,7 @@ static int open_as(const struct tree *tree, struct reading *reading, enum editio
     return result;
 }
 
-/* Turns "" and "latest" into the name that they stand for. */
+/* Turns "" into the name that it stands for, and "latest" too unless a checkpoint is called so. */
 static int find_reading(const struct tree *tree, struct buf *name, struct reading **reading,
                         struct error *error)
 {
@@ -38,8 +38,10 @@ static int find_reading(const struct tree *tree, struct buf *name, struct readin
     int result = 0;
 
     if (merged || strcmp(text, "average") == 0)
-        result = catalog_standing(tree->catalog, merged ? STANDING_MERGED : STANDING_AVERAGE,
-                                  reading, error);
+        result =
+            catalog_root_part(tree->catalog, merged ? ROOT_MERGED : ROOT_AVERAGE, reading, error);
+    else if (latest)
+        result = catalog_find(tree->catalog, text, reading, error);
     if (result < 0 || *reading)
         return result;
     if (latest || !*text)

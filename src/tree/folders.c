@@ -88,8 +88,8 @@ int host_reading(const struct tree *tree, const struct node *host, struct readin
                  struct error *error)
 {
     *reading = NULL;
-    if (host->standing != HOST_NAMED)
-        return catalog_standing(tree->catalog, host->standing, reading, error);
+    if (host->part != HOST_NAMED)
+        return catalog_root_part(tree->catalog, host->part, reading, error);
     return *host->path ? catalog_find(tree->catalog, host->path, reading, error) : 0;
 }
 
@@ -146,29 +146,28 @@ static int add_views(struct gathering *job)
         body->editions[EDITION_DEQUANTIZED].layout)
         result = add(job, DEQUANTIZED,
                      (struct node){.kind = NODE_HOST,
-                                   .standing = host->standing,
+                                   .part = host->part,
                                    .edition = EDITION_DEQUANTIZED,
                                    .path = host->path});
     body_release(body);
     return result;
 }
 
-static int add_standings(struct gathering *job)
+static int add_root_parts(struct gathering *job)
 {
     static const struct {
         const char *name;
-        enum standing standing;
-    } parts[] = {
-        {"average", STANDING_AVERAGE}, {"merged", STANDING_MERGED}, {"dataset", STANDING_DATASET}};
+        enum root_part part;
+    } parts[] = {{"average", ROOT_AVERAGE}, {"merged", ROOT_MERGED}, {"dataset", ROOT_DATASET}};
     int result = 0;
 
     for (size_t i = 0; i < COUNT_OF(parts) && result == 0; i++) {
-        struct node node = {.kind = NODE_HOST, .standing = (uint8_t)parts[i].standing};
+        struct node node = {.kind = NODE_HOST, .part = (uint8_t)parts[i].part};
         struct reading *reading = NULL;
 
         if (wants(job, parts[i].name))
-            result = catalog_standing(job->tree->catalog, parts[i].standing, &reading, job->error);
-        if (parts[i].standing == STANDING_DATASET)
+            result = catalog_root_part(job->tree->catalog, parts[i].part, &reading, job->error);
+        if (parts[i].part == ROOT_DATASET)
             node = (struct node){.kind = NODE_DATASET, .reading = reading};
         if (reading)
             result = add(job, parts[i].name, node);
@@ -181,34 +180,34 @@ static int add_root(struct gathering *job)
 {
     struct catalog *catalog = job->tree->catalog;
     struct buf latest = {0};
-    bool any = false;
+    int any = wants(job, "checkpoints") ? catalog_has_checkpoints(catalog, job->error) : 0;
 
     if (add(job, "status.json", (struct node){.kind = NODE_STATUS}) < 0 ||
         add(job, "files", (struct node){.kind = NODE_FILES, .path = "", .mirrors = ""}) < 0 ||
-        (wants(job, "checkpoints") && catalog_has_checkpoints(catalog, &any, job->error) < 0) ||
-        (any && add(job, "checkpoints",
-                    (struct node){
-                        .kind = NODE_HOST, .standing = HOST_NAMED, .path = "", .mirrors = ""}) < 0))
+        any < 0 ||
+        (any &&
+         add(job, "checkpoints",
+             (struct node){.kind = NODE_HOST, .part = HOST_NAMED, .path = "", .mirrors = ""}) < 0))
         return -1;
     int result = wants(job, "latest") ? catalog_latest(catalog, &latest, job->error) : 0;
     if (result == 0 && latest.length > 0)
         result = add(job, "latest", (struct node){.kind = NODE_LATEST});
     buf_free(&latest);
-    return result < 0 ? -1 : add_standings(job);
+    return result < 0 ? -1 : add_root_parts(job);
 }
 
 static int add_host(struct gathering *job)
 {
     const struct node *host = job->folder;
     struct entries *folders = &job->children->entries[1], *files = &job->children->entries[2];
-    struct node inner = {.kind = NODE_HOST, .standing = HOST_NAMED, .path = host->path};
+    struct node inner = {.kind = NODE_HOST, .part = HOST_NAMED, .path = host->path};
 
     if (add_views(job) < 0)
         return -1;
     if (host->edition != EDITION_OWN || !wants(job, NULL))
         return 0;
-    if (host->standing != HOST_NAMED)
-        return host->standing == STANDING_MAIN ? add_root(job) : 0;
+    if (host->part != HOST_NAMED)
+        return host->part == ROOT_MAIN ? add_root(job) : 0;
     if (catalog_list(job->tree->catalog, host->path, folders, files, job->error) < 0 ||
         add_entries(job, folders, inner) < 0)
         return -1;
@@ -225,7 +224,7 @@ static int add_bundle(struct gathering *job, struct target *bundle)
     if (!wants(job, NULL) || strchr(job->folder->path, '/') ||
         bundle->layout->checkpoint->all_companions)
         return 0;
-    if (catalog_companions(job->tree->catalog, job->folder->reading, companions, job->error) < 0)
+    if (reading_companions(job->folder->reading, companions, job->error) < 0)
         return -1;
     return add_entries(job, companions, (struct node){.kind = NODE_FILES});
 }

@@ -99,7 +99,7 @@ struct inodes *inodes_new(void)
 {
     struct inodes *inodes = calloc(1, sizeof *inodes);
     struct tree_inode *root =
-        inode_new(TREE_ROOT, "", &(struct node){.kind = NODE_HOST, .standing = STANDING_MAIN});
+        inode_new(TREE_ROOT, "", &(struct node){.kind = NODE_HOST, .part = ROOT_MAIN});
 
     if (inodes && root && number(inodes, root)) {
         lock_init(&inodes->lock, LOCK_INODES);
@@ -153,7 +153,7 @@ static bool same_node(const struct tree_inode *a, const struct tree_inode *b)
 {
     const struct node *x = &a->node, *y = &b->node;
 
-    return x->kind == y->kind && x->standing == y->standing && x->edition == y->edition &&
+    return x->kind == y->kind && x->part == y->part && x->edition == y->edition &&
            x->index == y->index && x->reading == y->reading && same_text(x->path, y->path) &&
            same_text(x->mirrors, y->mirrors) &&
            source_stamp_equal(&a->facts.stamp, &b->facts.stamp);
@@ -267,7 +267,7 @@ static bool has_gone(const struct tree *tree, const struct tree_inode *inode)
         return reading_is_retired(node->reading);
     if (node->kind == NODE_FILES)
         return !has_folder(tree, node->path);
-    if (node->kind == NODE_HOST && node->standing == HOST_NAMED && *node->path)
+    if (node->kind == NODE_HOST && node->part == HOST_NAMED && *node->path)
         return !catalog_knows_name(tree->catalog, node->path) &&
                !(node->mirrors && has_folder(tree, node->mirrors));
     if (node->kind != NODE_SOURCE)

@@ -7,7 +7,7 @@
 
 enum node_kind {
     /* Folders that stay while what is in them changes. */
-    NODE_HOST,  /* of the views of whichever checkpoint has this standing or name */
+    NODE_HOST,  /* of the views of whichever checkpoint has this part of the root, or this name */
     NODE_FILES, /* a folder of SOURCE */
     /* Folders and files of one version. */
     NODE_VIEW,    /* with a file for each tensor */
@@ -22,12 +22,12 @@ enum node_kind {
 };
 
 enum {
-    HOST_NAMED = STANDING_DATASET + 1 /* beside the standings */
+    HOST_NAMED = ROOT_DATASET + 1 /* beside the parts of the root */
 };
 
 struct node {
     uint8_t kind;
-    uint8_t standing; /* of a host */
+    uint8_t part; /* of a host */
     uint8_t edition;
     uint32_t index;          /* of the view or its file; for status.json, whose it is */
     const char *path;        /* of a source, a name under checkpoints/, or a folder within a view */

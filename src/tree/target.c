@@ -131,8 +131,7 @@ static int folder_needs(const struct target *target, need_list *needs, struct bo
 {
     const struct node *node = target->node;
     struct reading *reading = node->kind == NODE_DATASET ? NULL : reading_hold(node->reading);
-    bool root =
-        node->kind == NODE_HOST && node->standing == STANDING_MAIN && node->edition == EDITION_OWN;
+    bool root = node->kind == NODE_HOST && node->part == ROOT_MAIN && node->edition == EDITION_OWN;
 
     if (node->kind == NODE_DATASET)
         return need_add(needs, reading_dataset(node->reading)->record, NEED_INDEX, 0, 0, error);

@@ -55,6 +55,7 @@ static int take_inventory(struct tree *tree, struct error *error)
 
 int tree_load(struct tree *tree, struct error *error)
 {
+    read_cache_allow_spool(tree->cache, tree_rights(tree).cache, tree->options.store.cache_size);
     if (catalog_load(tree->catalog, error) < 0)
         return -1;
     tree->has_digests = catalog_has_digests(tree->catalog);

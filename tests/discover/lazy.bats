@@ -117,15 +117,14 @@ PYTHON
     wait_until eval "[ \"\$(status_query mnt '.problems | length')\" = 0 ]"
 }
 
-@test "a file under a habit's name takes neither a name nor the main place" {
+@test "an ambiguous extension loses a tie, and nothing else" {
     save src/run/a.safetensors a
     cp "$FIXTURES/torch/model.ckpt" src/run/a.th
-    cp "$FIXTURES/torch/model.ckpt" src/run/model.tar
     cp "$FIXTURES/torch/model.ckpt" src/model.pkl
     mount_fs src mnt
-    serves mnt a
     serves mnt/checkpoints/run/a a
     test -e mnt/checkpoints/run/a.th/index.json
+    cmp mnt/index.json mnt/checkpoints/model/index.json
 }
 
 @test "safetensors/ has the module folders and the chat templates that loaders want" {

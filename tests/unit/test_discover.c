@@ -1,5 +1,6 @@
 /* The catalog, told of each change by hand, so that what it parses can be counted. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "discover/catalog.h"
@@ -88,22 +89,25 @@ UNIT_TEST(a_large_run_is_parsed_as_far_as_it_is_asked_about)
 UNIT_TEST(a_change_has_only_its_own_checkpoint_parsed_again)
 {
     struct arena arena = {0};
-    named_list all = {0};
+    checkpoint_names names = {0};
+    struct reading *changed, *other;
 
     put_run();
     load();
-    assert_int_equal(catalog_checkpoints(catalog, &arena, &all, &error), 0);
+    assert_int_equal(catalog_names(catalog, &arena, &names, &error), 0);
+    assert_string_equal(names.items[9].name, "step_9");
     assert_int_equal(parses, STEPS);
+    assert_int_equal(catalog_find(catalog, "step_9", &changed, &error), 0);
+    assert_int_equal(catalog_find(catalog, "step_10", &other, &error), 0);
     put_weights("step_9/model.safetensors");
     note_change("step_9/model.safetensors");
-    assert_named("step_9", "step_9/model.safetensors");
-    assert_string_equal(all.items[9].name, "step_9");
-    assert_true(reading_is_retired(all.items[9].reading));
-    assert_false(reading_is_retired(all.items[10].reading));
-    named_list_free(&all);
-    assert_int_equal(catalog_checkpoints(catalog, &arena, &all, &error), 0);
+    assert_int_equal(catalog_names(catalog, &arena, &names, &error), 0);
     assert_int_equal(parses, STEPS + 1);
-    named_list_free(&all);
+    assert_true(reading_is_retired(changed));
+    assert_false(reading_is_retired(other));
+    reading_release(changed);
+    reading_release(other);
+    free(names.items);
     arena_free(&arena);
 }
 
@@ -132,9 +136,8 @@ UNIT_TEST(no_checkpoint_hides_another_ones_view)
     assert_named("a/params~2", "a/params.safetensors");
     put_weights("b/model.safetensors");
     note_change("b/model.safetensors");
-    assert_named("b/params", "b/params.safetensors");
-    assert_named("b", NULL);
-    assert_named("b~2", "b/model.safetensors");
+    assert_named("b/params~2", "b/params.safetensors");
+    assert_named("b", "b/model.safetensors");
 }
 
 UNIT_TEST(placed_files_are_found_one_at_a_time_as_in_a_listing)

@@ -1,0 +1,256 @@
+/* Release manifests, records, pointers and the stores of Hugging Face and Ollama, as rows. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "discover/internal.h"
+#include "manifest/hub.h"
+#include "util/path.h"
+
+const struct override *override_at(const struct catalog *catalog, const char *path)
+{
+    static const struct override nothing;
+    const struct override *found = map_find(&catalog->overrides->by_path, path);
+
+    lock_assert_held(&catalog->lock);
+    return found ? found : &nothing;
+}
+
+/* Of a repository in Hugging Face's cache that has a main snapshot, only that one is. */
+bool is_offered(const struct catalog *catalog, const char *path)
+{
+    const struct override *said = override_at(catalog, path), *repository = NULL;
+    const char *named = catalog->context.named;
+    size_t length;
+
+    if (said->shown || named || *path == '/')
+        return said->shown || (named && strcmp(path, named) == 0);
+    if (hub_repository_of(volume_root(catalog->context.volume), path, &length))
+        repository = map_get(&catalog->overrides->by_path, path, length);
+    return !repository || !repository->snapshot || path_within(path, repository->snapshot) ||
+           hub_wants(volume_root(catalog->context.volume), path) != HUB_NOTHING;
+}
+
+void overrides_free(struct overrides *overrides)
+{
+    if (!overrides)
+        return;
+    readings_free(&overrides->readings);
+    map_free(&overrides->by_path);
+    free(overrides->step_folders.items);
+    problems_free(&overrides->problems);
+    arena_free(&overrides->arena);
+    free(overrides);
+}
+
+struct building {
+    struct overrides *overrides;
+    struct override spare; /* takes what is said once memory has run out */
+    bool failed;
+};
+
+static struct override *row_for(struct building *job, const char *path, size_t length)
+{
+    struct overrides *overrides = job->overrides;
+    struct override *row = map_get(&overrides->by_path, path, length);
+
+    if (row || ((row = arena_alloc(&overrides->arena, sizeof *row)) &&
+                (row->path = arena_text(&overrides->arena, path, length)) &&
+                map_add(&overrides->by_path, row->path, row)))
+        return row;
+    job->failed = true;
+    return &job->spare;
+}
+
+static void add_listed(struct building *job, struct reading *manifest)
+{
+    const struct findings *found = &manifest->findings;
+
+    job->overrides->no_main |= found->release;
+    for (size_t i = 0; i < found->checkpoints.count; i++) {
+        struct source *file = found->checkpoints.items[i].file;
+
+        if (source_shown(file) && (source_inside(file) || source_present(file))) {
+            struct override *row = row_for(job, source_path(file), strlen(source_path(file)));
+
+            row->listed = &found->checkpoints.items[i];
+            row->shown = true;
+        }
+    }
+    for (size_t i = 0; i < found->aliases.count; i++) {
+        const struct alias *alias = &found->aliases.items[i];
+        enum file_role role = format_role(path_name(alias->path));
+
+        if (role == ROLE_INDEX || role == ROLE_WEIGHTS) {
+            struct override *row = row_for(job, alias->path, strlen(alias->path));
+
+            row->blob = source_path(alias->file);
+            row->named_by = manifest;
+            row->shown = true;
+        }
+    }
+}
+
+static void add_steps(struct building *job, const struct reading *members)
+{
+    const struct average_record *record = &members->subject.named_by->findings.average;
+    path_list *folders = &job->overrides->step_folders;
+
+    job->overrides->no_main = true;
+    for (size_t i = 0; i < record->count; i++) {
+        const char *path = members->member_paths[i];
+
+        if (!path || !record->members[i].has_step)
+            continue;
+        row_for(job, path, strlen(path))->step = (struct step){true, record->members[i].step};
+        if (store_path_kind(members->store, path) != PATH_FOLDER)
+            path = folder_of(&job->overrides->arena, path);
+        job->failed |= !path || !VEC_PUSH(folders, path);
+    }
+    paths_sort(folders);
+}
+
+/* Only the first averaging record counts, and the first dataset manifest. */
+static struct reading *first_record(const reading_list *readings, bool dataset,
+                                    struct problems *problems)
+{
+    struct reading *first = NULL;
+    struct error text;
+
+    for (size_t i = 0; i < readings->count; i++) {
+        const struct findings *found = &readings->items[i]->findings;
+        const struct source *record = dataset ? found->dataset.source : found->average.source;
+
+        if (record && first && problems) {
+            error_set(&text, 0, "is a second %s; %s/ is that of %.300s",
+                      dataset ? "dataset manifest" : "averaging record",
+                      dataset ? "dataset" : "average", first->subject.path);
+            problems_add(problems, (struct problem){source_path(record), text.text, PROBLEM_NOTE});
+        }
+        first = record && !first ? readings->items[i] : first;
+    }
+    return first;
+}
+
+static int build(struct catalog *catalog, struct overrides *overrides, struct error *error)
+{
+    struct building job = {.overrides = overrides};
+    size_t length;
+
+    for (size_t i = 0; i < overrides->readings.count; i++) {
+        struct reading *reading = overrides->readings.items[i];
+
+        add_listed(&job, reading);
+        if (reading->subject.kind == READ_MEMBERS)
+            add_steps(&job, reading);
+        else if (reading->subject.kind == READ_POINTER && !overrides->pointer)
+            overrides->pointer = reading->target;
+        else if (reading->subject.kind == READ_SNAPSHOT &&
+                 hub_repository_of(store_root(reading->store), reading->subject.path, &length))
+            row_for(&job, reading->subject.path, length)->snapshot = reading->target;
+        for (size_t j = 0; j < reading->shown.count; j++) {
+            row_for(&job, reading->shown.items[j], strlen(reading->shown.items[j]))->shown = true;
+            if (scan_folder_of(&catalog->context, reading->shown.items[j], error) < 0)
+                return -1;
+        }
+    }
+    first_record(&overrides->readings, false, &overrides->problems);
+    first_record(&overrides->readings, true, &overrides->problems);
+    return job.failed ? fail_memory(error) : 0;
+}
+
+static int place_record(struct catalog *catalog, enum reading_kind kind, uint64_t now,
+                        reading_list *readings, struct error *error)
+{
+    struct subject subject = {.kind = kind,
+                              .named_by = first_record(readings, kind == READ_DATASET, NULL)};
+    struct reading *placed;
+    int result = cell_update(catalog, kind == READ_DATASET ? &catalog->dataset : &catalog->members,
+                             subject.named_by ? &subject : NULL, now, &placed, error);
+
+    result = result < 0 ? -1 : readings_add(readings, placed, error);
+    reading_release(placed);
+    return result;
+}
+
+static int gather(struct catalog *catalog, uint64_t now, reading_list *readings,
+                  struct error *error)
+{
+    const struct file *file;
+    struct plan *top;
+    int result = load_plan(&(struct query){catalog, error, false}, "", &top);
+
+    plan_release(top);
+    catalog_lock(catalog);
+    LIST_FOREACH(file, &catalog->global_files, among_global)
+    {
+        if (result == 0 && file->document.reading && file->document.reading->overrides)
+            result = readings_add(readings, file->document.reading, error);
+    }
+    catalog_unlock(catalog);
+    if (result < 0 || readings_add(readings, catalog->trusted, error) < 0)
+        return -1;
+    readings_sort(readings);
+    return place_record(catalog, READ_MEMBERS, now, readings, error) < 0
+               ? -1
+               : place_record(catalog, READ_DATASET, now, readings, error);
+}
+
+static bool is_made_from(const struct overrides *overrides, const reading_list *readings)
+{
+    bool same = overrides->readings.count == readings->count;
+
+    for (size_t i = 0; same && i < readings->count; i++)
+        same = overrides->readings.items[i] == readings->items[i];
+    return same;
+}
+
+static int update_files(struct catalog *catalog, const struct overrides *overrides,
+                        struct error *error)
+{
+    const struct override *row;
+    int result = 0;
+
+    for (size_t at = 0; result == 0 && (row = map_next(&overrides->by_path, &at));)
+        result = row->shown ? file_update(catalog, row->path, error) : 0;
+    return result;
+}
+
+static int swap(struct catalog *catalog, struct overrides **fresh, struct error *error)
+{
+    struct overrides *old = catalog->overrides;
+
+    catalog->overrides = *fresh;
+    catalog->changes++;
+    *fresh = old;
+    for (size_t i = 0; i < catalog->overrides->problems.list.count; i++) {
+        const struct problem *problem = &catalog->overrides->problems.list.items[i];
+
+        if (problems_add(&old->problems, *problem))
+            log_line(catalog->log, "%s: %s", problem->path, problem->message);
+    }
+    return update_files(catalog, catalog->overrides, error) < 0 ? -1
+                                                                : update_files(catalog, old, error);
+}
+
+int overrides_refresh(struct catalog *catalog, struct error *error)
+{
+    uint64_t now = generation(catalog);
+
+    if (catalog->overridden >= now)
+        return 0;
+    struct overrides *fresh = calloc(1, sizeof *fresh);
+    int result = fresh ? gather(catalog, now, &fresh->readings, error) : fail_memory(error);
+    catalog_lock(catalog);
+    if (result == 0 && !is_made_from(catalog->overrides, &fresh->readings)) {
+        catalog_unlock(catalog);
+        result = build(catalog, fresh, error);
+        catalog_lock(catalog);
+        if (result == 0 && catalog->overridden < now)
+            result = swap(catalog, &fresh, error);
+    }
+    if (result == 0 && catalog->overridden < now)
+        catalog->overridden = now;
+    catalog_unlock(catalog);
+    overrides_free(fresh);
+    return result;
+}
