@@ -26,6 +26,7 @@ static struct backend *open_url(struct catalog *catalog, const char *url, struct
     struct remote_options options = {
         .cache = store->cache,
         .cache_size = store->cache_size,
+        .scratch = store->scratch,
         .prefetch = store->has_prefetch ? store->prefetch : REMOTE_PREFETCH_DEFAULT,
         .log = log_remote,
         .context = catalog->log,

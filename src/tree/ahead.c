@@ -103,11 +103,15 @@ static void *check_ahead(void *argument)
 static void queue_window(struct ahead *ahead, const struct layout *layout, size_t position)
 {
     struct shards *shards = layout->shards;
+    uint64_t bytes = source_found_size(shards->items[position].source);
 
     for (size_t i = position + 1;
          i <= position + WINDOW && i < shards->count && ahead->task_count < WINDOW; i++) {
         struct shard *shard = &shards->items[i];
 
+        bytes += source_found_size(shard->source);
+        if (bytes > source_room(shard->source))
+            break;
         if (!shard->opened && !shard->begun)
             ahead->tasks[ahead->task_count++] =
                 (struct task){body_hold(layout->body), shard->source};
