@@ -21,6 +21,8 @@ enum {
     LOSSES_MIN = 64, /* that are worth a sweep, which otherwise waits for its time */
 };
 
+SLIST_HEAD(inode_list, tree_inode);
+
 struct inodes {
     struct lock lock;
     struct map by_id;
@@ -60,12 +62,17 @@ static struct tree_inode *inode_new(uint32_t parent, const char *name, const str
 }
 
 /* Releasing a reading can close files, so this is done outside the lock. */
-static void free_chain(struct tree_inode *chain)
+static void inode_free(struct tree_inode *inode)
 {
-    for (struct tree_inode *inode; (inode = chain);) {
-        chain = inode->next;
-        reading_release(inode->node.reading);
-        free(inode);
+    reading_release(inode->node.reading);
+    free(inode);
+}
+
+static void free_unused(struct inode_list *unused)
+{
+    for (struct tree_inode *inode = SLIST_FIRST(unused), *next; inode; inode = next) {
+        next = SLIST_NEXT(inode, among_unused);
+        inode_free(inode);
     }
 }
 
@@ -77,14 +84,14 @@ static void unname(struct inodes *inodes, struct tree_inode *inode)
 }
 
 static void drop_if_unused(struct inodes *inodes, struct tree_inode *inode,
-                           struct tree_inode **chain)
+                           struct inode_list *unused)
 {
+    lock_assert_held(&inodes->lock);
     if (inode->lookups > 0 || inode->users > 0 || inode->id == TREE_ROOT)
         return;
     unname(inodes, inode);
     map_remove(&inodes->by_id, &inode->id, sizeof inode->id);
-    inode->next = *chain;
-    *chain = inode;
+    SLIST_INSERT_HEAD(unused, inode, among_unused);
 }
 
 static bool number(struct inodes *inodes, struct tree_inode *inode)
@@ -112,19 +119,12 @@ struct inodes *inodes_new(void)
 
 void inodes_free(struct inodes *inodes)
 {
-    struct tree_inode *inode, *chain = NULL;
+    struct tree_inode *inode;
 
     if (!inodes)
         return;
-    for (size_t at = 0; (inode = map_next(&inodes->by_id, &at)); chain = inode)
-        inode->next = chain;
-    for (inode = chain; inode; inode = inode->next) {
-        if (inode->listing) {
-            inode->lookups++;
-            listing_close(inode->listing);
-        }
-    }
-    free_chain(chain);
+    for (size_t at = 0; (inode = map_next(&inodes->by_id, &at));)
+        inode_free(inode);
     map_free(&inodes->by_id);
     map_free(&inodes->by_name);
     free(inodes);
@@ -171,9 +171,11 @@ int inode_enter(const struct tree *tree, const struct tree_inode *folder, const 
     struct inodes *inodes = tree->inodes;
     struct tree_inode *fresh = inode_new(folder->id, name, node);
 
-    if (!fresh || (node->kind == NODE_SOURCE && describe_source(tree, fresh, error) < 0)) {
-        free_chain(fresh);
-        return fresh ? -1 : fail_memory(error);
+    if (!fresh)
+        return fail_memory(error);
+    if (node->kind == NODE_SOURCE && describe_source(tree, fresh, error) < 0) {
+        inode_free(fresh);
+        return -1;
     }
     lock_acquire(&inodes->lock);
     struct tree_inode *inode = map_get(&inodes->by_name, &fresh->parent, key_length(name));
@@ -188,7 +190,7 @@ int inode_enter(const struct tree *tree, const struct tree_inode *folder, const 
         count_lookup(inode);
     lock_release(&inodes->lock);
     if (inode != fresh)
-        free_chain(fresh);
+        inode_free(fresh);
     return inode ? 0 : fail_memory(error);
 }
 
@@ -209,16 +211,16 @@ static struct tree_inode *inode_of(const struct inodes *inodes, node_id id)
 
 void tree_forget(const struct tree *tree, node_id id, uint64_t count)
 {
-    struct tree_inode *chain = NULL;
+    struct inode_list unused = {0};
 
     lock_acquire(&tree->inodes->lock);
     struct tree_inode *inode = inode_of(tree->inodes, id);
     if (inode) {
         inode->lookups -= min_u64(count, inode->lookups);
-        drop_if_unused(tree->inodes, inode, &chain);
+        drop_if_unused(tree->inodes, inode, &unused);
     }
     lock_release(&tree->inodes->lock);
-    free_chain(chain);
+    free_unused(&unused);
 }
 
 int target_get(const struct tree *tree, node_id id, struct target *target, struct error *error)
@@ -237,17 +239,17 @@ int target_get(const struct tree *tree, node_id id, struct target *target, struc
 
 void target_put(struct target *target)
 {
-    struct tree_inode *chain = NULL;
+    struct inode_list unused = {0};
 
     target_close(target);
     if (!target->inode)
         return;
     lock_acquire(&target->tree->inodes->lock);
     target->inode->users--;
-    drop_if_unused(target->tree->inodes, target->inode, &chain);
+    drop_if_unused(target->tree->inodes, target->inode, &unused);
     lock_release(&target->tree->inodes->lock);
     target->inode = NULL;
-    free_chain(chain);
+    free_unused(&unused);
 }
 
 static bool has_folder(const struct tree *tree, const char *path)
@@ -287,7 +289,8 @@ void inodes_sweep(const struct tree *tree)
     uint64_t losses = catalog_losses(tree->catalog), fresh = losses - inodes->losses_swept;
     double now = monotonic_seconds();
     VEC(struct tree_inode *) gone = {0};
-    struct tree_inode *inode, *chain = NULL;
+    struct inode_list unused = {0};
+    struct tree_inode *inode;
 
     lock_acquire(&inodes->lock);
     if (fresh >= max_u64(LOSSES_MIN, inodes->by_id.count / 4) ||
@@ -306,9 +309,9 @@ void inodes_sweep(const struct tree *tree)
     }
     for (size_t i = 0; i < gone.count; i++) {
         gone.items[i]->lookups = 0;
-        drop_if_unused(inodes, gone.items[i], &chain);
+        drop_if_unused(inodes, gone.items[i], &unused);
     }
     lock_release(&inodes->lock);
     free(gone.items);
-    free_chain(chain);
+    free_unused(&unused);
 }

@@ -46,8 +46,7 @@ struct tree_inode {
     uint64_t lookups;
     double looked_up_at;
     size_t users;
-    struct tree_listing *listing; /* for tree_entry */
-    struct tree_inode *next;
+    SLIST_ENTRY(tree_inode) among_unused;
     uint32_t id;
     uint32_t parent; /* this and the name are its key */
     char name[];

@@ -174,70 +174,51 @@ node_id tree_parent(const struct tree *tree, node_id id)
     return parent;
 }
 
-node_id tree_lookup(const struct tree *tree, node_id folder, const char *name)
-{
-    struct error error;
-    node_id node;
-
-    if (tree_find(tree, folder, name, NULL, &node, &error) < 0 && error.code != ENOTDIR)
-        note_command_failure(tree, &error);
-    return node;
-}
-
-static node_id follow(const struct tree *tree, node_id link)
+static int follow(const struct tree *tree, node_id *node, struct error *error)
 {
     struct buf path = {0};
-    struct error unused;
-    node_id node =
-        tree_read_link(tree, link, &path, &unused) < 0 ? 0 : tree_resolve(tree, path.data);
+    int result = tree_read_link(tree, *node, &path, error) < 0
+                     ? -1
+                     : tree_find_path(tree, path.data, node, error);
 
     buf_free(&path);
-    return node;
+    return result;
+}
+
+int tree_find_path(const struct tree *tree, const char *path, node_id *node, struct error *error)
+{
+    *node = TREE_ROOT;
+    for (size_t length; *node && *path; path += length + (path[length] == '/')) {
+        char name[NODE_NAME_BYTES];
+
+        length = strcspn(path, "/");
+        snprintf(name, sizeof name, "%.*s", (int)length, path);
+        if (length == 0 || strcmp(name, ".") == 0)
+            continue;
+        if (length >= sizeof name || !tree_is_folder(tree, *node)) {
+            *node = 0;
+        } else if (tree_find(tree, *node, name, NULL, node, error) < 0 ||
+                   (kind_of(tree, *node) == NODE_LATEST && follow(tree, node, error) < 0)) {
+            *node = 0;
+            return -1;
+        }
+    }
+    return 0;
 }
 
 node_id tree_resolve(const struct tree *tree, const char *path)
 {
-    node_id node = TREE_ROOT;
+    struct error error;
+    node_id node;
 
-    while (node && *path) {
-        size_t length = strcspn(path, "/");
-        char name[NODE_NAME_BYTES];
-
-        if (length >= sizeof name)
-            return 0;
-        memcpy(name, path, length);
-        name[length] = '\0';
-        if (length > 0 && strcmp(name, ".") != 0)
-            node = tree_lookup(tree, node, name);
-        if (kind_of(tree, node) == NODE_LATEST)
-            node = follow(tree, node);
-        path += length + (path[length] == '/');
+    if (tree_find_path(tree, path, &node, &error) < 0) {
+        ((struct tree *)tree)->failed = true;
+        store_problem(tree->store, PROBLEM_UNSEEN, "", "%s", error.text);
     }
     return node;
 }
 
-node_id tree_entry(const struct tree *tree, node_id id, uint64_t *position,
-                   char name[NODE_NAME_BYTES])
+bool tree_has_failed(const struct tree *tree)
 {
-    struct target folder;
-    struct error error;
-    node_id node = 0;
-    int result = get_folder(tree, id, &folder, &error);
-
-    if (result == 0 && !folder.inode->listing &&
-        !(folder.inode->listing = tree_list(tree, id, NULL, &error)))
-        result = -1;
-    while (result == 0 &&
-           (result = listing_next(folder.inode->listing, NULL, position, name, &node, &error)) ==
-               0 &&
-           kind_of(tree, node) == NODE_LATEST)
-        continue;
-    if (result < 0 && error.code != ENOTDIR)
-        note_command_failure(tree, &error);
-    if (!node && folder.inode) {
-        listing_close(folder.inode->listing);
-        folder.inode->listing = NULL;
-    }
-    target_put(&folder);
-    return node;
+    return tree->failed;
 }

@@ -16,7 +16,7 @@ struct tree {
     struct read_cache *cache;
     struct inodes *inodes;
     struct ahead *ahead;
-    struct held *held; /* the checkpoints that a command has asked for */
+    atomic_bool failed;
     struct store *store;
     struct timespec built;
     bool has_digests;
@@ -26,12 +26,6 @@ struct tree {
 
 /* tree.c */
 bool counts_as_digest(const struct tree *tree, struct source *source);
-
-/* held.c */
-struct held *held_new(void);
-/* For the calls that cannot return one. */
-void note_command_failure(const struct tree *tree, const struct error *error);
-void held_free(struct held *held);
 
 /* status.c */
 uint64_t status_size(struct tree *tree);

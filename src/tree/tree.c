@@ -20,7 +20,7 @@ struct tree *tree_new(const char *source, const struct tree_options *options, st
     struct presenter presenter = layout_presenter(tree);
     if (!(tree->log = log_new(options->store.log, options->store.log_context)) ||
         !(tree->cache = read_cache_new()) || !(tree->inodes = inodes_new()) ||
-        !(tree->ahead = ahead_new()) || !(tree->held = held_new()))
+        !(tree->ahead = ahead_new()))
         error_set(error, ENOMEM, "out of memory");
     else
         tree->catalog = catalog_new(source, options, &presenter, tree->log, error);
@@ -105,7 +105,6 @@ void tree_free(struct tree *tree)
     if (!stopped)
         return;
     inodes_free(tree->inodes);
-    held_free(tree->held);
     store_free(tree->store);
     catalog_free(tree->catalog);
     read_cache_free(tree->cache);

@@ -76,25 +76,10 @@ size_t tree_digest_count(const struct tree *tree);
 /* Whether a file is there that no digest covers, and that is no manifest and not exempt. */
 bool tree_is_unlisted(const struct tree *tree, struct source *source);
 
-/*
- * All of them in natural order, the average last; NULL past the end. One that cannot be read has no
- * format. Each lasts until tree_release or tree_free.
- */
-const struct checkpoint *tree_checkpoint(const struct tree *tree, size_t index);
-/* The same, but its tensors are not kept. */
-const char *tree_checkpoint_name(const struct tree *tree, size_t index);
-/* The one that is repeated at the root, or NULL. */
-const struct checkpoint *tree_main(const struct tree *tree);
-const struct checkpoint *tree_average(const struct tree *tree);
-/* "average", "merged", "dequantized" or "NAME/dequantized". NULL if there is none. */
-const struct checkpoint *tree_derived(const struct tree *tree, const char *name);
-void tree_release(const struct tree *tree, const struct checkpoint *checkpoint);
-
 /* Whether any of its bytes come from these ranges, which are in order, of the file. */
 bool tensor_touches(const struct tensor *tensor, const struct source *source,
                     const range_list *damage);
-/* Append a file's entry, and the list of problems, as status.json has them. */
-void source_put_json(struct buf *out, struct source *source);
+/* Appends the list of problems, as status.json has it. */
 void problems_put_json(struct buf *out, struct store *store, const struct visitor *visitor);
 
 /* ---- Nodes. One that has gone, or that is of a version which cannot be had, gives ESTALE. ---- */
@@ -128,13 +113,9 @@ int listing_next(struct tree_listing *listing, const struct visitor *visitor, ui
 void listing_close(struct tree_listing *listing); /* takes NULL */
 void tree_forget(const struct tree *tree, node_id node, uint64_t count);
 
-/* The same for commands: a failure is logged, and gives 0. One thread at a time lists a folder. */
-node_id tree_lookup(const struct tree *tree, node_id folder, const char *name);
-/* It follows "latest". */
+/* tree_find for each component of a path from the root. It follows "latest". */
+int tree_find_path(const struct tree *tree, const char *path, node_id *node, struct error *error);
 node_id tree_resolve(const struct tree *tree, const char *path);
-/* It passes over "latest". */
-node_id tree_entry(const struct tree *tree, node_id folder, uint64_t *position,
-                   char name[NODE_NAME_BYTES]);
 
 int tree_stat(struct tree *tree, node_id node, struct node_info *info, struct error *error);
 bool tree_is_folder(const struct tree *tree, node_id node);

@@ -20,6 +20,7 @@ struct explorer {
     struct opening how;
     size_t nodes;
     size_t tensors;
+    bool has_only_main; /* its views are at the root too, and once is enough */
 };
 
 void fuzz_abort(const char *condition, const char *file, int line)
@@ -88,10 +89,11 @@ static void explore_entry(struct explorer *explorer, node_id folder, const char 
     struct node_info info;
     struct buf attributes = {0};
     struct error error;
+    node_id found;
     bool generated = folder == TREE_ROOT && is_one_of(name, "index.json status.json");
 
     REQUIRE(*name && !strchr(name, '/') && strcmp(name, ".") != 0 && strcmp(name, "..") != 0);
-    REQUIRE(tree_lookup(explorer->tree, folder, name) == node);
+    REQUIRE(tree_find(explorer->tree, folder, name, NULL, &found, &error) == 0 && found == node);
     if (tree_stat(explorer->tree, node, &info, &error) < 0)
         return;
     tree_attributes(explorer->tree, node, NULL, &attributes, &error);
@@ -106,31 +108,52 @@ static void explore_folder(struct explorer *explorer, node_id folder, const char
 {
     char name[NODE_NAME_BYTES];
     uint64_t position = 0;
+    struct error error;
     node_id node;
 
-    /* The main checkpoint's views are at the root too, and once is enough. */
-    if (strcmp(folder_name, "checkpoints") == 0 && tree_main(explorer->tree) &&
-        !tree_checkpoint(explorer->tree, 1))
+    if (explorer->has_only_main && strcmp(folder_name, "checkpoints") == 0)
         return;
-    for (size_t i = 0; (node = tree_entry(explorer->tree, folder, &position, name)); i++) {
+    struct tree_listing *listing = tree_list(explorer->tree, folder, NULL, &error);
+    for (size_t i = 0;
+         listing && listing_next(listing, NULL, &position, name, &node, &error) == 0 && node; i++) {
         if ((i < ENTRIES_MAX || (i & (i - 1)) == 0) && explorer->nodes++ < NODES_MAX)
             explore_entry(explorer, folder, folder_name, node, name);
     }
+    listing_close(listing);
 }
 
-static void check_sizes(const struct tree *tree)
+/* False if there is no such checkpoint. */
+static bool check_sizes(const struct tree *tree, const char *name)
 {
     const struct checkpoint *checkpoint;
+    struct error error;
 
-    for (size_t i = 0; (checkpoint = tree_checkpoint(tree, i)); i++) {
-        for (size_t j = 0; j < checkpoint->params.list.count; j++) {
-            const struct tensor *tensor = &checkpoint->params.list.items[j];
-            uint64_t bytes;
+    if (tree_get_checkpoint(tree, name, &checkpoint, &error) < 0 || !checkpoint)
+        return false;
+    for (size_t i = 0; i < checkpoint->params.list.count; i++) {
+        const struct tensor *tensor = &checkpoint->params.list.items[i];
+        uint64_t bytes;
 
-            REQUIRE(dtype_bytes(tensor->type, tensor_elements(tensor), &bytes));
-            REQUIRE(tensor->data->size == bytes);
-        }
+        REQUIRE(dtype_bytes(tensor->type, tensor_elements(tensor), &bytes));
+        REQUIRE(tensor->data->size == bytes);
     }
+    tree_put_checkpoint(checkpoint);
+    return true;
+}
+
+static void check_checkpoints(struct explorer *explorer)
+{
+    checkpoint_names names = {0};
+    struct arena arena = {0};
+    struct error error;
+
+    tree_list_checkpoints(explorer->tree, &arena, &names, &error);
+    for (size_t i = 0; i < names.count; i++)
+        check_sizes(explorer->tree, names.items[i].name);
+    check_sizes(explorer->tree, "average");
+    explorer->has_only_main = names.count == 1 && check_sizes(explorer->tree, "");
+    free(names.items);
+    arena_free(&arena);
 }
 
 static void check_line(void *context, const char *line)
@@ -145,7 +168,10 @@ size_t fuzz_explore(const char *folder, const char *cache)
     const struct weighted lora = {getenv("FUZZ_LORA"), 1};
     /* Links and absolute paths in an input must not lead the harness out of its folder. */
     struct tree_options options = {
-        .derive = {.hf_names = getenv("FUZZ_NAMES"), .loras = &lora, .lora_count = !!lora.text},
+        .derive = {.hf_names = getenv("FUZZ_NAMES"),
+                   .like = getenv("FUZZ_LIKE"),
+                   .loras = &lora,
+                   .lora_count = !!lora.text},
         .store = {.cache = cache, .confine_links = true, .log = check_line},
         .key = getenv("FUZZ_KEY"),
         .ca = getenv("FUZZ_CA"),
@@ -157,7 +183,7 @@ size_t fuzz_explore(const char *folder, const char *cache)
         return 0;
     explorer.how.ctx = tree_read_ctx(explorer.tree);
     REQUIRE(explorer.how.ctx);
-    check_sizes(explorer.tree);
+    check_checkpoints(&explorer);
     explore_folder(&explorer, TREE_ROOT, "");
     read_ctx_free(explorer.how.ctx);
     tree_free(explorer.tree);
