@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "util/checked.h"
+#include "verify/check.h"
 #include "verify/expect.h"
 #include "verify/file_state.h"
 
@@ -198,6 +199,16 @@ static int read_checked(const struct reading *r, uint64_t offset, size_t length,
     return 0;
 }
 
+static int check_deferred(struct source *source, struct error *error)
+{
+    struct need need = {source, NEED_PIECE, 0, 0};
+
+    if (needs_check(&(need_list){&need, 1, 1}, error) < 0)
+        return -1;
+    source->deferred = false;
+    return 0;
+}
+
 int source_read(struct source *source, struct store_io *io, uint64_t offset, size_t length,
                 void *out, struct error *error)
 {
@@ -212,6 +223,8 @@ int source_read(struct source *source, struct store_io *io, uint64_t offset, siz
                    : 0;
     if (!r.state)
         return fail(error, "%s: has not been checked", source->path);
+    if (source->deferred && !io->allow_unchecked && check_deferred(source, error) < 0)
+        return -1;
     lock_acquire(&ledger->lock);
     int result = state_usable(r.state, error);
     bool unchecked = io->allow_unchecked && !r.state->judged;
