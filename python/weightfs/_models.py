@@ -70,7 +70,7 @@ def _read_settings(cls: Any, folder: Path, trusted: bool, extra: dict[str, Any])
 
 
 def _choose_class(auto: Any, config: Any, trusted: bool) -> tuple[Any, Any]:
-    """An Auto class loads only from a folder, but will build an empty model from a configuration."""
+    """An Auto class loads only from a folder, but builds an empty model from a configuration."""
     with torch.device("meta"):
         empty = auto.from_config(copy.deepcopy(config), trust_remote_code=trusted)
     is_part = type(empty.config) is not type(config)  # as the text model of one that also sees

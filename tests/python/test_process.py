@@ -73,11 +73,11 @@ def test_threads_share_a_handle_whose_own_thread_has_ended(model, tensors):
 def test_forks_read_the_same_version_even_after_the_parent_has_closed(tensors):
     os.mkdir("run")
     save_file(tensors, "run/step_1.safetensors")
-    closed = FORK.Event()
+    told, tell = FORK.Pipe()
 
     def work():
         assert_same_model(f.get_tensors(), tensors)
-        closed.wait()
+        told.poll(30)
         assert_same_model(f.get_tensors(), tensors)
 
     with opened("run::latest") as (f, child):
@@ -88,7 +88,7 @@ def test_forks_read_the_same_version_even_after_the_parent_has_closed(tensors):
             worker.start()
         workers[-1].join()
         assert_same_model(f.get_tensors(), tensors)
-    closed.set()
+    tell.send("closed")
     assert [worker.join() or worker.exitcode for worker in workers] == [0, 0, 0]
     wait_until(lambda: has_ended(child))
 
