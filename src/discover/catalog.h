@@ -6,8 +6,8 @@
 #ifndef DISCOVER_CATALOG_H
 #define DISCOVER_CATALOG_H
 
-#include "discover/options.h"
-#include "discover/reading.h"
+#include "load/options.h"
+#include "load/reading.h"
 #include "source/listing.h"
 #include "verify/ledger.h"
 

@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "discover/trainers.h"
+#include "load/trainers.h"
 #include "manifest/hub.h"
 #include "util/checked.h"
 #include "util/path.h"

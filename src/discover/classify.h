@@ -3,6 +3,7 @@
 #define DISCOVER_CLASSIFY_H
 
 #include "format/names.h"
+#include "load/reading.h"
 #include "manifest/manifest.h"
 
 enum {
@@ -11,21 +12,6 @@ enum {
      * manifests are read; of those with an ambiguous extension, only the likely ones.
      */
     CROWD = 256
-};
-
-enum reading_kind {
-    READ_NOTHING,
-    READ_WEIGHTS,
-    READ_DOCUMENT, /* a manifest or an index; of a shard index, only which files it names */
-    READ_SHARDS,   /* a shard index with its shards */
-    READ_FOLDER,   /* a folder that is one checkpoint */
-    READ_HUB,      /* a record of Hugging Face's */
-    READ_SNAPSHOT, /* which snapshot a repository stands for */
-    READ_POINTER,  /* which folder is the main checkpoint */
-    READ_MEMBERS,  /* where the members of an averaging record are */
-    READ_DATASET,  /* where the shards of a dataset manifest are */
-    READ_AVERAGE,
-    READ_MERGED,
 };
 
 struct file_class {

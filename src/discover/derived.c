@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "discover/internal.h"
-#include "discover/trainers.h"
+#include "load/trainers.h"
 #include "util/path.h"
 #include "util/text.h"
 

@@ -5,8 +5,9 @@
 #ifndef DISCOVER_INTERNAL_H
 #define DISCOVER_INTERNAL_H
 
+#include "discover/catalog.h"
 #include "discover/names.h"
-#include "discover/parse.h"
+#include "load/parse.h"
 
 /* The present reading of one subject. One thread loads it, and only those who need it wait. */
 struct cell {

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "discover/trainers.h"
 #include "format/format.h"
+#include "load/trainers.h"
 #include "util/checked.h"
 #include "util/path.h"
 

@@ -8,7 +8,6 @@
 #include <stdatomic.h>
 
 #include "discover/classify.h"
-#include "discover/reading.h"
 
 #define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
 

@@ -2,7 +2,7 @@
 #ifndef TREE_LAYOUT_H
 #define TREE_LAYOUT_H
 
-#include "discover/reading.h"
+#include "load/reading.h"
 #include "view/view.h"
 
 struct layout {

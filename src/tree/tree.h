@@ -2,7 +2,7 @@
 #ifndef TREE_TREE_H
 #define TREE_TREE_H
 
-#include "discover/options.h"
+#include "load/options.h"
 #include "verify/audit.h"
 #include "verify/check.h"
 #include "view/view.h"

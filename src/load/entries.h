@@ -1,6 +1,6 @@
 /* The entries of a folder that is put together from source files. */
-#ifndef DISCOVER_ENTRIES_H
-#define DISCOVER_ENTRIES_H
+#ifndef LOAD_ENTRIES_H
+#define LOAD_ENTRIES_H
 
 #include "source/volume.h"
 #include "util/arena.h"

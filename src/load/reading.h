@@ -2,19 +2,34 @@
  * A reading: what was made of one version of a checkpoint or a manifest. It is small, and never
  * changes. Its tensors are in its body, which is dropped when memory is short and parsed again.
  */
-#ifndef DISCOVER_READING_H
-#define DISCOVER_READING_H
+#ifndef LOAD_READING_H
+#define LOAD_READING_H
 
 #include <sys/queue.h>
 
 #include "derive/checkpoint.h"
-#include "discover/entries.h"
+#include "load/entries.h"
 #include "verify/store.h"
 
 #define CHECKPOINTS "checkpoints"
 #define DEQUANTIZED "dequantized"
 
 struct reading;
+
+enum reading_kind {
+    READ_NOTHING,
+    READ_WEIGHTS,
+    READ_DOCUMENT, /* a manifest or an index; of a shard index, only which files it names */
+    READ_SHARDS,   /* a shard index with its shards */
+    READ_FOLDER,   /* a folder that is one checkpoint */
+    READ_HUB,      /* a record of Hugging Face's */
+    READ_SNAPSHOT, /* which snapshot a repository stands for */
+    READ_POINTER,  /* which folder is the main checkpoint */
+    READ_MEMBERS,  /* where the members of an averaging record are */
+    READ_DATASET,  /* where the shards of a dataset manifest are */
+    READ_AVERAGE,
+    READ_MERGED,
+};
 
 /* A checkpoint, and what the catalog's presenter has made of it. */
 struct edition {

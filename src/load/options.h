@@ -1,6 +1,6 @@
 /* What the user has asked of a SOURCE. */
-#ifndef DISCOVER_OPTIONS_H
-#define DISCOVER_OPTIONS_H
+#ifndef LOAD_OPTIONS_H
+#define LOAD_OPTIONS_H
 
 #include "derive/derive.h"
 

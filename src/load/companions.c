@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "discover/parse.h"
+#include "load/parse.h"
 #include "util/path.h"
 #include "util/text.h"
 #include "verify/check.h"

@@ -1,13 +1,13 @@
 /* Hands a reading's files to their format or their kind of manifest, and derives from the result.
  */
-#include "discover/parse.h"
+#include "load/parse.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "discover/trainers.h"
 #include "format/format.h"
 #include "format/weight_map.h"
+#include "load/trainers.h"
 #include "manifest/hub.h"
 #include "util/path.h"
 #include "util/text.h"

@@ -1,5 +1,5 @@
 /* Hands the inputs of average/ or merged/ to the step that derives it. */
-#include "discover/parse.h"
+#include "load/parse.h"
 #include "verify/check.h"
 
 static int open_inputs(const struct reading *reading, struct body *body, struct member *members,

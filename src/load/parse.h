@@ -1,14 +1,17 @@
-/* The inside of a reading, and making one. Nothing here is under the catalog's lock. */
-#ifndef DISCOVER_PARSE_H
-#define DISCOVER_PARSE_H
+/* The inside of a reading, and making one. Any of this may hang in SOURCE. */
+#ifndef LOAD_PARSE_H
+#define LOAD_PARSE_H
 
 #include <stdatomic.h>
 
-#include "discover/catalog.h"
-#include "discover/classify.h"
 #include "format/load.h"
+#include "format/names.h"
+#include "load/options.h"
+#include "load/reading.h"
+#include "manifest/manifest.h"
 #include "source/listing.h"
 #include "util/lock.h"
+#include "verify/ledger.h"
 
 enum {
     SPARED_MAX = 8

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "discover/parse.h"
+#include "load/parse.h"
 
 enum {
     IDLE_BYTES_MAX = 48 << 20,

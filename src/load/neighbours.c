@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "discover/parse.h"
+#include "load/parse.h"
 #include "util/path.h"
 #include "verify/check.h"
 

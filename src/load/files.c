@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "discover/parse.h"
+#include "load/parse.h"
 #include "util/path.h"
 
 /* Keys for store_depend, which no path can be. The first two follow a folder's path. */

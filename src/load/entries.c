@@ -1,4 +1,4 @@
-#include "discover/entries.h"
+#include "load/entries.h"
 
 #include <limits.h>
 #include <stdlib.h>

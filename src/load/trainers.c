@@ -1,4 +1,4 @@
-#include "discover/trainers.h"
+#include "load/trainers.h"
 
 #include <string.h>
 #include <strings.h>

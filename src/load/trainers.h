@@ -1,6 +1,6 @@
 /* What trainers call the things that they save. Nothing here reads a file. */
-#ifndef DISCOVER_TRAINERS_H
-#define DISCOVER_TRAINERS_H
+#ifndef LOAD_TRAINERS_H
+#define LOAD_TRAINERS_H
 
 #include "util/buf.h"
 
