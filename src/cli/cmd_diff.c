@@ -1,7 +1,7 @@
 /* weightfs diff: matches the tensors of two sources by name, and compares them. */
 #include <string.h>
 
-#include "cli/diff_report.h"
+#include "cli/diff/report.h"
 #include "cli/open.h"
 #include "util/text.h"
 

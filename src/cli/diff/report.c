@@ -1,4 +1,4 @@
-#include "cli/diff_report.h"
+#include "cli/diff/report.h"
 
 #include <string.h>
 
