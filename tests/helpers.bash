@@ -38,12 +38,8 @@ teardown() {
 # bats records the stack before each command, which costs more than most tests do. So it may do that
 # only for the lines of the test itself.
 common_setup() {
-    set +T
-    declare -ft "$BATS_TEST_NAME"
-    enter_test_folder
-}
-
-enter_test_folder() {
+    # shellcheck disable=SC2016 # for the trap to expand
+    trap '[[ ${FUNCNAME[0]:-} != "$BATS_TEST_NAME" ]] || bats_debug_trap "$BASH_SOURCE"' DEBUG
     [ -x "$WEIGHTFS" ] || fail "$WEIGHTFS is not built; set BUILD_DIR to the build folder"
     TEST_DIR=$TESTS_ROOT/weightfs-test.$SRANDOM
     WORK=$TEST_DIR/work
