@@ -2,6 +2,7 @@
 #ifndef ANALYSIS_PAIRS_H
 #define ANALYSIS_PAIRS_H
 
+#include <math.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -45,6 +46,24 @@ static inline double_pair pair_min(double_pair a, double_pair b)
 #else
     return -pair_max(-a, -b);
 #endif
+}
+
+/* The first index from "at" on at which a or b has a NaN or an infinity, or else count. */
+static inline size_t skip_finite(const double *a, const double *b, size_t at, size_t count)
+{
+    for (; at + 8 <= count; at += 8) {
+        double_pair sum = {0};
+
+        /* A sum that overflows only sends it on to the test below. */
+        for (size_t i = at; i < at + 8; i += 4)
+            sum += (pair_load(a + i) + pair_load(b + i)) +
+                   (pair_load(a + i + 2) + pair_load(b + i + 2));
+        if (!isfinite(sum[0] + sum[1]))
+            break;
+    }
+    while (at < count && isfinite(a[at]) && isfinite(b[at]))
+        at++;
+    return at;
 }
 
 #endif

@@ -75,11 +75,9 @@ static inline struct running running_of_eight(const double *values)
                 join(running_of(pair_load(values + 4)), running_of(pair_load(values + 6))));
 }
 
-/* Adds nothing, and is false, unless the values are finite and their squares fit a double. */
+/* Of a multiple of 8 values. Adds nothing, and is false, unless their squares fit a double. */
 static bool add_ordinary(struct summary *summary, const double *values, size_t count)
 {
-    if (count % 8 != 0)
-        return false;
     struct running all = running_of_eight(values);
     for (size_t i = 8; i < count; i += 8)
         all = join(all, running_of_eight(values + i));
@@ -92,30 +90,54 @@ static bool add_ordinary(struct summary *summary, const double *values, size_t c
     return true;
 }
 
+/* Only the squares are rounded. */
+static void add_long_integers(struct summary *summary, struct piece piece, size_t count)
+{
+    uint64_t bias = piece.type == DTYPE_I64 ? (uint64_t)1 << 63 : 0;
+    uint64_t low = UINT64_MAX, high = 0, upper_halves = 0, lower_halves = 0;
+    double values[SLICE_ELEMENTS], squares = 0;
+
+    piece_decode(piece, count, values, NULL);
+    for (size_t i = 0; i < count; i++) {
+        uint64_t biased = load_le64(piece.bytes + 8 * i) ^ bias;
+
+        low = min_u64(low, biased);
+        high = max_u64(high, biased);
+        upper_halves += biased >> 32;
+        lower_halves += (uint32_t)biased;
+        squares += values[i] * values[i];
+    }
+    long double upper = (long double)upper_halves - (long double)count * (long double)(bias >> 32);
+    summary_add(summary, &(struct summary){0, 0, count, (long double)low - (long double)bias,
+                                           (long double)high - (long double)bias,
+                                           upper * 0x1p32L + (long double)lower_halves, squares});
+}
+
+/* Counts and takes out the NaNs and infinities, and returns how many values are left. */
+static size_t set_aside_nonfinite(struct summary *summary, double *values, size_t count)
+{
+    for (size_t i = 0; (i = skip_finite(values, values, i, count)) < count;) {
+        *(isnan(values[i]) ? &summary->nans : &summary->infinities) += 1;
+        values[i] = values[--count];
+    }
+    return count;
+}
+
 static void add_slice(struct summary *summary, struct piece piece, size_t count)
 {
     double values[SLICE_ELEMENTS];
 
     if (piece.type == DTYPE_I64 || piece.type == DTYPE_U64) {
-        for (size_t i = 0; i < count; i++) {
-            uint64_t bits = load_le64(piece.bytes + 8 * i);
-
-            add_value(summary,
-                      piece.type == DTYPE_I64 ? (long double)(int64_t)bits : (long double)bits);
-        }
+        add_long_integers(summary, piece, count);
         return;
     }
     decode_magnitudes(piece, count, values);
-    if (add_ordinary(summary, values, count))
+    if (count % 8 == 0 && add_ordinary(summary, values, count))
         return;
-    for (size_t i = 0; i < count; i++) {
-        if (isnan(values[i]))
-            summary->nans++;
-        else if (isinf(values[i]))
-            summary->infinities++;
-        else
-            add_value(summary, values[i]);
-    }
+    count = set_aside_nonfinite(summary, values, count);
+    size_t whole = count - count % 8;
+    for (size_t i = whole > 0 && add_ordinary(summary, values, whole) ? whole : 0; i < count; i++)
+        add_value(summary, values[i]);
 }
 
 static void measure_summary(const void *context, const struct piece *pieces, size_t count,

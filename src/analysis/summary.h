@@ -19,7 +19,7 @@ struct summary {
 extern const struct sweep summary_sweep;
 
 void summary_add(struct summary *total, const struct summary *part);
-/* These two need a finite value. */
+/* These two are NaN without a finite value. */
 double summary_mean(const struct summary *summary);
 double summary_rms(const struct summary *summary);
 

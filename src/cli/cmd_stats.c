@@ -67,7 +67,7 @@ static bool count_bins(struct survey *survey, const struct pass *first, struct m
     const struct summary *summary = first->result;
 
     if (report->tensors + survey->passes.count > 1 || first->failure || !summary->finite ||
-        report->json || report->by_checkpoint || report->spoilt_only || !isatty(STDOUT_FILENO))
+        report->json || report->by_checkpoint || report->nonfinite_only || !isatty(STDOUT_FILENO))
         return true;
     bool counted = count_histogram(&pass, summary, meter);
     if (pass.failure)
@@ -150,7 +150,7 @@ static int survey_all(struct survey *survey)
         stats_report_finish(
             report, report->tensors == 1 && survey->histogram.bins > 0 ? &survey->histogram : NULL,
             survey->status == EXIT_DONE && survey->undecodable == 0);
-    if (report->spoilt_only && report->spoilt > 0)
+    if (report->nonfinite_only && report->nonfinite > 0)
         raise_status(&survey->status, EXIT_FAILED);
     return output_finish(&report->output, survey->status);
 }
@@ -162,7 +162,7 @@ int cmd_stats(struct invocation *invocation)
         .glob = glob,
         .report = {.json = invocation->json,
                    .by_checkpoint = invocation->summary,
-                   .spoilt_only = invocation->check,
+                   .nonfinite_only = invocation->check,
                    .all_shown = glob != NULL},
     };
     int status = open_selections(invocation, &survey.selection, 1);

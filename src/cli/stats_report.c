@@ -1,9 +1,9 @@
 #include "cli/stats_report.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "util/checked.h"
-#include "util/json.h"
 #include "util/text.h"
 
 #define FIGURES_HEADING ">NAN\t>INF\t>MIN\t>MAX\t>MEAN\t>RMS"
@@ -18,12 +18,12 @@ struct overview {
     struct summary floats;
     uint64_t tensors;
     uint64_t unread;
-    uint64_t spoilt;
+    uint64_t nonfinite;
     uint64_t incidental;
-    const struct tensor *first_spoilt;
+    const struct tensor *first_nonfinite;
 };
 
-static bool is_spoilt(const struct pass *pass)
+static bool has_nonfinite(const struct pass *pass)
 {
     const struct summary *summary = pass->result;
 
@@ -32,68 +32,52 @@ static bool is_spoilt(const struct pass *pass)
 
 /* ---- JSON ---- */
 
-static void put_json_number(struct buf *out, const char *key, long double value, bool integer)
+static void write_number(struct json_writer *json, const char *key, const struct summary *summary,
+                         long double value, bool integer)
 {
-    buf_printf(out, ", \"%s\": ", key);
-    if (integer)
-        buf_printf(out, "%.0Lf", value);
+    if (summary->finite && integer)
+        buf_printf(json_write_key(json, key), "%.0Lf", value);
     else
-        json_put_double(out, (double)value);
+        json_write_double(json, key, summary->finite ? (double)value : NAN);
 }
 
-static void put_json_figures(struct buf *out, const struct summary *summary, bool integer)
+static void write_figures(struct json_writer *json, const struct summary *summary, bool integer)
 {
-    put_json_number(out, "nan", (long double)summary->nans, true);
-    put_json_number(out, "inf", (long double)summary->infinities, true);
-    if (summary->finite) {
-        put_json_number(out, "min", summary->min, integer);
-        put_json_number(out, "max", summary->max, integer);
-        put_json_number(out, "mean", summary_mean(summary), false);
-        put_json_number(out, "rms", summary_rms(summary), false);
-    } else {
-        buf_puts(out, ", \"min\": null, \"max\": null, \"mean\": null, \"rms\": null");
-    }
-    buf_putc(out, '}');
+    json_write_u64(json, "nan", summary->nans);
+    json_write_u64(json, "inf", summary->infinities);
+    write_number(json, "min", summary, summary->min, integer);
+    write_number(json, "max", summary, summary->max, integer);
+    write_number(json, "mean", summary, summary_mean(summary), false);
+    write_number(json, "rms", summary, summary_rms(summary), false);
 }
 
-static void put_json_tensor(struct buf *out, const struct pass *pass)
+static void write_tensor(struct json_writer *json, const struct pass *pass)
 {
     const struct tensor *tensor = pass->subjects[0].tensor;
 
-    buf_puts(out, "{\"checkpoint\": ");
-    json_put_string(out, pass->subjects[0].checkpoint->name);
-    buf_puts(out, ", \"name\": ");
-    json_put_text(out, tensor->name, tensor->name_length);
-    buf_printf(out, ", \"dtype\": \"%s\", \"shape\": ", dtype_info(tensor->type)->name);
-    tensor_put_shape(out, tensor);
-    if (pass->failure) {
-        buf_puts(out, ", \"error\": ");
-        json_put_string(out, pass->failure->text);
-        buf_putc(out, '}');
-        return;
-    }
-    put_json_figures(out, pass->result, is_integer(tensor->type));
+    json_begin_object(json, NULL, JSON_INLINE);
+    json_write_string(json, "checkpoint", pass->subjects[0].checkpoint->name);
+    json_write_text(json, "name", tensor->name, tensor->name_length);
+    json_write_string(json, "dtype", dtype_info(tensor->type)->name);
+    tensor_put_shape(json_write_key(json, "shape"), tensor);
+    if (pass->failure)
+        json_write_string(json, "error", pass->failure->text);
+    else
+        write_figures(json, pass->result, is_integer(tensor->type));
+    json_end(json);
 }
 
-static void put_json_overview(struct buf *out, const struct overview *overview)
+static void write_overview(struct json_writer *json, const struct overview *overview)
 {
-    buf_puts(out, "{\"name\": ");
-    json_put_string(out, overview->checkpoint->name);
-    put_json_number(out, "tensor_count", (long double)overview->tensors, true);
-    put_json_number(out, "unread", (long double)overview->unread, true);
-    put_json_number(out, "nonfinite_tensors", (long double)overview->spoilt, true);
-    buf_puts(out, ", \"first_nonfinite\": ");
-    json_put_string(out, overview->first_spoilt ? overview->first_spoilt->name : NULL);
-    put_json_figures(out, &overview->floats, false);
-}
-
-static struct buf *start_json_row(struct stats_report *report)
-{
-    struct buf *out = &report->output.text;
-
-    output_flush(&report->output);
-    buf_puts(out, report->rows++ > 0 ? ",\n" : "\n");
-    return out;
+    json_begin_object(json, NULL, JSON_INLINE);
+    json_write_string(json, "name", overview->checkpoint->name);
+    json_write_u64(json, "tensor_count", overview->tensors);
+    json_write_u64(json, "unread", overview->unread);
+    json_write_u64(json, "nonfinite_tensors", overview->nonfinite);
+    json_write_string(json, "first_nonfinite",
+                      overview->first_nonfinite ? overview->first_nonfinite->name : NULL);
+    write_figures(json, &overview->floats, false);
+    json_end(json);
 }
 
 /* ---- Text ---- */
@@ -131,11 +115,11 @@ static void put_overview(struct stats_report *report, const struct overview *ove
     text_escape(out, overview->checkpoint->name, strlen(overview->checkpoint->name));
     buf_printf(out, "\t%s", grouped(overview->tensors).text);
     put_figures(out, &overview->floats, false);
-    buf_puts(out, overview->unread + overview->spoilt > 0 ? "\t" : "\t-");
-    if (overview->first_spoilt)
-        text_escape(out, overview->first_spoilt->name, overview->first_spoilt->name_length);
+    buf_puts(out, overview->unread + overview->nonfinite > 0 ? "\t" : "\t-");
+    if (overview->first_nonfinite)
+        text_escape(out, overview->first_nonfinite->name, overview->first_nonfinite->name_length);
     if (overview->unread > 0)
-        buf_printf(out, "%s(%s not read)", overview->spoilt > 0 ? " " : "",
+        buf_printf(out, "%s(%s not read)", overview->nonfinite > 0 ? " " : "",
                    grouped(overview->unread).text);
     table_end_row(&report->table);
 }
@@ -166,9 +150,10 @@ static void put_verdict(struct buf *out, const struct stats_report *report, bool
     put_count(out, report->tensors, "tensor");
     if (report->unread > 0)
         buf_printf(out, "; %s not read", grouped(report->unread).text);
-    if (report->spoilt > 0)
-        buf_printf(out, "; NaN or infinity in %s%s%s", grouped(report->spoilt).text,
-                   report->spoilt > 1 ? ", first in " : ": ", buf_text(&report->first_spoilt));
+    if (report->nonfinite > 0)
+        buf_printf(out, "; NaN or infinity in %s%s%s", grouped(report->nonfinite).text,
+                   report->nonfinite > 1 ? ", first in " : ": ",
+                   buf_text(&report->first_nonfinite));
     else if (whole && report->unread == 0)
         buf_puts(out, "; all values are finite");
     buf_putc(out, '\n');
@@ -183,32 +168,32 @@ static void begin(struct stats_report *report)
                                                     "\tFIRST NOT FINITE"
                                                   : "NAME\tTYPE\tSHAPE\t" FIGURES_HEADING;
     if (report->json)
-        buf_puts(&report->output.text,
-                 report->by_checkpoint ? "{\"checkpoints\": [" : "{\"tensors\": [");
+        json_begin_array(output_begin_json(&report->output),
+                         report->by_checkpoint ? "checkpoints" : "tensors", JSON_LINES);
 }
 
 static void add_pass(struct stats_report *report, struct overview *overview,
                      const struct pass *pass)
 {
     const struct subject *subject = pass->subjects;
-    bool remarkable = pass->failure || is_spoilt(pass);
+    bool remarkable = pass->failure || has_nonfinite(pass);
     bool incidental =
         !report->all_shown && !report->json && !remarkable && subject_is_incidental(subject);
 
-    if (is_spoilt(pass) && report->spoilt++ == 0)
-        put_subject(&report->first_spoilt, subject, report->qualified);
-    if (is_spoilt(pass) && overview->spoilt++ == 0)
-        overview->first_spoilt = subject->tensor;
+    if (has_nonfinite(pass) && report->nonfinite++ == 0)
+        put_subject(&report->first_nonfinite, subject, report->qualified);
+    if (has_nonfinite(pass) && overview->nonfinite++ == 0)
+        overview->first_nonfinite = subject->tensor;
     if (!pass->failure && !is_integer(subject->tensor->type))
         summary_add(&overview->floats, pass->result);
     overview->unread += pass->failure != NULL;
     overview->incidental += incidental;
-    if (report->by_checkpoint || (report->spoilt_only && !remarkable))
+    if (report->by_checkpoint || (report->nonfinite_only && !remarkable))
         return;
     if (incidental)
         report->left_out++;
     else if (report->json)
-        put_json_tensor(start_json_row(report), pass);
+        write_tensor(&report->output.json, pass);
     else
         put_tensor(report, pass);
 }
@@ -224,7 +209,7 @@ void stats_report_add(struct stats_report *report, const struct pass *passes, si
     report->tensors += count;
     report->unread += overview.unread;
     if (report->by_checkpoint && report->json)
-        put_json_overview(start_json_row(report), &overview);
+        write_overview(&report->output.json, &overview);
     else if (report->by_checkpoint && overview.incidental < count)
         put_overview(report, &overview);
 }
@@ -233,15 +218,13 @@ void stats_report_finish(struct stats_report *report, const struct histogram *hi
 {
     struct buf *out = &report->output.text;
 
-    if (report->json) {
-        buf_puts(out, "\n]}\n");
-    } else {
+    if (!report->json) {
         table_finish(&report->table);
         if (histogram)
             put_bars(out, histogram);
         put_left_out(out, report->left_out);
         put_verdict(out, report, whole);
     }
-    out->failed |= report->first_spoilt.failed;
-    buf_free(&report->first_spoilt);
+    out->failed |= report->first_nonfinite.failed;
+    buf_free(&report->first_nonfinite);
 }

@@ -9,18 +9,17 @@
 struct stats_report {
     bool json;
     bool by_checkpoint;
-    bool spoilt_only; /* only tensors with a NaN or an infinity, or that were not read */
-    bool all_shown;   /* incidental tensors too */
-    bool qualified;   /* the tensors are from several checkpoints */
+    bool nonfinite_only; /* only tensors with a NaN or an infinity, or that were not read */
+    bool all_shown;      /* incidental tensors too */
+    bool qualified;      /* the tensors are from several checkpoints */
 
     struct output output;
     struct table table;
-    uint64_t rows;
     uint64_t tensors;
-    uint64_t spoilt;
+    uint64_t nonfinite;
     uint64_t unread;
     uint64_t left_out;
-    struct buf first_spoilt;
+    struct buf first_nonfinite;
 };
 
 /* Adds the passes of one checkpoint, whose results are summaries. */
