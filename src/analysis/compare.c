@@ -16,6 +16,8 @@ enum finding finding_of(const struct outcome *outcome)
         return FINDING_SHAPE;
     if (outcome->failure)
         return FINDING_UNREAD;
+    if (outcome->within)
+        return FINDING_EQUAL;
     if (outcome->distance.differing || outcome->distance.opaque)
         return FINDING_VALUES;
     if (a->type != b->type)
@@ -59,7 +61,8 @@ static bool has_values_to_compare(const struct outcome *outcome)
 
 static bool compare_values(struct comparison *comparison, struct outcome *outcomes, size_t count)
 {
-    const struct sweep sweep = distance_sweep(&comparison->tolerance);
+    const struct sweep sweep =
+        comparison->rel_l2_only ? rel_l2_sweep : distance_sweep(&comparison->tolerance);
     struct pass *passes = calloc(count, sizeof *passes);
     size_t used = 0;
 
@@ -69,7 +72,7 @@ static bool compare_values(struct comparison *comparison, struct outcome *outcom
         if (has_values_to_compare(&outcomes[i]))
             passes[used++] = (struct pass){
                 {outcomes[i].sides[0], outcomes[i].sides[1]}, &outcomes[i].distance, NULL};
-    bool done = sweep_run(&sweep, passes, used, &comparison->meter);
+    bool done = sweep_run(&sweep, passes, used, comparison->meter);
     used = 0;
     for (size_t i = 0; i < count; i++)
         if (has_values_to_compare(&outcomes[i]))
@@ -83,28 +86,64 @@ static int compare_names(const void *a, const void *b)
     return natural_compare(outcome_subject(a)->tensor->name, outcome_subject(b)->tensor->name);
 }
 
+static bool is_within(const struct comparison *comparison, const struct outcome *outcome)
+{
+    const struct distance *distance = &outcome->distance;
+
+    return comparison->has_max_rel_l2 && !distance->nonfinite && !distance->opaque &&
+           distance_rel_l2(distance) <= comparison->max_rel_l2;
+}
+
+static bool compares_weights(const struct outcome *outcome)
+{
+    return !outcome->failure && has_values_to_compare(outcome) &&
+           !(is_integer(outcome->sides[0].tensor->type) &&
+             is_integer(outcome->sides[1].tensor->type));
+}
+
+static bool add_to_group(struct groups *groups, void (*put_name)(struct buf *, const char *),
+                         const struct outcome *outcome)
+{
+    struct buf name = {0};
+
+    put_name(&name, outcome_subject(outcome)->tensor->name);
+    struct group *group = groups_get(groups, &name);
+    buf_free(&name);
+    if (!group)
+        return false;
+    group->tensors++;
+    group->differing += finding_of(outcome) > FINDING_TIED;
+    if (compares_weights(outcome))
+        distance_add(&group->distance, &outcome->distance);
+    return true;
+}
+
 /* Counts the outcomes from "start" on, and keeps those that there is something to say about. */
-static void tally(struct comparison *comparison, size_t start)
+static bool tally(struct comparison *comparison, size_t start)
 {
     size_t kept = start;
+    bool sound = true;
 
     for (size_t i = start; i < comparison->outcomes.count; i++) {
-        const struct outcome *outcome = &comparison->outcomes.items[i];
-        enum finding finding = finding_of(outcome);
+        struct outcome *outcome = &comparison->outcomes.items[i];
 
         if (outcome->aside)
             continue;
+        outcome->within = is_within(comparison, outcome);
+        enum finding finding = finding_of(outcome);
         comparison->counts[finding]++;
         if (finding != FINDING_UNREAD)
             distance_add(&comparison->total, &outcome->distance);
-        if (finding != FINDING_UNREAD && has_values_to_compare(outcome) &&
-            !(is_integer(outcome->sides[0].tensor->type) &&
-              is_integer(outcome->sides[1].tensor->type)))
+        if (compares_weights(outcome))
             distance_add(&comparison->weights, &outcome->distance);
+        if (comparison->grouped)
+            sound &= add_to_group(&comparison->kinds, put_kind_name, outcome) &&
+                     add_to_group(&comparison->layers, put_layer_name, outcome);
         if (finding != FINDING_EQUAL)
             comparison->outcomes.items[kept++] = *outcome;
     }
     comparison->outcomes.count = kept;
+    return sound;
 }
 
 bool compare_checkpoints(struct comparison *comparison, const struct subject pair[2])
@@ -118,11 +157,10 @@ bool compare_checkpoints(struct comparison *comparison, const struct subject pai
         return true;
     struct outcome *outcomes = comparison->outcomes.items + start;
     if (!compare_values(comparison, outcomes, count) ||
-        !find_twins(outcomes, count, &comparison->meter))
+        (!comparison->rel_l2_only && !find_twins(outcomes, count, comparison->meter)))
         return false;
     vec_sort(outcomes, count, sizeof *outcomes, compare_names);
-    tally(comparison, start);
-    return true;
+    return tally(comparison, start);
 }
 
 size_t comparison_count(const struct comparison *comparison)
@@ -163,4 +201,6 @@ void comparison_free(struct comparison *comparison)
     for (size_t i = 0; i < comparison->outcomes.count; i++)
         free(comparison->outcomes.items[i].failure);
     free(comparison->outcomes.items);
+    groups_free(&comparison->kinds);
+    groups_free(&comparison->layers);
 }

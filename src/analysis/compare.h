@@ -2,7 +2,7 @@
 #ifndef ANALYSIS_COMPARE_H
 #define ANALYSIS_COMPARE_H
 
-#include "analysis/distance.h"
+#include "analysis/groups.h"
 
 /* Those after FINDING_TIED are differences. */
 enum finding {
@@ -25,8 +25,9 @@ struct outcome {
     struct error *failure; /* why the values could not be read, or NULL */
     /* For a name on one side only: a tensor of that side with the same values, that both have. */
     const struct tensor *twin;
-    bool tied;  /* and the files say that the two are one weight */
-    bool aside; /* the glob leaves it out, and it is there only as a possible twin */
+    bool tied;   /* and the files say that the two are one weight */
+    bool within; /* max_rel_l2, and so equal */
+    bool aside;  /* the glob leaves it out, and it is there only as a possible twin */
 };
 
 /* The side that has the name, or A. */
@@ -37,12 +38,18 @@ static inline const struct subject *outcome_subject(const struct outcome *outcom
 
 enum finding finding_of(const struct outcome *outcome);
 
-/* The caller sets the first two and zeroes the rest. */
+/* The caller sets the first group and zeroes the rest. */
 struct comparison {
     struct tolerance tolerance;
+    bool has_max_rel_l2;
+    double max_rel_l2;
     const char *glob; /* may be NULL */
+    bool grouped;     /* fill in kinds and layers */
+    bool rel_l2_only; /* no other figure is wanted, no count of elements, and no twin */
+    struct meter *meter;
 
-    struct meter meter;
+    struct groups kinds;
+    struct groups layers;
     VEC(struct outcome) outcomes; /* all but the equal ones */
     size_t counts[FINDING_COUNT];
     struct distance total;   /* of all that were read */

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "analysis/pairs.h"
+#include "dtype/decode.h"
 #include "util/checked.h"
 
 /* Exact values: each is real + rest + imaginary * i. */
@@ -18,9 +19,14 @@ static bool is_complex(enum dtype type)
     return dtype_info(type)->class == CLASS_COMPLEX;
 }
 
+static bool is_long_integer(enum dtype type)
+{
+    return type == DTYPE_I64 || type == DTYPE_U64;
+}
+
 static bool fits_double(enum dtype type)
 {
-    return type != DTYPE_I64 && type != DTYPE_U64 && !is_complex(type);
+    return !is_long_integer(type) && !is_complex(type);
 }
 
 static void decode_exactly(struct piece piece, size_t count, struct slice *slice)
@@ -28,7 +34,7 @@ static void decode_exactly(struct piece piece, size_t count, struct slice *slice
     memset(slice->rest, 0, count * sizeof *slice->rest);
     memset(slice->imaginary, 0, count * sizeof *slice->imaginary);
     piece_decode(piece, count, slice->real, slice->imaginary);
-    if (piece.type != DTYPE_I64 && piece.type != DTYPE_U64)
+    if (!is_long_integer(piece.type))
         return;
     for (size_t i = 0; i < count; i++) {
         uint64_t bits = load_le64(piece.bytes + 8 * i);
@@ -76,19 +82,20 @@ static bool fits_sum(double squares, double largest)
     return isfinite(squares) && (squares > 1e-280 || largest == 0);
 }
 
-/* False unless the values are finite and their squares fit a double. */
-static bool compare_ordinary(struct tolerance tolerance, const double *a, const double *b,
-                             size_t count, struct distance *distance)
+/*
+ * False unless the values are finite and their squares fit a double. gaps, if it is not NULL, has
+ * each |a - b| more exactly than a and b would give it. An odd count is followed by zeros.
+ */
+static inline bool compare_ordinary(struct tolerance tolerance, const double *a, const double *b,
+                                    const double *gaps, size_t count, struct distance *distance)
 {
     double_pair errors = {0}, a_squares = {0}, b_squares = {0}, products = {0};
     double_pair absolute = {0}, relative = {0}, a_largest = {0}, b_largest = {0};
     mask_pair unequal = {0}, differing = {0};
 
-    if (count % 2 != 0)
-        return false;
     for (size_t i = 0; i < count; i += 2) {
         double_pair x = pair_load(a + i), y = pair_load(b + i);
-        double_pair error = pair_abs(x - y), reference = pair_abs(y);
+        double_pair error = gaps ? pair_load(gaps + i) : pair_abs(x - y), reference = pair_abs(y);
 
         errors += error * error;
         a_squares += x * x;
@@ -143,17 +150,55 @@ static struct distance compare_exactly(struct tolerance tolerance, const struct 
     return distance;
 }
 
+/* Takes the pairs with a NaN or an infinity out of the slices, and returns how many are left. */
+static size_t set_aside_nonfinite(double *a, double *b, size_t count, struct distance *aside)
+{
+    for (size_t i = 0; (i = skip_finite(a, b, i, count)) < count;) {
+        add_nonfinite(aside, same_number(a[i], b[i]));
+        count--;
+        a[i] = a[count];
+        b[i] = b[count];
+        a[count] = b[count] = 0;
+    }
+    return count;
+}
+
+/* Of two runs of one 64-bit integer type. Each gap is exact until it is rounded. */
+static void find_gaps(struct piece first, struct piece second, size_t count, double *gaps)
+{
+    uint64_t bias = first.type == DTYPE_I64 ? (uint64_t)1 << 63 : 0;
+
+    for (size_t i = 0; i < count; i++) {
+        uint64_t a = load_le64(first.bytes + 8 * i) ^ bias,
+                 b = load_le64(second.bytes + 8 * i) ^ bias;
+        uint64_t gap = max_u64(a, b) - min_u64(a, b);
+
+        gaps[i] = (double)(uint32_t)(gap >> 32) * 0x1p32 + (double)(uint32_t)gap;
+    }
+}
+
 static struct distance compare_slices(struct tolerance tolerance, struct piece first,
                                       struct piece second, size_t count)
 {
+    bool integers = first.type == second.type && is_long_integer(first.type);
+    struct distance distance, aside = {0};
     struct slice a, b;
-    struct distance distance;
 
-    if (fits_double(first.type) && fits_double(second.type)) {
+    if (integers || (fits_double(first.type) && fits_double(second.type))) {
         piece_decode(first, count, a.real, a.imaginary);
         piece_decode(second, count, b.real, b.imaginary);
-        if (compare_ordinary(tolerance, a.real, b.real, count, &distance))
+        if (count % 2 != 0)
+            a.real[count] = b.real[count] = a.rest[count] = 0;
+        if (integers)
+            find_gaps(first, second, count, a.rest);
+        if (compare_ordinary(tolerance, a.real, b.real, integers ? a.rest : NULL, count, &distance))
             return distance;
+        size_t finite = set_aside_nonfinite(a.real, b.real, count, &aside);
+        if (finite < count &&
+            compare_ordinary(tolerance, a.real, b.real, NULL, finite, &distance)) {
+            distance_add(&distance, &aside);
+            return distance;
+        }
     }
     decode_exactly(first, count, &a);
     decode_exactly(second, count, &b);
@@ -226,3 +271,64 @@ struct sweep distance_sweep(const struct tolerance *tolerance)
     return (struct sweep){sizeof(struct distance), false, measure_distance, merge_distance,
                           tolerance};
 }
+
+/* ---- rel_l2 alone ---- */
+
+typedef float float_quad __attribute__((vector_size(16)));
+
+static bool fits_float(enum dtype type)
+{
+    const struct dtype_info *info = dtype_info(type);
+
+    return dtype_decodable(type) && type != DTYPE_F64 &&
+           (info->class == CLASS_FLOAT || info->class == CLASS_BLOCK);
+}
+
+static float quad_sum(float_quad quad)
+{
+    return quad[0] + quad[1] + quad[2] + quad[3];
+}
+
+/* Of one whole slice, in float32. False unless its sums are well within that type's range. */
+static bool add_squares_quickly(struct distance *distance, struct piece first, struct piece second)
+{
+    float_quad a[SLICE_ELEMENTS / 4], b[SLICE_ELEMENTS / 4], errors[2] = {0}, squares[2] = {0};
+
+    decode_floats(first.type, first.bytes, SLICE_ELEMENTS / dtype_info(first.type)->block_elements,
+                  (float *)a);
+    decode_floats(second.type, second.bytes,
+                  SLICE_ELEMENTS / dtype_info(second.type)->block_elements, (float *)b);
+    for (size_t i = 0; i < COUNT_OF(a); i += 2) {
+        errors[0] += (a[i] - b[i]) * (a[i] - b[i]);
+        errors[1] += (a[i + 1] - b[i + 1]) * (a[i + 1] - b[i + 1]);
+        squares[0] += b[i] * b[i];
+        squares[1] += b[i + 1] * b[i + 1];
+    }
+    float error = quad_sum(errors[0] + errors[1]), square = quad_sum(squares[0] + squares[1]);
+    if (!isfinite(error + square) || square < 1e-15F || (error != 0 && error < 1e-30F))
+        return false;
+    distance->pairs += SLICE_ELEMENTS;
+    distance->error_squares += error;
+    distance->b_squares += square;
+    return true;
+}
+
+static void measure_rel_l2(const void *context, const struct piece *pieces, size_t count,
+                           void *partial)
+{
+    static const struct tolerance none = {0};
+    bool floats = fits_float(pieces[0].type) && fits_float(pieces[1].type);
+
+    (void)context;
+    for (size_t first = 0; first < count; first += SLICE_ELEMENTS) {
+        const struct piece slices[] = {piece_from(pieces[0], first), piece_from(pieces[1], first)};
+        size_t length = (size_t)min_u64(SLICE_ELEMENTS, count - first);
+
+        if (!floats || length < SLICE_ELEMENTS ||
+            !add_squares_quickly(partial, slices[0], slices[1]))
+            measure_distance(&none, slices, length, partial);
+    }
+}
+
+const struct sweep rel_l2_sweep = {sizeof(struct distance), false, measure_rel_l2, merge_distance,
+                                   NULL};

@@ -36,5 +36,7 @@ double distance_cosine(const struct distance *distance);
 
 /* Its results are distances. The tolerance must outlive it. */
 struct sweep distance_sweep(const struct tolerance *tolerance);
+/* A quicker one, whose results are good for distance_rel_l2, "pairs" and "nonfinite" alone. */
+extern const struct sweep rel_l2_sweep;
 
 #endif

@@ -184,6 +184,7 @@ bool sweep_run(const struct sweep *sweep, struct pass *passes, size_t count, str
         return true;
     for (size_t i = 0; ready && i < count; i++)
         ready = add_segments(&run, &passes[i]);
+    meter->sweeps++;
     run.partials = calloc(run.segments.count + 1, sweep->result_size);
     run.lanes = calloc(2 * run.workers, sizeof *run.lanes);
     ready = ready && run.partials && run.lanes;

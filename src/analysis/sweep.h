@@ -24,10 +24,11 @@ struct sweep {
     const void *context;
 };
 
-/* Bytes, for a progress bar on another thread. Each sweep adds to both. */
+/* Bytes, for a progress bar on another thread. Each sweep adds to all three. */
 struct meter {
     _Atomic uint64_t done;
     _Atomic uint64_t total;
+    _Atomic uint64_t sweeps;
 };
 
 /* Fills in each pass's result or failure. False if memory ran out. */

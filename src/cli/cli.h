@@ -46,6 +46,8 @@ struct invocation {
     size_t parts; /* of so many; 0 without --part */
     double atol;
     double rtol;
+    double max_rel_l2; /* negative if it is not given */
+    const char *png;
     struct buf fuse_options; /* those of -o that are libfuse's, joined by commas */
     struct arena arena;
     /*

@@ -1,13 +1,17 @@
 /* weightfs diff: matches the tensors of two sources by name, and compares them. */
 #include <string.h>
 
+#include "cli/diff/advice.h"
 #include "cli/diff/report.h"
+#include "cli/diff/run.h"
 #include "cli/open.h"
 #include "util/text.h"
 
 struct job {
     struct selection sides[2];
     struct comparison comparison;
+    struct meter meter;
+    struct file_differences files;
     bool partial; /* some tensors could not be listed */
 };
 
@@ -53,56 +57,6 @@ static bool compare_by_checkpoint(struct job *job)
     }
 }
 
-/* ---- Advice on names that do not match ---- */
-
-/* Whether an option that is meant for the other side would change a name of this one. */
-static bool has_text(const struct tensor_set *set, const char *text, size_t length, bool anywhere)
-{
-    for (size_t i = 0; i < set->list.count; i++) {
-        const struct tensor *tensor = &set->list.items[i];
-
-        if (memmem(tensor->name,
-                   anywhere || tensor->name_length < length ? tensor->name_length : length, text,
-                   length))
-            return true;
-    }
-    return false;
-}
-
-static bool advise_option(const struct tensor_set *const sets[2], const struct prefixes *prefixes,
-                          bool selecting)
-{
-    for (size_t side = 0; side < 2; side++) {
-        const char *from = prefixes->texts[side], *to = prefixes->texts[1 - side];
-        size_t from_length = prefixes->lengths[side], to_length = prefixes->lengths[1 - side];
-        bool strip = to_length == 0 && !selecting;
-
-        if (from_length == 0 || has_text(sets[1 - side], from, from_length, !strip))
-            continue;
-        say("%zu name%s would match with -o %s=%.*s%s%.*s", prefixes->matches,
-            prefixes->matches == 1 ? "" : "s", strip ? "select" : "rename", (int)from_length, from,
-            strip ? "" : ":", (int)to_length, to);
-        return true;
-    }
-    return false;
-}
-
-static void advise(struct job *job, const struct checkpoint *const pair[2],
-                   const struct derive_options *options)
-{
-    const struct tensor_set *const sets[] = {valued_tensors(pair[0]), valued_tensors(pair[1])};
-    const size_t *counts = job->comparison.counts;
-    size_t lone = counts[FINDING_ONLY_A] + counts[FINDING_ONLY_B];
-    struct prefixes prefixes;
-
-    if (lone == 0 ||
-        (find_prefixes(sets, &prefixes) && advise_option(sets, &prefixes, options->select)))
-        return;
-    if (lone == comparison_count(&job->comparison) && !job->comparison.glob)
-        say("no name is on both sides; -o %srename=OLD:NEW changes a part of each",
-            options->hf_names ? "" : "names=hf translates a GGUF's, and ");
-}
-
 /* ---- The command ---- */
 
 /* Both are NULL if the sides are to be compared checkpoint by checkpoint. */
@@ -114,6 +68,8 @@ static int choose_pair(struct job *job, const struct checkpoint *pair[2])
             return EXIT_SOURCE;
         }
         pair[side] = selection_sole(&job->sides[side]);
+        if (pair[side] && selection_is_average(&job->sides[side], pair[side]))
+            job->sides[side].folder = AVERAGE;
     }
     if (!pair[0] == !pair[1])
         return EXIT_DONE;
@@ -123,7 +79,7 @@ static int choose_pair(struct job *job, const struct checkpoint *pair[2])
     return EXIT_USAGE;
 }
 
-static int compare(struct job *job, const struct invocation *invocation)
+static int compare(struct job *job, struct invocation *invocation)
 {
     struct comparison *comparison = &job->comparison;
     const struct checkpoint *pair[2];
@@ -131,7 +87,7 @@ static int compare(struct job *job, const struct invocation *invocation)
 
     if (status != EXIT_DONE)
         return status;
-    struct progress *progress = progress_start("comparing", measure_meter, &comparison->meter);
+    struct progress *progress = progress_start("comparing", measure_meter, &job->meter);
     bool done = pair[0] ? compare_pair(job, pair[0], pair[1]) : compare_by_checkpoint(job);
     progress_stop(progress);
     if (!done)
@@ -146,22 +102,51 @@ static int compare(struct job *job, const struct invocation *invocation)
     }
     if (invocation->sort_by_error)
         sort_by_error(comparison);
-    raise_status(&status, print_differences(comparison, !pair[0], job->partial, invocation->json));
-    if (pair[0])
-        advise(job, pair, &invocation->tree.derive);
+    if (pair[0] && !comparison->glob && !compare_files(&job->files, invocation, job->sides))
+        return out_of_memory();
+    status = print_differences(
+        &(struct differences){comparison, &job->files, !pair[0], job->partial}, invocation, status);
+    if (pair[0] && !comparison->glob)
+        advise_on_names(job->sides, pair,
+                        comparison_count(comparison) - comparison->counts[FINDING_TIED] -
+                            comparison->counts[FINDING_ONLY_A] -
+                            comparison->counts[FINDING_ONLY_B]);
     return status;
+}
+
+static int check_flags(const struct invocation *invocation)
+{
+    bool of_pairs = invocation->summary || invocation->sort_by_error || invocation->atol > 0 ||
+                    invocation->rtol > 0 || invocation->max_rel_l2 >= 0;
+
+    if (invocation->operand_count == 1 && of_pairs)
+        say("diff RUN takes only --png and --json; the other flags are for \"weightfs diff A B\"");
+    else if (invocation->operand_count > 1 && invocation->png)
+        say("--png draws the steps of a run: \"weightfs diff RUN --png FILE\"");
+    else
+        return EXIT_DONE;
+    return EXIT_USAGE;
 }
 
 int cmd_diff(struct invocation *invocation)
 {
     struct job job = {
         .comparison = {.tolerance = {invocation->atol, invocation->rtol},
-                       .glob = invocation->operand_count > 2 ? invocation->operands[2] : NULL}};
+                       .has_max_rel_l2 = invocation->max_rel_l2 >= 0,
+                       .max_rel_l2 = invocation->max_rel_l2,
+                       .glob = invocation->operand_count > 2 ? invocation->operands[2] : NULL,
+                       .grouped = invocation->summary,
+                       .meter = &job.meter}};
+    int status = check_flags(invocation);
 
+    if (status != EXIT_DONE || invocation->operand_count == 1)
+        return status == EXIT_DONE ? diff_run(invocation) : status;
     invocation->tree.derive.select_optional = true;
-    int status = open_selections(invocation, job.sides, 2);
+    invocation->tree.views |= view_named("safetensors", strlen("safetensors"));
+    status = open_selections(invocation, job.sides, 2);
     if (status == EXIT_DONE)
         status = compare(&job, invocation);
     comparison_free(&job.comparison);
+    file_differences_free(&job.files);
     return selection_close(&job.sides[1], selection_close(&job.sides[0], status));
 }

@@ -152,16 +152,19 @@ static const struct command commands[] = {
     {
         .name = "diff",
         .run = cmd_diff,
-        .operands = "A B [GLOB]",
-        .fewest = 2,
+        .operands = "A B [GLOB] | RUN",
+        .fewest = 1,
         .most = 3,
         .paths = 2,
-        .summary = "compare two checkpoints",
+        .summary = "compare two models, or steps",
         .details =
             "Compares tensors by name, whatever their formats, and ends with 1 if any differs.\n"
-            "B is the reference: rel_l2 is |a - b| / |b|.\n" GLOB_HELP PART_HELP,
-        .examples = "  weightfs diff tuned base --sort error\n"
-                    "  weightfs diff model-Q4_K_M.gguf original -o names=hf\n"
+            "B is the reference: rel_l2 is |a - b| / |b|. Given one RUN, it shows how far each "
+            "layer\n"
+            "moved from each step to the next.\n" GLOB_HELP PART_HELP,
+        .examples = "  weightfs diff tuned base --summary\n"
+                    "  weightfs diff run --png moves.png\n"
+                    "  weightfs diff model-Q4_K_M.gguf original -o names=hf --max-rel-l2 0.1\n"
                     "  weightfs diff base::merged base -o lora=adapter\n"
                     "  weightfs diff model-gptq::dequantized original '*.mlp.*'\n",
     },

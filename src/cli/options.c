@@ -29,8 +29,8 @@ static const struct option_spec options[] = {
      FIELD(foreground), .letter = 'f', .commands = "mount"},
     {"--debug", NULL, "the same, and print each FUSE request", take_debug, .letter = 'd',
      .commands = "mount"},
-    {"--summary", NULL, "give one line for each checkpoint", take_switch, FIELD(summary),
-     .commands = "ls stats"},
+    {"--summary", NULL, "give a line for each checkpoint; in diff, for each kind and layer",
+     take_switch, FIELD(summary), .commands = "ls stats diff"},
     {"--check", NULL, "list only tensors with a NaN or an infinity, and end with 1", take_switch,
      FIELD(check), .commands = "stats"},
     {"--strict", NULL, "end with 1 if a file is not listed", take_switch, FIELD(strict),
@@ -48,6 +48,10 @@ static const struct option_spec options[] = {
      .commands = "diff"},
     {"--rtol", "X", "tolerate this error, relative to B", take_tolerance, FIELD(rtol),
      .commands = "diff"},
+    {"--max-rel-l2", "X", "take a tensor within this rel_l2 for equal, whatever its type",
+     take_tolerance, FIELD(max_rel_l2), .commands = "diff"},
+    {"--png", "FILE", "draw the steps of a RUN as a heat map", take_text, FIELD(png),
+     .commands = "diff", .paths = PATHS_FILES},
     {"--json", NULL, "print JSON", take_switch, FIELD(json),
      .commands = "ls show verify stats diff"},
     {"-o", "OPTION,...", "the options that \"weightfs --help\" lists", take_option_list,
@@ -257,6 +261,7 @@ static int take_option_list(const struct given *given)
 void start_options(struct invocation *invocation)
 {
     *invocation = (struct invocation){
+        .max_rel_l2 = -1,
         .tree = {.views = views_by_default(),
                  .rescan = 10,
                  .store = {.log = say_logged, .cache_size = REMOTE_CACHE_SIZE_DEFAULT}},

@@ -126,7 +126,7 @@ int selection_close(struct selection *selection, int status)
 
 /* ---- All of them ---- */
 
-static const checkpoint_names *names_of(struct selection *selection)
+const checkpoint_names *selection_names(struct selection *selection)
 {
     struct error error;
 
@@ -147,7 +147,7 @@ const char *selection_name_at(struct selection *selection, size_t index)
 {
     if (selection->named)
         return index == 0 ? selection->named->name : NULL;
-    const checkpoint_names *names = names_of(selection);
+    const checkpoint_names *names = selection_names(selection);
     if (index < names->count)
         return names->items[index].name;
     return index == names->count && average_of(selection) ? AVERAGE : NULL;
@@ -171,7 +171,7 @@ const struct checkpoint *selection_at(struct selection *selection, size_t index)
 {
     if (selection->named)
         return index == 0 ? selection->named : NULL;
-    const checkpoint_names *names = names_of(selection);
+    const checkpoint_names *names = selection_names(selection);
     if (index >= names->count)
         return index == names->count ? average_of(selection) : NULL;
     const char *path = arena_printf(&selection->arena, CHECKPOINTS "/%s", names->items[index].name);

@@ -42,6 +42,9 @@ int selection_check_decoded(struct selection *selection);
 /* Frees it and its tree, if any. Returns the status, or a worse one if a part could not be read. */
 int selection_close(struct selection *selection, int status);
 
+/* All those under checkpoints/, whatever it stands for. */
+const checkpoint_names *selection_names(struct selection *selection);
+
 /* The checkpoints that these give last until they are released, or it is closed. */
 
 /* By name, as for tree_get_checkpoint. NULL if there is none. */

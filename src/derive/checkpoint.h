@@ -59,6 +59,8 @@ int checkpoint_inherit(struct checkpoint *out, const struct checkpoint *base, st
 /* Adds to its indexes. Takes NULL. */
 int checkpoint_rest_on(struct checkpoint *out, struct source *source, struct error *error);
 
+/* A vocabulary, its settings or a chat template, by its path as a companion. */
+bool is_tokenizer_file(const char *path);
 /*
  * An adapter's tokenizer replaces out's as a set, and so do its chat templates. Both have all of
  * their companions.

@@ -28,6 +28,11 @@ static unsigned part_of(const char *path)
                                                                                    : 0;
 }
 
+bool is_tokenizer_file(const char *path)
+{
+    return part_of(path) & ~(unsigned)PART_SINGLE;
+}
+
 int checkpoint_take_tokenizer(struct arena *arena, struct checkpoint *out,
                               const struct checkpoint *adapter, struct error *error)
 {

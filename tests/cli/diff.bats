@@ -22,7 +22,7 @@ write_b() {
         mkdir -p b
         weightfs cat "$FIXTURES/$fixture" safetensors/model.safetensors >b/model.safetensors
         run -0 --separate-stderr weightfs diff "$FIXTURES/$fixture" b
-        [[ $output =~ ^([0-9]+)\ tensors:\ ([0-9]+)\ equal$ ]]
+        [[ ${lines[-1]} =~ ^([0-9]+)\ tensors:\ ([0-9]+)\ equal$ ]]
         assert_equal "${BASH_REMATCH[1]}" "${BASH_REMATCH[2]}"
     done
 }

@@ -2,10 +2,14 @@
 
 #include <string.h>
 
-#include "cli/cli.h"
-#include "cli/output.h"
-#include "util/json.h"
+#include "cli/diff/overview.h"
+#include "util/checked.h"
 #include "util/text.h"
+
+enum {
+    SUMMARY_KEYS_MAX = 5,
+    VALUE_BYTES_MAX = 40 /* of a key, as text */
+};
 
 static const struct {
     const char *key;    /* in JSON */
@@ -117,7 +121,7 @@ static void put_totals(struct buf *out, const struct comparison *comparison)
     buf_putc(out, '\n');
 }
 
-static void put_text(struct output *output, const struct comparison *comparison, bool qualified)
+static void put_tensors(struct output *output, const struct comparison *comparison, bool qualified)
 {
     struct table table = {.output = output, .heading = "\t\t"};
 
@@ -129,98 +133,175 @@ static void put_text(struct output *output, const struct comparison *comparison,
             break;
     }
     table_finish(&table);
-    put_totals(&output->text, comparison);
+}
+
+static void put_key_value(struct buf *out, const char *value)
+{
+    size_t length = value ? strlen(value) : 0;
+
+    text_escape(out, value ? value : "", (size_t)min_u64(length, VALUE_BYTES_MAX));
+    buf_puts(out, !value ? "absent" : length > VALUE_BYTES_MAX ? "..." : "");
+}
+
+static void put_keys(struct buf *out, const difference_list *keys, size_t most)
+{
+    for (size_t i = 0; i < keys->count && i < most; i++) {
+        buf_puts(out, "config.json: ");
+        text_escape(out, keys->items[i].name, strlen(keys->items[i].name));
+        buf_puts(out, " is ");
+        put_key_value(out, keys->items[i].values[0]);
+        buf_puts(out, " in A, ");
+        put_key_value(out, keys->items[i].values[1]);
+        buf_puts(out, " in B\n");
+    }
+    if (keys->count > most) {
+        buf_puts(out, "config.json: and ");
+        put_count(out, keys->count - most, "more key");
+        buf_putc(out, '\n');
+    }
+}
+
+static void put_files(struct buf *out, const difference_list *files)
+{
+    static const char *const phrases[][2] = {{"differs", "files that differ: "},
+                                             {"only_a", "files only in A: "},
+                                             {"only_b", "files only in B: "},
+                                             {"unread", "files not read: "}};
+
+    for (size_t kind = 0; kind < COUNT_OF(phrases); kind++) {
+        size_t count = 0;
+
+        for (size_t i = 0; i < files->count; i++) {
+            if (strcmp(files->items[i].status, phrases[kind][0]) != 0)
+                continue;
+            buf_puts(out, count++ == 0 ? phrases[kind][1] : ", ");
+            text_escape(out, files->items[i].name, strlen(files->items[i].name));
+        }
+        buf_puts(out, count > 0 ? "\n" : "");
+    }
+}
+
+static void put_text(struct output *output, const struct differences *found, bool summary)
+{
+    if (summary)
+        put_overview(output, found->comparison);
+    else
+        put_tensors(output, found->comparison, found->qualified);
+    put_keys(&output->text, &found->files->keys, summary ? SUMMARY_KEYS_MAX : SIZE_MAX);
+    put_files(&output->text, &found->files->files);
+    put_totals(&output->text, found->comparison);
 }
 
 /* ---- JSON ---- */
 
-static void put_json_side(struct buf *out, const char *key, const struct subject *side)
+static void write_side(struct json_writer *json, const char *key, const struct subject *side)
 {
-    buf_printf(out, ", \"%s\": ", key);
     if (!side->tensor) {
-        buf_puts(out, "null");
+        json_write_raw(json, key, NULL);
         return;
     }
-    buf_puts(out, "{\"checkpoint\": ");
-    json_put_string(out, side->checkpoint->name);
-    buf_printf(out, ", \"dtype\": \"%s\", \"shape\": ", dtype_info(side->tensor->type)->name);
-    tensor_put_shape(out, side->tensor);
-    buf_putc(out, '}');
+    json_begin_object(json, key, JSON_INLINE);
+    json_write_string(json, "checkpoint", side->checkpoint->name);
+    json_write_string(json, "dtype", dtype_info(side->tensor->type)->name);
+    tensor_put_shape(json_write_key(json, "shape"), side->tensor);
+    json_end(json);
 }
 
-static void put_json_figures(struct buf *out, const struct distance *distance)
+static void write_figures(struct json_writer *json, const struct distance *distance)
 {
-    buf_puts(out, ", \"rel_l2\": ");
-    json_put_double(out, distance_rel_l2(distance));
-    buf_puts(out, ", \"rmse\": ");
-    json_put_double(out, distance_rmse(distance));
-    buf_puts(out, ", \"cosine\": ");
-    json_put_double(out, distance_cosine(distance));
+    json_write_double(json, "rel_l2", distance_rel_l2(distance));
+    json_write_double(json, "rmse", distance_rmse(distance));
+    json_write_double(json, "cosine", distance_cosine(distance));
 }
 
-static void put_json_distance(struct buf *out, const struct distance *distance)
-{
-    put_json_figures(out, distance);
-    buf_puts(out, ", \"differing\": ");
-    buf_put_u64(out, distance->differing);
-    buf_puts(out, ", \"nonfinite\": ");
-    buf_put_u64(out, distance->nonfinite);
-    buf_puts(out, ", \"max_abs\": ");
-    json_put_double(out, distance->max_absolute);
-    buf_puts(out, ", \"max_rel\": ");
-    json_put_double(out, distance->max_relative);
-}
-
-static void put_json_outcome(struct buf *out, const struct outcome *outcome)
+static void write_outcome(struct json_writer *json, const struct outcome *outcome)
 {
     const struct tensor *tensor = outcome_subject(outcome)->tensor;
+    const struct distance *distance = &outcome->distance;
     enum finding finding = finding_of(outcome);
 
-    buf_puts(out, "{\"name\": ");
-    json_put_text(out, tensor->name, tensor->name_length);
-    buf_printf(out, ", \"status\": \"%s\"", findings[finding].key);
-    put_json_side(out, "a", &outcome->sides[0]);
-    put_json_side(out, "b", &outcome->sides[1]);
+    json_begin_object(json, NULL, JSON_INLINE);
+    json_write_text(json, "name", tensor->name, tensor->name_length);
+    json_write_string(json, "status", findings[finding].key);
+    write_side(json, "a", &outcome->sides[0]);
+    write_side(json, "b", &outcome->sides[1]);
     if (outcome->twin) {
-        buf_puts(out, ", \"equals\": ");
-        json_put_text(out, outcome->twin->name, outcome->twin->name_length);
+        json_write_text(json, "equals", outcome->twin->name, outcome->twin->name_length);
     } else if (outcome->failure) {
-        buf_puts(out, ", \"error\": ");
-        json_put_string(out, outcome->failure->text);
+        json_write_string(json, "error", outcome->failure->text);
     } else if (finding == FINDING_CLOSE || finding == FINDING_TYPE ||
-               (finding == FINDING_VALUES && !outcome->distance.opaque)) {
-        put_json_distance(out, &outcome->distance);
+               (finding == FINDING_VALUES && !distance->opaque)) {
+        write_figures(json, distance);
+        json_write_u64(json, "differing", distance->differing);
+        json_write_u64(json, "nonfinite", distance->nonfinite);
+        json_write_double(json, "max_abs", distance->max_absolute);
+        json_write_double(json, "max_rel", distance->max_relative);
     }
-    buf_putc(out, '}');
+    json_end(json);
 }
 
-static void put_json(struct output *output, const struct comparison *comparison, bool same)
+static void write_file_differences(struct json_writer *json, const struct file_differences *files)
 {
-    struct buf *out = &output->text;
+    json_begin_array(json, "config", JSON_LINES);
+    for (size_t i = 0; i < files->keys.count; i++) {
+        const struct file_difference *key = &files->keys.items[i];
 
-    buf_printf(out, "{\"same\": %s, \"counts\": {", same ? "true" : "false");
+        json_begin_object(json, NULL, JSON_INLINE);
+        json_write_string(json, "key", key->name);
+        for (size_t side = 0; side < 2; side++) {
+            const char *value = key->values[side];
+
+            if (value)
+                json_put_span(json_write_key(json, side ? "b" : "a"),
+                              (struct json_span){value, strlen(value)});
+        }
+        json_end(json);
+    }
+    json_end(json);
+    json_begin_array(json, "files", JSON_LINES);
+    for (size_t i = 0; i < files->files.count; i++) {
+        json_begin_object(json, NULL, JSON_INLINE);
+        json_write_string(json, "name", files->files.items[i].name);
+        json_write_string(json, "status", files->files.items[i].status);
+        json_end(json);
+    }
+    json_end(json);
+}
+
+static void write_json(struct output *output, const struct differences *found, bool summary,
+                       bool same)
+{
+    struct comparison *comparison = found->comparison;
+    struct json_writer *json = output_begin_json(output);
+
+    json_write_bool(json, "same", same);
+    json_begin_object(json, "counts", JSON_INLINE);
     for (size_t i = 0; i < FINDING_COUNT; i++)
-        buf_printf(out, "%s\"%s\": %zu", i ? ", " : "", findings[i].key, comparison->counts[i]);
-    buf_putc(out, '}');
-    put_json_figures(out, &comparison->weights);
-    buf_puts(out, ", \"tensors\": [");
-    for (size_t i = 0; i < comparison->outcomes.count && output_flush(output); i++) {
-        buf_puts(out, i > 0 ? ",\n" : "\n");
-        put_json_outcome(out, &comparison->outcomes.items[i]);
+        json_write_u64(json, findings[i].key, comparison->counts[i]);
+    json_end(json);
+    write_figures(json, &comparison->weights);
+    write_file_differences(json, found->files);
+    if (summary) {
+        write_overview(json, comparison);
+        return;
     }
-    buf_puts(out, "\n]}\n");
+    json_begin_array(json, "tensors", JSON_LINES);
+    for (size_t i = 0; i < comparison->outcomes.count && output_flush(output); i++)
+        write_outcome(json, &comparison->outcomes.items[i]);
 }
 
-int print_differences(const struct comparison *comparison, bool qualified, bool partial, bool json)
+int print_differences(const struct differences *found, const struct invocation *invocation,
+                      int status)
 {
-    struct output output = {0};
-    bool same = !partial;
+    struct output output = {.failure = found->partial ? "some tensors could not be listed" : NULL};
+    bool same = !found->partial;
 
     for (size_t i = FINDING_TIED + 1; i < FINDING_COUNT; i++)
-        same &= comparison->counts[i] == 0;
-    if (json)
-        put_json(&output, comparison, same);
+        same &= found->comparison->counts[i] == 0;
+    if (invocation->json)
+        write_json(&output, found, invocation->summary, same);
     else
-        put_text(&output, comparison, qualified);
-    return output_finish(&output, same ? EXIT_DONE : EXIT_FAILED);
+        put_text(&output, found, invocation->summary);
+    raise_status(&status, same ? EXIT_DONE : EXIT_FAILED);
+    return output_finish(&output, status);
 }

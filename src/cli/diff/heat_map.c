@@ -1,0 +1,245 @@
+#include "cli/diff/heat_map.h"
+
+#include <float.h>
+#include <math.h>
+#include <png.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/diff/font.h"
+#include "util/checked.h"
+
+#define TITLE "rel_l2 from the step before"
+
+enum {
+    SCALE = 2, /* pixels for each dot of a letter */
+    LETTER = (GLYPH_WIDTH + 1) * SCALE,
+    LINE = (GLYPH_HEIGHT + 2) * SCALE,
+    MARGIN = 12,
+    LABEL_LETTERS_MAX = 48,
+    CELL_WIDTH_MAX = 64,
+    PLOT_SIDE_MAX = 1600, /* with more cells than that, a pixel shows the largest that it covers */
+    KEY_LETTERS = 12,
+    KEY_HEIGHT = 8 * LINE,
+};
+
+/* Indices of the palette. Those below SHADES are the scale, from no move to the largest. */
+enum {
+    SHADES = 250,
+    COLOUR_NONFINITE = SHADES,
+    COLOUR_ABSENT,
+    COLOUR_INK,
+    COLOUR_PAPER,
+    COLOURS
+};
+
+struct canvas {
+    uint8_t *pixels;
+    size_t width;
+    size_t height;
+    double low; /* the ends of the scale, which is logarithmic */
+    double high;
+};
+
+/* Where the cells of the rows, or of the columns, lie. */
+struct axis {
+    size_t start;
+    size_t length;
+    size_t cells;
+};
+
+static size_t cell_start(struct axis axis, size_t cell)
+{
+    return axis.start + cell * axis.length / axis.cells;
+}
+
+static size_t cell_length(struct axis axis, size_t cell)
+{
+    return (size_t)max_u64(1, cell_start(axis, cell + 1) - cell_start(axis, cell));
+}
+
+/* Where cells share a pixel the larger move wins, and any move wins over none. */
+static void paint(struct canvas *canvas, size_t x, size_t y, size_t width, size_t height,
+                  uint8_t colour)
+{
+    for (size_t row = y; row < y + height && row < canvas->height; row++) {
+        for (size_t column = x; column < x + width && column < canvas->width; column++) {
+            uint8_t *pixel = &canvas->pixels[row * canvas->width + column];
+
+            if (*pixel >= COLOUR_ABSENT || (colour > *pixel && colour != COLOUR_ABSENT))
+                *pixel = colour;
+        }
+    }
+}
+
+/* A long name keeps its end, which has its number. */
+static const char *label_of(const char *name)
+{
+    return name + strlen(name) - min_u64(strlen(name), LABEL_LETTERS_MAX);
+}
+
+/* From x and y on: to the right, or else turned to read downwards. */
+static void write_text(struct canvas *canvas, size_t x, size_t y, const char *text, bool turned)
+{
+    for (size_t along = 0; *text; text++, along += LETTER) {
+        for (size_t row = 0; row < GLYPH_HEIGHT; row++) {
+            for (size_t column = 0; column < GLYPH_WIDTH; column++) {
+                size_t forward = along + column * SCALE;
+
+                if (glyph_has_dot(*text, row, column))
+                    paint(canvas, x + (turned ? (GLYPH_HEIGHT - 1 - row) * SCALE : forward),
+                          y + (turned ? forward : row * SCALE), SCALE, SCALE, COLOUR_INK);
+            }
+        }
+    }
+}
+
+static void find_scale(struct canvas *canvas, const struct movement *movement)
+{
+    canvas->low = DBL_MAX;
+    for (size_t i = 0; i < movement->layers.count * movement->move_count; i++) {
+        double move =
+            movement->layers.items[i / movement->move_count].moves[i % movement->move_count];
+
+        if (isfinite(move) && move > 0) {
+            canvas->low = fmin(canvas->low, move);
+            canvas->high = fmax(canvas->high, move);
+        }
+    }
+    canvas->high = canvas->high > 0 ? canvas->high : 1;
+    canvas->low = fmin(canvas->low, canvas->high / 2);
+}
+
+static uint8_t colour_of(const struct canvas *canvas, double move)
+{
+    if (!isfinite(move))
+        return isnan(move) ? COLOUR_ABSENT : COLOUR_NONFINITE;
+    if (move == 0)
+        return 0;
+    return (uint8_t)(1 + (SHADES - 2) * (log(move) - log(canvas->low)) /
+                             (log(canvas->high) - log(canvas->low)));
+}
+
+static void draw_cells(struct canvas *canvas, const struct movement *movement,
+                       const char *const *steps, struct axis across, struct axis down)
+{
+    size_t free_y = 0, free_x = 0;
+
+    for (size_t row = 0; row < movement->layers.count; row++) {
+        const struct layer_moves *layer = &movement->layers.items[row];
+        const char *label = label_of(layer->name);
+        size_t y = cell_start(down, row);
+
+        for (size_t column = 0; column < across.cells; column++)
+            paint(canvas, cell_start(across, column), y, cell_length(across, column),
+                  cell_length(down, row), colour_of(canvas, layer->moves[column]));
+        if (y >= free_y) {
+            write_text(canvas, across.start - (strlen(label) + 1) * LETTER, y + SCALE, label,
+                       false);
+            free_y = y + LINE;
+        }
+    }
+    for (size_t column = 0; column < across.cells; column++) {
+        size_t x = cell_start(across, column) + cell_length(across, column) / 2 - LINE / 2 + SCALE;
+
+        if (x >= free_x) {
+            write_text(canvas, x, down.start + down.length + LETTER, label_of(steps[column]), true);
+            free_x = x + LINE;
+        }
+    }
+}
+
+static void draw_key(struct canvas *canvas, size_t x, size_t y)
+{
+    static const struct {
+        uint8_t colour;
+        const char *meaning;
+    } others[] = {{0, "0"}, {COLOUR_NONFINITE, "nan, inf"}, {COLOUR_ABSENT, "absent"}};
+    char text[32];
+
+    for (size_t row = 0; row < KEY_HEIGHT; row++)
+        paint(canvas, x, y + row, LINE, 1, (uint8_t)(SHADES - 1 - row * (SHADES - 1) / KEY_HEIGHT));
+    for (size_t i = 0; i < 3; i++) {
+        snprintf(text, sizeof text, "%.2g",
+                 canvas->high * pow(canvas->low / canvas->high, (double)i / 2));
+        write_text(canvas, x + LINE + LETTER, y + i * (KEY_HEIGHT - LINE) / 2, text, false);
+    }
+    for (size_t i = 0; i < COUNT_OF(others); i++) {
+        size_t top = y + KEY_HEIGHT + (i + 1) * LINE;
+
+        paint(canvas, x, top, LINE, LINE - SCALE, others[i].colour);
+        write_text(canvas, x + LINE + LETTER, top, others[i].meaning, false);
+    }
+}
+
+/* From dark blue through red to yellow, ever lighter, so that it reads without colour too. */
+static void fill_palette(png_color palette[COLOURS])
+{
+    static const png_color stops[] = {{30, 30, 110}, {130, 40, 140}, {225, 85, 70}, {255, 230, 90}};
+
+    for (size_t shade = 1; shade < SHADES; shade++) {
+        size_t place = shade * (COUNT_OF(stops) - 1);
+        const png_color *from = &stops[place / SHADES], *to = from + 1;
+        int share = (int)(place % SHADES);
+
+        palette[shade] =
+            (png_color){(png_byte)(from->red + (to->red - from->red) * share / SHADES),
+                        (png_byte)(from->green + (to->green - from->green) * share / SHADES),
+                        (png_byte)(from->blue + (to->blue - from->blue) * share / SHADES)};
+    }
+    palette[0] = palette[COLOUR_INK] = (png_color){0, 0, 0};
+    palette[COLOUR_NONFINITE] = (png_color){0, 230, 0};
+    palette[COLOUR_ABSENT] = (png_color){200, 200, 200};
+    palette[COLOUR_PAPER] = (png_color){255, 255, 255};
+}
+
+static bool encode(struct buf *png, const struct canvas *canvas)
+{
+    png_image image = {.version = PNG_IMAGE_VERSION,
+                       .width = (png_uint_32)canvas->width,
+                       .height = (png_uint_32)canvas->height,
+                       .format = PNG_FORMAT_RGB_COLORMAP,
+                       .colormap_entries = COLOURS};
+    png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
+    png_color palette[COLOURS];
+
+    fill_palette(palette);
+    bool written = buf_extend(png, size) && png_image_write_to_memory(&image, png->data, &size, 0,
+                                                                      canvas->pixels, 0, palette);
+    buf_truncate(png, written ? size : 0);
+    return written;
+}
+
+bool draw_heat_map(struct buf *png, const struct movement *movement, const char *const *steps)
+{
+    size_t rows = (size_t)max_u64(1, movement->layers.count), columns = movement->move_count;
+    size_t row_letters = 0, column_letters = 0;
+
+    for (size_t i = 0; i < movement->layers.count; i++)
+        row_letters =
+            (size_t)max_u64(row_letters, strlen(label_of(movement->layers.items[i].name)));
+    for (size_t i = 0; i < columns; i++)
+        column_letters = (size_t)max_u64(column_letters, strlen(label_of(steps[i])));
+    size_t cell_width = (size_t)min_u64(CELL_WIDTH_MAX, max_u64(LINE, PLOT_SIDE_MAX / 3 / columns));
+    struct axis across = {MARGIN + (row_letters + 1) * LETTER,
+                          (size_t)min_u64(PLOT_SIDE_MAX, columns * cell_width), columns};
+    struct axis down = {MARGIN + 2 * LINE, (size_t)min_u64(PLOT_SIDE_MAX, rows * LINE), rows};
+    size_t key = across.start + across.length + LINE;
+    struct canvas canvas = {
+        .width = (size_t)max_u64(key + KEY_LETTERS * LETTER, sizeof TITLE * LETTER) + MARGIN,
+        .height =
+            down.start + MARGIN +
+            (size_t)max_u64(down.length + (column_letters + 1) * LETTER, KEY_HEIGHT + 4 * LINE)};
+
+    if (!(canvas.pixels = malloc(canvas.width * canvas.height)))
+        return false;
+    memset(canvas.pixels, COLOUR_PAPER, canvas.width * canvas.height);
+    find_scale(&canvas, movement);
+    write_text(&canvas, MARGIN, MARGIN, TITLE, false);
+    draw_cells(&canvas, movement, steps, across, down);
+    draw_key(&canvas, key, down.start);
+    bool drawn = encode(png, &canvas);
+    free(canvas.pixels);
+    return drawn;
+}
