@@ -98,9 +98,6 @@ const char *source_label(struct invocation *invocation, const char *source);
 /* Builds the tree of a SOURCE. If that fails, says why and sets the exit status. */
 struct tree *open_tree(struct invocation *invocation, const char *source, int *status);
 
-/* Frees it, if it is not NULL. Returns the status, or a worse one if a part could not be read. */
-int close_tree(struct tree *tree, int status);
-
 /* Seals, and the records that git and download tools rewrite as they go: no part of a model. */
 bool is_bookkeeping(const char *path);
 

@@ -202,6 +202,7 @@ int cmd_export(struct invocation *invocation)
     invocation->ask_rights = open_dest;
     invocation->once_confined = drafts_remove_on_signal;
     invocation->job = &job;
+    invocation->tree.store.scratch = job.path;
     int status = finished_open(&job.model, invocation);
     if (status == EXIT_DONE)
         status = export_model(&job);

@@ -43,6 +43,7 @@ int cmd_extract(struct invocation *invocation)
     invocation->tree.lazy = invocation->operand_count > 2;
     invocation->ask_rights = open_dest;
     invocation->job = &job;
+    invocation->tree.store.scratch = job.path;
     int status = open_for_paths(invocation, &selection, 2);
     if (status == EXIT_DONE)
         status = plan_extraction(&plan);

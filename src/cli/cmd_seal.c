@@ -208,7 +208,8 @@ static int seal_tree(struct sealing *job, struct tree *tree)
     for (size_t i = 0; i < job->files.count; i++)
         free(job->files.items[i].table);
     free(job->files.items);
-    return close_tree(tree, status);
+    tree_free(tree);
+    return status;
 }
 
 int seal_folder(const char *real_path, int folder, const char *label)

@@ -209,5 +209,6 @@ int cmd_verify(struct invocation *invocation)
     if (status == EXIT_NO_DIGEST)
         say("%s: has no digest to check; " SEAL_ADVICE,
             source_label(invocation, invocation->operands[0]));
-    return close_tree(report.tree, status);
+    tree_free(report.tree);
+    return status;
 }

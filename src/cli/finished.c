@@ -17,7 +17,7 @@ static int choose_step(struct selection *selection)
     const struct derive_options *options = &selection->options->derive;
     const char *step = selection_step_asked(selection);
 
-    if (!step && !selection->part && tree_resolve(selection->tree, AVERAGE))
+    if (!step && !selection->part && selection_resolve(selection, "", AVERAGE))
         step = AVERAGE;
     if (!step && (options->quant || options->ignored_key_count > 0) &&
         selection_resolve(selection, selection->folder, DEQUANTIZED))
@@ -51,6 +51,9 @@ int finished_open(struct finished *model, struct invocation *invocation)
     if (status != EXIT_DONE)
         return status;
     node_id folder = selection_resolve(selection, selection->folder, VIEW);
+    /* After a failed look, it may have chosen the wrong step. */
+    if (selection->status != EXIT_DONE)
+        return selection->status;
     if (!folder) {
         say("%s: holds no tensor that can be written as " VIEW, selection->label);
         return EXIT_SOURCE;

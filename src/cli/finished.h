@@ -14,7 +14,7 @@ struct finished {
  * status, having said what failed.
  */
 int finished_open(struct finished *model, struct invocation *invocation);
-/* As close_tree. */
+/* As selection_close. */
 int finished_close(struct finished *model, int status);
 
 bool item_has_tensors(const struct item *item);

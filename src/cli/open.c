@@ -195,14 +195,6 @@ struct tree *open_tree(struct invocation *invocation, const char *source, int *s
     return tree;
 }
 
-int close_tree(struct tree *tree, int status)
-{
-    if (tree && status == EXIT_DONE && tree_has_failed(tree))
-        status = EXIT_SOURCE;
-    tree_free(tree);
-    return status;
-}
-
 /* ---- Selections ---- */
 
 static bool part_is(const struct selection *selection, const char *part)

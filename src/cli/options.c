@@ -100,7 +100,7 @@ static const struct option_spec options[] = {
 
     {"cache", "DIR|none", "for receipts and fetched bytes (~/.cache/weightfs)", take_text,
      FIELD(tree.store.cache), .words = "none", .paths = PATHS_FOLDERS},
-    {"cache_size", "SIZE", "the most that is kept of remote files (10G)", take_size,
+    {"cache_size", "SIZE", "the most disk for remote and decoded bytes (10G)", take_size,
      FIELD(tree.store.cache_size)},
     {"prefetch", "off|SIZE", "the most that is read ahead (80M)", take_prefetch,
      FIELD(tree.store.prefetch), .words = "off"},

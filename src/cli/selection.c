@@ -103,11 +103,12 @@ int selection_check_decoded(struct selection *selection)
 node_id selection_resolve(struct selection *selection, const char *folder, const char *path)
 {
     struct buf whole = {0};
+    struct error error = {ENOMEM, "out of memory"};
+    node_id node = 0;
 
     buf_printf(&whole, "%s/%s", folder, path);
-    if (whole.failed)
-        note_no_memory(selection);
-    node_id node = whole.failed ? 0 : tree_resolve(selection->tree, whole.data);
+    if (whole.failed || tree_find_path(selection->tree, whole.data, &node, &error) < 0)
+        note_failure(selection, &error);
     buf_free(&whole);
     return node;
 }
@@ -121,7 +122,8 @@ int selection_close(struct selection *selection, int status)
     map_free(&selection->held);
     free(selection->names.items);
     arena_free(&selection->arena);
-    return close_tree(selection->tree, status == EXIT_DONE ? selection->status : status);
+    tree_free(selection->tree);
+    return status == EXIT_DONE ? selection->status : status;
 }
 
 /* ---- All of them ---- */
@@ -140,7 +142,7 @@ const checkpoint_names *selection_names(struct selection *selection)
 /* A stored checkpoint may itself be called "average". */
 static const struct checkpoint *average_of(struct selection *selection)
 {
-    return tree_resolve(selection->tree, AVERAGE) ? selection_get(selection, AVERAGE) : NULL;
+    return selection_resolve(selection, "", AVERAGE) ? selection_get(selection, AVERAGE) : NULL;
 }
 
 const char *selection_name_at(struct selection *selection, size_t index)

@@ -205,20 +205,3 @@ int tree_find_path(const struct tree *tree, const char *path, node_id *node, str
     }
     return 0;
 }
-
-node_id tree_resolve(const struct tree *tree, const char *path)
-{
-    struct error error;
-    node_id node;
-
-    if (tree_find_path(tree, path, &node, &error) < 0) {
-        ((struct tree *)tree)->failed = true;
-        store_problem(tree->store, PROBLEM_UNSEEN, "", "%s", error.text);
-    }
-    return node;
-}
-
-bool tree_has_failed(const struct tree *tree)
-{
-    return tree->failed;
-}

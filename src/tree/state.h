@@ -16,7 +16,6 @@ struct tree {
     struct read_cache *cache;
     struct inodes *inodes;
     struct ahead *ahead;
-    atomic_bool failed;
     struct store *store;
     struct timespec built;
     bool has_digests;

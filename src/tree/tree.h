@@ -67,8 +67,6 @@ int tree_list_checkpoints(const struct tree *tree, struct arena *arena, checkpoi
 
 /* ---- For commands, which take SOURCE as it is when they ask ---- */
 
-/* Whether one of the calls that return no error has met one, and logged it. */
-bool tree_has_failed(const struct tree *tree);
 /* Unless the tree is lazy, it has every problem, and every shown file in order of path. */
 struct store *tree_store(const struct tree *tree);
 /* How many of those have a digest that counts, the trusted manifest aside. */
@@ -115,7 +113,6 @@ void tree_forget(const struct tree *tree, node_id node, uint64_t count);
 
 /* tree_find for each component of a path from the root. It follows "latest". */
 int tree_find_path(const struct tree *tree, const char *path, node_id *node, struct error *error);
-node_id tree_resolve(const struct tree *tree, const char *path);
 
 int tree_stat(struct tree *tree, node_id node, struct node_info *info, struct error *error);
 bool tree_is_folder(const struct tree *tree, node_id node);
