@@ -372,7 +372,7 @@ static int parse_flax(struct parse *parse, struct error *error)
 
 const struct format format_flax = {
     .name = "flax",
-    .rank = RANK_LAST + 20,
+    .rank = 120,
     .extensions = "msgpack",
     .promise = "a Flax checkpoint",
     .shard_extension = "msgpack",

@@ -89,12 +89,12 @@ static struct hdf5_type float_type(const uint8_t *body, size_t length)
 /* h5py stores bool as an enumeration of FALSE and TRUE, and reads any other as its integers. */
 static struct hdf5_type enum_type(const uint8_t *body, size_t length)
 {
-    static const char members[18] = "FALSE\0\0\0TRUE\0\0\0\0\0\1";
+    static const char members[] = "FALSE\0\0\0TRUE\0\0\0\0\0\1";
     const size_t at = HEAD_BYTES + INTEGER_BYTES;
     struct hdf5_type type = integer_type(body + HEAD_BYTES, length - HEAD_BYTES);
 
-    if (element_bytes(body) == 1 && range_fits(at, sizeof members, length) &&
-        memcmp(body + at, members, sizeof members) == 0)
+    if (element_bytes(body) == 1 && range_fits(at, sizeof members - 1, length) &&
+        memcmp(body + at, members, sizeof members - 1) == 0)
         type.type = DTYPE_BOOL;
     return type;
 }

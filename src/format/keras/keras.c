@@ -169,7 +169,7 @@ static int parse_keras(struct parse *parse, struct error *error)
 
 const struct format format_keras = {
     .name = "keras",
-    .rank = RANK_LAST + 21,
+    .rank = 121,
     .extensions = "keras h5 hdf5",
     .role = role,
     .promise = "a Keras archive or an HDF5 file",

@@ -210,7 +210,7 @@ static int parse_orbax(struct parse *parse, struct error *error)
 
 const struct format format_orbax = {
     .name = "orbax",
-    .rank = RANK_LAST + 10,
+    .rank = 110,
     .marks_folder = marks_folder,
     .parse = parse_orbax,
 };
@@ -256,7 +256,7 @@ static int parse_early(struct parse *parse, struct error *error)
 
 const struct format format_early_orbax = {
     .name = "orbax",
-    .rank = RANK_LAST + 10,
+    .rank = 110,
     .sniff = sniff_early,
     .parse = parse_early,
 };

@@ -112,7 +112,7 @@ int plain_add_objects(struct parse *parse, struct cursor *cursor, const struct e
 
 const struct format format_pickle = {
     .name = "pickle",
-    .rank = RANK_LAST + 24,
+    .rank = 124,
     .extensions = "pdparams",
     .promise = "a PaddlePaddle checkpoint",
     .nests = true,

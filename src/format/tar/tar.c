@@ -294,7 +294,7 @@ static int parse_tar(struct parse *parse, struct error *error)
 
 const struct format format_tar = {
     .name = "tar",
-    .rank = RANK_LAST + 23,
+    .rank = 123,
     .extensions = "nemo",
     .promise = "a NeMo archive",
     .sniff = sniff,

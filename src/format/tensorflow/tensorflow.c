@@ -282,7 +282,7 @@ static int parse_tensorflow(struct parse *parse, struct error *error)
 
 const struct format format_tensorflow = {
     .name = "tensorflow",
-    .rank = RANK_LAST + 22,
+    .rank = 122,
     .role = role,
     .sniff = sniff,
     .parse = parse_tensorflow,

@@ -383,7 +383,7 @@ static int parse_tflite(struct parse *parse, struct error *error)
 
 const struct format format_tflite = {
     .name = "tflite",
-    .rank = RANK_LAST + 25,
+    .rank = 125,
     .extensions = "tflite",
     .promise = "a TensorFlow Lite model",
     .sniff = sniff,
