@@ -13,7 +13,8 @@
     "gemma3 got_ocr2 internvl mistral3 mllama paligemma qwen2_audio voxtral granite_speech "       \
     "audioflamingo3"
 #define LIKE_QWEN2_VL "qwen2_vl qwen2_5_vl"
-#define LIKE_VIT "vit deit ijepa"
+#define LIKE_VIT "vit deit ijepa swin"
+#define ANY_VIT LIKE_VIT " dinov2 dinov2_with_registers"
 #define LIKE_GRANITE "granitemoe granitemoeshared granitemoehybrid"
 
 struct rename {
@@ -39,11 +40,14 @@ static const struct rename renames[] = {
     {LIKE_GRANITE,  ".router.layer.",           ".router."},
     {"mixtral minimax minimax_m2 phimoe", ".block_sparse_moe.", ".mlp."},
     {"phimoe",      ".gate.weight",             ".router.weight"},
+    {"ernie4_5_moe", ".mlp.moe_statics.",       ".mlp.gate.moe_statics."},
+    {"swin",        ".self.relative_",          ".relative_position_bias.relative_"},
+    {"swin",        ".attention.self.",         ".attention.attention."},
     {LIKE_VIT,      "encoder.layer.",           "layers."},
-    {LIKE_VIT,      ".attention.query.",        ".q_proj."},
-    {LIKE_VIT,      ".attention.key.",          ".k_proj."},
-    {LIKE_VIT,      ".attention.value.",        ".v_proj."},
-    {LIKE_VIT,      ".attention.output.dense.", ".attention.o_proj."},
+    {ANY_VIT,       ".attention.query.",        ".q_proj."},
+    {ANY_VIT,       ".attention.key.",          ".k_proj."},
+    {ANY_VIT,       ".attention.value.",        ".v_proj."},
+    {ANY_VIT,       ".attention.output.dense.", ".attention.o_proj."},
     {LIKE_VIT,      ".intermediate.dense.",     ".mlp.fc1."},
     {LIKE_VIT,      ".output.dense.",           ".mlp.fc2."},
 };

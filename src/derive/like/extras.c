@@ -11,14 +11,14 @@
 
 #define OUTPUT_LAYERS                                                                              \
     ".lm_head.weight .output.weight .embed_out.weight .decoder.weight .proj_out.weight "           \
-    ".vocab_projector.weight"
+    ".vocab_projector.weight .generator_lm_head.weight"
 #define EMBEDDINGS                                                                                 \
     ".embed_tokens.weight .wte.weight .word_embeddings.weight .shared.weight .embed_in.weight "    \
     ".embeddings.weight .tok_embeddings.weight"
 #define OUTPUT_BIASES ".predictions.bias .decoder.bias .lm_head.bias .decoder_bias"
 #define BUFFERS                                                                                    \
     ".inv_freq .original_inv_freq .position_ids .token_type_ids .masked_bias .freqs_cis "          \
-    ".rope.freqs .tokens_per_expert .tokens_per_expert_E"
+    ".rope.freqs .tokens_per_expert .tokens_per_expert_E .relative_position_index"
 
 enum {
     STEP_BYTES = 256 * 1024,
@@ -148,8 +148,7 @@ int require_equal(struct fit *fit, struct checkpoint *checkpoint, const struct t
                : fail_memory(fit->error);
 }
 
-/* A look at unchecked bytes, so that a command can refuse at once. The condition has the last word.
- */
+/* Unchecked bytes, so that a command can refuse at once. The condition has the last word. */
 static bool is_seen_nonzero(const struct tensor *tensor)
 {
     uint8_t bytes[PEEK_BYTES_MAX];

@@ -15,6 +15,7 @@ struct likening {
     const struct derivation *job;
     const struct checkpoint *model;
     struct checkpoint *checkpoint;
+    struct source *header; /* one of its files */
     struct model_config config;
     struct fit fit;
     VEC(const struct tensor *) wanted; /* MODEL's, file by file */
@@ -142,8 +143,7 @@ static int find_each(struct likening *all)
     return 0;
 }
 
-/* A tied MODEL may store its output layer too. That is then the run's embedding, or must equal it.
- */
+/* A tied MODEL may store its output layer too: that is the run's embedding, or must equal it. */
 static int settle_missing(struct likening *all)
 {
     struct fit *fit = &all->fit;
@@ -187,7 +187,7 @@ static int finish_tensors(struct likening *all, struct error *error)
 
         if (checkpoint->misfit) {
             tensor.data = reader_window(arena, broken, 0, wanted->data->size);
-            tensor.source = tensor.header = checkpoint->params.list.items[0].header;
+            tensor.source = tensor.header = all->header;
         } else {
             tensor = all->found.items[i];
         }
@@ -262,7 +262,8 @@ static void likening_free(struct likening *all)
 int derive_like(const struct derivation *job, const struct checkpoint *model,
                 struct checkpoint *checkpoint, struct error *error)
 {
-    struct likening all = {job, model, checkpoint, .fit = {.arena = job->arena, .error = error}};
+    struct likening all = {job, model, checkpoint, checkpoint->params.list.items[0].header,
+                           .fit = {.arena = job->arena, .error = error}};
     bool done = match(&all, error) == 0 &&
                 fit_explain(&all.fit, checkpoint, job->options->like) == 0 &&
                 finish_tensors(&all, error) == 0 && adopt(&all, error) == 0;

@@ -5,8 +5,8 @@
 #include "derive/derive.h"
 
 /*
- * Gives the checkpoint MODEL's tensors and companions. If it does not fit, it gets a misfit and a
- * problem too, and the tensors fail to open. Fails for memory or an I/O error.
+ * Gives a checkpoint that has tensors MODEL's, and its companions. If it does not fit, it gets a
+ * misfit and a problem too, and they fail to open. Fails for memory or an I/O error.
  */
 int derive_like(const struct derivation *job, const struct checkpoint *model,
                 struct checkpoint *checkpoint, struct error *error);
