@@ -58,13 +58,6 @@ struct derivation {
 int derive_checkpoint(const struct derivation *job, struct model *model,
                       struct checkpoint *checkpoint, struct error *error);
 
-/*
- * Fills a zeroed checkpoint, whose format stays NULL if there is none to show. It costs one read of
- * config.json if no scheme is named. Besides memory, it fails for an I/O error in a weight file.
- */
-int derive_dequantized(const struct derivation *job, const struct checkpoint *base,
-                       struct checkpoint *out, struct error *error);
-
 /* What the last steps must know beyond one model. */
 struct finishing {
     /*
