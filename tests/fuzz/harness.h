@@ -7,6 +7,7 @@
  *                first byte picks one
  *   FUZZ_LORA    if set, the path of an adapter to merge
  *   FUZZ_NAMES   if set, names=hf applies
+ *   FUZZ_LIKE    if set, the value of like=
  *   FUZZ_MODE    how the input gets past a container or a checksum:
  *                  plain           it is the file
  *                  splice:AT:SIZE  it overwrites that part of the file, padded with spaces
