@@ -15,13 +15,14 @@ from typing import Any
 import harness
 import numpy as np
 import torch
-from derived_peers import PEERS, install_old_peers
+from derived_peers import PEERS, install_lone_peers
 from safetensors.torch import load_file
 
 # A type's name in safetensors, a shape, and the bytes if they are not to be random.
 Spec = tuple[str, tuple[int, ...], bytes | None]
-WIDTHS = {"BF16": 2, "F16": 2, "F32": 4, "I32": 4, "U8": 1, "F8_E4M3": 1}
+WIDTHS = {"BF16": 2, "F16": 2, "F32": 4, "I32": 4, "U8": 1, "I8": 1, "F8_E4M3": 1, "F8_E8M0": 1}
 WEIGHTS, SIDE, GROUP, RANK = 8, 4096, 128, 16
+ONNX = "ONNX dynamic"
 FILE = "safetensors/model.safetensors"
 MERGE = """
 import sys, peft, transformers
@@ -33,7 +34,7 @@ peft.PeftModel.from_pretrained(model, sys.argv[2]).merge_and_unload().save_pretr
 def random_bytes(kind: str, count: int) -> bytes:
     """Small, finite values, repeated: no kernel's speed depends on them."""
     rng, period = np.random.default_rng(0), min(count, 1_000_003)
-    if kind in ("I32", "U8", "F8_E4M3"):
+    if kind in ("I32", "U8", "I8", "F8_E4M3"):
         codes = rng.integers(0, 256, period * WIDTHS[kind], dtype=np.uint8)
         unit = (codes & 0xF7 if kind == "F8_E4M3" else codes).tobytes()
     else:
@@ -114,6 +115,33 @@ def parts_of(scheme: str, rows: int) -> tuple[dict[str, Spec], dict[str, Any]]:
             "weight": ("F8_E4M3", (rows, SIDE), None),
             "weight_scale_inv": ("F32", (rows // GROUP, groups), None),
         }, {"quant_method": "fp8", "weight_block_size": [GROUP, GROUP]}
+    if scheme == "dividing FP8":
+        return {
+            "weight": ("F8_E4M3", (rows, SIDE), None),
+            "weight_scale_inv": ("F32", (rows,), None),
+        }, {"quant_method": "fp8", "weight_scale_semantics": "inverse"}
+    powers = (rows, SIDE // 32), bytes([120]) * (rows * SIDE // 32)
+    if scheme == "MXFP4":
+        return {
+            "weight_packed": ("U8", (rows, SIDE // 2), None),
+            "weight_scale": ("U8", *powers),
+        }, {"quant_method": "compressed-tensors", "format": "mxfp4-pack-quantized"}
+    if scheme == "MXFP8":
+        return {
+            "weight": ("F8_E4M3", (rows, SIDE), None),
+            "weight_scale": ("U8", *powers),
+        }, {"quant_method": "compressed-tensors", "format": "mxfp8-quantized"}
+    if scheme == "DeepSeek V4":
+        return {
+            "weight": ("I8", (rows, SIDE // 2), None),
+            "scale": ("F8_E8M0", *powers),
+        }, {"quant_method": "fp8"}
+    if scheme == "ModelOpt experts":
+        return {
+            "down_proj": ("U8", (rows // 2048, 1024, SIDE), None),
+            "down_proj_weight_scale": ("F8_E4M3", (rows // 2048, 128, SIDE), None),
+            "down_proj_weight_scale_2": ("F32", (), None),
+        }, {"quant_method": "modelopt", "quant_algo": "NVFP4"}
     parts: dict[str, Spec] = {
         "qweight": ("I32", (SIDE, rows // 8), None),
         "qzeros": ("I32", (groups, rows // 8), None),
@@ -130,6 +158,33 @@ def write_quantised(folder: Path, scheme: str, rows: int, holes: bool) -> None:
     specs = {f"w{n}.{name}": spec for n in range(WEIGHTS) for name, spec in parts.items()}
     config = {"dtype": "bfloat16", "quantization_config": settings}
     write(folder / "model.safetensors", specs, config, holes)
+
+
+def write_onnx(folder: Path, rows: int) -> list[Callable[[], Any]]:
+    """As quantize_dynamic leaves a model. Gives ONNX Runtime's call for each of its weights."""
+    import onnx
+    import onnxruntime
+    from onnx import helper, numpy_helper
+
+    arrays = {
+        "quantized": np.frombuffer(random_bytes("I8", rows * SIDE), np.int8).reshape(rows, SIDE),
+        "scale": np.full(SIDE, 0.01, np.float32),
+        "zero_point": np.zeros(SIDE, np.int8),
+    }
+    names = [f"w{n}.weight" for n in range(WEIGHTS)]
+    nodes = [helper.make_node("MatMulInteger", ["x", f"{name}_quantized"], [name]) for name in names]
+    parts = [numpy_helper.from_array(x, f"{name}_{key}") for name in names for key, x in arrays.items()]
+    folder.mkdir(parents=True)
+    onnx.save(helper.make_model(helper.make_graph(nodes, "g", [], [], parts)), folder / "model.onnx")
+    described = [
+        helper.make_tensor_value_info(key, helper.np_dtype_to_tensor_dtype(x.dtype), None)
+        for key, x in (arrays | {"y": arrays["scale"]}).items()
+    ]
+    node = helper.make_node("DequantizeLinear", list(arrays), ["y"])
+    graph = helper.make_graph([node], "g", described[:3], described[3:])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    return [lambda: session.run(None, arrays)] * WEIGHTS
 
 
 class Bench:
@@ -216,14 +271,19 @@ class Bench:
 
     def dequantising(self, scheme: str) -> None:
         source, large = self.work / scheme, self.work / f"{scheme}-large"
-        write_quantised(source, scheme, SIDE, holes=False)
-        write_quantised(large, scheme, 10 * SIDE, holes=True)
-        stored = {name: x.clone() for name, x in load_file(source / "model.safetensors").items()}
-        library, prepare = PEERS[scheme]
-        calls: list[Callable[[], torch.Tensor]] = [
-            prepare({name[3:]: x for name, x in stored.items() if name.startswith(f"w{n}.")})
-            for n in range(WEIGHTS)
-        ]
+        weight, kind = "w0.down_proj" if "experts" in scheme else "w0.weight", "bf16"
+        if scheme == ONNX:
+            write_onnx(large, 5 * SIDE)
+            library, calls, kind = "ONNX Runtime", write_onnx(source, SIDE // 2), "f32"
+        else:
+            write_quantised(source, scheme, SIDE, holes=False)
+            write_quantised(large, scheme, 10 * SIDE, holes=True)
+            stored = load_file(source / "model.safetensors")
+            library, prepare = PEERS[scheme]
+            calls = [
+                prepare({key[3:]: x.clone() for key, x in stored.items() if key[1] == str(n)})
+                for n in range(WEIGHTS)
+            ]
         path = f"dequantized/{FILE}"
         contenders = {
             "null": lambda: self.cat(source, path, to=Path(os.devnull)),
@@ -231,15 +291,16 @@ class Bench:
             library: lambda: [harness.timed(lambda: [call() for call in calls])],
         }
         samples = harness.interleave(self.rounds, contenders)
-        work = f"{scheme} to 256 MiB of bf16"
+        work = f"{scheme} to 256 MiB of {kind}"
         self.report.row(f"{work}, in a file", samples, "file", library, faster=True)
         self.report.row(f"{work}, to /dev/null", samples, "null", library, faster=True)
-        self.one_row(scheme, source, "dequantized/params/w0.weight.bf16", 2 * SIDE)
+        self.one_row(scheme, source, f"dequantized/params/{weight}.{kind}", 2 * SIDE)
         peaks = self.peak(source, path), self.peak(large, path)
         self.report.notes.append(
             "{}: peak memory {}; with weights of ten times the size, {}.".format(scheme, *peaks)
         )
         shutil.rmtree(source)
+        shutil.rmtree(large)
 
     def writing_alone(self) -> None:
         block = bytes(1 << 19)
@@ -264,16 +325,16 @@ def main() -> None:
     parser.add_argument("--weightfs", type=Path, required=True)
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=["merge", *PEERS], action="append")
+    parser.add_argument("--only", choices=["merge", *PEERS, ONNX], action="append")
     arguments = parser.parse_args()
     work = arguments.work.resolve() / "data"
     shutil.rmtree(work, ignore_errors=True)
     bench = Bench(arguments.weightfs.resolve(), work, arguments.rounds)
-    install_old_peers(arguments.work.resolve() / "peers")
+    install_lone_peers(arguments.work.resolve() / "peers")
     bench.report.start()
     try:
         with harness.resident_free_memory():
-            for name in arguments.only or ["merge", *PEERS]:
+            for name in arguments.only or ["merge", *PEERS, ONNX]:
                 bench.merging() if name == "merge" else bench.dequantising(name)
             bench.writing_alone()
     finally:

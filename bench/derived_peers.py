@@ -12,13 +12,18 @@ import torch
 
 Parts = Mapping[str, torch.Tensor]
 Call = Callable[[], torch.Tensor]
-OLD_PEERS = {"auto_gptq": "auto-gptq==0.7.1", "awq": "autoawq==0.2.9"}
+LONE_PEERS = {
+    "auto_gptq": "auto-gptq==0.7.1",
+    "awq": "autoawq==0.2.9",
+    "modelopt": "nvidia-modelopt==0.49.0",
+    "pulp": "pulp==3.3.2",
+}
 
 
-def install_old_peers(folder: Path) -> None:
+def install_lone_peers(folder: Path) -> None:
     """Their own requirements conflict with today's transformers, and one module of each will do."""
     sys.path.append(str(folder))
-    missing = [pin for name, pin in OLD_PEERS.items() if not importlib.util.find_spec(name)]
+    missing = [pin for name, pin in LONE_PEERS.items() if not importlib.util.find_spec(name)]
     if missing:
         pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
         subprocess.run([*pip, "--target", folder, *missing], check=True)
@@ -68,9 +73,48 @@ def fp8(parts: Parts) -> Call:
     return lambda: dequantize(weight, scales, args=settings, dtype=torch.bfloat16)
 
 
+def dividing_fp8(parts: Parts) -> Call:
+    """The one division that GPTQModel's layer makes."""
+    weight, scales = parts["weight"], parts["weight_scale_inv"].bfloat16()
+    return lambda: weight.to(torch.bfloat16) / scales.view(-1, 1)
+
+
+def microscaled(parts: Parts) -> Call:
+    from compressed_tensors.compressors.mxfp4.base import MXFP4PackedCompressor
+    from compressed_tensors.compressors.mxfp8.base import MXFP8QuantizationCompressor
+    from compressed_tensors.quantization import preset_name_to_scheme
+
+    four = "weight_packed" in parts
+    scheme = preset_name_to_scheme("MXFP4A16" if four else "MXFP8A16", ["Linear"])
+    compressor = MXFP4PackedCompressor if four else MXFP8QuantizationCompressor
+    return lambda: compressor.decompress(dict(parts), scheme)["weight"]
+
+
+def deepseek(parts: Parts) -> Call:
+    from transformers.integrations.finegrained_fp8 import Fp8Dequantize
+
+    return lambda: Fp8Dequantize(None)._dequantize_one(parts["weight"], parts["scale"])
+
+
+def modelopt_experts(parts: Parts) -> Call:
+    """It unpacks the last axis, so it is given the experts turned, and need not turn them back."""
+    vars(torch.jit).setdefault("script", lambda function: function)  # gone from PyTorch, and unused
+    from modelopt.torch.quantization.qtensor import NVFP4QTensor
+
+    packed, scales = (parts[f"down_proj{x}"].mT.contiguous() for x in ("", "_weight_scale"))
+    tensor = NVFP4QTensor((*packed.shape[:2], 2 * packed.shape[2]), torch.bfloat16, packed)
+    double = parts["down_proj_weight_scale_2"]
+    return lambda: tensor.dequantize(scale=scales, double_scale=double, block_sizes={-1: 16})
+
+
 PEERS: dict[str, tuple[str, Callable[[Parts], Call]]] = {
     "GPTQ": ("AutoGPTQ", gptq),
     "AWQ": ("AutoAWQ", awq),
     "NF4": ("bitsandbytes", nf4),
     "block FP8": ("compressed-tensors", fp8),
+    "dividing FP8": ("PyTorch", dividing_fp8),
+    "MXFP4": ("compressed-tensors", microscaled),
+    "MXFP8": ("compressed-tensors", microscaled),
+    "DeepSeek V4": ("transformers", deepseek),
+    "ModelOpt experts": ("ModelOpt", modelopt_experts),
 }
