@@ -172,10 +172,16 @@ def write_onnx(folder: Path, rows: int) -> list[Callable[[], Any]]:
         "zero_point": np.zeros(SIDE, np.int8),
     }
     names = [f"w{n}.weight" for n in range(WEIGHTS)]
-    nodes = [helper.make_node("MatMulInteger", ["x", f"{name}_quantized"], [name]) for name in names]
-    parts = [numpy_helper.from_array(x, f"{name}_{key}") for name in names for key, x in arrays.items()]
+    nodes = [
+        helper.make_node("MatMulInteger", ["x", f"{name}_quantized"], [name]) for name in names
+    ]
+    parts = [
+        numpy_helper.from_array(x, f"{name}_{key}") for name in names for key, x in arrays.items()
+    ]
     folder.mkdir(parents=True)
-    onnx.save(helper.make_model(helper.make_graph(nodes, "g", [], [], parts)), folder / "model.onnx")
+    onnx.save(
+        helper.make_model(helper.make_graph(nodes, "g", [], [], parts)), folder / "model.onnx"
+    )
     described = [
         helper.make_tensor_value_info(key, helper.np_dtype_to_tensor_dtype(x.dtype), None)
         for key, x in (arrays | {"y": arrays["scale"]}).items()

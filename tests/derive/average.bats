@@ -149,3 +149,28 @@ mean_of() {
     assert_equal "$(floats - <&"$before")" 1.5
     exec {before}<&-
 }
+
+@test "members that are still quantised have no average, nor have adapters" {
+    mkdir src
+    for member in a b; do
+        copy_fixture quantised/awq "src/packed-$member"
+        copy_fixture adapters/plain/adapter "src/adapter-$member"
+    done
+    weightfs cat src average/index.json -o 'average=packed-*' >/dev/null
+    edit_json src/packed-a/config.json '.quantization_config.quant_method = "hqq"'
+    assert_fails_with 'packed-a is still quantised' weightfs cat src average/index.json -o 'average=packed-*'
+    rm src/packed-*/config.json
+    assert_fails_with 'no configuration names' weightfs cat src average/index.json -o 'average=packed-*'
+    assert_fails_with lora=PATH:0.5 weightfs cat src average/index.json -o 'average=adapter-*'
+}
+
+@test "GGUF blocks are decoded and averaged, with their scales" {
+    mkdir src
+    cp "$FIXTURES/adapters/llama-cpp/base/model.gguf" src/blocks.gguf
+    tensors_tool gguf src/counts.gguf 'output.weight:[5,32]' 'output.scale:[1]' 'output.input_scale:[1]'
+    mount_fs src mnt -o average=blocks:2,average=counts:-1
+    # That scale is 0, so the mean is twice the blocks.
+    assert_equal "$(entries mnt/average/params)" "$(echo {blk.0.attn_v,output,token_embd}.weight.f32)"
+    paste <(od -An -v -f -w4 mnt/average/f32/output.weight.f32) <(od -An -v -f -w4 mnt/checkpoints/blocks/f32/output.weight.f32) |
+        awk '($1 - 2 * $2) ^ 2 > 1e-10 { far = 1 } END { exit far || NR != 160 }'
+}

@@ -31,7 +31,7 @@ damage() {
         name=$(basename "$folder")
         assert_close "mnt/checkpoints/$name/dequantized" "quantised/$name"
     done
-    assert_equal "$(entries mnt/checkpoints | wc -w)" 11
+    assert_equal "$(entries mnt/checkpoints | wc -w)" "$(find "$FIXTURES/quantised" -name '*.f32' | wc -l)"
     assert_no_problems mnt
 }
 
@@ -92,6 +92,9 @@ damage() {
     refuses gptq '.is_marlin_format = true' is_marlin_format
     refuses gptq '.pack_dtype = "int16"' int16
     refuses gptq '.bits = 5' '"bits": 5'
+    refuses gptq '.rotation = "hadamard"' '"rotation": "hadamard"'
+    refuses fp8 '.weight_scale_semantics = "square"' square
+    refuses modelopt-mixed '.quantized_layers.w.quant_algo = "INT4_AWQ"' INT4_AWQ
     refuses awq '.version = "gemv"' gemv
     refuses awq '.bits = 8' '"bits": 8'
     refuses fp8 '.weight_block_size = [0, 16]' '[0,16]'
@@ -101,6 +104,54 @@ damage() {
     refuses compressed-tensors '.transform_config = {"v": 1}' transform_config
     refuses modelopt '{quant_method: "modelopt", quant_algo: "W4A8_AWQ"}' W4A8_AWQ
     refuses mlx '.affine2.mode = "ternary"' ternary
+}
+
+@test "a setting that is in no table refuses the checkpoint, unless it is unset or ignore_key= names it" {
+    refuses gptq '.dynamic.two.twist = 1' ignore_key=twist
+    refuses compressed-tensors '.config_groups.int2.weights.twist = "left"' ignore_key=twist
+    refuses mlx '.twist = true' ignore_key=twist
+    refuses awq '. + {twist: [0], a: 0, b: false, c: null, d: "", e: {}, zero_point: false, iters: 200}' ignore_key=twist
+    mount_fs src mnt -o ignore_key=twist
+    assert_close mnt/dequantized quantised/awq
+}
+
+@test "a file that names its own scheme is refused for a format or a key that is not known" {
+    copy_fixture quantised/fp8-header
+    tensors_tool edit src/model.safetensors 'meta["_quantization_metadata"] = {"layers": {"w": {"format": "nvfp4"}}}'
+    assert_fails_with nvfp4 weightfs cat src dequantized/index.json
+    tensors_tool edit src/model.safetensors 'meta["_quantization_metadata"] = {"layers": {"w": {"format": "float8_e4m3fn", "convrot": True}}}'
+    assert_fails_with convrot weightfs cat src dequantized/index.json
+}
+
+@test "codes fail to open if the scheme has no use for a scale that is named after them" {
+    local broken=() sound=()
+    damage gptq 't["left.weight"] = Tensor("I8", [1, 1], b"x"); t["left.scale"] = t["two.scales"]' left two
+    damage fp8 't["rows.weight_scale_2"] = t["tensor.weight_scale"]' rows blocks
+    mount_fs src mnt
+    for i in 0 1; do
+        assert_open_eio "mnt/checkpoints/${broken[i]}/dequantized/f32/${broken[i]}.weight.f32"
+        assert_problem mnt "${broken[i]}.weight" 'has no use for'
+        cat "mnt/checkpoints/${broken[i]}/dequantized/f32/${sound[i]}.weight.f32" >/dev/null
+    done
+}
+
+@test "an empty config.json is a problem beside codes alone, and Transformers.js's file is not GPTQ's" {
+    views_tool write src/plain/model.safetensors 'w.weight f32 [1] 1'
+    echo '{"per_channel": true, "reduce_range": true}' >src/plain/quantize_config.json
+    : >src/plain/config.json
+    mount_fs src plain
+    assert_no_problems plain
+    copy_fixture quantised/awq packed
+    : >packed/config.json
+    mount_fs packed mnt
+    assert_problem mnt config.json 'no dequantized/'
+}
+
+@test "a model that mlx-lm rearranges is said not to be transformers'" {
+    copy_fixture quantised/mlx
+    edit_json src/config.json '.model_type = "qwen3_next"'
+    mount_fs src mnt
+    assert_problem mnt "MLX's model" norms
 }
 
 @test "a part that would change the result, and is not understood, refuses the checkpoint" {

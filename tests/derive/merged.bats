@@ -25,19 +25,131 @@ refused_after() {
     refused "$2" lora=changed
 }
 
-# small_adapter FOLDER VALUE: adds VALUE to each element of w.weight, which is [2, 1].
+# small_adapter FOLDER VALUE [MODULE]: adds VALUE to each element of w.weight, which is [2, 1].
 small_adapter() {
-    views_tool write "$1/adapter_model.safetensors" "base_model.model.m.w.lora_A.weight f32 [1,1] $2" \
-        'base_model.model.m.w.lora_B.weight f32 [2,1] 1'
+    views_tool write "$1/adapter_model.safetensors" "base_model.model.${3:-m.w}.lora_A.weight f32 [1,1] $2" \
+        "base_model.model.${3:-m.w}.lora_B.weight f32 [2,1] 1"
     echo '{"peft_type": "LORA", "lora_alpha": 1}' >"$1/adapter_config.json"
 }
 
 @test "every kind of adapter gives what its library merges" {
-    for name in plain dora patterns replacements gpt2; do
+    for name in plain dora patterns replacements gpt2 untied tokens classifier experts stacked-experts; do
         mount_fs "$FIXTURES/adapters/$name/base" "$name" -o "lora=$FIXTURES/adapters/$name/adapter"
         assert_close "$name/merged" "adapters/$name"
     done
     cmp plain/merged/safetensors/config.json "$FIXTURES/adapters/plain/base/config.json"
+}
+
+# merged_config ADAPTER: the config.json of src/base with that adapter.
+merged_config() {
+    weightfs cat src/base merged/safetensors/config.json -o "lora=$1"
+}
+
+@test "config.json follows a pair that is untied, and a vocabulary that grows" {
+    copy_fixture adapters/untied
+    assert_json "$(merged_config "$FIXTURES/adapters/tokens/adapter")" '[.tie_word_embeddings, .vocab_size]' '[true, 8]'
+    assert_json "$(merged_config src/adapter)" '[.tie_word_embeddings, .vocab_size]' '[false, 6]'
+    edit_json src/base/config.json 'del(.tie_word_embeddings) | .text_config = {}'
+    assert_json "$(merged_config src/adapter)" '[.tie_word_embeddings, .text_config.tie_word_embeddings]' '[false, false]'
+    edit_json src/base/config.json '.is_encoder_decoder = true'
+    refused 'cannot untie' lora=src/adapter
+}
+
+@test "config.json names a classifier's class and labels, which its folder may give" {
+    copy_fixture adapters/classifier
+    assert_json "$(merged_config src/adapter 2>said)" '[.architectures, .id2label["2"], .label2id.LABEL_1]' \
+        '[["LlamaForSequenceClassification"], "LABEL_2", 1]'
+    assert_contains "$(<said)" id2label
+    echo '{"id2label": {"0": "no", "1": "maybe", "2": "yes"}, "pad_token_id": 5}' >src/adapter/config.json
+    assert_json "$(merged_config src/adapter)" '[.id2label["2"], .pad_token_id]' '["yes", 5]'
+    refused_with '.task_type = null' task_type
+    refused_after 'del t["base_model.model.score.weight"]' 'holds no head'
+}
+
+@test "a vocabulary that the adapter's folder does not hold whole is refused" {
+    copy_fixture adapters/tokens
+    refused_with '.trainable_token_indices = [9, 2, 6]' 'trains token 9'
+    refused_with '.trainable_token_indices = [2, 2, 6]' 'one token to each row'
+    refused_with '.trainable_token_indices = [2]' 'one token to each row'
+    tensors_tool edit src/base/model.safetensors 't["lm_head.weight"] = t["model.embed_tokens.weight"]'
+    edit_json src/base/config.json '.tie_word_embeddings = false'
+    refused 'from 6 to 8 tokens in model.embed_tokens.weight, but does not hold lm_head.weight' lora=src/adapter
+    edit_json src/base/config.json 'del(.tie_word_embeddings)'
+    refused 'does not say whether' lora=src/adapter
+}
+
+@test "a misfit names the cause that the shapes show, and the adapter's base" {
+    copy_fixture adapters/untied
+    local layer='base_model.model.model.layers.%d.self_attn.q_proj.lora_%s.weight' pair
+    pair="for x, shape in ('A', [1, W]), ('B', [W, 1]): t['$layer' % (N, x)] = Tensor('F32', shape, bytes(4 * W))"
+    refused_after "N, W = 1, 4"$'\n'"$pair" 'in 1 layer, so the adapter is for a deeper one. It names "maker/base"'
+    refused_after "N, W = 0, 8"$'\n'"$pair" 'another width'
+    refused_after 't["base_model.model.model.embed_tokens.lora_embedding_A"] = Tensor("F32", [2, 7], bytes(56))' 'another vocabulary size'
+}
+
+@test "a base that is known by another Hub name is said once" {
+    copy_fixture adapters/untied
+    edit_json src/base/config.json '._name_or_path = "Maker/Base"'
+    run -0 weightfs cat src/base merged/index.json -o lora=src/adapter
+    [[ $output != *'known as'* ]]
+    mkdir -p models--maker--base-chat/copy && cp src/base/* models--maker--base-chat/copy
+    run -0 weightfs cat models--maker--base-chat/copy merged/index.json -o lora=src/adapter
+    assert_equal "$(grep -c 'trained on maker/base, but the base is known as maker/base-chat' <<<"$output")" 1
+}
+
+@test "the adapter's tokenizer replaces the base's as a set" {
+    copy_fixture adapters/plain
+    echo '"base"' | tee src/base/{vocab,tokenizer_config,generation_config}.json >src/base/chat_template.jinja
+    echo '"own"' | tee src/adapter/tokenizer.json >src/adapter/tokenizer_config.json
+    mount_fs src/base mnt -o lora=src/adapter
+    assert_equal "$(entries mnt/merged/safetensors)" 'config.json generation_config.json model.safetensors tokenizer.json tokenizer_config.json'
+    cmp {src/adapter,mnt/merged/safetensors}/tokenizer_config.json
+}
+
+@test "modules are found under the names that transformers gives them as it loads" {
+    views_tool write src/model.safetensors 'language_model.model.w.weight f32 [2,1] 1 2' 'vision_tower.w.weight f32 [2,1] 0'
+    echo '{"model_type": "gemma3"}' >src/config.json
+    small_adapter one 1 model.language_model.w
+    small_adapter bare 1 w
+    assert_equal "$(floats <(weightfs cat src merged/f32/language_model.model.w.weight.f32 -o lora=one))" '2 3'
+    # Without its prefix, a name that two tensors have is neither's.
+    tensors_tool edit src/model.safetensors 't["audio_tower.w.weight"] = t["vision_tower.w.weight"]'
+    assert_fails_with 'matches nothing' weightfs cat src merged/index.json -o lora=bare
+}
+
+@test "a square linear layer beside GPT-2's is not transposed" {
+    views_tool write src/model.safetensors 'm.w.weight f32 [2,2] 0' 'h.c_attn.weight f32 [2,6] 0'
+    views_tool write one/adapter_model.safetensors 'm.w.lora_A.weight f32 [1,2] 0 1' 'm.w.lora_B.weight f32 [2,1] 1 0'
+    echo '{"peft_type": "LORA", "lora_alpha": 1, "fan_in_fan_out": true}' >one/adapter_config.json
+    assert_equal "$(floats <(weightfs cat src merged/f32/m.w.weight.f32 -o lora=one))" '0 1 0 0'
+}
+
+@test "a diffusers file is scaled by 1, by its header or by its alphas, and only for the base's component" {
+    views_tool write src/model.safetensors 'w.weight f32 [1,1] 1'
+    echo '{"_class_name": "UNet2DConditionModel"}' >src/config.json
+    views_tool write one/lora.safetensors 'unet.w.lora.down.weight f32 [2,1] 1' 'unet.w.lora.up.weight f32 [1,2] 1' \
+        'text_encoder.w.lora_A.weight f32 [1,1] 9' 'text_encoder.w.lora_B.weight f32 [1,1] 9'
+    merged() {
+        floats <(weightfs cat src merged/f32/w.weight.f32 -o lora=one/lora.safetensors 2>said)
+    }
+    assert_equal "$(merged)" 3
+    assert_contains "$(<said)" 'text_encoder.* too'
+    tensors_tool edit one/lora.safetensors 'meta["lora_adapter_metadata"] = {"unet.lora_alpha": 6, "text_encoder.lora_alpha": 1}'
+    assert_equal "$(merged)" 7
+    tensors_tool edit one/lora.safetensors 't["unet.w.alpha"] = Tensor("F32", [], struct.pack("f", 1))'
+    assert_equal "$(merged)" 2
+    views_tool write other/lora.safetensors 'lora_unet_w.lora_down.weight f32 [1,1] 1'
+    assert_fails_with kohya weightfs cat src merged/index.json -o lora=other
+}
+
+@test "a GGUF weight takes its scale before an adapter is added, and a rotated one takes none" {
+    local adapter=(general.type=adapter adapter.type=lora 'w.weight.lora_a:[1,2]' 'w.weight.lora_b:[2,1]')
+    tensors_tool gguf lora.gguf "${adapter[@]}"
+    tensors_tool gguf model.gguf 'w.weight:[2,2]' 'w.scale:[1]' 'w.input_scale:[1]'
+    mount_fs model.gguf mnt -o lora=lora.gguf
+    assert_equal "$(entries mnt/merged/params) $(floats mnt/merged/f32/w.weight.f32)" 'w.weight.f32 0 0 0 1'
+    tensors_tool gguf rotated.gguf prism.hadamard.version=1 'w.weight:[2,2]'
+    assert_fails_with Hadamard weightfs cat rotated.gguf merged/index.json -o lora=lora.gguf
 }
 
 @test "a GGUF adapter makes floats of the blocks that it touches, and of no others" {

@@ -2,7 +2,7 @@
 """Tools for the tests of derived checkpoints. They need only the standard library.
 
 tensors.py close FOLDER EXPECTED      FOLDER has exactly the tensors of a float32 safetensors file
-tensors.py edit FILE STATEMENT...     Python that changes t, a dict of Tensor, in a safetensors file
+tensors.py edit FILE STATEMENT...     Python that changes t, a dict of Tensor, and meta in such a file
 tensors.py gguf FILE KEY=VALUE... NAME:SHAPE...     float32 tensors that count up from 0
 """
 
@@ -46,8 +46,9 @@ def close(folder, expected):
 
 
 def edit(path, *statements):
-    tensors, table, body = read(path), {}, b""
-    exec("\n".join(statements), {"t": tensors, "Tensor": Tensor, "struct": struct})
+    tensors, meta, body = read(path), {}, b""
+    exec("\n".join(statements), {"t": tensors, "meta": meta, "Tensor": Tensor, "struct": struct})
+    table = {"__metadata__": {key: json.dumps(x) for key, x in meta.items()}} if meta else {}
     for name, tensor in tensors.items():
         offsets = [len(body), len(body) + len(tensor.data)]
         table[name] = {"dtype": tensor.dtype, "shape": tensor.shape, "data_offsets": offsets}

@@ -3,6 +3,7 @@
 from targets import copy, fixtures, one_file, one_of
 
 SCHEMES = "awq bitsandbytes compressed-tensors fp8 gptq mlx modelopt mxfp4".split()
+SCHEMES += ["fp8-deepseek", "microscaling", "modelopt-mixed"]
 
 
 def quantised(name):
@@ -36,6 +37,11 @@ TARGETS = {
     "onnx-quantised": one_file("model.onnx", "quantised/*/model.onnx"),
     "peft": adapter("dora", "adapter", "adapter_config.json", "adapter_model.safetensors"),
     "peft-patterns": adapter("patterns", "adapter", "adapter_config.json"),
+    **{
+        f"peft-{name}": adapter(name, "adapter", "adapter_config.json", "adapter_model.safetensors")
+        for name in ("tokens", "classifier", "experts", "stacked-experts")
+    },
+    "fp8-header": one_file("model.safetensors", "quantised/fp8-header/*"),
     "gguf-adapter": adapter("llama-cpp", "adapter/lora.gguf", "lora.gguf"),
     "hf-names": hf_names,
 }

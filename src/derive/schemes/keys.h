@@ -8,7 +8,7 @@
 /* Any scheme's: which modules are packed, and what happens to activations. */
 #define COMMON_KEYS                                                                                \
     "quant_method dequantize modules_to_not_convert modules_to_convert ignored_layers ignore "     \
-    "exclude_modules activation_scheme kv_cache_scheme "
+    "exclude_modules activation_scheme kv_cache_scheme packed_modules_mapping "
 
 /* GPTQModel writes these under each of its methods. */
 #define GPTQMODEL_KEYS                                                                             \
