@@ -14,6 +14,7 @@
 #include "reader/support.h"
 #include "util/checked.h"
 #include "util/parallel.h"
+#include "verify/check.h"
 
 enum {
     STEP_BYTES = 4 * BLOCK_BYTES, /* stays in the processor's cache between the read and the sum */
@@ -46,7 +47,7 @@ struct summed {
 /* Its address marks the reads of reader_peek. */
 static const char peeker;
 
-/* An open has checked it already, unless some reader takes more than its parts say. */
+/* Mostly the open has checked it already. */
 static int summed_read(const struct reader *reader, struct read_ctx *ctx, uint64_t offset,
                        size_t length, uint8_t *out, struct error *error)
 {
@@ -366,6 +367,16 @@ static int sum_units(struct job *job)
     return result;
 }
 
+/* To sum them all now would push the first out of the cache. Each is then summed when it is read. */
+static bool overflows_cache(const struct job *job)
+{
+    uint64_t room = source_room(job->units.items[0].range.source), total = 0;
+
+    for (size_t i = 0; i < job->units.count; i++)
+        total += job->units.items[i].range.length <= room ? job->units.items[i].range.length : 0;
+    return job->scope == CHECK_FOR_OPEN && total > room;
+}
+
 int readers_check(const struct reader *const *readers, size_t count, enum checksum_scope scope,
                   struct read_ctx *ctx, struct error *error)
 {
@@ -377,7 +388,7 @@ int readers_check(const struct reader *const *readers, size_t count, enum checks
     job.headers_read = true;
     if (result == 0)
         result = collect_all(&job, readers, count);
-    for (; result == 0 && job.units.count > 0; job.wait = true)
+    for (; result == 0 && job.units.count > 0 && !overflows_cache(&job); job.wait = true)
         result = sum_units(&job);
     free(job.units.items);
     return result;
