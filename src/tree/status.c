@@ -51,13 +51,12 @@ static void write_problem(struct json_writer *json, const char *path, const char
 }
 
 /* A path that is no source's, such as a folder's, is judged as it is now. */
-static void write_problems(struct json_writer *json, const char *key,
-                           const struct problems *problems, struct store *store,
-                           const struct visitor *visitor)
+static void write_problems(struct json_writer *json, const struct problems *problems,
+                           struct store *store, const struct visitor *visitor)
 {
     struct error rest;
 
-    json_begin_array(json, key, JSON_LINES);
+    json_begin_array(json, "problems", JSON_LINES);
     for (size_t i = 0; i < problems->list.count; i++) {
         const struct problem *problem = &problems->list.items[i];
         const struct source *source = visitor ? store_source(store, problem->path) : NULL;
@@ -76,16 +75,7 @@ void status_write_problems(struct json_writer *json, struct store *store)
     struct problems problems = {0};
 
     store_give_problems(store, &problems);
-    write_problems(json, "problems", &problems, store, NULL);
-    problems_free(&problems);
-}
-
-void problems_put_json(struct buf *out, struct store *store, const struct visitor *visitor)
-{
-    struct problems problems = {0};
-
-    store_give_problems(store, &problems);
-    write_problems(&(struct json_writer){.out = out}, NULL, &problems, store, visitor);
+    write_problems(json, &problems, store, NULL);
     problems_free(&problems);
 }
 
@@ -164,7 +154,7 @@ static void put_status(struct snapshot *job, const path_list *paths)
     if (!backend->local)
         put_fetched(json, backend);
     if (store)
-        write_problems(json, "problems", &job->problems, store, job->visitor);
+        write_problems(json, &job->problems, store, job->visitor);
     json_end(json);
     store_free(store);
 }

@@ -10,7 +10,7 @@
 #include "verify/file_state.h"
 
 /* A file that is found written to twice within this time is not worth looking up again. */
-#define RESTLESS_SECONDS 0.05
+#define REWRITE_SECONDS 0.05
 
 #define BEING_WRITTEN "%s: is still being written; try again once it is whole"
 
@@ -116,8 +116,9 @@ static int note_change(struct source *source, const struct file_info *now, struc
     double time = monotonic_seconds();
 
     lock_acquire(&ledger->lock);
-    bool restless = in_place && source->entry && !is_guarded_change(source, now) &&
-                    time < source->entry->refreshed_at + RESTLESS_SECONDS && !source->store->stale;
+    bool rewritten_again = in_place && source->entry && !is_guarded_change(source, now) &&
+                           time < source->entry->refreshed_at + REWRITE_SECONDS &&
+                           !source->store->stale;
     if (in_place && source->entry)
         source->entry->refreshed_at = time;
     source->state->gone = gone;
@@ -126,8 +127,8 @@ static int note_change(struct source *source, const struct file_info *now, struc
         return fail(error, "%s: is missing", source->path);
     volume_refresh(ledger->volume, source->path);
     ledger_touch(ledger, source->path);
-    return restless ? fail(error, BEING_WRITTEN, source->path)
-                    : fail_within(error, "%s", source->path);
+    return rewritten_again ? fail(error, BEING_WRITTEN, source->path)
+                           : fail_within(error, "%s", source->path);
 }
 
 /* stat can show that there is a new version. That it shows none proves nothing. */

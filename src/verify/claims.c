@@ -171,8 +171,9 @@ bool claims_gather(const struct source *source, struct claim_set *set)
         source->entry ? source->entry : map_find(&ledger->entries, source->path);
     bool stored = true;
 
-    for (const struct source *other = entry ? entry->sources : NULL; other && stored;
-         other = other->next != entry->sources ? other->next : NULL)
+    lock_assert_held(&ledger->lock);
+    for (const struct source *other = entry ? TAILQ_FIRST(&entry->sources) : NULL; other && stored;
+         other = TAILQ_NEXT(other, in_entry))
         stored = !other->store->published || gather_from(other, false, set);
     stored = stored && gather_implied(source, set);
     const struct inode *inode = stored && source->present && !claims_have_digest(&set->list)
@@ -187,6 +188,27 @@ bool claims_gather(const struct source *source, struct claim_set *set)
     }
     set->stamp = stamp_of(set);
     return stored;
+}
+
+static void want_kinds(const claim_list *claims, bool wanted[DIGEST_KINDS])
+{
+    for (size_t i = 0; i < claims->count; i++)
+        wanted[claims->items[i].digest.kind] |= !claims->items[i].partial;
+}
+
+void claims_want_kinds(const struct file_state *state, bool wanted[DIGEST_KINDS])
+{
+    struct ledger *ledger = state->ledger;
+
+    want_kinds(&state->claims, wanted);
+    lock_acquire(&ledger->lock);
+    const struct inode *inode = map_get(&ledger->inodes, &state->identity, sizeof state->identity);
+    for (const struct source *name = inode ? inode->claimed : NULL; name;
+         name = name->notes->next_name)
+        want_kinds(&name->notes->claims, wanted);
+    for (const struct file_state *name = inode ? inode->states : NULL; name; name = name->next_name)
+        want_kinds(&name->claims, wanted);
+    lock_release(&ledger->lock);
 }
 
 int claims_agree(const struct file_state *state, struct error *error)

@@ -158,7 +158,10 @@ struct file_state *source_state(struct source *source)
 
 void state_drop(struct file_state *state, struct file_state **chain)
 {
-    if (!state || --state->references > 0)
+    if (!state)
+        return;
+    lock_assert_held(&state->ledger->lock);
+    if (--state->references > 0)
         return;
     if (state->inode) {
         struct file_state **link = &state->inode->states;

@@ -63,6 +63,8 @@ struct file_state {
 /* Under the ledger's lock. The caller frees the list. False when memory runs out. */
 bool claims_gather(const struct source *source, struct claim_set *set);
 bool claims_have_digest(const claim_list *claims);
+/* Adds the kinds of digest that are claimed of the whole file, under any of its names. */
+void claims_want_kinds(const struct file_state *state, bool wanted[DIGEST_KINDS]);
 int claims_agree(const struct file_state *state, struct error *error);
 int claims_fit_size(const struct file_state *state, bool pointer, struct error *error);
 /* Fails, saying that the proof lacks this one. */

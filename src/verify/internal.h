@@ -3,6 +3,7 @@
 #define VERIFY_INTERNAL_H
 
 #include <pthread.h>
+#include <sys/queue.h>
 
 #include "source/version.h"
 #include "util/lock.h"
@@ -54,8 +55,7 @@ struct source {
     struct notes *notes;
     struct file_state *_Atomic state; /* held from the first check on */
     struct ledger_entry *entry;       /* NULL in a passing store */
-    struct source *next;              /* of those that share the entry, in a ring */
-    struct source *previous;
+    TAILQ_ENTRY(source) in_entry;
     atomic_bool deferred; /* its check is left to the first read */
     bool present;
     bool folder;
@@ -73,8 +73,8 @@ struct store {
     struct ledger *ledger;
     enum store_kind kind;
     atomic_bool stale;
-    atomic_bool unlucky; /* a read failed for a reason that may pass */
-    bool published;      /* under the ledger's lock, as are the problems */
+    atomic_bool had_io_error; /* a read failed for a reason that may pass */
+    bool published;           /* under the ledger's lock, as are the problems */
     bool withdrawn;
     atomic_size_t text_bytes; /* its share of the ledger's */
     struct problems problems;
@@ -92,15 +92,14 @@ struct seen_whole {
 
 /* A path, or another key that stores depend on. It lasts while anything refers to it. */
 struct ledger_entry {
-    struct source *sources;
+    TAILQ_HEAD(, source) sources;
     struct file_state *state;    /* of the present version, or NULL */
     struct seen_whole *seen;     /* or NULL */
     size_t shown;                /* published sources that show it */
     double refreshed_at;         /* when an open last found it written to */
     struct ledger_entry *parent; /* these link the shown entries and the folders above them */
-    struct ledger_entry *children;
-    struct ledger_entry *next;
-    struct ledger_entry *previous;
+    LIST_HEAD(, ledger_entry) children;
+    LIST_ENTRY(ledger_entry) in_parent;
     char path[];
 };
 

@@ -20,6 +20,7 @@ struct verdict {
 
 void state_mark_failed(struct file_state *state, enum source_state verdict, const char *reason)
 {
+    lock_assert_held(&state->ledger->lock);
     state->ledger->failures += state->state != verdict;
     state->state = verdict;
     if (state->reason && strcmp(state->reason, reason) == 0)
@@ -34,6 +35,7 @@ void state_mark_failed(struct file_state *state, enum source_state verdict, cons
 
 int state_usable(const struct file_state *state, struct error *error)
 {
+    lock_assert_held(&state->ledger->lock);
     if (state->judged && (state->proof || state->state == STATE_STREAMED ||
                           (!state->hashed && state->state == STATE_UNHASHED)))
         return 0;
@@ -336,6 +338,7 @@ static void record_verdict(struct file_state *state, const struct verdict *verdi
     const struct proof *proof = verdict->proof;
     bool whole = proof && (!proof->states || proof->tagged == proof->blocks);
 
+    lock_assert_held(&state->ledger->lock);
     state->judged = true;
     state->pointer = verdict->pointer;
     state->passes += verdict->passes;

@@ -32,11 +32,13 @@ void ledger_free(struct ledger *ledger)
 
     if (!ledger)
         return;
+    lock_acquire(&ledger->lock);
     for (size_t at = 0; (entry = map_next(&ledger->entries, &at));) {
         state_drop(entry->state, &chain);
         free(entry->seen);
         free(entry);
     }
+    lock_release(&ledger->lock);
     states_free(chain);
     for (size_t i = 0; i < EDGES_MAX; i++)
         free(ledger->edges[i]);
@@ -91,9 +93,11 @@ static struct ledger_entry *entry_at(struct ledger *ledger, const char *path, si
 {
     struct ledger_entry *entry = map_get(&ledger->entries, path, length);
 
+    lock_assert_held(&ledger->lock);
     if (entry || !(entry = calloc(1, sizeof *entry + length + 1)))
         return entry;
     memcpy(entry->path, path, length);
+    TAILQ_INIT(&entry->sources);
     if (map_put(&ledger->entries, entry->path, length, entry))
         return entry;
     free(entry);
@@ -109,14 +113,14 @@ void entry_prune(struct ledger *ledger, struct ledger_entry *entry)
 {
     struct ledger_entry *parent = entry->parent;
 
-    if (parent && entry->shown == 0 && !entry->children) {
-        *(entry->previous ? &entry->previous->next : &parent->children) = entry->next;
-        if (entry->next)
-            entry->next->previous = entry->previous;
-        entry->parent = entry->next = entry->previous = NULL;
+    lock_assert_held(&ledger->lock);
+    if (parent && entry->shown == 0 && LIST_EMPTY(&entry->children)) {
+        LIST_REMOVE(entry, in_parent);
+        entry->parent = NULL;
         entry_prune(ledger, parent);
     }
-    if (entry->sources || entry->state || entry->shown || entry->children)
+    if (!TAILQ_EMPTY(&entry->sources) || entry->state || entry->shown ||
+        !LIST_EMPTY(&entry->children))
         return;
     map_drop(&ledger->entries, entry->path);
     free(entry->seen);
@@ -127,13 +131,9 @@ bool entry_join(struct source *source)
 {
     struct ledger_entry *entry = source->entry = entry_get(source->store->ledger, source->path);
 
-    if (!entry)
-        return false;
-    source->next = entry->sources ? entry->sources : source;
-    source->previous = entry->sources ? entry->sources->previous : source;
-    source->next->previous = source->previous->next = source;
-    entry->sources = source->next;
-    return true;
+    if (entry)
+        TAILQ_INSERT_TAIL(&entry->sources, source, in_entry);
+    return entry != NULL;
 }
 
 void entry_leave(struct source *source, struct file_state **chain)
@@ -142,11 +142,9 @@ void entry_leave(struct source *source, struct file_state **chain)
 
     if (!entry)
         return;
-    source->previous->next = source->next;
-    source->next->previous = source->previous;
-    if (entry->sources == source)
-        entry->sources = source->next != source ? source->next : NULL;
-    if (!entry->sources && entry->state && entry->state->claims.count == 0 && !entry->state->gone) {
+    TAILQ_REMOVE(&entry->sources, source, in_entry);
+    if (TAILQ_EMPTY(&entry->sources) && entry->state && entry->state->claims.count == 0 &&
+        !entry->state->gone) {
         state_drop(entry->state, chain);
         entry->state = NULL;
     }
@@ -157,6 +155,7 @@ struct inode *inode_hold(struct ledger *ledger, const struct identity *identity)
 {
     struct inode *inode = map_get(&ledger->inodes, identity, sizeof *identity);
 
+    lock_assert_held(&ledger->lock);
     if (!inode && (inode = calloc(1, sizeof *inode))) {
         inode->identity = *identity;
         if (!map_put(&ledger->inodes, &inode->identity, sizeof *identity, inode)) {
@@ -171,6 +170,7 @@ struct inode *inode_hold(struct ledger *ledger, const struct identity *identity)
 
 void inode_release(struct ledger *ledger, struct inode *inode)
 {
+    lock_assert_held(&ledger->lock);
     if (!inode || --inode->references > 0)
         return;
     map_remove(&ledger->inodes, &inode->identity, sizeof inode->identity);
@@ -182,8 +182,10 @@ void inode_release(struct ledger *ledger, struct inode *inode)
 static void outdate(struct ledger *ledger, struct ledger_entry *entry, bool checked,
                     struct file_state **chain)
 {
-    for (struct source *source = entry->sources; source;
-         source = source->next != entry->sources ? source->next : NULL) {
+    struct source *source;
+
+    TAILQ_FOREACH(source, &entry->sources, in_entry)
+    {
         if (source->store->kind == STORE_FOLLOWED && (!checked || source->state) &&
             !atomic_exchange(&source->store->stale, true))
             ledger->changes++;
@@ -228,10 +230,7 @@ static bool count_shown(struct ledger *ledger, struct source *source)
          at = at->parent) {
         if (!(at->parent = entry_at(ledger, at->path, path_folder_length(at->path))))
             return false;
-        at->next = at->parent->children;
-        if (at->next)
-            at->next->previous = at;
-        at->parent->children = at;
+        LIST_INSERT_HEAD(&at->parent->children, at, in_parent);
     }
     return true;
 }
@@ -322,10 +321,10 @@ enum path_kind ledger_shown_at(struct ledger *ledger, const char *path)
 {
     lock_acquire(&ledger->lock);
     const struct ledger_entry *entry = map_find(&ledger->entries, path);
-    enum path_kind kind = !entry            ? PATH_ABSENT
-                          : entry->shown    ? PATH_FILE
-                          : entry->children ? PATH_FOLDER
-                                            : PATH_ABSENT;
+    enum path_kind kind = !entry                          ? PATH_ABSENT
+                          : entry->shown                  ? PATH_FILE
+                          : !LIST_EMPTY(&entry->children) ? PATH_FOLDER
+                                                          : PATH_ABSENT;
     lock_release(&ledger->lock);
     return kind;
 }
@@ -339,7 +338,8 @@ int ledger_each_shown(struct ledger *ledger, const char *folder,
 
     lock_acquire(&ledger->lock);
     const struct ledger_entry *entry = map_find(&ledger->entries, folder);
-    for (entry = entry ? entry->children : NULL; entry && result == 0; entry = entry->next)
+    for (entry = entry ? LIST_FIRST(&entry->children) : NULL; entry && result == 0;
+         entry = LIST_NEXT(entry, in_parent))
         result = visit(context, path_name(entry->path), entry->shown == 0, error);
     lock_release(&ledger->lock);
     return result;

@@ -7,8 +7,10 @@
 
 static bool entry_in_manifest(const struct ledger_entry *entry)
 {
-    for (const struct source *at = entry->sources; at;
-         at = at->next != entry->sources ? at->next : NULL) {
+    const struct source *at;
+
+    TAILQ_FOREACH(at, &entry->sources, in_entry)
+    {
         if (at->store->published && at->notes && claims_have_digest(&at->notes->claims))
             return true;
     }
@@ -27,9 +29,11 @@ bool source_in_manifest(struct source *source)
 
 void entry_review_manifests(struct ledger *ledger, const struct ledger_entry *entry)
 {
+    const struct source *at;
+
     lock_assert_held(&ledger->lock);
-    for (const struct source *at = entry->sources; at;
-         at = at->next != entry->sources ? at->next : NULL) {
+    TAILQ_FOREACH(at, &entry->sources, in_entry)
+    {
         if (at->asked_for_manifest && at->in_manifest != entry_in_manifest(entry))
             store_outdate(at->store);
     }

@@ -80,6 +80,7 @@ bool source_reads_blocks(const struct source *source)
 
 struct notes *source_notes(struct source *source)
 {
+    lock_assert_held(&source->store->ledger->lock);
     if (!source->notes)
         source->notes = calloc(1, sizeof *source->notes);
     return source->notes;
@@ -126,13 +127,13 @@ int source_read_unverified(struct source *source, uint64_t offset, size_t length
         if (!ledger->options.fixed || error->code != ENOENT)
             volume_refresh(ledger->volume, source->path);
     } else
-        source->store->unlucky = true;
+        source->store->had_io_error = true;
     return -1;
 }
 
-void source_note_bad_luck(struct source *source, const char *what, const struct error *error)
+void source_note_io_error(struct source *source, const char *what, const struct error *error)
 {
-    if (source->store->unlucky)
+    if (source->store->had_io_error)
         store_problem(source->store, PROBLEM_NOTE, source->path, "%s could not be read: %s", what,
                       error->text);
 }

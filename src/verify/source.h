@@ -76,7 +76,7 @@ int source_read(struct source *source, struct store_io *io, uint64_t offset, siz
 int source_read_unverified(struct source *source, uint64_t offset, size_t length, void *out,
                            struct error *error);
 /* After that has failed: a problem, unless the file has changed or gone, which is told anyway. */
-void source_note_bad_luck(struct source *source, const char *what, const struct error *error);
+void source_note_io_error(struct source *source, const char *what, const struct error *error);
 
 /* Whether a read costs whole blocks, however short it is. */
 bool source_reads_blocks(const struct source *source);

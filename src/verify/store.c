@@ -59,7 +59,7 @@ void store_outdate(struct store *store)
 
 bool store_was_unlucky(const struct store *store)
 {
-    return store->unlucky;
+    return store->had_io_error;
 }
 
 const char *store_root(const struct store *store)

@@ -46,7 +46,7 @@ assert_refused() {
             "\(.name)\t\(.dtype)\t\(.shape)"' "mnt/checkpoints/${pair%:*}/index.json" |
             sort | diff - <(cut -f1-3 "$EXPECTED" | sort)
     done
-    assert_equal "$(status_query mnt '[.problems[] | select(.path | test("^(zero[12]|dcp(-zstd|-own.*|-safetensors)?/)"))] | length')" 0
+    assert_equal "$(status_query mnt '[.problems[] | select(.path | test("^(zero|dcp(-zstd|-own.*|-safetensors)?/)"))] | length')" 0
     # What cannot be assembled is named.
     assert_open_eio mnt/checkpoints/dtensor/params/partial.f32
     assert_problem mnt '"partial"' Partial

@@ -342,7 +342,7 @@ static int parse_dcp(struct parse *parse, struct error *error)
 
 const struct format format_dcp = {
     .name = "dcp",
-    .rank = RANK_LAST,
+    .rank = 100,
     .marks_folder = marks_folder,
     .parse = parse_dcp,
 };

@@ -311,7 +311,7 @@ static int parse_shards(struct parse *parse, struct error *error)
 
 const struct format format_dcp_safetensors = {
     .name = "dcp-safetensors",
-    .rank = RANK_LAST + 1,
+    .rank = 101,
     .marks_folder = marks_folder,
     .parse = parse_shards,
 };

@@ -245,7 +245,7 @@ static int parse_ranks(struct parse *parse, struct error *error)
 
 const struct format format_ranks = {
     .name = "pytorch-ranks",
-    .rank = RANK_LAST + 2,
+    .rank = 102,
     .marks_folder = marks_folder,
     .parse = parse_ranks,
 };

@@ -315,9 +315,8 @@ static int parse_zero(struct parse *parse, struct error *error)
 
 const struct format format_zero = {
     .name = "deepspeed-zero",
-    .rank = RANK_LAST + 3,
+    .rank = 103,
     .marks_folder = marks_folder,
     .is_part = is_part,
-    .main_named_in = "latest",
     .parse = parse_zero,
 };

@@ -100,7 +100,7 @@ static enum locate_result member_locate(const struct reader *self, enum locate_m
     *place = (struct place){member->source, member->start};
     if (place->offset == 0 && mode == LOCATE_UNVERIFIED) {
         if (source_read_unverified(member->source, member->header, sizeof local, local, &error) < 0)
-            source_note_bad_luck(member->source, "the offsets of its tensors", &error);
+            source_note_io_error(member->source, "the offsets of its tensors", &error);
         else
             place->offset = data_start(member, local);
     }
