@@ -283,7 +283,7 @@ static int prove(struct file_state *state, struct verdict *verdict, struct error
         return (verdict->proof = shards_proof(state)) ? 0 : fail_memory(error);
     }
     warn_of_fetch(state);
-    if (version_remote(state->version))
+    if (version_remote(state->version) && !verdict->was_streamed)
         remote_expect_two_reads(version_remote(state->version), state->path, state->identity.size);
     return from_pass(state, verdict, error);
 }
