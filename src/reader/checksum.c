@@ -367,7 +367,7 @@ static int sum_units(struct job *job)
     return result;
 }
 
-/* To sum them all now would push the first out of the cache. Each is then summed when it is read. */
+/* To sum them all now would push the first out of the cache, so each waits for its first read. */
 static bool overflows_cache(const struct job *job)
 {
     uint64_t room = source_room(job->units.items[0].range.source), total = 0;
