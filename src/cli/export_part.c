@@ -112,13 +112,8 @@ static int check_mark(const struct part *part)
 static int leave_mark(void *context)
 {
     const struct part *part = context;
-    struct draft draft;
 
-    if (draft_open(&draft, part->how->folder, 0666) < 0)
-        return write_failure(part->how->label);
-    if (write_all(draft.fd, part->mark, MARK_BYTES) < 0)
-        draft_discard(&draft);
-    else if (draft_commit(&draft, MARK_NAME, DRAFT_SYNC) == 0)
+    if (draft_write_whole(part->how->folder, MARK_NAME, part->mark, MARK_BYTES, DRAFT_SYNC) == 0)
         return EXIT_DONE;
     return errno == EEXIST ? check_mark(part) : write_failure(part->how->label);
 }

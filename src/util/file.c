@@ -217,6 +217,18 @@ void draft_discard(struct draft *draft)
     errno = saved;
 }
 
+int draft_write_whole(int folder, const char *name, const void *bytes, size_t length, int flags)
+{
+    struct draft draft;
+
+    if (draft_open(&draft, folder, 0666) < 0)
+        return -1;
+    if (write_all(draft.fd, bytes, length) == 0)
+        return draft_commit(&draft, name, flags);
+    draft_discard(&draft);
+    return -1;
+}
+
 static void *await_signal(void *unused)
 {
     int number;

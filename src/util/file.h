@@ -41,6 +41,8 @@ int draft_open_folder(struct draft *draft, int folder);
 int draft_close(struct draft *draft);
 int draft_commit(struct draft *draft, const char *name, int flags);
 void draft_discard(struct draft *draft);
+/* Opens, fills and commits one. */
+int draft_write_whole(int folder, const char *name, const void *bytes, size_t length, int flags);
 /* From now on, SIGINT, SIGTERM and SIGHUP remove the drafts that have a name before they kill. */
 void drafts_remove_on_signal(void);
 /* Keeps those signals until that call, for a process that may not start a thread yet. */

@@ -221,7 +221,8 @@ bool draw_heat_map(struct buf *png, const struct movement *movement, const char 
             (size_t)max_u64(row_letters, strlen(label_of(movement->layers.items[i].name)));
     for (size_t i = 0; i < columns; i++)
         column_letters = (size_t)max_u64(column_letters, strlen(label_of(steps[i])));
-    size_t cell_width = (size_t)min_u64(CELL_WIDTH_MAX, max_u64(LINE, PLOT_SIDE_MAX / 3 / columns));
+    size_t cell_width =
+        (size_t)min_u64(CELL_WIDTH_MAX, max_u64(LINE, PLOT_SIDE_MAX / 3 / max_u64(1, columns)));
     struct axis across = {MARGIN + (row_letters + 1) * LETTER,
                           (size_t)min_u64(PLOT_SIDE_MAX, columns * cell_width), columns};
     struct axis down = {MARGIN + 2 * LINE, (size_t)min_u64(PLOT_SIDE_MAX, rows * LINE), rows};

@@ -236,19 +236,13 @@ static int write_picture(const struct run *run)
 {
     const char *path = run->invocation->png;
     struct buf picture = {0};
-    struct draft draft;
     int status = EXIT_DONE;
 
-    if (!draw_heat_map(&picture, &run->movement, run->steps.items + 1)) {
+    if (!draw_heat_map(&picture, &run->movement, run->steps.items + 1))
         status = out_of_memory();
-    } else if (draft_open(&draft, run->folder, 0666) < 0) {
+    else if (draft_write_whole(run->folder, path_name(path), picture.data, picture.length,
+                               DRAFT_REPLACE) < 0)
         status = write_failure(path);
-    } else if (write_all(draft.fd, picture.data, picture.length) < 0) {
-        draft_discard(&draft);
-        status = write_failure(path);
-    } else if (draft_commit(&draft, path_name(path), DRAFT_REPLACE) < 0) {
-        status = write_failure(path);
-    }
     buf_free(&picture);
     return status;
 }
