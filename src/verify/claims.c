@@ -200,7 +200,6 @@ void claims_want_kinds(const struct file_state *state, bool wanted[DIGEST_KINDS]
 {
     struct ledger *ledger = state->ledger;
 
-    want_kinds(&state->claims, wanted);
     lock_acquire(&ledger->lock);
     const struct inode *inode = map_get(&ledger->inodes, &state->identity, sizeof state->identity);
     for (const struct source *name = inode ? inode->claimed : NULL; name;
@@ -209,6 +208,10 @@ void claims_want_kinds(const struct file_state *state, bool wanted[DIGEST_KINDS]
     for (const struct file_state *name = inode ? inode->states : NULL; name; name = name->next_name)
         want_kinds(&name->claims, wanted);
     lock_release(&ledger->lock);
+    /* Either satisfies a claim of git's kind, and only small files have one. */
+    wanted[DIGEST_GIT_SHA256] = false;
+    want_kinds(&state->claims, wanted);
+    wanted[DIGEST_SHA256] |= wanted[DIGEST_GIT_SHA256];
 }
 
 int claims_agree(const struct file_state *state, struct error *error)

@@ -367,3 +367,18 @@ latest_is() {
     mount_fs src mnt
     assert_all_but mnt
 }
+
+@test "shards that are saved over under their old index are not mixed with the rest" {
+    forge "named('src/model-00001-of-00002.safetensors', 'one'); named('src/model-00002-of-00002.safetensors', 'two')"
+    jq -n '{weight_map: {one: "model-00001-of-00002.safetensors", two: "model-00002-of-00002.safetensors"}}' \
+        >src/model.safetensors.index.json
+    mount_fs src mnt
+    assert_holds mnt/params/one.u8 a
+    forge "replace('src/model-00001-of-00002.safetensors', b'}}a', b'}}z')"
+    wait_until assert_problem mnt model-00001 "a save that has not ended"
+    assert_open_eio mnt/params/one.u8
+    assert_open_eio mnt/safetensors/model.safetensors
+    assert_holds mnt/params/two.u8 a
+    touch src/model.safetensors.index.json
+    wait_until assert_holds mnt/params/one.u8 z
+}

@@ -40,8 +40,10 @@ class Trial:
         self.offset = rng.randrange(len(self.original))
         self.refused = 0
         self.mapping = None
-        if change == "mapping":
-            # Once its page is dirty, a write through a mapping changes no time at all.
+
+    def map(self):
+        """Once its page is dirty, a write through a mapping changes no time at all."""
+        if self.change == "mapping":
             with self.path.open("r+b") as file:
                 self.mapping = mmap.mmap(file.fileno(), 0)
             self.mapping[self.offset] = self.original[self.offset]
@@ -196,6 +198,8 @@ def run_mount(rng, basis, on_faultfs, counts):
             harness.succeed("seal", source, "-o", "cache=none")
         else:
             writers.put_sums(source, [trial.path.name for trial in trials])
+        for trial in trials:
+            trial.map()
         faultfs = None
         if on_faultfs:
             faultfs = stack.enter_context(harness.FaultFs(source, top / "control", top / "faulty"))
