@@ -1,4 +1,4 @@
-"""stats, diff and show of a 1 GB model, beside NumPy scripts over safetensors' safe_open."""
+"""stats, diff and show of a 1 GB model and of a run, beside NumPy scripts over safetensors' safe_open."""
 
 import argparse
 import shutil
@@ -29,6 +29,19 @@ with safe_open(sys.argv[1], "np") as first, safe_open(sys.argv[2], "np") as seco
         d = a - b
         print(name, np.sqrt(d @ d / (b @ b)), np.sqrt(d @ d / d.size),
               a @ b / np.sqrt((a @ a) * (b @ b)), np.count_nonzero(a != b), np.abs(d).max())
+"""
+RUN = """
+import collections, glob
+earlier = None
+for step in sorted(glob.glob(sys.argv[1] + "/*/model.safetensors")):
+    with safe_open(step, "np") as model:
+        later = {n: model.get_tensor(n).astype(np.float32, copy=False).ravel() for n in model.keys()}
+    sums = collections.defaultdict(lambda: np.zeros(2))
+    for name, b in (earlier or {}).items():
+        d = later[name] - b
+        sums[name.rpartition(".")[0]] += d @ d, b @ b
+    print([np.sqrt(error / size) for error, size in sums.values()])
+    earlier = later
 """
 SHOW = """
 with safe_open(sys.argv[1], "np") as model:
@@ -78,6 +91,45 @@ def compare(report: harness.Report, weightfs: Path, work: Path, dtype: str, roun
         report.notes.append(f"{work_done}: {peak_mib(ours):.0f} MiB at most")
 
 
+def compare_run(report: harness.Report, weightfs: Path, work: Path, rounds: int) -> None:
+    """Eight steps, which are two models in turn."""
+    models = write_models(work, "float16")
+    for step in range(8):
+        (work / f"run/step_{step}").mkdir(parents=True)
+        (work / f"run/step_{step}/model.safetensors").hardlink_to(models[step % 2])
+    harness.warm(*models)
+    ours: harness.Command = [weightfs, "diff", work / "run", "-o", "cache=none"]
+    peer: harness.Command = [sys.executable, "-c", OPENING + RUN, work / "run"]
+    samples = harness.interleave(
+        rounds, {"weightfs": partial(seconds_of, ours), "NumPy": partial(seconds_of, peer)}
+    )
+    report.row("`diff RUN` of 8 steps of 1 GB", samples, "weightfs", "NumPy", faster=True)
+    report.notes.append(f"`diff RUN`: {peak_mib(ours):.0f} MiB at most")
+
+
+def compare_odd_values(report: harness.Report, weightfs: Path, work: Path, rounds: int) -> None:
+    """Each beside the same bytes as ordinary float32."""
+    values = np.random.default_rng(1).standard_normal((2, ROWS * COLUMNS), np.float32)
+    with_nans = values.copy()
+    with_nans[:, ::2048] = np.nan
+    kinds = {"plain": values, "a NaN in 2,048": with_nans, "int64": values.view(np.int64)}
+    pairs = {
+        kind: [work / f"{i}{side}.safetensors" for side in "ab"] for i, kind in enumerate(kinds)
+    }
+    for kind, pair in pairs.items():
+        for path, layer in zip(pair, kinds[kind], strict=True):
+            save_file({f"layers.{i}.weight": layer for i in range(16)}, path)
+        harness.warm(*pair)
+    for name, count, flags in (("stats", 1, []), ("diff", 2, ["--atol", "1e30"])):
+        contenders = {
+            kind: partial(seconds_of, [weightfs, name, *pair[:count], *flags, "-o", "cache=none"])
+            for kind, pair in pairs.items()
+        }
+        samples = harness.interleave(rounds, contenders)
+        for kind in list(kinds)[1:]:
+            report.row(f"`{name}` of 0.5 GB with {kind}", samples, kind, "plain")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--weightfs", type=Path, required=True)
@@ -91,6 +143,8 @@ def main() -> None:
     try:
         for dtype in ("float16", "float32"):
             compare(report, arguments.weightfs.resolve(), work, dtype, arguments.rounds)
+        compare_run(report, arguments.weightfs.resolve(), work, arguments.rounds)
+        compare_odd_values(report, arguments.weightfs.resolve(), work, arguments.rounds)
     finally:
         shutil.rmtree(work)
     report.finish()
