@@ -1,4 +1,4 @@
-"""stats, diff and show of a 1 GB model and of a run, beside NumPy scripts over safetensors' safe_open."""
+"""stats, diff and show of 1 GB models, beside NumPy scripts over safetensors' safe_open."""
 
 import argparse
 import shutil
@@ -35,7 +35,7 @@ import collections, glob
 earlier = None
 for step in sorted(glob.glob(sys.argv[1] + "/*/model.safetensors")):
     with safe_open(step, "np") as model:
-        later = {n: model.get_tensor(n).astype(np.float32, copy=False).ravel() for n in model.keys()}
+        later = {n: model.get_tensor(n).astype(np.float32).ravel() for n in model.keys()}
     sums = collections.defaultdict(lambda: np.zeros(2))
     for name, b in (earlier or {}).items():
         d = later[name] - b

@@ -53,18 +53,30 @@ static const char *what_it_needs(const char *name)
     return "\"weightfs ls --summary\" lists its checkpoints";
 }
 
+/* It is wrong usage, unless SOURCE has what was asked for and that was refused. */
+static int say_absent(struct selection *selection, const char *name)
+{
+    const char *inner = strcmp(path_name(name), DEQUANTIZED) == 0
+                            ? arena_text(&selection->arena, name, path_folder_length(name))
+                            : NULL;
+    const struct checkpoint *base = inner ? selection_get(selection, inner) : NULL;
+    const char *cause = base ? base->packed : NULL;
+
+    if (strcmp(name, AVERAGE) == 0 && selection->options->derive.average_count > 0)
+        cause = "its members cannot be averaged";
+    say("%s: has no \"%s\"; %s", selection->source_label, name,
+        cause ? cause : what_it_needs(name));
+    return cause ? EXIT_SOURCE : EXIT_USAGE;
+}
+
 int selection_choose(struct selection *selection, const char *name)
 {
     bool at_root = !*name || strcmp(name, MERGED) == 0 || strcmp(name, AVERAGE) == 0 ||
                    strcmp(name, DEQUANTIZED) == 0;
 
     selection->named = selection_get(selection, name);
-    if (!selection->named && selection->status != EXIT_DONE)
-        return selection->status;
-    if (!selection->named) {
-        say("%s: has no \"%s\"; %s", selection->source_label, name, what_it_needs(name));
-        return EXIT_USAGE;
-    }
+    if (!selection->named)
+        return selection->status != EXIT_DONE ? selection->status : say_absent(selection, name);
     selection->folder =
         at_root && selection_resolve(selection, name, "index.json")
             ? name

@@ -104,5 +104,6 @@ END
     run -3 weightfs export src out -o dtype=bf16
     assert_contains "$output" unheard-of
     run -3 weightfs extract src out safetensors -o dtype=bf16
+    run -3 weightfs ls src::dequantized
     [ ! -e out ]
 }

@@ -3,6 +3,7 @@
 import filecmp
 import os
 import re
+import secrets
 import subprocess
 from pathlib import Path
 
@@ -29,6 +30,7 @@ def test_parts_on_ray_make_the_folder_that_one_export_makes(weightfs, tmp_path):
     subprocess.run([weightfs, "export", source, whole, *options], check=True)
     environment = os.environ | {
         "PATH": f"{Path(weightfs).parent}:{os.environ['PATH']}:/usr/sbin",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
     }
