@@ -10,6 +10,10 @@
 #include "derive/values/values.h"
 #include "format/format.h"
 
+enum {
+    COMPANION_BYTES_MAX = 16 << 20
+};
+
 static bool options_change_names(const struct derivation *job, const struct checkpoint *checkpoint)
 {
     return checkpoint->selected || job->options->rename_count > 0 ||
@@ -96,6 +100,14 @@ int derive_finish(const struct derivation *job, struct finishing with, struct ch
     return options->has_dtype && !is_input ? retype_floats(job, own, error) : 0;
 }
 
+int companion_read(const struct companion *companion, struct buf *text, struct error *error)
+{
+    if (!companion->text)
+        return source_read_text(companion->source, COMPANION_BYTES_MAX, text, error);
+    buf_puts(text, companion->text);
+    return text->failed ? fail_memory(error) : 0;
+}
+
 const struct companion *checkpoint_companion(const struct checkpoint *checkpoint, const char *path)
 {
     for (size_t i = 0; i < checkpoint->companion_count; i++) {
@@ -135,7 +147,6 @@ int checkpoint_inherit(struct checkpoint *out, const struct checkpoint *base, st
     out->decoded = &out->params;
     out->selected = base->selected;
     out->adapter = base->adapter;
-    out->training_state = base->training_state;
     out->follows_dtype = true;
     out->options = base->options;
     out->like = base->like;

@@ -49,6 +49,8 @@ struct checkpoint {
     tensor_list passed_over; /* the same, if select= matched none of them */
 };
 
+/* Appends its text as it is shown. The error does not name the file. */
+int companion_read(const struct companion *companion, struct buf *text, struct error *error);
 /* NULL if it has none with this path. */
 const struct companion *checkpoint_companion(const struct checkpoint *checkpoint, const char *path);
 

@@ -5,10 +5,6 @@
 #include "derive/naming.h"
 #include "util/json.h"
 
-enum {
-    CONFIG_BYTES_MAX = 16 << 20
-};
-
 static bool is_part(const struct config_change *change, struct json_span key)
 {
     return json_string_equals(key, TEXT_CONFIG) ||
@@ -66,21 +62,13 @@ static bool apply(struct buf *text, const struct config_change *change)
     return changed;
 }
 
-static int read_companion(const struct companion *companion, struct buf *text, struct error *error)
-{
-    if (!companion->text)
-        return source_read_text(companion->source, CONFIG_BYTES_MAX, text, error);
-    buf_puts(text, companion->text);
-    return text->failed ? fail_memory(error) : 0;
-}
-
 int companion_edit(struct arena *arena, struct companion *config,
                    const struct config_change *changes, size_t count, struct error *error)
 {
     struct buf text = {0};
     bool changed = false;
 
-    if (read_companion(config, &text, error) < 0) {
+    if (companion_read(config, &text, error) < 0) {
         buf_free(&text);
         return error->code == ENOMEM ? -1 : 0;
     }
@@ -119,7 +107,7 @@ int checkpoint_read_config(const struct checkpoint *checkpoint, struct model_con
          !checkpoint->neighbours->find(checkpoint->neighbours->context, MODEL_CONFIG)))
         return 0;
     config->source = companion->source;
-    if (read_companion(companion, &config->text, error) < 0)
+    if (companion_read(companion, &config->text, error) < 0)
         return -1;
     struct json_span document = {buf_text(&config->text), config->text.length};
     if (json_validate(&document, error) < 0)

@@ -18,13 +18,16 @@ struct rows {
 };
 
 struct document *document_new(struct arena *arena, const struct checkpoint *checkpoint,
+                              const void *context,
                               const struct reader *(*lay_out)(struct document *))
 {
     struct document *document = arena_alloc(arena, sizeof *document);
 
     if (document)
-        *document = (struct document){
-            .checkpoint = checkpoint, .lay_out = lay_out, .lock = LOCK_INIT(LOCK_READER)};
+        *document = (struct document){.checkpoint = checkpoint,
+                                      .context = context,
+                                      .lay_out = lay_out,
+                                      .lock = LOCK_INIT(LOCK_READER)};
     return document;
 }
 

@@ -19,6 +19,7 @@ struct document {
 
 /* NULL when memory runs out. */
 struct document *document_new(struct arena *arena, const struct checkpoint *checkpoint,
+                              const void *context,
                               const struct reader *(*lay_out)(struct document *));
 /* Takes NULL. */
 void document_free(struct document *document);

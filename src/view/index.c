@@ -94,7 +94,7 @@ static const struct reader *lay_out(struct document *document)
 static int index_files(const struct view_job *job, view_file_list *files, struct error *error)
 {
     struct view_file file = {.path = "index.json",
-                             .document = document_new(job->arena, job->checkpoint, lay_out)};
+                             .document = document_new(job->arena, job->checkpoint, NULL, lay_out)};
 
     return file.document && VEC_PUSH(files, file) ? 0 : fail_memory(error);
 }

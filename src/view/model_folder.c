@@ -110,20 +110,11 @@ static bool add_file(struct folder *folder, const char *name, struct view_file f
     return file.path && (file.source || file.document) && VEC_PUSH(folder->files, file);
 }
 
-static struct document *document_of(const struct folder *folder, const void *context,
-                                    const struct reader *(*lay_out)(struct document *))
-{
-    struct document *document = document_new(folder->job->arena, folder->job->checkpoint, lay_out);
-
-    if (document)
-        document->context = context;
-    return document;
-}
-
 static bool add_shard(struct folder *folder, const char *name,
                       const struct safetensors_shard *shard)
 {
-    struct document *document = document_of(folder, shard, safetensors_lay_out);
+    struct document *document =
+        document_new(folder->job->arena, folder->job->checkpoint, shard, safetensors_lay_out);
 
     return add_file(folder, name, (struct view_file){.document = document, .shard = shard});
 }
@@ -227,8 +218,9 @@ static bool add_weights(struct folder *folder, const char **weights)
         return !diffusers || checkpoint->options->exporting ||
                add_shard(folder, "model" EXTENSION, folder->shards);
     *weights = arena_printf(arena, "%s" INDEX_EXTENSION, folder->stem);
-    return add_file(folder, *weights,
-                    (struct view_file){.document = document_of(folder, folder, lay_out_index)});
+    return add_file(
+        folder, *weights,
+        (struct view_file){.document = document_new(arena, checkpoint, folder, lay_out_index)});
 }
 
 static int folder_files(const struct view_job *job, view_file_list *files, struct error *error)

@@ -16,11 +16,6 @@ struct stored {
     bool taken;
 };
 
-struct faults {
-    size_t count;
-    struct buf names; /* the first few */
-};
-
 struct fit {
     struct arena *arena; /* of the result */
     struct arena scratch;
@@ -72,7 +67,6 @@ int settle_left_over(struct fit *fit, struct checkpoint *checkpoint);
 
 /* ---- misfit.c ---- */
 
-void note_fault(struct faults *faults, const char *format, ...) PRINTF_LIKE(2);
 /* Sets the checkpoint's misfit, if anything was noted. */
 int fit_explain(struct fit *fit, struct checkpoint *checkpoint, const char *model);
 void fit_free(struct fit *fit);

@@ -19,28 +19,28 @@ static const struct setting settings[] = {
 };
 /* clang-format on */
 
-static int compare(const struct layout_job *job, struct error *error)
+static int compare(struct settings_check *check, struct checkpoint *checkpoint, struct error *error)
 {
-    struct settings_check *check = job->check;
-    const tensor_list *list = &job->checkpoint->params.list;
-    struct json_span metadata = checkpoint_metadata(job->checkpoint), value;
+    const tensor_list *list = &checkpoint->params.list;
+    struct json_span metadata = checkpoint_metadata(checkpoint), value;
     struct buf architecture = {0};
 
     if (json_member(metadata, "general.architecture", &value) && json_is_string(value))
         json_unquote(&architecture, value);
     const struct family *family = family_of(buf_text(&architecture));
     if (!family || !is_one_of(check->model_type, family->model_types))
-        note_difference(check, "like= does not cover a GGUF of \"%.60s\" as a MODEL of \"%s\"",
-                        buf_text(&architecture), check->model_type);
+        note_fault(&check->differences,
+                   "like= does not cover a GGUF of \"%.60s\" as a MODEL of \"%s\"",
+                   buf_text(&architecture), check->model_type);
     buf_putc(&architecture, '.');
     compare_settings(check, metadata, buf_text(&architecture), settings);
     for (size_t i = 0; i < list->count && check->facts[FACT_ROPE_LLAMA3] == 0; i++) {
         if (ends_with(list->items[i].name, "rope_freqs.weight"))
-            note_difference(check, "it has rope_freqs.weight, and MODEL no such scaling");
+            note_fault(&check->differences, "it has rope_freqs.weight, and MODEL no such scaling");
     }
     bool failed = architecture.failed;
     buf_free(&architecture);
-    return failed ? fail_memory(error) : gguf_refuse_rotated(job->checkpoint, error);
+    return failed ? fail_memory(error) : gguf_refuse_rotated(checkpoint, error);
 }
 
 const struct trainer_layout gguf_layout = {.name = "GGUF", .compare = compare};

@@ -36,11 +36,6 @@ struct rule {
 #define EXPERT_UP IN_MOE("experts.#.up_proj", "experts.#.w3")
 #define EXPERT_DOWN IN_MOE("experts.#.down_proj", "experts.#.w2")
 
-struct layout_job {
-    struct checkpoint *checkpoint;
-    struct settings_check *check;
-};
-
 /* Lists are of words with spaces between them, and may be NULL. */
 struct trainer_layout {
     const char *name;
@@ -52,7 +47,8 @@ struct trainer_layout {
     const char *paired; /* the model types whose q and k have rotary pairs side by side */
     const char *zeros;  /* endings of tensors that change nothing as long as they are zero */
     /* Compares the settings that it records. Fails with EINVAL if they cannot be read. */
-    int (*compare)(const struct layout_job *job, struct error *error);
+    int (*compare)(struct settings_check *check, struct checkpoint *checkpoint,
+                   struct error *error);
 };
 
 extern const struct trainer_layout transformers_layout, gguf_layout, megatron_layout,

@@ -49,12 +49,12 @@ static int start(struct likening *all, struct error *error)
     if (result < 0 && error->code != EINVAL)
         return fail_within(error, "MODEL's " MODEL_CONFIG);
     if (result < 0 || !all->config.source)
-        note_difference(check, "MODEL's " MODEL_CONFIG " %s",
-                        result < 0 ? error->text : "is missing");
+        note_fault(&check->differences, "MODEL's " MODEL_CONFIG " %s",
+                   result < 0 ? error->text : "is missing");
     else if (all->model->incomplete)
-        note_difference(check, "some of MODEL's shards cannot be read");
+        note_fault(&check->differences, "some of MODEL's shards cannot be read");
     else if (all->checkpoint->packed)
-        note_difference(check, "it cannot be dequantised: %s", all->checkpoint->packed);
+        note_fault(&check->differences, "it cannot be dequantised: %s", all->checkpoint->packed);
     return 0;
 }
 
@@ -64,7 +64,7 @@ static int heed(struct fit *fit, int result)
     if (result < 0 && fit->error->code != EINVAL)
         return -1;
     if (result < 0)
-        note_difference(&fit->check, "%s", fit->error->text);
+        note_fault(&fit->check.differences, "%s", fit->error->text);
     return 0;
 }
 
@@ -73,21 +73,22 @@ static int survey(struct likening *all)
     const struct derivation *job = all->job;
     struct checkpoint *checkpoint = all->checkpoint;
     struct fit *fit = &all->fit;
-    const struct layout_job settings = {checkpoint, &fit->check};
     bool gguf = checkpoint_is_gguf(checkpoint);
 
-    if (gguf && heed(fit, gguf_layout.compare(&settings, fit->error)) < 0)
+    if (gguf && heed(fit, gguf_layout.compare(&fit->check, checkpoint, fit->error)) < 0)
         return -1;
-    if (gguf && !job->options->hf_names && fit->check.difference_count == 0 &&
+    if (gguf && !job->options->hf_names && fit->check.differences.count == 0 &&
         heed(fit, naming_translate(job, checkpoint, fit->error)) < 0)
         return -1;
     if (fit_survey(fit, &checkpoint->params.list, &all->model->params.list) < 0)
         return -1;
     const struct trainer_layout *layout = fit->layout;
     if (layout->model_types && !is_one_of(fit->check.model_type, layout->model_types))
-        note_difference(&fit->check, "like= reads %s's layout for %s, but not for \"%s\"",
-                        layout->name, layout->model_types, fit->check.model_type);
-    return layout->compare && !gguf ? heed(fit, layout->compare(&settings, fit->error)) : 0;
+        note_fault(&fit->check.differences, "like= reads %s's layout for %s, but not for \"%s\"",
+                   layout->name, layout->model_types, fit->check.model_type);
+    return layout->compare && !gguf
+               ? heed(fit, layout->compare(&fit->check, checkpoint, fit->error))
+               : 0;
 }
 
 static bool can_become(enum dtype stored, enum dtype wanted)
@@ -240,12 +241,12 @@ static int match(struct likening *all, struct error *error)
 
     if (start(all, error) < 0)
         return -1;
-    if (fit->check.difference_count > 0)
+    if (fit->check.differences.count > 0)
         return 0;
     if (survey(all) < 0)
         return -1;
     /* Names that could not be translated would all be listed as faults. */
-    if (fit->check.difference_count > 0 && checkpoint_is_gguf(all->checkpoint))
+    if (fit->check.differences.count > 0 && checkpoint_is_gguf(all->checkpoint))
         return 0;
     return find_each(all) < 0 || settle_missing(all) < 0 ? -1
                                                          : settle_left_over(fit, all->checkpoint);
@@ -281,7 +282,7 @@ bool like_would_match(const struct checkpoint *checkpoint, const struct checkpoi
     size_t found = 0;
 
     all.fit = (struct fit){.arena = &all.fit.scratch, .error = &error};
-    if (start(&all, &error) == 0 && all.fit.check.difference_count == 0 &&
+    if (start(&all, &error) == 0 && all.fit.check.differences.count == 0 &&
         fit_survey(&all.fit, &checkpoint->params.list, &model->params.list) == 0 &&
         find_each(&all) == 0) {
         for (size_t i = 0; i < all.found.count; i++)

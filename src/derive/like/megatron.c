@@ -96,46 +96,47 @@ static const struct setting yaml_settings[] = {
 };
 /* clang-format on */
 
-static void compare_both(const struct layout_job *job, struct json_span recorded,
+static void compare_both(struct settings_check *check, struct json_span recorded,
                          const struct setting *own)
 {
-    compare_settings(job->check, recorded, "", shared_settings);
-    compare_settings(job->check, recorded, "", own);
+    compare_settings(check, recorded, "", shared_settings);
+    compare_settings(check, recorded, "", own);
 }
 
-static int compare_arguments(const struct layout_job *job, struct source *source, uint64_t offset,
-                             uint64_t length, struct error *error)
+static int compare_arguments(struct settings_check *check, struct checkpoint *checkpoint,
+                             struct source *source, uint64_t offset, uint64_t length,
+                             struct error *error)
 {
     struct buf json = {0};
     int result = settings_from_arguments(source, offset, length, &json, error);
 
     if (result == 0)
-        compare_both(job, (struct json_span){json.data, json.length}, argument_settings);
+        compare_both(check, (struct json_span){json.data, json.length}, argument_settings);
     buf_free(&json);
     return result < 0 ? fail_within(error, "%s", source_path(source))
-                      : checkpoint_rest_on(job->checkpoint, source, error);
+                      : checkpoint_rest_on(checkpoint, source, error);
 }
 
-static int compare_yaml(const struct layout_job *job, struct source *source, struct error *error)
+static int compare_yaml(struct settings_check *check, struct checkpoint *checkpoint,
+                        struct source *source, struct error *error)
 {
     struct json_span model, transformer;
     struct buf json = {0};
     int result = settings_from_yaml(source, &json, error);
 
     if (result == 0 && json_member((struct json_span){json.data, json.length}, "model", &model)) {
-        compare_both(job, model, yaml_settings);
+        compare_both(check, model, yaml_settings);
         if (json_member(model, "transformer", &transformer))
-            compare_both(job, transformer, yaml_settings);
+            compare_both(check, transformer, yaml_settings);
     }
     buf_free(&json);
     return result < 0 ? fail_within(error, "%s", source_path(source))
-                      : checkpoint_rest_on(job->checkpoint, source, error);
+                      : checkpoint_rest_on(checkpoint, source, error);
 }
 
 /* The arguments are in an entry from 0.19 on, before that in common.pt, or beside the tensors. */
-static int compare(const struct layout_job *job, struct error *error)
+static int compare(struct settings_check *check, struct checkpoint *checkpoint, struct error *error)
 {
-    const struct checkpoint *checkpoint = job->checkpoint;
     const struct neighbours *beside = checkpoint->neighbours;
     struct source *common = strcmp(checkpoint->format, "pytorch") == 0
                                 ? checkpoint->params.list.items[0].header
@@ -143,12 +144,14 @@ static int compare(const struct layout_job *job, struct error *error)
     struct source *yaml = beside->find(beside->context, "run_config.yaml");
 
     for (const struct attachment *entry = checkpoint->attachments; entry; entry = entry->next) {
-        if (compare_arguments(job, entry->source, entry->offset, entry->length, error) < 0)
+        if (compare_arguments(check, checkpoint, entry->source, entry->offset, entry->length,
+                              error) < 0)
             return -1;
     }
-    if (common && compare_arguments(job, common, 0, source_found_size(common), error) < 0)
+    if (common &&
+        compare_arguments(check, checkpoint, common, 0, source_found_size(common), error) < 0)
         return -1;
-    return yaml ? compare_yaml(job, yaml, error) : 0;
+    return yaml ? compare_yaml(check, checkpoint, yaml, error) : 0;
 }
 
 const struct trainer_layout megatron_layout = {

@@ -1,6 +1,7 @@
 /* Says why a checkpoint is not like MODEL: the first few names, and the likely cause. */
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "derive/like/fit.h"
 #include "util/text.h"
@@ -14,18 +15,18 @@ void note_fault(struct faults *faults, const char *format, ...)
     char text[ERROR_TEXT_MAX];
     va_list args;
 
-    if (faults->count++ >= FAULTS_NAMED)
-        return;
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    buf_printf(&faults->names, "%s%s", faults->count > 1 ? ", " : "", text);
+    /* Megatron records its settings twice. */
+    if (!strstr(buf_text(&faults->names), text) && faults->count++ < FAULTS_NAMED)
+        buf_printf(&faults->names, "%s%s", faults->count > 1 ? ", " : "", text);
 }
 
 static void put_faults(struct buf *out, const char *title, const struct faults *faults)
 {
     if (faults->count > 0)
-        buf_printf(out, "; %s %s", title, buf_text(&faults->names));
+        buf_printf(out, "; %s%s", title, buf_text(&faults->names));
     if (faults->count > FAULTS_NAMED)
         buf_printf(out, " and %s more", grouped(faults->count - FAULTS_NAMED).text);
 }
@@ -40,7 +41,7 @@ static const char *likely_cause(const struct fit *fit, const struct checkpoint *
         return "MODEL is quantised; name the model that it was made from";
     if (fit->cause)
         return fit->cause;
-    if (fit->missing.count || fit->misshapen.count || fit->check.difference_count)
+    if (fit->missing.count || fit->misshapen.count || fit->check.differences.count)
         return "MODEL must have the run's architecture, size, vocabulary and settings";
     return "the run has parts that MODEL lacks; exclude= leaves them out";
 }
@@ -49,11 +50,11 @@ int fit_explain(struct fit *fit, struct checkpoint *checkpoint, const char *mode
 {
     struct buf faults = {0};
 
-    buf_puts(&faults, buf_text(&fit->check.differences));
-    put_faults(&faults, "it lacks", &fit->missing);
-    put_faults(&faults, "MODEL has no place for", &fit->left_over);
-    put_faults(&faults, "it has", &fit->misshapen);
-    bool failed = faults.failed || fit->check.differences.failed;
+    put_faults(&faults, "", &fit->check.differences);
+    put_faults(&faults, "it lacks ", &fit->missing);
+    put_faults(&faults, "MODEL has no place for ", &fit->left_over);
+    put_faults(&faults, "it has ", &fit->misshapen);
+    bool failed = faults.failed;
     if (faults.length > 0) {
         checkpoint->misfit =
             arena_printf(fit->arena, "%s: does not fit like=%s:%.500s (%s)", checkpoint->path,
@@ -66,7 +67,7 @@ int fit_explain(struct fit *fit, struct checkpoint *checkpoint, const char *mode
 
 void fit_free(struct fit *fit)
 {
-    buf_free(&fit->check.differences);
+    buf_free(&fit->check.differences.names);
     buf_free(&fit->missing.names);
     buf_free(&fit->misshapen.names);
     buf_free(&fit->left_over.names);

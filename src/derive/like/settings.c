@@ -1,7 +1,6 @@
 #include "derive/like/settings.h"
 
 #include <math.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +11,6 @@
 #define TOLERANCE 1e-6 /* a GGUF keeps its numbers as float32 */
 
 enum {
-    DIFFERENCES_NAMED = 3,
     VALUE_SHOWN_MAX = 40,
 };
 
@@ -114,19 +112,6 @@ uint64_t fact_count(const struct settings_check *check, enum fact fact)
     return count >= 1 && count <= UINT32_MAX ? (uint64_t)count : 0;
 }
 
-void note_difference(struct settings_check *check, const char *format, ...)
-{
-    char text[ERROR_TEXT_MAX];
-    va_list args;
-
-    va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
-    va_end(args);
-    if (!strstr(buf_text(&check->differences), text) &&
-        check->difference_count++ < DIFFERENCES_NAMED)
-        buf_printf(&check->differences, "; %s", text);
-}
-
 static bool agree(double recorded, double wanted)
 {
     return isnan(wanted) || fabs(recorded - wanted) <= TOLERANCE * fabs(wanted);
@@ -182,11 +167,14 @@ void compare_settings(struct settings_check *check, struct json_span recorded, c
         if (setting->word ? is_word(value, setting->word) : agree(number_of(value), wanted))
             continue;
         if (setting->word || setting->fact >= FACT_ON)
-            note_difference(check, "its %s%s is %.*s, which MODEL cannot express", prefix,
-                            setting->key, shown, value.text);
+            note_fault(&check->differences, "its %s%s is %.*s, which MODEL cannot express", prefix,
+                       setting->key, shown, value.text);
+        else if (strchr("tf", value.text[0]))
+            note_fault(&check->differences, "its %s%s is %.*s against MODEL's %s", prefix,
+                       setting->key, shown, value.text, fact_keys[setting->fact]);
         else
-            note_difference(check, "its %s%s is %.*s, where MODEL's %s needs %g", prefix,
-                            setting->key, shown, value.text, fact_keys[setting->fact], wanted);
+            note_fault(&check->differences, "its %s%s is %.*s where MODEL's %s is %.10g", prefix,
+                       setting->key, shown, value.text, fact_keys[setting->fact], wanted);
     }
 }
 
@@ -206,13 +194,14 @@ void compare_configs(struct settings_check *check, const struct model_config *re
         if (model_config_get(recorded, words[i], &ours) &&
             model_config_get(check->config, words[i], &theirs) &&
             (ours.length != theirs.length || memcmp(ours.text, theirs.text, ours.length) != 0))
-            note_difference(check, "its config.json has the %s %.*s, and MODEL's %.*s", words[i],
-                            (int)min_u64(ours.length, VALUE_SHOWN_MAX), ours.text,
-                            (int)min_u64(theirs.length, VALUE_SHOWN_MAX), theirs.text);
+            note_fault(&check->differences, "its config.json has the %s %.*s, and MODEL's %.*s",
+                       words[i], (int)min_u64(ours.length, VALUE_SHOWN_MAX), ours.text,
+                       (int)min_u64(theirs.length, VALUE_SHOWN_MAX), theirs.text);
     }
     for (size_t fact = 0; fact < FACT_ON; fact++) {
         if (!isnan(facts[fact]) && !agree(facts[fact], wanted[fact]))
-            note_difference(check, "its config.json differs from MODEL's in %s (%g, not %g)",
-                            fact_keys[fact], facts[fact], wanted[fact]);
+            note_fault(&check->differences,
+                       "its config.json differs from MODEL's in %s (%g, not %g)", fact_keys[fact],
+                       facts[fact], wanted[fact]);
     }
 }

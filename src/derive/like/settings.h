@@ -32,16 +32,22 @@ struct setting {
     const char *when; /* it counts only if this key is true; after a !, only if that is false */
 };
 
+struct faults {
+    size_t count;
+    struct buf names; /* the first few */
+};
+
+void note_fault(struct faults *faults, const char *format, ...) PRINTF_LIKE(2);
+
 struct settings_check {
     char model_type[64];
     double facts[FACT_COUNT]; /* NAN where the configuration does not say */
     const struct model_config *config;
     bool heads_recorded;
-    size_t difference_count;
-    struct buf differences; /* the first few */
+    struct faults differences;
 };
 
-/* has_head: MODEL stores an output layer. The caller frees differences. */
+/* has_head: MODEL stores an output layer. */
 void settings_check_start(struct settings_check *check, const struct model_config *config,
                           bool has_head);
 /* A fact that counts something; 0 if it is not known. */
@@ -51,6 +57,5 @@ void compare_settings(struct settings_check *check, struct json_span recorded, c
                       const struct setting *settings);
 /* The same for another config.json. */
 void compare_configs(struct settings_check *check, const struct model_config *recorded);
-void note_difference(struct settings_check *check, const char *format, ...) PRINTF_LIKE(2);
 
 #endif
