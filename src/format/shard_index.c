@@ -6,6 +6,7 @@
 #include "format/loading.h"
 #include "format/record.h"
 #include "format/weight_map.h"
+#include "verify/parts.h"
 
 enum {
     SUCCESSORS_MAX = 4 /* other saves that are tried in place of a stale index's */
@@ -61,6 +62,27 @@ static void expect_shards(const struct load *load, const struct weight_map *map)
         loading_expect_parts(&parts, map->shards.items[0]->path);
 }
 
+/* A trainer that saves over a folder writes the index last. False when memory runs out. */
+static bool withhold_if_saved_over(struct loading *loading, struct source *part, size_t first)
+{
+    const struct load *load = loading->load;
+    tensor_list *list = &loading->model->tensors;
+    struct error reason;
+
+    if (!source_is_saved_over(part, load->source, true))
+        return true;
+    loading->model->incomplete = true;
+    store_problem(load->store, PROBLEM_UNFINISHED, source_path(part), SAVED_OVER,
+                  source_path(load->source));
+    error_set(&reason, EINVAL, "%.300s: " SAVED_OVER, source_path(part), source_path(load->source));
+    for (size_t i = first; i < list->count; i++) {
+        if (!(list->items[i].data =
+                  reader_broken(load->arena, list->items[i].data->size, reason.text)))
+            return false;
+    }
+    return true;
+}
+
 static enum load_result load_shards(struct loading *loading, const struct weight_map *map)
 {
     struct model *model = loading->model;
@@ -75,8 +97,11 @@ static enum load_result load_shards(struct loading *loading, const struct weight
 
         if (result == LOAD_FAILED)
             return result;
-        if (result == LOAD_DONE)
-            match_shard(loading, map, map->shards.items[i], part, first);
+        if (result != LOAD_DONE)
+            continue;
+        match_shard(loading, map, map->shards.items[i], part, first);
+        if (!withhold_if_saved_over(loading, part, first))
+            return loading_out_of_memory(loading);
     }
     return LOAD_DONE;
 }
