@@ -12,7 +12,6 @@
 
 #define EXPORT "export it as safetensors or ONNX"
 #define ORIGINAL "use the model that it was converted from"
-#define NPY_MAGIC "\x93NUMPY"
 #define SAVEZ "save its arrays under their names with numpy.savez"
 
 /* The start of a file. */
@@ -21,11 +20,6 @@ struct sample {
     const uint8_t *head;
     size_t length;
 };
-
-static bool mentions(const struct sample *file, const char *text)
-{
-    return memmem(file->head, file->length, text, strlen(text)) != NULL;
-}
 
 /* The file beside a NAME.bin that is called NAME and this extension, or NULL. */
 static struct source *beside_bin(const struct parse *parse, const char *extension)
@@ -47,10 +41,11 @@ static bool is_openvino(const struct sample *file)
     struct error ignored;
 
     if (!graph)
-        return ends_with(file->parse->name, ".xml") && mentions(file, "<net ");
-    struct sample xml = {NULL, head, (size_t)min_u64(source_found_size(graph), sizeof head)};
-    return source_read_unverified(graph, 0, xml.length, head, &ignored) == 0 &&
-           mentions(&xml, "<net ");
+        return ends_with(file->parse->name, ".xml") &&
+               head_mentions(file->head, file->length, "<net ");
+    size_t length = (size_t)min_u64(source_found_size(graph), sizeof head);
+    return source_read_unverified(graph, 0, length, head, &ignored) == 0 &&
+           head_mentions(head, length, "<net ");
 }
 
 static bool is_ncnn(const struct sample *file)
@@ -124,14 +119,13 @@ static bool is_darknet(const struct sample *file)
 
 static bool is_text_pickle(const struct sample *file)
 {
-    return mentions(file, "cnumpy.core.multiarray\n") ||
-           mentions(file, "cnumpy._core.multiarray\n");
+    return head_mentions(file->head, file->length, "cnumpy.core.multiarray\n") ||
+           head_mentions(file->head, file->length, "cnumpy._core.multiarray\n");
 }
 
 static bool is_npy(const struct sample *file)
 {
-    return file->length >= strlen(NPY_MAGIC) &&
-           memcmp(file->head, NPY_MAGIC, strlen(NPY_MAGIC)) == 0;
+    return head_has_at(file->head, file->length, 0, "\x93NUMPY");
 }
 
 /* Most are data or statistics. One of objects is how numpy.save keeps a dict of arrays. */
@@ -139,8 +133,8 @@ static bool is_npy_of_weights(const struct sample *file)
 {
     const char *name = file->parse->name;
 
-    return is_npy(file) &&
-           (mentions(file, "'|O'") || format_name_suggests_weights(name) || format_promised(name));
+    return is_npy(file) && (head_mentions(file->head, file->length, "'|O'") ||
+                            format_name_suggests_weights(name) || format_promised(name));
 }
 
 #define MAGIC(at, bytes) .offset = (at), .magic = (bytes), .magic_length = sizeof(bytes) - 1

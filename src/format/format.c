@@ -94,3 +94,14 @@ struct parse parse_of_member(const struct parse *outer, const char *name, uint64
         .problem = outer->problem,
     };
 }
+
+bool head_has_at(const uint8_t *head, size_t length, size_t offset, const char *magic)
+{
+    return range_fits(offset, strlen(magic), length) &&
+           memcmp(head + offset, magic, strlen(magic)) == 0;
+}
+
+bool head_mentions(const uint8_t *head, size_t length, const char *text)
+{
+    return memmem(head, length, text, strlen(text)) != NULL;
+}

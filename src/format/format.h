@@ -56,11 +56,6 @@ enum {
     HEAD_BYTES = 512 /* how much of a file chooses its parser */
 };
 
-/* From this rank on, a format never takes a name or the main place from one before it. */
-enum {
-    RANK_LAST = 100
-};
-
 /* All that is particular to a format. Only name, rank, parse and a way to be found are needed. */
 struct format {
     const char *name; /* "format" in index.json */
@@ -75,8 +70,6 @@ struct format {
     bool (*marks_folder)(const char *name);
     /* The other files that belong to a folder which it has marked. */
     bool (*is_part)(const char *name);
-    /* A file above such folders, whose text is the name of the one to prefer. */
-    const char *main_named_in;
     /* What to say of a file that only its index can explain, when it is found alone; or NULL. */
     const char *(*remark)(const char *name);
     /* What a weight file with such a name must be, as in "is not a GGUF file". */
@@ -125,6 +118,10 @@ int format_parse_as(const struct format *format, struct parse *parse, struct err
  */
 struct parse parse_of_member(const struct parse *outer, const char *name, uint64_t start,
                              uint64_t size);
+
+/* For a sniff: whether a file's first bytes have this text at an offset, or anywhere. */
+bool head_has_at(const uint8_t *head, size_t length, size_t offset, const char *magic);
+bool head_mentions(const uint8_t *head, size_t length, const char *text);
 
 /* Whether there is a file of this name beside the one that is being parsed. */
 bool parse_has_beside(const struct parse *parse, const char *name);

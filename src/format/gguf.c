@@ -66,7 +66,7 @@ struct gguf {
 static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
 {
     (void)parse;
-    return length >= 4 && memcmp(head, "GGUF", 4) == 0;
+    return head_has_at(head, length, 0, "GGUF");
 }
 
 static bool read_text(struct gguf *gguf, uint64_t length)

@@ -257,15 +257,6 @@ const struct format *format_folder_marked_by(const char *name)
     return NULL;
 }
 
-const struct format *format_main_named_in(const char *name)
-{
-    for (size_t i = 0; formats[i]; i++) {
-        if (formats[i]->main_named_in && strcmp(formats[i]->main_named_in, name) == 0)
-            return formats[i];
-    }
-    return NULL;
-}
-
 /* The stem's place in a list, or -1. */
 static int place_among(const char *stem, const char *stems)
 {

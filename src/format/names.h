@@ -19,8 +19,6 @@ bool format_name_suggests_weights(const char *name);
 const struct format *format_named_by(const char *name);
 /* The format of a folder that holds a file of this name and is one checkpoint, or NULL. */
 const struct format *format_folder_marked_by(const char *name);
-/* The format whose folders a file of this name chooses among, or NULL. */
-const struct format *format_main_named_in(const char *name);
 
 /* TensorFlow calls a checkpoint by a path that is no file. This is the file; NULL for memory. */
 const char *format_index_of_prefix(struct arena *arena, const char *prefix);

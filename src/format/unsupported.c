@@ -79,17 +79,6 @@ int unsupported_by_name(struct parse *parse, struct error *error)
                            "is an incomplete download; let it finish, or start it again");
 }
 
-static bool has_at(const uint8_t *head, size_t length, size_t offset, const char *magic)
-{
-    return range_fits(offset, strlen(magic), length) &&
-           memcmp(head + offset, magic, strlen(magic)) == 0;
-}
-
-static bool mentions(const uint8_t *head, size_t length, const char *text)
-{
-    return memmem(head, length, text, strlen(text)) != NULL;
-}
-
 /* In any encoding that extends ASCII. */
 static bool is_text(const uint8_t *head, size_t length)
 {
@@ -102,24 +91,24 @@ static bool is_text(const uint8_t *head, size_t length)
 
 static bool is_web_page(const uint8_t *head, size_t length)
 {
-    size_t at = has_at(head, length, 0, "\xef\xbb\xbf") ? 3 : 0;
+    size_t at = head_has_at(head, length, 0, "\xef\xbb\xbf") ? 3 : 0;
 
     while (at < length && isspace(head[at]))
         at++;
     return at + 3 < length && head[at] == '<' &&
-           (isalpha(head[at + 1]) || strchr("!?", head[at + 1])) && mentions(head, length, ">") &&
-           is_text(head, length);
+           (isalpha(head[at + 1]) || strchr("!?", head[at + 1])) &&
+           head_mentions(head, length, ">") && is_text(head, length);
 }
 
 /* Git without symbolic links, zip tools and SMB leave a link's target in place of the link. */
 static bool is_link_as_text(const uint8_t *head, size_t length)
 {
-    if (has_at(head, length, 0, "XSym\n") || has_at(head, length, 0, "IntxLNK"))
+    if (head_has_at(head, length, 0, "XSym\n") || head_has_at(head, length, 0, "IntxLNK"))
         return true;
     if (length == HEAD_BYTES || !is_text(head, length))
         return false;
-    return mentions(head, length, "../blobs/") || mentions(head, length, "..\\blobs\\") ||
-           mentions(head, length, "annex/objects/");
+    return head_mentions(head, length, "../blobs/") || head_mentions(head, length, "..\\blobs\\") ||
+           head_mentions(head, length, "annex/objects/");
 }
 
 static bool is_zeros(const uint8_t *head, size_t length)
@@ -145,7 +134,7 @@ static const char *describe_archive(const uint8_t *head, size_t length)
     };
 
     for (size_t i = 0; i < COUNT_OF(archives); i++) {
-        if (has_at(head, length, 0, archives[i].magic))
+        if (head_has_at(head, length, 0, archives[i].magic))
             return archives[i].text;
     }
     return NULL;

@@ -14,11 +14,6 @@ enum {
     KERAS_SHARDS_MAX = 10000
 };
 
-static bool is_hdf5(const uint8_t *head, size_t length)
-{
-    return length >= strlen(HDF5_MAGIC) && memcmp(head, HDF5_MAGIC, strlen(HDF5_MAGIC)) == 0;
-}
-
 static bool named_as_archive(const struct parse *parse)
 {
     return is_one_of(path_extension(parse->name), "keras");
@@ -31,7 +26,7 @@ static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
     size_t first_length;
 
     if (!zip_sniff(head, length))
-        return is_hdf5(head, length);
+        return head_has_at(head, length, 0, HDF5_MAGIC);
     const char *first = zip_first_name(head, length, &first_length);
     return (named_as_archive(parse) &&
             !memmem(first, first_length, "/data.pkl", strlen("/data.pkl")) &&

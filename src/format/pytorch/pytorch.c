@@ -42,15 +42,12 @@ static bool starts_as_checkpoint(const uint8_t *head, size_t length)
 
 static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
 {
-    const size_t text_length = strlen(LEGACY_MAGIC_AS_TEXT);
-
     if (zip_sniff(head, length))
         return !parse->by_habit || starts_as_checkpoint(head, length);
-    if (length >= text_length && memcmp(head, LEGACY_MAGIC_AS_TEXT, text_length) == 0)
+    if (head_has_at(head, length, 0, LEGACY_MAGIC_AS_TEXT))
         return true;
     return length > 0 && head[0] == 0x80 &&
-           memmem(head, (size_t)min_u64(length, LEGACY_MAGIC_WITHIN), LEGACY_MAGIC,
-                  strlen(LEGACY_MAGIC));
+           head_mentions(head, (size_t)min_u64(length, LEGACY_MAGIC_WITHIN), LEGACY_MAGIC);
 }
 
 /* The top folder has the name that the file was saved under, which it may have lost since. */

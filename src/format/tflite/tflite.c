@@ -84,7 +84,7 @@ struct tflite {
 static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
 {
     (void)parse;
-    return length >= 8 && memcmp(head + 4, "TFL3", 4) == 0;
+    return head_has_at(head, length, 4, "TFL3");
 }
 
 static const struct reader *slice(const struct tflite *tflite, uint64_t start, uint64_t size)
