@@ -5,7 +5,6 @@
 
 #include "source/ahead/ahead.h"
 #include "util/checked.h"
-#include "util/parallel.h"
 #include "verify/file_state.h"
 
 /* What the file should hold, block by block. */
@@ -108,12 +107,12 @@ int store_check_all(struct store *store, struct error *error)
                      ? need_add(&needs, source, NEED_FILE, 0, 0, error)
                      : fail_memory(error);
         if (result == 0 && state->hashed && !state->judged &&
-            (state->inode->states == state || state->by_blocks))
+            (LIST_FIRST(&state->inode->states) == state || state->by_blocks))
             store->ledger->bytes_due += source->found.size;
     }
     if (result == 0) {
-        states_judge(&states, true, error);
-        if (shards_check(&needs, true, error) < 0 && error->code == ENOMEM)
+        states_judge(&states, store->ledger->options.log, error);
+        if (shards_check(&needs, store->ledger->options.log, error) < 0 && error->code == ENOMEM)
             result = -1;
         take_problems(store, &needs);
     }
@@ -132,8 +131,6 @@ struct measuring {
     struct measure *measures;
     struct measure **same_as; /* for each, an earlier name of the same file, or NULL */
     struct measure **next_name;
-    atomic_bool failed;
-    struct error error; /* the first */
 };
 
 static int check_claims(const struct file_state *state, const struct proof *proof,
@@ -165,18 +162,13 @@ static int measure_file(const struct measuring *job, size_t index, struct error 
     return result;
 }
 
-static void measure_one(void *context, size_t index, size_t worker)
+static int measure_one(void *context, size_t index, struct error *error)
 {
-    struct measuring *job = context;
-    struct measure *measure = &job->measures[index];
-    struct error error;
+    const struct measuring *job = context;
 
-    (void)worker;
-    if (job->failed || job->same_as[index] || measure_file(job, index, &error) == 0)
-        return;
-    error_prefix(&error, "%s", measure->source->path);
-    if (!atomic_exchange(&job->failed, true))
-        job->error = error;
+    if (job->same_as[index] || measure_file(job, index, error) == 0)
+        return 0;
+    return fail_within(error, "%s", job->measures[index].source->path);
 }
 
 static int find_twins(struct store *store, struct measuring *job, size_t count, struct error *error)
@@ -248,11 +240,7 @@ int store_measure(struct store *store, struct measure *measures, size_t count, s
         job.same_as && job.next_name ? find_twins(store, &job, count, error) : fail_memory(error);
 
     if (result == 0)
-        parallel_for(count, processor_count(), measure_one, &job);
-    if (job.failed) {
-        *error = job.error;
-        result = -1;
-    }
+        result = check_in_parallel(count, measure_one, &job, NULL, error);
     for (size_t i = 0; i < count && result == 0; i++) {
         result = check_unchanged(measures[i].source, error);
         if (result == 0 && job.same_as[i])

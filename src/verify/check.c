@@ -14,26 +14,42 @@
 
 #define BEING_WRITTEN "%s: is still being written; try again once it is whole"
 
-struct judging {
-    const state_list *states;
-    bool to_the_end;
+struct batch {
+    check_work work;
+    void *context;
+    struct log *log;
     atomic_bool failed;
     struct error *error; /* the first */
 };
 
-static void judge_one(void *context, size_t index, size_t worker)
+static void run_one(void *context, size_t index, size_t worker)
 {
-    struct judging *job = context;
-    struct file_state *state = job->states->items[index];
+    struct batch *batch = context;
     struct error error;
 
     (void)worker;
-    if ((job->failed && !job->to_the_end) || state_judge(state, &error) == 0)
+    if ((batch->failed && !batch->log) || batch->work(batch->context, index, &error) == 0)
         return;
-    if (job->to_the_end && error.code != EINVAL)
-        log_line(state->ledger->options.log, "%s", error.text);
-    if (!atomic_exchange(&job->failed, true))
-        *job->error = error;
+    if (batch->log && error.code != EINVAL)
+        log_line(batch->log, "%s", error.text);
+    if (!atomic_exchange(&batch->failed, true))
+        *batch->error = error;
+}
+
+int check_in_parallel(size_t count, check_work work, void *context, struct log *log,
+                      struct error *error)
+{
+    struct batch batch = {.work = work, .context = context, .log = log, .error = error};
+
+    parallel_for(count, count > 1 ? processor_count() : 1, run_one, &batch);
+    return batch.failed ? -1 : 0;
+}
+
+static int judge_one(void *context, size_t index, struct error *error)
+{
+    const state_list *states = context;
+
+    return state_judge(states->items[index], error);
 }
 
 static int larger_first(const void *a, const void *b)
@@ -44,15 +60,10 @@ static int larger_first(const void *a, const void *b)
     return (x < y) - (x > y);
 }
 
-int states_judge(state_list *states, bool to_the_end, struct error *error)
+int states_judge(state_list *states, struct log *log, struct error *error)
 {
-    struct judging job = {.states = states, .to_the_end = to_the_end, .error = error};
-
-    if (states->count == 0)
-        return 0;
     VEC_SORT(states, larger_first);
-    parallel_for(states->count, states->count > 1 ? processor_count() : 1, judge_one, &job);
-    return job.failed ? -1 : 0;
+    return check_in_parallel(states->count, judge_one, states, log, error);
 }
 
 /* The needs on one source, which follow each other. */
@@ -276,7 +287,7 @@ static int compare_header(struct source *source, struct store_io *io, const stru
     struct digest digest;
     struct need need = {source, NEED_DATA, header->offset, header->length};
     /* A seal's table checks a block as it is read. A signature's shard must be hashed first. */
-    int result = source->state->shards ? shards_check(&(need_list){&need, 1, 1}, false, error) : 0;
+    int result = source->state->shards ? shards_check(&(need_list){&need, 1, 1}, NULL, error) : 0;
 
     for (uint64_t at = 0; at < header->length && result == 0; at += BLOCK_BYTES) {
         size_t length = (size_t)min_u64(BLOCK_BYTES, header->length - at);
@@ -384,7 +395,7 @@ static int check_tidy(const need_list *needs, bool final, struct error *error)
         }
     }
     if (result == 0)
-        result = states_judge(&unjudged, false, error);
+        result = states_judge(&unjudged, NULL, error);
     free(unjudged.items);
     for (size_t at = 0; result == 0 && next_wanted(needs, &at, &wanted);) {
         result = check_extent(&wanted, wanted.source->state, error);
@@ -392,7 +403,7 @@ static int check_tidy(const need_list *needs, bool final, struct error *error)
             !(defers && may_be_deferred(&wanted)))
             result = check_headers(wanted.source, error);
     }
-    return result < 0 ? -1 : shards_check(needs, false, error);
+    return result < 0 ? -1 : shards_check(needs, NULL, error);
 }
 
 static int check(need_list *needs, bool final, struct error *error)

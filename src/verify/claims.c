@@ -179,8 +179,8 @@ bool claims_gather(const struct source *source, struct claim_set *set)
     const struct inode *inode = stored && source->present && !claims_have_digest(&set->list)
                                     ? map_get(&ledger->inodes, &source->found, sizeof source->found)
                                     : NULL;
-    if (inode && inode->claimed)
-        stored = gather_from(inode->claimed, true, set);
+    if (inode && !LIST_EMPTY(&inode->claimed))
+        stored = gather_from(LIST_FIRST(&inode->claimed), true, set);
     drop_retracted(&set->list);
     for (size_t i = 0; i < set->list.count && source->found.size > GIT_FILE_BYTES_MAX; i++) {
         if (set->list.items[i].digest.kind == DIGEST_GIT_SHA256)
@@ -202,11 +202,14 @@ void claims_want_kinds(const struct file_state *state, bool wanted[DIGEST_KINDS]
 
     lock_acquire(&ledger->lock);
     const struct inode *inode = map_get(&ledger->inodes, &state->identity, sizeof state->identity);
-    for (const struct source *name = inode ? inode->claimed : NULL; name;
-         name = name->notes->next_name)
-        want_kinds(&name->notes->claims, wanted);
-    for (const struct file_state *name = inode ? inode->states : NULL; name; name = name->next_name)
+    const struct source *source;
+    const struct file_state *name;
+    if (inode) {
+        LIST_FOREACH(source, &inode->claimed, notes->in_inode)
+        want_kinds(&source->notes->claims, wanted);
+        LIST_FOREACH(name, &inode->states, in_list)
         want_kinds(&name->claims, wanted);
+    }
     lock_release(&ledger->lock);
     /* Either satisfies a claim of git's kind, and only small files have one. */
     wanted[DIGEST_GIT_SHA256] = false;

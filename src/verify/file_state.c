@@ -67,7 +67,7 @@ static bool keep_texts(struct file_state *state, const struct source *source)
 
 /* Under the ledger's lock. Takes over the claims. */
 static struct file_state *state_new(const struct source *source, struct claim_set *set,
-                                    struct file_state **chain)
+                                    struct dropped_states *dropped)
 {
     struct ledger *ledger = source->store->ledger;
     struct file_state *state = malloc(sizeof *state);
@@ -96,15 +96,14 @@ static struct file_state *state_new(const struct source *source, struct claim_se
         !state->digest_claim && ledger->options.exempt(ledger->options.context, source->path,
                                                        source->present && source->found.size == 0);
     if (made && state->hashed && (made = (state->inode = inode_hold(ledger, &source->found)))) {
-        state->next_name = state->inode->states;
-        state->inode->states = state;
+        LIST_INSERT_HEAD(&state->inode->states, state, in_list);
     }
     if (!made)
-        state_drop(state, chain);
+        state_drop(state, dropped);
     return made ? state : NULL;
 }
 
-static struct file_state *hold_locked(struct source *source, struct file_state **chain)
+static struct file_state *hold_locked(struct source *source, struct dropped_states *dropped)
 {
     struct ledger *ledger = source->store->ledger;
     struct ledger_entry *entry =
@@ -114,13 +113,13 @@ static struct file_state *hold_locked(struct source *source, struct file_state *
 
     if (state && identity_equal(&state->identity, &source->found)) {
         state->references++;
-    } else if ((state = claims_gather(source, &set) ? state_new(source, &set, chain) : NULL)) {
+    } else if ((state = claims_gather(source, &set) ? state_new(source, &set, dropped) : NULL)) {
         /* One that is kept costs memory until its file changes, so it must have something to say.
          */
         bool keep = !source->store->stale && (source->entry || state->stamp);
 
         if (keep && (entry = entry_get(ledger, source->path))) {
-            state_drop(entry->state, chain);
+            state_drop(entry->state, dropped);
             entry->state = state;
             state->references++;
         }
@@ -133,30 +132,30 @@ static struct file_state *hold_locked(struct source *source, struct file_state *
 
 struct file_state *source_state_hold(struct source *source)
 {
-    struct file_state *chain = NULL;
+    struct dropped_states dropped = {0};
 
     lock_acquire(&source->store->ledger->lock);
-    struct file_state *state = hold_locked(source, &chain);
+    struct file_state *state = hold_locked(source, &dropped);
     lock_release(&source->store->ledger->lock);
-    states_free(chain);
+    states_free(&dropped);
     return state;
 }
 
 struct file_state *source_state(struct source *source)
 {
-    struct file_state *chain = NULL;
+    struct dropped_states dropped = {0};
 
     if (source->state)
         return source->state;
     lock_acquire(&source->store->ledger->lock);
     if (!source->state)
-        source->state = hold_locked(source, &chain);
+        source->state = hold_locked(source, &dropped);
     lock_release(&source->store->ledger->lock);
-    states_free(chain);
+    states_free(&dropped);
     return source->state;
 }
 
-void state_drop(struct file_state *state, struct file_state **chain)
+void state_drop(struct file_state *state, struct dropped_states *dropped)
 {
     if (!state)
         return;
@@ -164,22 +163,17 @@ void state_drop(struct file_state *state, struct file_state **chain)
     if (--state->references > 0)
         return;
     if (state->inode) {
-        struct file_state **link = &state->inode->states;
-
-        while (*link != state)
-            link = &(*link)->next_name;
-        *link = state->next_name;
+        LIST_REMOVE(state, in_list);
         inode_release(state->ledger, state->inode);
     }
-    state->next_name = *chain;
-    *chain = state;
+    LIST_INSERT_HEAD(dropped, state, in_list);
 }
 
 /* Closing a file can block, so this is done outside the lock. */
-void states_free(struct file_state *chain)
+void states_free(struct dropped_states *dropped)
 {
-    for (struct file_state *state; (state = chain);) {
-        chain = state->next_name;
+    for (struct file_state *state; (state = LIST_FIRST(dropped));) {
+        LIST_REMOVE(state, in_list);
         version_release(state->version);
         version_release(state->table.seal);
         proof_release(state->proof);
@@ -196,13 +190,13 @@ void states_free(struct file_state *chain)
 
 void state_release(struct file_state *state)
 {
-    struct file_state *chain = NULL;
+    struct dropped_states dropped = {0};
 
     if (!state)
         return;
     struct ledger *ledger = state->ledger;
     lock_acquire(&ledger->lock);
-    state_drop(state, &chain);
+    state_drop(state, &dropped);
     lock_release(&ledger->lock);
-    states_free(chain);
+    states_free(&dropped);
 }

@@ -38,7 +38,7 @@ struct file_state {
 
     /* Under the ledger's lock. */
     size_t references;
-    struct file_state *next_name; /* or the next to be freed */
+    LIST_ENTRY(file_state) in_list; /* among the states of its inode, or those to be freed */
     bool judged;
     bool checking;
     enum source_state state;
@@ -78,9 +78,9 @@ struct file_state *source_state(struct source *source);
 /* The same, held, but without tying the source to it. */
 struct file_state *source_state_hold(struct source *source);
 void state_release(struct file_state *state);
-/* Under the ledger's lock. If that was the last reference, it joins the chain for states_free. */
-void state_drop(struct file_state *state, struct file_state **chain);
-void states_free(struct file_state *chain);
+/* Under the ledger's lock. If that was the last reference, it joins the list for states_free. */
+void state_drop(struct file_state *state, struct dropped_states *dropped);
+void states_free(struct dropped_states *dropped);
 
 /* judge.c */
 /* Reaches the verdict unless there is one, and fails if it is one against the whole file. */
@@ -109,8 +109,16 @@ bool checksums_list_damage(struct file_state *state, range_list *damage);
 /* pass.c. Reads a whole file once, for the claims on all its names. measure may be NULL. */
 struct proof *hash_pass(struct file_state *state, struct measure *measure, struct error *error);
 
-/* check.c. Judges the states on all processors. With to_the_end, one failure stops no other. */
+/* check.c */
+typedef int (*check_work)(void *context, size_t index, struct error *error);
+/*
+ * Does the work for each index on all processors, and gives the first error. With a log, one
+ * failure stops no other, and those that are no verdict are logged.
+ */
+int check_in_parallel(size_t count, check_work work, void *context, struct log *log,
+                      struct error *error);
 typedef VEC(struct file_state *) state_list;
-int states_judge(state_list *states, bool to_the_end, struct error *error);
+/* Judges them so. */
+int states_judge(state_list *states, struct log *log, struct error *error);
 
 #endif

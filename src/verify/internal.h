@@ -12,6 +12,7 @@
 #include "verify/receipt.h"
 
 struct file_state;
+LIST_HEAD(dropped_states, file_state); /* to be freed once the ledger's lock is let go */
 typedef VEC(struct claim) claim_list;
 
 /* A range that was parsed before its file was checked. */
@@ -42,7 +43,7 @@ struct notes {
     uint64_t extent;
     struct version *version; /* for reads that are not checked */
     struct inode *inode;     /* while its digest is published */
-    struct source *next_name;
+    LIST_ENTRY(source) in_inode;
 };
 
 struct source {
@@ -107,10 +108,10 @@ struct ledger_entry {
 struct inode {
     struct identity identity;
     size_t references;
-    struct source *claimed;    /* the published names that have a digest */
-    struct file_state *states; /* those that have one */
-    bool busy;                 /* one of them is being judged, */
-    struct proof *latest;      /* and only that thread touches the last whole pass */
+    LIST_HEAD(, source) claimed;    /* the published names that have a digest */
+    LIST_HEAD(, file_state) states; /* those that have one */
+    bool busy;                      /* one of them is being judged, */
+    struct proof *latest;           /* and only that thread touches the last whole pass */
     uint64_t latest_stamp;
 };
 
@@ -146,7 +147,7 @@ struct ledger_entry *entry_get(struct ledger *ledger, const char *path);
 /* Frees it if nothing refers to it. */
 void entry_prune(struct ledger *ledger, struct ledger_entry *entry);
 bool entry_join(struct source *source);
-void entry_leave(struct source *source, struct file_state **chain);
+void entry_leave(struct source *source, struct dropped_states *dropped);
 struct inode *inode_hold(struct ledger *ledger, const struct identity *identity);
 void inode_release(struct ledger *ledger, struct inode *inode);
 

@@ -91,8 +91,8 @@ static void fail_successor(const struct file_state *old, const struct proof *pro
     if (state && state->stamp == old->stamp && state->by_blocks) {
         if (state_judge(state, &unused) == 0)
             shards_check(
-                &(need_list){&(struct need){source, NEED_DATA, block * BLOCK_BYTES, 1}, 1, 1},
-                false, &unused);
+                &(need_list){&(struct need){source, NEED_DATA, block * BLOCK_BYTES, 1}, 1, 1}, NULL,
+                &unused);
     } else if (state && state->stamp == old->stamp && block_differs(state, proof, block)) {
         lock_acquire(&ledger->lock);
         if (!state->judged && !state->checking) {
@@ -126,7 +126,9 @@ void state_report_bad_block(struct file_state *state, struct proof *proof, uint6
     lock_acquire(&ledger->lock);
     if (proof->states && atomic_exchange(&proof->states[block], BLOCK_DAMAGED) == BLOCK_TAGGED)
         proof->tagged--;
-    for (struct file_state *name = state->inode->states; name; name = name->next_name) {
+    struct file_state *name;
+    LIST_FOREACH(name, &state->inode->states, in_list)
+    {
         if (!name->proof || (name->proof != proof && proof->states))
             continue;
         if (name->state != STATE_FAILED)

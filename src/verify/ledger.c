@@ -27,19 +27,19 @@ struct ledger *ledger_new(struct volume *volume, const struct ledger_options *op
 
 void ledger_free(struct ledger *ledger)
 {
-    struct file_state *chain = NULL;
+    struct dropped_states dropped = {0};
     struct ledger_entry *entry;
 
     if (!ledger)
         return;
     lock_acquire(&ledger->lock);
     for (size_t at = 0; (entry = map_next(&ledger->entries, &at));) {
-        state_drop(entry->state, &chain);
+        state_drop(entry->state, &dropped);
         free(entry->seen);
         free(entry);
     }
     lock_release(&ledger->lock);
-    states_free(chain);
+    states_free(&dropped);
     for (size_t i = 0; i < EDGES_MAX; i++)
         free(ledger->edges[i]);
     map_free(&ledger->entries);
@@ -136,7 +136,7 @@ bool entry_join(struct source *source)
     return entry != NULL;
 }
 
-void entry_leave(struct source *source, struct file_state **chain)
+void entry_leave(struct source *source, struct dropped_states *dropped)
 {
     struct ledger_entry *entry = source->entry;
 
@@ -145,7 +145,7 @@ void entry_leave(struct source *source, struct file_state **chain)
     TAILQ_REMOVE(&entry->sources, source, in_entry);
     if (TAILQ_EMPTY(&entry->sources) && entry->state && entry->state->claims.count == 0 &&
         !entry->state->gone) {
-        state_drop(entry->state, chain);
+        state_drop(entry->state, dropped);
         entry->state = NULL;
     }
     entry_prune(source->store->ledger, entry);
@@ -180,7 +180,7 @@ void inode_release(struct ledger *ledger, struct inode *inode)
 
 /* With "checked", only those that have gone by the verdict. */
 static void outdate(struct ledger *ledger, struct ledger_entry *entry, bool checked,
-                    struct file_state **chain)
+                    struct dropped_states *dropped)
 {
     struct source *source;
 
@@ -190,22 +190,22 @@ static void outdate(struct ledger *ledger, struct ledger_entry *entry, bool chec
             !atomic_exchange(&source->store->stale, true))
             ledger->changes++;
     }
-    state_drop(entry->state, chain);
+    state_drop(entry->state, dropped);
     entry->state = NULL;
 }
 
 void ledger_touch(struct ledger *ledger, const char *key)
 {
-    struct file_state *chain = NULL;
+    struct dropped_states dropped = {0};
 
     lock_acquire(&ledger->lock);
     struct ledger_entry *entry = map_find(&ledger->entries, key);
     if (entry) {
-        outdate(ledger, entry, false, &chain);
+        outdate(ledger, entry, false, &dropped);
         entry_prune(ledger, entry);
     }
     lock_release(&ledger->lock);
-    states_free(chain);
+    states_free(&dropped);
 }
 
 void ledger_touch_folder_of(struct ledger *ledger, const char *path)
@@ -247,8 +247,7 @@ static bool publish_source(struct ledger *ledger, struct source *source)
     if (notes && source->present && claims_have_digest(&notes->claims)) {
         if (!(notes->inode = inode_hold(ledger, &source->found)))
             return false;
-        notes->next_name = notes->inode->claimed;
-        notes->inode->claimed = source;
+        LIST_INSERT_HEAD(&notes->inode->claimed, source, notes->in_inode);
     }
     return !source->shown || !unseen || count_shown(ledger, source);
 }
@@ -258,11 +257,7 @@ static void withdraw_source(struct ledger *ledger, struct source *source)
     struct notes *notes = source->notes;
 
     if (notes && notes->inode) {
-        struct source **link = &notes->inode->claimed;
-
-        while (*link != source)
-            link = &(*link)->notes->next_name;
-        *link = notes->next_name;
+        LIST_REMOVE(source, notes->in_inode);
         inode_release(ledger, notes->inode);
         notes->inode = NULL;
     }
@@ -274,7 +269,7 @@ static void withdraw_source(struct ledger *ledger, struct source *source)
 }
 
 /* A verdict stands as long as the same is claimed, by whichever reading of the manifest. */
-static void review_verdicts(struct store *store, struct file_state **chain)
+static void review_verdicts(struct store *store, struct dropped_states *dropped)
 {
     for (size_t i = 0; store && i < store->sources.count; i++) {
         const struct source *source = store->sources.items[i];
@@ -283,7 +278,7 @@ static void review_verdicts(struct store *store, struct file_state **chain)
 
         if (state && source->notes->claims.count > 0 &&
             (!claims_gather(source, &set) || set.stamp != state->stamp))
-            outdate(store->ledger, source->entry, true, chain);
+            outdate(store->ledger, source->entry, true, dropped);
         free(set.list.items);
         if (source->notes && claims_have_digest(&source->notes->claims))
             entry_review_manifests(store->ledger, source->entry);
@@ -293,7 +288,7 @@ static void review_verdicts(struct store *store, struct file_state **chain)
 int store_publish(struct store *fresh, struct store *old, struct error *error)
 {
     struct ledger *ledger = fresh ? fresh->ledger : old ? old->ledger : NULL;
-    struct file_state *chain = NULL;
+    struct dropped_states dropped = {0};
     bool stored = true;
 
     if (!ledger)
@@ -310,10 +305,10 @@ int store_publish(struct store *fresh, struct store *old, struct error *error)
         old->published = false;
         old->withdrawn = true;
     }
-    review_verdicts(fresh, &chain);
-    review_verdicts(old, &chain);
+    review_verdicts(fresh, &dropped);
+    review_verdicts(old, &dropped);
     lock_release(&ledger->lock);
-    states_free(chain);
+    states_free(&dropped);
     return stored ? 0 : fail_memory(error);
 }
 

@@ -34,30 +34,12 @@ static int compare_sums(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
-static void want_kinds(const claim_list *claims, bool wanted[DIGEST_KINDS])
-{
-    for (size_t i = 0; i < claims->count; i++)
-        wanted[claims->items[i].digest.kind] |= !claims->items[i].partial;
-}
-
 static bool plan_sums(struct pass *pass, const struct file_state *state, bool want_sha256)
 {
-    struct ledger *ledger = state->ledger;
     uint64_t size = pass->proof->identity.size;
     bool wanted[DIGEST_KINDS] = {[DIGEST_SHA256] = want_sha256};
 
-    lock_acquire(&ledger->lock);
-    const struct inode *inode = map_get(&ledger->inodes, &state->identity, sizeof state->identity);
-    for (const struct source *name = inode ? inode->claimed : NULL; name;
-         name = name->notes->next_name)
-        want_kinds(&name->notes->claims, wanted);
-    for (const struct file_state *name = inode ? inode->states : NULL; name; name = name->next_name)
-        want_kinds(&name->claims, wanted);
-    lock_release(&ledger->lock);
-    /* Either satisfies a claim of git's kind, and only small files have one. */
-    wanted[DIGEST_GIT_SHA256] = false;
-    want_kinds(&state->claims, wanted);
-    wanted[DIGEST_SHA256] |= wanted[DIGEST_GIT_SHA256];
+    claims_want_kinds(state, wanted);
     for (size_t i = 0; i < state->claims.count; i++) {
         const struct claim *claim = &state->claims.items[i];
 

@@ -5,7 +5,6 @@
 
 #include "source/ahead/ahead.h"
 #include "util/checked.h"
-#include "util/parallel.h"
 #include "verify/file_state.h"
 
 enum {
@@ -43,12 +42,7 @@ struct worker {
     struct byte_range held; /* what bytes has of the task's file */
 };
 
-struct job {
-    VEC(struct task) tasks;
-    bool to_the_end;
-    atomic_bool failed;
-    struct error error; /* the first */
-};
+typedef VEC(struct task) task_list;
 
 /* ---- Planning ---- */
 
@@ -371,25 +365,17 @@ static int check_shard(struct worker *worker, size_t index, struct error *error)
 
 /* ---- The shards that some needs cover ---- */
 
-static void run_task(void *context, size_t index, size_t thread)
+static int run_task(void *context, size_t index, struct error *error)
 {
-    struct job *job = context;
-    const struct task *task = &job->tasks.items[index];
-    struct error error;
-
-    (void)thread;
-    if (job->failed && !job->to_the_end)
-        return;
+    const struct task *task = &((const task_list *)context)->items[index];
     struct worker worker = {.task = task, .bytes = aligned_alloc(4096, RUN_BYTES)};
-    int result = worker.bytes ? 0 : fail_memory(&error);
+    int result = worker.bytes ? 0 : fail_memory(error);
+
     for (size_t shard = task->first; shard < task->end && result == 0; shard++)
-        result = check_shard(&worker, shard, &error);
+        result = check_shard(&worker, shard, error);
     tagger_free(&worker.tagger);
     free(worker.bytes);
-    if (result < 0 && job->to_the_end && error.code != EINVAL)
-        log_line(task->state->ledger->options.log, "%s", error.text);
-    if (result < 0 && !atomic_exchange(&job->failed, true))
-        job->error = error;
+    return result;
 }
 
 static size_t shard_at(const struct shards *shards, uint64_t offset)
@@ -410,9 +396,9 @@ static size_t shard_at(const struct shards *shards, uint64_t offset)
 }
 
 /* Adds the shard that holds a byte to a task like this one. */
-static bool add_shard(struct job *job, struct task task, uint64_t offset)
+static bool add_shard(task_list *tasks, struct task task, uint64_t offset)
 {
-    struct task *last = job->tasks.count ? &job->tasks.items[job->tasks.count - 1] : NULL;
+    struct task *last = tasks->count ? &tasks->items[tasks->count - 1] : NULL;
 
     task.first = shard_at(task.state->shards, offset);
     task.end = task.first + 1;
@@ -422,10 +408,10 @@ static bool add_shard(struct job *job, struct task task, uint64_t offset)
         last->end = (size_t)max_u64(last->end, task.end);
         return true;
     }
-    return VEC_PUSH(&job->tasks, task) && proof_hold(task.proof);
+    return VEC_PUSH(tasks, task) && proof_hold(task.proof);
 }
 
-static int plan_tasks(struct job *job, const struct need *need, struct proof *proof,
+static int plan_tasks(task_list *tasks, const struct need *need, struct proof *proof,
                       struct error *error)
 {
     uint64_t size = proof->identity.size, end = need->length ? need->offset + need->length : 0;
@@ -441,15 +427,15 @@ static int plan_tasks(struct job *job, const struct need *need, struct proof *pr
             return -1;
         }
         if (state != BLOCK_TAGGED &&
-            (!add_shard(job, task, at) || !add_shard(job, task, at + BLOCK_BYTES - 1)))
+            (!add_shard(tasks, task, at) || !add_shard(tasks, task, at + BLOCK_BYTES - 1)))
             return fail_memory(error);
     }
     return 0;
 }
 
-int shards_check(const need_list *needs, bool to_the_end, struct error *error)
+int shards_check(const need_list *needs, struct log *log, struct error *error)
 {
-    struct job job = {.to_the_end = to_the_end};
+    task_list tasks = {0};
     int result = 0;
 
     for (size_t i = 0; i < needs->count && result == 0; i++) {
@@ -461,15 +447,13 @@ int shards_check(const need_list *needs, bool to_the_end, struct error *error)
         struct proof *proof = proof_hold(state->proof);
         lock_release(&state->ledger->lock);
         if (proof && proof->states)
-            result = plan_tasks(&job, &needs->items[i], proof, error);
+            result = plan_tasks(&tasks, &needs->items[i], proof, error);
         proof_release(proof);
     }
-    if (result == 0 && job.tasks.count > 0)
-        parallel_for(job.tasks.count, processor_count(), run_task, &job);
-    for (size_t i = 0; i < job.tasks.count; i++)
-        proof_release(job.tasks.items[i].proof);
-    free(job.tasks.items);
-    if (job.failed)
-        *error = job.error;
-    return job.failed ? -1 : result;
+    if (result == 0)
+        result = check_in_parallel(tasks.count, run_task, &tasks, log, error);
+    for (size_t i = 0; i < tasks.count; i++)
+        proof_release(tasks.items[i].proof);
+    free(tasks.items);
+    return result;
 }

@@ -9,6 +9,7 @@
 #include "verify/proof.h"
 
 struct file_state;
+struct log;
 struct shards;
 
 /* Sets state->shards if the file is to be checked by a signature's. False when memory runs out. */
@@ -24,9 +25,9 @@ struct proof *shards_proof(const struct file_state *state);
 bool shards_hold(const struct file_state *state, const struct proof *proof);
 
 /*
- * Checks what the needs cover, of those files that have passed their verdict and have shards. With
- * to_the_end, one failure stops no other.
+ * Checks what the needs cover, of those files that have passed their verdict and have shards. log
+ * may be NULL, as for check_in_parallel.
  */
-int shards_check(const need_list *needs, bool to_the_end, struct error *error);
+int shards_check(const need_list *needs, struct log *log, struct error *error);
 
 #endif

@@ -23,7 +23,7 @@ struct store *store_new(struct ledger *ledger, enum store_kind kind)
 
 void store_free(struct store *store)
 {
-    struct file_state *chain = NULL;
+    struct dropped_states dropped = {0};
     struct error unused;
 
     if (!store)
@@ -31,11 +31,11 @@ void store_free(struct store *store)
     store_publish(NULL, store, &unused);
     lock_acquire(&store->ledger->lock);
     for (size_t i = 0; i < store->sources.count; i++) {
-        state_drop(store->sources.items[i]->state, &chain);
-        entry_leave(store->sources.items[i], &chain);
+        state_drop(store->sources.items[i]->state, &dropped);
+        entry_leave(store->sources.items[i], &dropped);
     }
     lock_release(&store->ledger->lock);
-    states_free(chain);
+    states_free(&dropped);
     for (size_t i = 0; i < store->sources.count; i++)
         notes_free(store->sources.items[i]->notes);
     free(store->sources.items);
@@ -81,7 +81,7 @@ const source_list *store_sources(const struct store *store)
 static struct source *add_source(struct store *store, const char *path)
 {
     struct source *source = arena_alloc(&store->arena, sizeof *source);
-    struct file_state *chain = NULL;
+    struct dropped_states dropped = {0};
 
     if (!source || !(source->path = arena_string(&store->arena, path)))
         return NULL;
@@ -90,9 +90,9 @@ static struct source *add_source(struct store *store, const char *path)
     lock_acquire(&store->ledger->lock);
     bool added = store->kind == STORE_PASSING || entry_join(source);
     if (added && !(added = VEC_PUSH(&store->sources, source)))
-        entry_leave(source, &chain);
+        entry_leave(source, &dropped);
     lock_release(&store->ledger->lock);
-    states_free(chain);
+    states_free(&dropped);
     return added ? source : NULL;
 }
 

@@ -212,6 +212,7 @@ def run_mount(rng, basis, on_faultfs, counts):
         for trial in trials:
             trial.before_mount()
         mount = stack.enter_context(harness.Mount(source, top / "mount", options))
+        mount.states()  # has every header parsed before it is tampered with
         pool = stack.enter_context(ThreadPoolExecutor(1))
         for trial in trials:
             trial.run(mount, faultfs, pool, counts)
