@@ -151,6 +151,8 @@ class Client:
             for address, length in copies:
                 ctypes.memmove(address, source, length)
                 source += length
+            if not self.close.alive:  # so the slot may have gone to another process meanwhile
+                raise ConnectionResetError
         except BaseException:  # as on Ctrl-C, after which a reply may yet come
             self._drop_channel(channel)
             raise
@@ -201,7 +203,7 @@ class _Transfer:
             self._failures.append(failure)
             raise
         finally:
-            self._progress.clear()
+            self._progress.close()
 
     def _help(self) -> None:
         try:

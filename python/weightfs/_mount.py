@@ -11,6 +11,13 @@ if TYPE_CHECKING:
     from pathlib import Path
 
 
+def _device(path: Source) -> int | None:
+    try:
+        return os.stat(path).st_dev
+    except OSError:  # the program will say why
+        return None
+
+
 @contextmanager
 def mount(source: Source, mountpoint: Source | None = None, **options: object) -> Iterator["Path"]:
     """Mount SOURCE, by default on a temporary folder. This alone needs FUSE."""
@@ -20,11 +27,11 @@ def mount(source: Source, mountpoint: Source | None = None, **options: object) -
     path = Path(tempfile.mkdtemp(prefix="weightfs-") if mountpoint is None else mountpoint)
     owner = os.getpid()
     try:
-        before = path.stat().st_dev
+        before = _device(path)
         with no_fork, open(os.devnull, "wb") as nowhere:
             daemon = Process(["mount", "-f"], [source, path], options, nowhere.fileno())
         try:
-            while path.stat().st_dev == before:
+            while _device(path) == before:
                 if daemon.wait(0.005):
                     raise daemon.failure()
             daemon.log_messages()

@@ -18,7 +18,7 @@ class Progress:
     def is_due(self) -> bool:
         return time.monotonic() >= self._due
 
-    def draw(self, checked: int, to_check: int) -> None:
+    def draw(self, checked: int = 0, to_check: int = 0) -> None:
         """Until the first byte has come, it shows the check that is being waited for."""
         self._due = time.monotonic() + _FRAME_SECONDS
         if not ("ipykernel" in sys.modules or sys.stderr and sys.stderr.isatty()):
@@ -32,6 +32,6 @@ class Progress:
         self._width = max(self._width, len(line))
         print("\r" + line.ljust(self._width), end="", file=sys.stderr, flush=True)
 
-    def clear(self) -> None:
+    def close(self) -> None:
         if self._width:
             print("\r" + " " * self._width, end="\r", file=sys.stderr, flush=True)

@@ -1,7 +1,9 @@
 """Stand-ins for safe_open and load_file of safetensors."""
 
+import ctypes
 import math
 from collections.abc import Sequence
+from contextlib import closing
 from numbers import Integral
 from typing import Any
 
@@ -9,6 +11,7 @@ from ._ahead import ReadAhead
 from ._client import Client, Read
 from ._frameworks import Framework
 from ._process import USAGE, Error, Source
+from ._progress import Progress
 
 _STAGING_BYTES = 32 << 20  # the most that is read at once of rows that are wanted only in part
 _BLOCK_BYTES = 64 << 10
@@ -47,6 +50,7 @@ class safe_open:
 
     def close(self) -> None:
         """Tensors that have been read stay valid."""
+        self._client.process.log_messages()
         self._client.close()
         self._ahead.clear()
 
@@ -64,9 +68,18 @@ class safe_open:
         return self._framework.place(self._ahead.get(name, self._read_tensors))
 
     def get_tensors(self) -> dict[str, Any]:
-        if not self._framework.on_host:  # so that the host never holds the whole model
-            return {name: self.get_tensor(name) for name in self._indexes}
-        return self._read_tensors(self.offset_keys())
+        if self._framework.on_host:
+            return self._read_tensors(self.offset_keys())
+        # One at a time, so that the host never holds the whole model.
+        tensors, dtype = {}, self._framework.dtype
+        total = sum(math.prod(shape) * dtype(stored).itemsize for _, stored, shape in self._tensors)
+        with closing(Progress(total)) as progress:
+            for name in self._indexes:
+                tensors[name] = self.get_tensor(name)
+                progress.done += tensors[name].nbytes
+                if progress.is_due():
+                    progress.draw()
+        return tensors
 
     def get_slice(self, name: str) -> "Slice":
         index = self._index(name)
@@ -74,15 +87,14 @@ class safe_open:
 
     def files(self) -> dict[str, bytes]:
         """The configuration and tokenizer files, checked, by their names."""
-        import numpy
-
-        memory = Framework("np", "cpu")
-        arrays, reads = {}, []
-        for index, (path, size) in enumerate(self._files, len(self._tensors)):
-            arrays[path], address, _ = memory.empty(numpy.dtype("u1"), [size])
-            reads.append((index, 0, size, address, arrays[path]))
-        self._client.read(reads)
-        return {path: array.tobytes() for path, array in arrays.items()}
+        buffers = {path: ctypes.create_string_buffer(size) for path, size in self._files}
+        self._client.read(
+            [
+                (index, 0, len(buffer), ctypes.addressof(buffer), buffer)
+                for index, buffer in enumerate(buffers.values(), len(self._tensors))
+            ]
+        )
+        return {path: buffer.raw for path, buffer in buffers.items()}
 
     def _index(self, name: str) -> int:
         if name not in self._indexes:

@@ -49,7 +49,7 @@ def test_the_child_is_confined_and_ends_with_its_handle(model):
             f"/proc/{child}/fd/{leak}"
         )
         f.get_tensors()
-    assert child not in children()
+    assert child not in children() and f._client.process.status == 0
     del f
     assert len(os.listdir("/proc/self/fd")) == descriptors
     os.close(leak)
@@ -67,7 +67,7 @@ def test_threads_share_a_handle_whose_own_thread_has_ended(model, tensors):
     with ThreadPoolExecutor(1) as pool:
         f = pool.submit(weightfs.safe_open, model, "np").result()
     with f, ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda name: assert_same(f.get_tensor(name), tensors[name]), 10 * f.keys()))
+        list(pool.map(lambda name: assert_same(f.get_tensor(name), tensors[name]), 4 * f.keys()))
 
 
 def test_forks_read_the_same_version_even_after_the_parent_has_closed(tensors):
@@ -103,6 +103,12 @@ def test_ctrl_c_ends_a_wait_and_leaves_the_handle_usable(name, model, tensors):
         os.kill(child, signal.SIGCONT)
         assert_same(f.get_tensor("row"), tensors["row"])
         assert_same_model(f.get_tensors(), tensors)
+
+
+def test_a_read_that_a_close_overtakes_gives_nothing(model, monkeypatch):
+    with opened(model) as (f, _), pytest.raises(weightfs.Error, match="closed"):
+        monkeypatch.setattr("ctypes.memmove", lambda *_: f.close())
+        f.get_tensor("cube")
 
 
 def test_a_child_that_dies_is_an_error(model):

@@ -269,3 +269,6 @@ def test_mount(model, tensors):
     with pytest.raises(weightfs.Error, match="absent") as caught, weightfs.mount("absent"):
         pass
     assert caught.value.status == 3
+    with pytest.raises(weightfs.Error, match="nowhere") as caught, weightfs.mount(model, "nowhere"):
+        pass
+    assert caught.value.status == 4

@@ -1,8 +1,7 @@
 /*
  * A channel serves one thread of Python at a time. That thread sends a request on a SOCK_SEQPACKET
  * socket, waits for the reply, and copies the bytes from the channel's slot of shared memory. A
- * slot is small enough to stay in the processor's cache. python/weightfs/_client.py is the other
- * side.
+ * slot is small enough to stay in the processor's cache. Python's side is in _client.py.
  */
 #ifndef CLI_SERVE_CHANNEL_H
 #define CLI_SERVE_CHANNEL_H
