@@ -5,22 +5,23 @@
 #include "derive/naming.h"
 #include "util/text.h"
 
-enum {
-    CONFIG_BYTES_MAX = 16 << 20
-};
-
 static const struct json_span null_value = {"null", sizeof "null" - 1};
 
 int config_file_read(const struct checkpoint *checkpoint, const char *name,
                      struct model_config *config, struct error *error)
 {
     const struct neighbours *neighbours = checkpoint->neighbours;
+    const struct companion *shown = checkpoint_companion(checkpoint, name);
 
     config->document = null_value;
-    config->source = neighbours ? neighbours->find(neighbours->context, name) : NULL;
+    if (checkpoint->like)
+        config->source = shown ? shown->source : NULL;
+    else
+        config->source = neighbours ? neighbours->find(neighbours->context, name) : NULL;
     if (!config->source)
         return 0;
-    if (source_read_text(config->source, CONFIG_BYTES_MAX, &config->text, error) < 0) {
+    const struct companion file = {name, config->source, shown ? shown->text : NULL};
+    if (companion_read(&file, &config->text, error) < 0) {
         buf_truncate(&config->text, 0);
         return -1;
     }

@@ -21,7 +21,10 @@ struct model_config {
     struct buf text;
 };
 
-/* Fills a zeroed one, which the caller frees in any case. The error does not name the file. */
+/*
+ * Reads it as edited, and under like= MODEL's. Fills a zeroed one, which the caller frees in any
+ * case. The error does not name the file.
+ */
 int config_file_read(const struct checkpoint *checkpoint, const char *name,
                      struct model_config *config, struct error *error);
 /* A member that is not null, of the document or else of its text_config. */

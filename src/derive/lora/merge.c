@@ -57,7 +57,7 @@ static int add_adapter(struct merge *merge)
 
 static int read_config(struct merge *merge)
 {
-    if (checkpoint_read_config(merge->base, &merge->config, merge->error) < 0)
+    if (config_file_read(merge->base, MODEL_CONFIG, &merge->config, merge->error) < 0)
         return fail_within(merge->error, "%s", source_path(merge->config.source));
     merge->model_type = config_text(merge->arena, merge->config.document, "model_type");
     merge->architecture = config_text(merge->arena, merge->config.document, "architectures");
