@@ -159,8 +159,7 @@ int catalog_load(struct catalog *catalog, struct error *error)
     if (sides_load(catalog, error) < 0 || folders_start(catalog, error) < 0 ||
         trust_choose(catalog, error) < 0 || read_source(catalog, error) < 0)
         return -1;
-    /* A mount chooses now, so that what arrives later does not take the place. */
-    if (((options->live || options->main_name || catalog->like) &&
+    if (((options->main_name || catalog->like) &&
          check_part(catalog, load_main, false, error) < 0) ||
         check_usable(catalog, error) < 0 ||
         (options->derive.average_count > 0 &&

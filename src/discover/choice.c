@@ -28,6 +28,7 @@ static bool recall(struct catalog *catalog, const struct choice *last, struct ch
     set_text(&copy->key, buf_text(&last->key));
     set_text(&copy->pointer, buf_text(&last->pointer));
     copy->provisional = last->provisional;
+    copy->is_first = last->generation == 0;
     bool current = last->generation >= copy->generation;
     catalog_unlock(catalog);
     return current;
@@ -128,6 +129,7 @@ enum group {
 struct election {
     enum group group;
     const char *top;      /* if not NULL, only the checkpoints in this folder stand */
+    bool initial;         /* so do only those that were there at first */
     bool conventional;    /* the best with a conventional name wins; else there may be only one */
     struct choice *best;  /* so far */
     struct reading *held; /* its reading */
@@ -172,6 +174,7 @@ static int weigh_main(struct walk *walk, struct match *match)
                   (entry->precedence == election->precedence &&
                    strcmp(walk->name.data, buf_text(&election->best->name)) < 0);
     bool stands = group_of(entry) == election->group &&
+                  (!election->initial || entry->arrival == 0) &&
                   (!election->conventional || (better && entry->precedence != INT_MAX));
     int found = stands ? match_load(&walk->query, match) : 0;
 
@@ -213,7 +216,13 @@ static bool has_lost_rival(struct catalog *catalog, const struct reading *winner
     return lost;
 }
 
-/* 1 if it has a winner, who is then the choice; 2 if it has candidates, but no winner. */
+enum {
+    NO_CANDIDATE,
+    WINNER,
+    NO_WINNER
+};
+
+/* Returns one of those, or -1. A winner is the choice. */
 static int elect(const struct query *query, struct election election, const char *below)
 {
     struct walk walk = {
@@ -221,7 +230,7 @@ static int elect(const struct query *query, struct election election, const char
     int several = (election.conventional ? walk_below : search_below)(&walk, below);
     bool won = several == 0 && election.held &&
                (election.precedence != INT_MAX || !has_lost_rival(query->catalog, election.held));
-    int result = several < 0 ? -1 : won ? 1 : election.held ? 2 : 0;
+    int result = several < 0 ? -1 : won ? WINNER : election.held ? NO_WINNER : NO_CANDIDATE;
 
     if (!won)
         buf_truncate(&election.best->name, 0);
@@ -230,21 +239,30 @@ static int elect(const struct query *query, struct election election, const char
 }
 
 /* The top's conventional one, or else the only one there is, or else the only one at the top. */
+static int elect_in_group(const struct query *query, struct election election)
+{
+    struct election conventional = election, anywhere = election;
+
+    conventional.conventional = true;
+    anywhere.top = NULL;
+    int result = elect(query, conventional, "");
+    if (result == NO_CANDIDATE)
+        result = elect(query, anywhere, "");
+    if (result == NO_WINNER && (result = elect(query, election, "")) == NO_CANDIDATE)
+        return NO_WINNER;
+    return result;
+}
+
+/* The first election comes when it is needed, and gives what one at the start would have. */
 static int elect_main(const struct query *query, const char *top, struct choice *choice)
 {
-    int result = 0;
+    struct election election = {.top = top, .initial = choice->is_first, .best = choice};
+    int result = election.initial ? elect_in_group(query, election) : NO_CANDIDATE;
 
-    for (enum group group = MODELS; group < GROUPS && result == 0; group++) {
-        struct election election = {
-            .group = group, .top = top, .conventional = true, .best = choice};
-
-        result = elect(query, election, "");
-        election.conventional = false;
-        if (result == 0)
-            result = elect(query, (struct election){.group = group, .best = choice}, "");
-        if (result == 2)
-            result = elect(query, election, "") < 0 ? -1 : 1;
-    }
+    election.initial = false;
+    result = result == NO_WINNER ? NO_CANDIDATE : result;
+    for (; election.group < GROUPS && result == NO_CANDIDATE; election.group++)
+        result = elect_in_group(query, election);
     return result;
 }
 

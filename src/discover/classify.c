@@ -51,8 +51,11 @@ struct file_class classify(const char *root, const char *path, uint64_t size, si
     if (starts_with(name, "._") || in_tool_folder(path))
         return (struct file_class){0};
 
+    struct file_class class = {.marks = format_folder_marked_by(name)};
+    if (class.marks)
+        return class;
     enum file_role role = format_role(name);
-    struct file_class class = {.marks = format_folder_marked_by(name), .index = role == ROLE_INDEX};
+    class.index = role == ROLE_INDEX;
     if (role == ROLE_WEIGHTS || role == ROLE_SPARE) {
         class.kind = role == ROLE_WEIGHTS ? READ_WEIGHTS : READ_NOTHING;
         return class;
@@ -64,7 +67,7 @@ struct file_class classify(const char *root, const char *path, uint64_t size, si
     if (class.hint != HINT_NONE || class.layers) {
         class.kind = READ_DOCUMENT;
         class.global = name == path || (!class.index && (class.hint > HINT_JSON || class.layers));
-    } else if (role == ROLE_HABIT && !class.marks && !hub_is_blob(path) &&
+    } else if (role == ROLE_HABIT && !hub_is_blob(path) &&
                is_likely_weights(name, size, folder_size)) {
         class.kind = READ_WEIGHTS;
         class.ambiguous = true;

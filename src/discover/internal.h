@@ -76,6 +76,7 @@ struct choice {
     struct buf key;
     struct buf pointer; /* the one that it has followed */
     bool provisional;   /* it gives way to a model */
+    bool is_first;
     uint64_t generation;
 };
 

@@ -5,9 +5,12 @@
 #include <string.h>
 
 #include "load/parse.h"
+#include "util/checked.h"
 
 enum {
     IDLE_BYTES_MAX = 48 << 20,
+    /* A mount whose users come back to what it has dropped keeps up to this much more. */
+    REVISITED_BYTES_MAX = 144 << 20,
     TRIM_AFTER_BYTES = 8 << 20,
     /* These stay whatever their size, or one large checkpoint would be parsed for every open. */
     IDLE_COUNT_MIN = 3,
@@ -99,6 +102,8 @@ struct body *body_open(struct reading *reading, struct error *error)
     struct body *body = reading->body;
     if (body && body->users++ == 0)
         unlist(cache, body);
+    bool revisited = reading->opened && reading->context->options->live;
+    reading->opened = true;
     reading->parsing = !body;
     lock_release(&cache->lock);
     if (body)
@@ -107,6 +112,8 @@ struct body *body_open(struct reading *reading, struct error *error)
     lock_acquire(&cache->lock);
     reading->body = body;
     reading->parsing = false;
+    if (body && revisited)
+        cache->revisited_bytes = min_u64(cache->revisited_bytes + body->bytes, REVISITED_BYTES_MAX);
     pthread_cond_broadcast(&cache->parsed);
     lock_release(&cache->lock);
     return body;
@@ -156,7 +163,8 @@ void body_release(struct body *body)
         cache->idle_count++;
         cache->idle_bytes += body->bytes;
     }
-    while (cache->idle_count > IDLE_COUNT_MIN && cache->idle_bytes > IDLE_BYTES_MAX) {
+    while (cache->idle_count > IDLE_COUNT_MIN &&
+           cache->idle_bytes > IDLE_BYTES_MAX + cache->revisited_bytes) {
         struct body *oldest = TAILQ_FIRST(&cache->idle);
 
         unlist(cache, oldest);

@@ -26,7 +26,8 @@ struct body_cache {
     size_t spared_count;
     size_t idle_count;
     size_t idle_bytes;
-    size_t evicted_bytes; /* since memory last went back to the system */
+    size_t revisited_bytes; /* of those that were opened, dropped and opened again */
+    size_t evicted_bytes;   /* since memory last went back to the system */
 };
 
 /* What all readings of a SOURCE have in common. */
@@ -109,7 +110,8 @@ struct reading {
 
     atomic_bool retired;
     SLIST_ENTRY(reading) among_retired;
-    struct body *body; /* these three are under the lock of the bodies */
+    struct body *body; /* these four are under the lock of the bodies */
+    bool opened;
     bool parsing;
     bool unwanted; /* its body goes with its last user */
 };

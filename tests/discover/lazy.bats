@@ -61,6 +61,41 @@ PYTHON
     assert_open_eio mnt/files/step_3/model.safetensors
 }
 
+@test "a plain JSON file has no say outside its folder, whatever was browsed, and that is said" {
+    make_run src
+    echo "{\"files\": {\"../step_2/model.safetensors\": \"$(printf '0%.0s' {1..64})\"}}" >src/step_1/info.json
+    mount_fs src mnt
+    assert_holds mnt/checkpoints/step_2/params/w.u8 a
+    assert_problem mnt step_1/info.json 'outside its folder'
+    assert_state mnt step_2/model.safetensors unhashed
+    run ! weightfs verify src
+    assert_contains "$output" 'outside its folder'
+
+    mv src/step_1/{info,info-manifest}.json
+    wait_until has_state mnt step_2/model.safetensors pending
+    assert_open_eio mnt/files/step_2/model.safetensors
+}
+
+@test "a command that names one checkpoint reads no other" {
+    make_run backing
+    mount_faulty backing src
+    weightfs show src::flat_7 'w[0]'
+    weightfs ls src::flat_7
+    weightfs stats src::flat_7
+    weightfs diff src::flat_7 src::flat_7
+    touch -d tomorrow backing/flat_7.safetensors
+    weightfs ls src::latest
+    assert_equal "$(echo faults/*.reads)" faults/flat_7.safetensors.reads
+}
+
+@test "the main checkpoint is the one that was there at first, though nobody has asked" {
+    save src/run/a.safetensors a
+    mount_fs src mnt
+    save src/model.safetensors b
+    wait_until serves mnt/checkpoints/model b
+    serves mnt a
+}
+
 @test "a checkpoint that was dropped is parsed again, under the same inodes" {
     forge <<'PYTHON'
 Path("src").mkdir()
@@ -76,6 +111,12 @@ PYTHON
     assert_equal "$(cat "mnt/checkpoints/step_0/params/$name")" a
     (($(sed -n 's/^rchar: //p' "/proc/$DAEMON_PID/io") - before > 8000000))
     assert_equal "$(stat -c %i "mnt/checkpoints/step_0/params/$name")" "$inode"
+
+    # A user who goes round them all again has them kept.
+    cat mnt/checkpoints/step_{1..11}/params/"$name" >/dev/null
+    before=$(sed -n 's/^rchar: //p' "/proc/$DAEMON_PID/io")
+    assert_equal "$(cat mnt/checkpoints/step_{0..11}/params/"$name")" abcdefghijkl
+    (($(sed -n 's/^rchar: //p' "/proc/$DAEMON_PID/io") - before < 4000000))
 }
 
 @test "a file that is deleted while its dropped header is parsed again harms nothing" {

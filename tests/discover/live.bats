@@ -231,6 +231,11 @@ PYTHON
     stress_tool churn --seconds 6 --readers 8
 }
 
+@test "and so they do while their headers are being dropped" {
+    need_fuse
+    stress_tool churn --seconds 3 --readers 4 --evict
+}
+
 @test "latest leaves a checkpoint once that has failed its digest" {
     make_model plain src/step_1
     make_model plain src/step_2

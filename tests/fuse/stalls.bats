@@ -3,6 +3,7 @@
 
 load ../helpers
 load ../stress/common
+load ../discover/live
 
 # More than the 64 threads or 48 reads ahead that a daemon with fixed pools would have.
 CROWD=70
@@ -208,4 +209,49 @@ PYTHON
     start_reader cat mnt/files/far/slow1
     wait_until_held slow1
     kill_reader INT
+}
+
+# assert_hung_header_is_alone [OPTION]: backing2 is SOURCE, with the checkpoint "a" in it.
+assert_hung_header_is_alone() {
+    mount_faulty backing2 run
+    mount_fs run mnt -o "rescan=0.1${1:+,$1}"
+    hold_reads hung.safetensors 0
+    cp late backing2/late.part
+    mv backing2/{late.part,hung.safetensors}
+    timeout 20 bash -c 'until cat mnt/checkpoints/hung/index.json; do sleep 0.05; done' >/dev/null 2>&1 3>&- &
+    wait_until_held hung.safetensors
+    sleep 0.6 # the kernel forgets the names that it has looked up
+    cat mnt/checkpoints/a/params/w.u8 mnt/files/a.safetensors >got 3>&- &
+    WAIT_TIMEOUT=5 wait_until has_ended $!
+    assert_equal "$(head -c 8 got)" aaaaaaaa
+    release_reads hung.safetensors
+}
+
+@test "a header that hangs holds up no other checkpoint under a pin" {
+    save backing2/a.safetensors a
+    save late b
+    (cd backing2 && sha256sum a.safetensors >SHA256SUMS)
+    assert_hung_header_is_alone "pin=sha256:$(sha256_of backing2/SHA256SUMS)"
+}
+
+@test "nor under average=" {
+    save backing2/a.safetensors a
+    save late b
+    assert_hung_header_is_alone 'average=*'
+}
+
+@test "nor beside a cache of Hugging Face's" {
+    save backing2/a.safetensors a
+    save late b
+    save backing2/models--o--n/snapshots/1111/model.safetensors c
+    mkdir backing2/models--o--n/refs
+    echo 1111 >backing2/models--o--n/refs/main
+    assert_hung_header_is_alone
+}
+
+@test "nor as a shard of an index at the top" {
+    save backing2/a.safetensors a
+    save late b
+    echo '{"weight_map": {"w": "hung.safetensors"}}' >backing2/hung.safetensors.index.json
+    assert_hung_header_is_alone
 }

@@ -10,6 +10,7 @@ import collections
 import contextlib
 import errno
 import hashlib
+import itertools
 import json
 import mmap
 import os
@@ -190,11 +191,34 @@ class Reader(threading.Thread):
                 self.fault = error
 
 
+class Evictor(threading.Thread):
+    """Has large headers parsed anew, again and again, which pushes out those of the readers."""
+
+    def __init__(self, source, mount, stop):
+        super().__init__()
+        self.source, self.mount, self.stop = source, mount, stop
+        self.fault, self.counts = None, collections.Counter()
+        record = {"dtype": "U8", "shape": [0], "data_offsets": [0, 0]}
+        text = json.dumps({f"{'n' * 4000}{i}": record for i in range(3500)}).encode()
+        self.names = [f"ballast-{number}.tmp" for number in range(4)]
+        for name in self.names:
+            (source / f"{name}.safetensors").write_bytes(struct.pack("<Q", len(text)) + text)
+
+    def run(self):
+        while not self.stop.wait(0.5):
+            for name in self.names:
+                os.utime(self.source / f"{name}.safetensors")
+            for name in self.names:
+                self.counts["ballast"] += (self.mount / f"checkpoints/{name}/index.json").exists()
+
+
 def picture(mount):
     """All that a mount shows of its checkpoints. Which is the main one depends on its history."""
     seen = {}
-    for folder, _, names in [*os.walk(mount / "checkpoints"), *os.walk(mount / "files")]:
-        for name in names if not folder.endswith(("npy", "f32")) else []:
+    walks = itertools.chain(os.walk(mount / "checkpoints"), os.walk(mount / "files"))
+    for folder, inner, names in walks:
+        inner[:] = [name for name in inner if not name.startswith(("npy", "f32", "ballast"))]
+        for name in (name for name in names if not name.startswith("ballast")):
             data = harness.read_or_eio(mount / folder / name)
             seen[os.path.relpath(f"{folder}/{name}", mount)] = (
                 data and hashlib.md5(data).hexdigest()
@@ -225,6 +249,8 @@ def churn(options, top):
     memory = []
     with harness.Mount(top / "src", top / "mnt", "cache=none,allow_empty") as mount:
         readers = [Reader(mount.path, f"{options.seed} {n}", stop) for n in range(options.readers)]
+        if options.evict:
+            readers.append(Evictor(top / "src", mount.path, stop))
         end = time.monotonic() + options.seconds
         try:
             for reader in readers:
@@ -252,6 +278,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=1800)
+    parser.add_argument("--evict", action="store_true", help="have headers dropped meanwhile")
     parser.add_argument("--readers", type=int, default=64)
     with harness.scratch() as top:
         churn(parser.parse_args(), top)

@@ -56,5 +56,5 @@ void put_weights(const char *path)
 
 int main(void)
 {
-    return verify_tests() + discover_tests() != 0;
+    return verify_tests() + discover_tests() + plan_tests() != 0;
 }

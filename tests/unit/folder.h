@@ -16,5 +16,6 @@ void put_weights(const char *path);
 
 int verify_tests(void);
 int discover_tests(void);
+int plan_tests(void);
 
 #endif
