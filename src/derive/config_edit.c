@@ -94,26 +94,3 @@ int checkpoint_edit_config(struct arena *arena, struct checkpoint *checkpoint,
     checkpoint->companions = copy;
     return companion_edit(arena, &copy[index], changes, count, error);
 }
-
-int checkpoint_read_config(const struct checkpoint *checkpoint, struct model_config *config,
-                           struct error *error)
-{
-    const struct companion *companion = checkpoint_companion(checkpoint, MODEL_CONFIG);
-
-    config->document = (struct json_span){"null", strlen("null")};
-    /* One that a trusted manifest leaves out is a companion, but not a neighbour. */
-    if (!companion ||
-        (!checkpoint->like && checkpoint->neighbours &&
-         !checkpoint->neighbours->find(checkpoint->neighbours->context, MODEL_CONFIG)))
-        return 0;
-    config->source = companion->source;
-    if (companion_read(companion, &config->text, error) < 0)
-        return -1;
-    struct json_span document = {buf_text(&config->text), config->text.length};
-    if (json_validate(&document, error) < 0)
-        return -1;
-    if (!json_is_object(document))
-        return fail(error, "is not a JSON object");
-    config->document = document;
-    return 0;
-}

@@ -22,8 +22,5 @@ int companion_edit(struct arena *arena, struct companion *config,
 /* The same for a checkpoint's, if it has one. Its companions become a copy. */
 int checkpoint_edit_config(struct arena *arena, struct checkpoint *checkpoint,
                            const struct config_change *changes, size_t count, struct error *error);
-/* As config_file_read, but of the config.json among its companions, as edited. */
-int checkpoint_read_config(const struct checkpoint *checkpoint, struct model_config *config,
-                           struct error *error);
 
 #endif

@@ -190,7 +190,7 @@ static bool is_for_diffusers(const struct checkpoint *checkpoint)
     struct model_config config = {0};
     struct json_span value;
     struct error unused;
-    bool diffusers = checkpoint_read_config(checkpoint, &config, &unused) == 0 &&
+    bool diffusers = config_file_read(checkpoint, MODEL_CONFIG, &config, &unused) == 0 &&
                      json_member(config.document, "_class_name", &value) &&
                      json_member(config.document, "_diffusers_version", &value);
 

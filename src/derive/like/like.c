@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "derive/config_edit.h"
 #include "derive/like/fit.h"
 #include "derive/naming.h"
 #include "derive/values/values.h"
@@ -36,7 +35,7 @@ static int start(struct likening *all, struct error *error)
 {
     const tensor_list *list = &all->model->params.list;
     struct settings_check *check = &all->fit.check;
-    int result = checkpoint_read_config(all->model, &all->config, error);
+    int result = config_file_read(all->model, MODEL_CONFIG, &all->config, error);
     bool has_head = false;
 
     for (size_t i = 0; i < list->count; i++) {

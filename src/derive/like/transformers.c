@@ -1,11 +1,10 @@
 /* transformers' own names, as saved or as loaded (hf/loaded.c), for any architecture. */
-#include "derive/config_edit.h"
 #include "derive/like/layout.h"
 
 static int compare(struct settings_check *check, struct checkpoint *checkpoint, struct error *error)
 {
     struct model_config own = {0};
-    int result = checkpoint_read_config(checkpoint, &own, error);
+    int result = config_file_read(checkpoint, MODEL_CONFIG, &own, error);
 
     if (result == 0)
         compare_configs(check, &own);
