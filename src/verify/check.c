@@ -8,6 +8,7 @@
 #include "util/parallel.h"
 #include "util/text.h"
 #include "verify/file_state.h"
+#include "verify/fingerprint.h"
 
 /* A file that is found written to twice within this time is not worth looking up again. */
 #define REWRITE_SECONDS 0.05
@@ -283,8 +284,7 @@ static int admit(const struct wanted *wanted, bool final, state_list *unjudged, 
 static int compare_header(struct source *source, struct store_io *io, const struct header *header,
                           uint8_t *bytes, struct error *error)
 {
-    struct hasher *hasher = hasher_new(DIGEST_SHA256, header->length);
-    struct digest digest;
+    uint8_t print[SHA256_BYTES] = {0};
     struct need need = {source, NEED_DATA, header->offset, header->length};
     /* A seal's table checks a block as it is read. A signature's shard must be hashed first. */
     int result = source->state->shards ? shards_check(&(need_list){&need, 1, 1}, NULL, error) : 0;
@@ -293,11 +293,9 @@ static int compare_header(struct source *source, struct store_io *io, const stru
         size_t length = (size_t)min_u64(BLOCK_BYTES, header->length - at);
 
         result = source_read(source, io, header->offset + at, length, bytes, error);
-        hasher_add(hasher, bytes, result == 0 ? length : 0);
+        fingerprint_add(print, bytes, result == 0 ? length : 0);
     }
-    if (!hasher_finish(hasher, &digest) && result == 0)
-        result = fail_memory(error);
-    return result < 0 ? -1 : memcmp(digest.bytes, header->digest, SHA256_BYTES) == 0;
+    return result < 0 ? -1 : memcmp(print, header->digest, SHA256_BYTES) == 0;
 }
 
 /* Called and returns with the ledger's lock held. */

@@ -171,7 +171,7 @@ static const EVP_MD *algorithm(enum digest_kind kind)
 
 void digest_preload(void)
 {
-    algorithm(DIGEST_SHA256);
+    OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CONFIG, NULL);
 }
 
 int hasher_failure(enum digest_kind kind, struct error *error)

@@ -58,7 +58,7 @@ bool digest_parse_base64(const char *text, size_t length, enum digest_kind kind,
 struct digest_text digest_hex(const struct digest *digest);
 bool digest_equal(const struct digest *a, const struct digest *b);
 
-/* Loads OpenSSL's configuration and algorithms, which it cannot do once confined. */
+/* Loads the configuration of OpenSSL, and its providers, which it cannot do once confined. */
 void digest_preload(void);
 
 struct hasher;

@@ -7,6 +7,7 @@
 #include "util/checked.h"
 #include "util/text.h"
 #include "verify/file_state.h"
+#include "verify/fingerprint.h"
 
 const char *source_path(const struct source *source)
 {
@@ -148,8 +149,7 @@ int source_read_header(struct source *source, uint64_t offset, size_t length, vo
         return fail(error, "is cut short: it ends at byte %s", grouped(source->found.size).text);
     if (source_read_unverified(source, offset, length, out, error) < 0)
         return -1;
-    if (!sha256(out, length, header.digest))
-        return fail_memory(error);
+    fingerprint_add(header.digest, out, length);
     lock_acquire(&ledger->lock);
     bool stored = VEC_PUSH(&source->notes->headers, header);
     lock_release(&ledger->lock);
