@@ -22,6 +22,7 @@ enum omission {
  */
 struct item {
     struct identity identity;
+    struct overwritten overwritten;
     uint8_t type;     /* enum file_type */
     uint8_t omission; /* enum omission */
     uint8_t fault;    /* the errno behind it */
@@ -55,6 +56,8 @@ struct listing {
 
 /* Under the lock. Where the name is, or would go. */
 struct item *folder_search(const struct folder *folder, const char *name, size_t *at);
+/* Takes over what the item that it replaces has seen. */
+void item_succeed(struct item *item, const struct item *old);
 struct file_info item_info(const struct item *item);
 /* False if the item is no problem. */
 bool item_problem(const struct item *item, const char *path, struct error *text,

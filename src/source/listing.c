@@ -111,6 +111,27 @@ size_t volume_folder_size(struct volume *volume, const char *folder)
     return size;
 }
 
+void item_succeed(struct item *item, const struct item *old)
+{
+    if (item->identity.size < old->identity.size)
+        item->overwritten = (struct overwritten){old->identity.size, old->identity.modified};
+    else
+        item->overwritten = old->overwritten;
+}
+
+struct overwritten volume_overwritten(struct volume *volume, const char *path)
+{
+    size_t at;
+
+    lock_acquire(&volume->listing->lock);
+    const struct folder *folder =
+        map_get(&volume->listing->folders, path, path_folder_length(path));
+    const struct item *item = folder ? folder_search(folder, path_name(path), &at) : NULL;
+    struct overwritten overwritten = item ? item->overwritten : (struct overwritten){0};
+    lock_release(&volume->listing->lock);
+    return overwritten;
+}
+
 static int keep_texts(struct file_info *info, struct arena *arena, struct error *error)
 {
     if ((info->link && !(info->link = arena_string(arena, info->link))) ||

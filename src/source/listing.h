@@ -9,6 +9,15 @@
 int volume_scan(struct volume *volume, const char *folder, bool deep, struct error *error);
 bool volume_has_scanned(struct volume *volume, const char *folder);
 
+/* A file as it was before it was last seen to shrink, as when it is opened to be written anew. */
+struct overwritten {
+    uint64_t size; /* 0 if that has not been seen */
+    uint64_t modified;
+};
+
+/* From the listing alone. */
+struct overwritten volume_overwritten(struct volume *volume, const char *path);
+
 struct found_file {
     struct file_info info; /* its texts are in the arena */
     const char *refusal;   /* why it may never be opened, or NULL */

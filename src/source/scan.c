@@ -391,6 +391,8 @@ static bool replace_item(struct listing *listing, struct folder *folder, size_t 
         list->items[at] = fresh;
     else
         memmove(list->items + at, list->items + at + 1, (--list->count - at) * sizeof(void *));
+    if (old && fresh)
+        item_succeed(fresh, old);
     if (old)
         count_item(listing, folder, old, -1);
     if (fresh)

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "source/listing.h"
 #include "util/path.h"
 #include "verify/file_state.h"
 
@@ -91,11 +92,15 @@ bool source_is_saved_over(struct source *part, const struct source *index, bool 
     if (!ledger->options.live || !entry || !part->present || source_vouched_for(part))
         return false;
     whole = whole && source_is_whole(part);
+    /* If nothing had parsed the earlier save, the listing may still have seen it go. */
+    struct overwritten before = volume_overwritten(ledger->volume, part->path);
+    bool changed = before.size > 0 && before.size >= part->found.size &&
+                   before.modified <= index->found.modified;
     lock_acquire(&ledger->lock);
-    bool seen = entry->seen && is_unwritten(&entry->seen->index, &index->found);
+    changed |= entry->seen && is_unwritten(&entry->seen->index, &index->found) &&
+               !is_unwritten(&entry->seen->part, &part->found);
     /* A part that is older than its index was merely noticed late. */
-    bool saved_over = seen && !is_unwritten(&entry->seen->part, &part->found) &&
-                      part->found.modified > index->found.modified;
+    bool saved_over = changed && part->found.modified > index->found.modified;
     if (whole && !saved_over && !part->store->published && !part->store->withdrawn &&
         (entry->seen || (entry->seen = malloc(sizeof *entry->seen))))
         *entry->seen = (struct seen_whole){part->found, index->found};

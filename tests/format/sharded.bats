@@ -242,6 +242,16 @@ if $2 == 2: dcp('src/last', w=([2, 2], [([rank, 0], [1, 2], places[rank]) for ra
     assert_open_eio mnt/checkpoints/last/params/w.u8
     save bb 2
     wait_until assert_holds mnt/latest/params/w.u8 bbbb
+    unmount_fs mnt
+
+    # Among many checkpoints, this one is first parsed in the middle of a save.
+    forge "for step in range(40): named(f'src/step-{step}/model.safetensors', 'w')"
+    mount_fs src mnt
+    : >src/last/__0_0.distcp
+    wait_until test ! -s mnt/files/last/__0_0.distcp
+    save cc 1
+    wait_until cmp {mnt/files,src}/last/__0_0.distcp
+    assert_open_eio mnt/checkpoints/last/params/w.u8
 }
 
 @test "replicas must agree, by their CRC-32s or else by their bytes" {
