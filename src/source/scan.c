@@ -279,7 +279,6 @@ static int fill(struct walk *walk, bool deep, struct error *error)
 {
     struct volume *volume = walk->volume;
     struct backend *backend = backend_for(volume, walk->folder);
-    size_t folders = 0;
 
     if (backend->ops->list(backend, walk->folder, collect, walk, error) < 0) {
         if (error->code == ENOMEM || !*walk->folder || !backend->local)
@@ -291,14 +290,16 @@ static int fill(struct walk *walk, bool deep, struct error *error)
                     grouped(FILES_MAX).text);
     VEC_SORT(&walk->items, compare_items);
     /* The folders to go into come first, and then all that the observer is to hear of. */
-    for (size_t i = 0; i / 2 < walk->items.count; i++) {
-        const struct item *item = walk->items.items[i % walk->items.count];
-        bool wanted = i < walk->items.count ? deep && item->type == FILE_FOLDER && !item->omission
-                                            : volume->listing->observer.changed != NULL;
+    for (size_t i = 0; deep && i < walk->items.count; i++) {
+        const struct item *item = walk->items.items[i];
 
-        if (wanted && !add_suspect(walk, item->name))
+        if (item->type == FILE_FOLDER && !item->omission && !add_suspect(walk, item->name))
             return fail_memory(error);
-        folders += wanted && i < walk->items.count;
+    }
+    size_t folders = walk->suspects.count;
+    for (size_t i = 0; volume->listing->observer.changed && i < walk->items.count; i++) {
+        if (!add_suspect(walk, walk->items.items[i]->name))
+            return fail_memory(error);
     }
     if (!install(walk)) {
         folder_rescan(volume, walk->folder);
