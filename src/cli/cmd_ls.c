@@ -239,7 +239,7 @@ static void put_json_of_each(struct listing *listing, const char *key,
 
 static void list_json(struct listing *listing, bool summary)
 {
-    struct json_writer *json = output_begin_json(&listing->output);
+    struct json_writer *json = output_begin_json(&listing->output, JSON_LINES);
 
     put_json_of_each(listing, "checkpoints", put_json_checkpoint);
     if (!summary)

@@ -232,7 +232,7 @@ static void put_heading(struct showing *showing)
     struct buf *out = &showing->output.text;
 
     if (showing->json) {
-        struct json_writer *json = output_begin_json(&showing->output);
+        struct json_writer *json = output_begin_json(&showing->output, JSON_INLINE);
 
         json_write_text(json, "name", tensor->name, tensor->name_length);
         json_write_string(json, "dtype", dtype_info(tensor->type)->name);

@@ -168,7 +168,7 @@ static int check_and_report(struct report *report)
     int result = audit_run(&audit, report->tree, CHECK_FOR_VERIFY, &error);
     progress_stop(progress);
     if (report->json && result == 0)
-        json_begin_array(output_begin_json(&report->output), "files", JSON_LINES);
+        json_begin_array(output_begin_json(&report->output, JSON_LINES), "files", JSON_LINES);
     for (size_t i = 0; i < audit.count && result == 0; i++)
         put_file(report, &audit.verdicts[i]);
     audit_free(&audit);

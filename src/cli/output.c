@@ -19,10 +19,10 @@ bool output_flush(struct output *output)
     return output->status == EXIT_DONE;
 }
 
-struct json_writer *output_begin_json(struct output *output)
+struct json_writer *output_begin_json(struct output *output, enum json_layout layout)
 {
     output->json = (struct json_writer){.out = &output->text};
-    json_begin_object(&output->json, NULL, JSON_LINES);
+    json_begin_object(&output->json, NULL, layout);
     return &output->json;
 }
 
@@ -48,7 +48,7 @@ void output_failure(int status)
 {
     struct output output = {.failure = "standard error has the cause"};
 
-    output_begin_json(&output);
+    output_begin_json(&output, JSON_LINES);
     output_finish(&output, status);
 }
 

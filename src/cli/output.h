@@ -17,7 +17,7 @@ struct output {
  * Opens the object that is the whole of standard output. output_finish closes all that is still
  * open, and adds "error" if the command failed. A difference or a NaN that it found is no failure.
  */
-struct json_writer *output_begin_json(struct output *output);
+struct json_writer *output_begin_json(struct output *output, enum json_layout layout);
 /* The same whole document, for a command that failed before it wrote any. */
 void output_failure(int status);
 

@@ -168,7 +168,7 @@ static void begin(struct stats_report *report)
                                                     "\tFIRST NOT FINITE"
                                                   : "NAME\tTYPE\tSHAPE\t" FIGURES_HEADING;
     if (report->json)
-        json_begin_array(output_begin_json(&report->output),
+        json_begin_array(output_begin_json(&report->output, JSON_LINES),
                          report->by_checkpoint ? "checkpoints" : "tensors", JSON_LINES);
 }
 

@@ -126,7 +126,7 @@ static void mend_seal(struct buf *file)
 
 static void mend_crcs(struct buf *file, size_t slot)
 {
-    for (char *rest = strchr(setup.mode, ':'); *rest;) {
+    for (char *rest = (char *)strchr(setup.mode, ':'); *rest;) {
         size_t number = strtoul(rest + 1, &rest, 10);
         size_t at = strtoul(rest + 1, &rest, 10);
         size_t size = strtoul(rest + 1, &rest, 10);

@@ -272,7 +272,7 @@ static void write_json(struct output *output, const struct differences *found, b
                        bool same)
 {
     struct comparison *comparison = found->comparison;
-    struct json_writer *json = output_begin_json(output);
+    struct json_writer *json = output_begin_json(output, JSON_LINES);
 
     json_write_bool(json, "same", same);
     json_begin_object(json, "counts", JSON_INLINE);

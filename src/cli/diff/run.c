@@ -199,7 +199,7 @@ static void write_moves(struct json_writer *json, const double *moves, size_t co
 static void write_json(struct output *output, const struct run *run)
 {
     const struct movement *movement = &run->movement;
-    struct json_writer *json = output_begin_json(output);
+    struct json_writer *json = output_begin_json(output, JSON_LINES);
 
     json_begin_array(json, "steps", JSON_INLINE);
     for (size_t i = 0; i < run->steps.count; i++)
