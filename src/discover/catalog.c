@@ -127,9 +127,12 @@ static int check_usable(struct catalog *catalog, struct error *error)
     readings_free(&all);
     if (result < 0 || usable || (catalog->implied_digests && !unread))
         return result;
-    return fail(error, "%s: %s", catalog->source,
+    return fail(error, "%s: %s%s", catalog->source,
                 unread ? "no checkpoint could be read"
-                       : "holds no checkpoint, manifest or claim that can be used");
+                       : "holds no checkpoint, manifest or claim that can be used",
+                catalog->options.live && !catalog->context.named && !unread
+                    ? "; to wait for one, mount with -o allow_empty"
+                    : "");
 }
 
 static int load_main(struct catalog *catalog, struct reading **reading, struct error *error)

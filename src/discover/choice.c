@@ -191,26 +191,25 @@ static int weigh_main(struct walk *walk, struct match *match)
     return WALK_ON;
 }
 
-/* Deleting a pinned model must not make a lesser checkpoint beside it the main one. */
-static bool has_lost_rival(struct catalog *catalog, const struct reading *winner)
+/* Deleting or damaging a pinned model must not make a lesser checkpoint the main one. */
+static bool has_lost_rival(const struct catalog *catalog, const struct election *election)
 {
-    const char *path, *own = winner->subject.shown_path;
+    const char *path, *own = election->held->subject.shown_path;
     size_t own_length = path_folder_length(own);
     struct arena arena = {0};
     struct name_parts parts;
-    struct found_file found;
-    struct error unused;
     bool lost = false;
 
     for (size_t at = 0; !lost && (path = map_next(&catalog->context.vouched, &at));) {
         size_t length = path_folder_length(path);
+        bool beside = length == own_length && strncmp(path, own, length) == 0;
 
-        if (format_role(path_name(path)) != ROLE_WEIGHTS ||
-            (length > 0 && (length != own_length || strncmp(path, own, length) != 0)))
-            continue;
-        lost = !format_split_name(&arena, path_name(path), &parts) ||
-               volume_find_listed(catalog->context.volume, path, &arena, &found, &unused) < 0 ||
-               (found.info.type != FILE_REGULAR && format_precedence(NULL, parts.stem) != INT_MAX);
+        if ((beside ? election->precedence == INT_MAX : length == 0) &&
+            format_role(path_name(path)) == ROLE_WEIGHTS && !election->held->subject.given)
+            lost = !format_split_name(&arena, path_name(path), &parts) ||
+                   format_precedence(NULL, parts.stem) != INT_MAX;
+        for (size_t i = 0; lost && i < election->held->files.count; i++)
+            lost = strcmp(source_path(election->held->files.items[i]), path) != 0;
     }
     arena_free(&arena);
     return lost;
@@ -228,8 +227,7 @@ static int elect(const struct query *query, struct election election, const char
     struct walk walk = {
         .query = *query, .context = &election, .skips = is_not_at_top, .visit = weigh_main};
     int several = (election.conventional ? walk_below : search_below)(&walk, below);
-    bool won = several == 0 && election.held &&
-               (election.precedence != INT_MAX || !has_lost_rival(query->catalog, election.held));
+    bool won = several == 0 && election.held && !has_lost_rival(query->catalog, &election);
     int result = several < 0 ? -1 : won ? WINNER : election.held ? NO_WINNER : NO_CANDIDATE;
 
     if (!won)

@@ -67,7 +67,6 @@ struct overrides {
     path_list step_folders; /* where the checkpoints are that are named after their steps */
     const char *pointer;    /* the folder that a trainer's pointer names, or NULL */
     bool no_main;
-    struct problems problems;
 };
 
 /* A name that a fold over the plans has found. */
@@ -169,6 +168,8 @@ void folders_close(struct catalog *catalog);
 /* Every question starts with this. */
 int overrides_refresh(struct catalog *catalog, struct error *error);
 void overrides_free(struct overrides *overrides);
+/* With NULL, it logs them. */
+void overrides_give_problems(struct catalog *catalog, struct problems *problems);
 /* These two take the lock as held. The first gives an empty one if nothing is said of the path. */
 const struct override *override_at(const struct catalog *catalog, const char *path);
 /* Whether a file may be a checkpoint, or a part of one. */

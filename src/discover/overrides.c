@@ -37,7 +37,6 @@ void overrides_free(struct overrides *overrides)
     readings_free(&overrides->readings);
     map_free(&overrides->by_path);
     free(overrides->step_folders.items);
-    problems_free(&overrides->problems);
     arena_free(&overrides->arena);
     free(overrides);
 }
@@ -109,26 +108,20 @@ static void add_steps(struct building *job, const struct reading *members)
     paths_sort(folders);
 }
 
-/* Only the first averaging record counts, and the first dataset manifest. */
-static struct reading *first_record(const reading_list *readings, bool dataset,
-                                    struct problems *problems)
+static const struct source *record_of(const struct reading *reading, enum reading_kind kind)
 {
-    struct reading *first = NULL;
-    struct error text;
+    return kind == READ_DATASET ? reading->findings.dataset.source
+                                : reading->findings.average.source;
+}
 
+/* Only the first averaging record counts, and the first dataset manifest. */
+static struct reading *first_record(const reading_list *readings, enum reading_kind kind)
+{
     for (size_t i = 0; i < readings->count; i++) {
-        const struct findings *found = &readings->items[i]->findings;
-        const struct source *record = dataset ? found->dataset.source : found->average.source;
-
-        if (record && first && problems) {
-            error_set(&text, 0, "is a second %s; %s/ is that of %.300s",
-                      dataset ? "dataset manifest" : "averaging record",
-                      dataset ? "dataset" : "average", first->subject.path);
-            problems_add(problems, (struct problem){source_path(record), text.text, PROBLEM_NOTE});
-        }
-        first = record && !first ? readings->items[i] : first;
+        if (record_of(readings->items[i], kind))
+            return readings->items[i];
     }
-    return first;
+    return NULL;
 }
 
 static int build(struct catalog *catalog, struct overrides *overrides, struct error *error)
@@ -153,16 +146,13 @@ static int build(struct catalog *catalog, struct overrides *overrides, struct er
                 return -1;
         }
     }
-    first_record(&overrides->readings, false, &overrides->problems);
-    first_record(&overrides->readings, true, &overrides->problems);
     return job.failed ? fail_memory(error) : 0;
 }
 
 static int place_record(struct catalog *catalog, enum reading_kind kind, uint64_t now,
                         reading_list *readings, struct error *error)
 {
-    struct subject subject = {.kind = kind,
-                              .named_by = first_record(readings, kind == READ_DATASET, NULL)};
+    struct subject subject = {.kind = kind, .named_by = first_record(readings, kind)};
     struct reading *placed;
     int result = cell_update(catalog, kind == READ_DATASET ? &catalog->dataset : &catalog->members,
                              subject.named_by ? &subject : NULL, now, &placed, error);
@@ -222,12 +212,6 @@ static int swap(struct catalog *catalog, struct overrides **fresh, struct error 
     catalog->overrides = *fresh;
     catalog->changes++;
     *fresh = old;
-    for (size_t i = 0; i < catalog->overrides->problems.list.count; i++) {
-        const struct problem *problem = &catalog->overrides->problems.list.items[i];
-
-        if (problems_add(&old->problems, *problem))
-            log_line(catalog->log, "%s: %s", problem->path, problem->message);
-    }
     return update_files(catalog, catalog->overrides, error) < 0 ? -1
                                                                 : update_files(catalog, old, error);
 }
@@ -253,4 +237,60 @@ int overrides_refresh(struct catalog *catalog, struct error *error)
     catalog_unlock(catalog);
     overrides_free(fresh);
     return result;
+}
+
+/* A repository's main snapshot may have been downloaded without its weights. */
+static const struct folder *better_snapshot(const struct catalog *catalog, const char *snapshot)
+{
+    const struct folder *own = map_find(&catalog->folders, snapshot), *other, *newest = NULL;
+    const struct folder *all = map_get(&catalog->folders, snapshot, path_folder_length(snapshot));
+
+    if (!all || (own && own->near_weights))
+        return NULL;
+    for (other = LIST_FIRST(&all->children); other; other = LIST_NEXT(other, among_siblings)) {
+        if (other->near_weights && (!newest || other->modified > newest->modified))
+            newest = other;
+    }
+    return newest;
+}
+
+/* False if nothing is wrong with it. */
+static bool find_fault(const struct catalog *catalog, const struct reading *reading,
+                       struct error *text)
+{
+    enum reading_kind kind = reading->findings.dataset.source ? READ_DATASET : READ_MEMBERS;
+    const struct reading *first =
+        record_of(reading, kind) ? first_record(&catalog->overrides->readings, kind) : reading;
+    const struct folder *better =
+        reading->subject.kind == READ_SNAPSHOT ? better_snapshot(catalog, reading->target) : NULL;
+
+    if (first != reading)
+        error_set(text, 0, "is a second %s of %.300s",
+                  kind == READ_DATASET ? "dataset manifest; dataset/ is that"
+                                       : "averaging record; average/ is that",
+                  first->subject.path);
+    else if (better)
+        error_set(text, 0,
+                  "names a snapshot that has no weights; download them, or give %.400s as SOURCE",
+                  better->path);
+    return first != reading || better;
+}
+
+void overrides_give_problems(struct catalog *catalog, struct problems *problems)
+{
+    struct error text;
+
+    catalog_lock(catalog);
+    for (size_t i = 0; i < catalog->overrides->readings.count; i++) {
+        const struct reading *reading = catalog->overrides->readings.items[i];
+
+        if (!find_fault(catalog, reading, &text))
+            continue;
+        if (problems)
+            problems_add(problems,
+                         (struct problem){reading->subject.path, text.text, PROBLEM_NOTE});
+        else
+            log_line(catalog->log, "%s: %s", reading->subject.path, text.text);
+    }
+    catalog_unlock(catalog);
 }

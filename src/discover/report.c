@@ -11,47 +11,6 @@
 /* If no header has been read for this long, status.json goes on without the rest. */
 #define PATIENCE_SECONDS 2.0
 
-/* A repository's main snapshot may have been downloaded without its weights. */
-static void check_snapshot(struct catalog *catalog, const char *snapshot, struct error *text)
-{
-    const struct folder *own = map_find(&catalog->folders, snapshot), *other, *newest = NULL;
-    const struct folder *all = map_get(&catalog->folders, snapshot, path_folder_length(snapshot));
-
-    if (!all || (own && own->near_weights))
-        return;
-    LIST_FOREACH(other, &all->children, among_siblings)
-    newest =
-        other->near_weights && (!newest || other->modified > newest->modified) ? other : newest;
-    if (newest)
-        error_set(text, EINVAL,
-                  "names a snapshot that has no weights; download them, or give %.400s as SOURCE",
-                  newest->path);
-}
-
-static int check_snapshots(struct catalog *catalog, struct error *error)
-{
-    reading_list all = {0};
-    int result = loaded_readings(catalog, &all, error);
-
-    for (size_t i = 0; i < all.count; i++) {
-        const struct reading *reading = all.items[i];
-        struct error text = {0};
-        struct buf key = {0};
-
-        if (reading->subject.kind != READ_SNAPSHOT || !reading->overrides)
-            continue;
-        catalog_lock(catalog);
-        check_snapshot(catalog, reading->target, &text);
-        catalog_unlock(catalog);
-        buf_printf(&key, "%s/", reading->target);
-        if (text.code && !key.failed && store_depend(reading->store, key.data))
-            store_problem(reading->store, PROBLEM_NOTE, reading->subject.path, "%s", text.text);
-        buf_free(&key);
-    }
-    readings_free(&all);
-    return result;
-}
-
 static int survey_folder(const struct query *query, const char *folder)
 {
     struct reading *reading;
@@ -88,9 +47,11 @@ int survey(struct catalog *catalog, struct error *error)
     paths_sort(&folders);
     for (size_t i = 0; i < folders.count && result == 0; i++)
         result = survey_folder(&(struct query){catalog, error, false}, folders.items[i]);
-    if (result < 0 || check_snapshots(catalog, error) < 0 ||
-        load_average(catalog, &average, error) < 0 || load_merged(catalog, &merged, error) < 0)
+    if (result < 0 || load_average(catalog, &average, error) < 0 ||
+        load_merged(catalog, &merged, error) < 0)
         result = -1;
+    if (catalog->surveyed == 0)
+        overrides_give_problems(catalog, NULL);
     catalog->surveyed = result == 0 ? now : 0;
     reading_release(average);
     reading_release(merged);
@@ -181,9 +142,7 @@ static int gather_problems(struct catalog *catalog, struct problems *problems, s
     for (size_t i = 0; i < all.count; i++)
         store_give_problems(all.items[i]->store, problems);
     readings_free(&all);
-    catalog_lock(catalog);
-    problems_merge(problems, &catalog->overrides->problems);
-    catalog_unlock(catalog);
+    overrides_give_problems(catalog, problems);
     return result;
 }
 

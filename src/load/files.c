@@ -179,9 +179,9 @@ int add_listed_paths(const struct parse_context *context, bool folders, struct a
 }
 
 /* Under a trusted manifest only its own files, so that no added folder can pass for one of them. */
-int searchable_paths(void *searcher, struct arena *arena, path_list *paths, struct error *error)
+int searchable_paths(const struct reading *reading, struct arena *arena, path_list *paths,
+                     struct error *error)
 {
-    const struct reading *reading = searcher;
     const struct parse_context *context = reading->context;
     const char *path;
 

@@ -171,7 +171,8 @@ void touch_path(const struct parse_context *context, const char *path, bool came
 /* Makes a reading rest on which configurations are beside it, or with "any", on which files. */
 bool depend_on_folder(const struct reading *reading, bool any);
 /* For a reading that looks for a lost file: the files and folders that it could be. */
-int searchable_paths(void *reading, struct arena *arena, path_list *paths, struct error *error);
+int searchable_paths(const struct reading *reading, struct arena *arena, path_list *paths,
+                     struct error *error);
 
 /* ---- companions.c ---- */
 
@@ -179,11 +180,9 @@ bool is_companion(const char *name);
 bool is_configuration(const char *name);
 int companions_find(struct reading *reading, struct body *body, struct error *error);
 
-/* ---- members.c and dataset.c: they find and show the files that a record names. ---- */
+/* ---- records.c: they find and show the files that a record names. ---- */
 
 int find_members(struct reading *reading, struct error *error);
 int place_dataset(struct reading *reading, struct error *error);
-/* How many last components two paths share. */
-size_t common_tail(const char *a, const char *b);
 
 #endif

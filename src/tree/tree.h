@@ -77,8 +77,6 @@ bool tree_is_unlisted(const struct tree *tree, struct source *source);
 /* Whether any of its bytes come from these ranges, which are in order, of the file. */
 bool tensor_touches(const struct tensor *tensor, const struct source *source,
                     const range_list *damage);
-/* Appends the list of problems, as status.json has it. */
-void problems_put_json(struct buf *out, struct store *store, const struct visitor *visitor);
 
 /* ---- Nodes. One that has gone, or that is of a version which cannot be had, gives ESTALE. ---- */
 

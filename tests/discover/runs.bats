@@ -150,6 +150,15 @@ mean_of() {
     wait_until eval '[ "$(od -An -f mnt/average/params/w.f32 | xargs)" = 2 ]'
 }
 
+@test "under a pin, damaging the model does not make a lesser checkpoint the main one" {
+    save src/model.safetensors a
+    save src/vae/model.safetensors b
+    (cd src && sha256sum model.safetensors vae/*) >sums
+    echo damaged >src/model.safetensors
+    run ! weightfs cat src params/w.u8 -o manifest=sums
+    assert_lacks "$output" bbb
+}
+
 @test "lora= given a whole run names its last step" {
     save src/model.safetensors a
     save run/checkpoint-90/adapter_model.safetensors a
