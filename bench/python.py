@@ -20,7 +20,7 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 from data import once
-from harness import Report, Samples, fetch, interleave, mounted, resident_free_memory, run, warm
+from harness import Report, Samples, fetch, interleave, mounted, run, warm
 
 PACKAGE = Path(__file__).resolve().parent.parent / "python"
 sys.path.insert(0, str(PACKAGE))
@@ -117,6 +117,16 @@ def race(
     return interleave(rounds, {name: partial(seconds, work) for name, work in sides.items()})
 
 
+def touch_free_memory() -> None:
+    """A hypervisor takes back memory that has been free for two seconds, and is slow to return it.
+
+    That would be charged to whichever side happened to get those pages.
+    """
+    with mmap.mmap(-1, 5 << 29, mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[:: mmap.PAGESIZE] = bytes(len(memory) // mmap.PAGESIZE)
+
+
 def whole(models: Path, rounds: int, report: Report) -> None:
     file, hashed = models / "summed" / FILE, "SHA-256 of the file, then that"
     warm(file)
@@ -127,7 +137,7 @@ def whole(models: Path, rounds: int, report: Report) -> None:
         PEER: partial(load_and_copy, file),
         hashed: lambda: (sha256(file), load_and_copy(file)),
     }
-    samples = race(rounds, sides)
+    samples = race(rounds, sides, touch_free_memory)
     report.row("`load_file` of 2 GB with a receipt, every block checked", samples, "receipt", PEER)
     report.row("The same", samples, "receipt", hashed, faster=True)
     report.row("The same, sealed", samples, "sealed", PEER)
@@ -143,7 +153,7 @@ def pickled(models: Path, rounds: int, report: Report) -> None:
         "receipt": partial(weightfs.load_file, file),
         peer: partial(torch.load, file),
     }
-    samples = race(rounds, sides)
+    samples = race(rounds, sides, touch_free_memory)
     report.row("`load_file` of a 2 GB torch file, CRCs checked", samples, "first", peer)
     report.row("The same with a receipt", samples, "receipt", peer)
 
@@ -153,12 +163,13 @@ def slow(models: Path, rounds: int, report: Report) -> None:
     point.mkdir(exist_ok=True)
 
     def forget() -> None:
+        touch_free_memory()
         with (point / FILE).open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     fetch(models / "part")
     slowfs = Path(str(shutil.which("weightfs"))).parent.parent / "bench/slowfs"
-    with mounted([slowfs, models / "part", point], point), resident_free_memory():
+    with mounted([slowfs, models / "part", point], point):
         sides = {
             "receipt": partial(weightfs.load_file, point),
             "first": partial(weightfs.load_file, point, cache="none"),
@@ -214,7 +225,7 @@ def main() -> None:
     os.environ["XDG_CACHE_HOME"] = str(work / "cache")
     models = work / "models"
     forked_seconds(partial(once, models, make_models))  # torch's threads would not survive a fork
-    report = Report()
+    report = Report(["Each load is in a new process, whose free memory is backed by the host."])
     report.start()
     for name in options.only or parts:
         parts[name](models, options.rounds, report)
