@@ -9,6 +9,10 @@
 
 #define LAST_PARAMETER ".down_proj"
 
+enum {
+    EXPERTS_MAX = 65536
+};
+
 struct stack {
     struct target *fused;
     const struct expert_part *parts;
@@ -154,6 +158,9 @@ int experts_add(struct peft *peft, const char *parameter, const struct tensor *a
     uint64_t rank = all / count;
     if (by_rows < 0)
         return -1;
+    if (count > EXPERTS_MAX)
+        return fail(merge->error, "%.300s has more experts than the limit of %s", parameter,
+                    grouped(EXPERTS_MAX).text);
     if (!holds_weights(a) || !holds_weights(b) || rank == 0 || all % count != 0 ||
         b->shape[1] != all || a->shape[1] != (by_rows ? rows : columns) ||
         b->shape[0] != (by_rows ? columns : rows))

@@ -106,6 +106,7 @@ int derive_merged(const struct derivation *job, const struct checkpoint *base,
     model_config_free(&merge.config);
     map_free(&merge.by_name);
     map_free(&merge.by_alias);
+    map_free(&merge.top_modules);
     map_free(&merge.fused_experts);
     free(merge.targets.items);
     return result;

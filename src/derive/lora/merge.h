@@ -47,6 +47,7 @@ struct merge {
     VEC(struct target *) targets;
     struct map by_name;
     struct map by_alias;      /* the other names that an adapter may have for a target */
+    struct map top_modules;   /* the first components of the base's names */
     struct map fused_experts; /* to struct expert_part */
     struct vocabulary vocabulary;
 };

@@ -150,15 +150,9 @@ static struct target *find_member(struct merge *merge, const struct item *item, 
 /* A head that the base lacks. Any other name that matches nothing is a sign of another model. */
 static bool may_add(const struct merge *merge, const struct item *item)
 {
-    size_t length = strcspn(item->name, ".") + 1;
-
-    if (task_head_has(item->name))
-        return true;
-    for (size_t i = 0; i < merge->base->params.list.count; i++) {
-        if (strncmp(merge->base->params.list.items[i].name, item->name, length) == 0)
-            return false;
-    }
-    return item->kind == KIND_SAVED && !starts_with(item->name, "model.");
+    return task_head_has(item->name) ||
+           (item->kind == KIND_SAVED && !starts_with(item->name, "model.") &&
+            !map_get(&merge->top_modules, item->name, strcspn(item->name, ".")));
 }
 
 static int add_whole(struct peft *peft, const struct item *item)
@@ -225,8 +219,7 @@ static int add_rows(struct peft *peft, const struct items *items, const struct i
         return 0;
     if (twin && !other && target == merge->vocabulary.embedding)
         return merge_replace_rows(merge, twin, item->first, indices);
-    /* Every use of an embedding that encoder and decoder share gets the rows. */
-    return target == merge->vocabulary.embedding && !twin ? 0 : vocabulary_untie(merge, target);
+    return vocabulary_untie(merge, target);
 }
 
 /* ---- Pairs ---- */

@@ -1,6 +1,4 @@
 /* The tensors that adapters change, and the names under which they may ask for them. */
-#include <stdlib.h>
-
 #include "derive/hf/loaded.h"
 #include "derive/lora/merge.h"
 #include "util/text.h"
@@ -67,7 +65,8 @@ static bool add_aliases(struct merge *merge, struct target *target)
         !add_alias(merge, arena_printf(merge->arena, "model.%s", saved + strlen(LANGUAGE_PART)),
                    target))
         return false;
-    return count > 0 && (!dot || !strchr(dot + 1, '.') || add_alias(merge, dot + 1, target));
+    return count > 0 && map_put(&merge->top_modules, saved, strcspn(saved, "."), target) &&
+           (!dot || !strchr(dot + 1, '.') || add_alias(merge, dot + 1, target));
 }
 
 int targets_add_aliases(struct merge *merge)

@@ -10,8 +10,8 @@
 #define SCORE_MODULES                                                                              \
     ".score .classifier .classifier.out_proj .classification_head.out_proj .qa_outputs"
 #define LANGUAGE_HEADS                                                                             \
-    "lm_head. embed_out. language_model.lm_head. cls. vocab_transform. vocab_layer_norm. "         \
-    "vocab_projector. final_logits_bias"
+    ".lm_head .embed_out .cls .vocab_transform .vocab_layer_norm .vocab_projector "                \
+    ".final_logits_bias"
 
 enum {
     LABELS_MAX = 1000000
@@ -62,16 +62,12 @@ static bool has_task_head(const char *class_name)
            ends_with(class_name, "MultipleChoice");
 }
 
-static bool is_language_head(const char *name)
+static bool is_language_head(const struct target *target)
 {
-    for (const char *at = LANGUAGE_HEADS; *at; at += *at == ' ') {
-        size_t length = strcspn(at, " ");
+    const char *name = target->tensor.name;
 
-        if (strncmp(name, at, length) == 0)
-            return true;
-        at += length;
-    }
-    return false;
+    return target_is_in(target, ".lm_head") ||
+           length_before(name, strcspn(name, "."), LANGUAGE_HEADS) == 0;
 }
 
 void task_begin(struct peft *peft)
@@ -82,11 +78,8 @@ void task_begin(struct peft *peft)
                     !ends_with(name, "DecoderModel");
     bool other_head = has_task_head(name), is_new = !ends_with(merge->architecture, name);
 
-    for (size_t i = 0; other_head && is_new && i < merge->targets.count; i++) {
-        struct target *target = merge->targets.items[i];
-
-        target->hidden |= is_language_head(target->tensor.name);
-    }
+    for (size_t i = 0; other_head && is_new && i < merge->targets.count; i++)
+        merge->targets.items[i]->hidden |= is_language_head(merge->targets.items[i]);
     if (backbone || other_head) {
         merge->vocabulary.head = NULL;
         merge->vocabulary.tie = TIE_NONE;
