@@ -8,8 +8,6 @@
 #include "util/checked.h"
 #include "util/text.h"
 
-#define ADAPTER_CONFIG "adapter_config.json"
-#define HEADER_CONFIG "lora_adapter_metadata" /* where diffusers keeps the same */
 #define WRAPPER "base_model.model."
 /* Each is read, or says how it was trained, or what the tensors show anyway. */
 #define KEYS                                                                                       \
@@ -260,7 +258,7 @@ static int refuse_variants(const struct merge *merge, const cJSON *root)
     return -1;
 }
 
-static int read_settings(const struct merge *merge, struct peft_config *config)
+int peft_read_settings(const struct merge *merge, struct peft_config *config)
 {
     struct error *error = merge->error;
     const cJSON *root = config->root, *alpha = json_get(root, "lora_alpha");
@@ -277,107 +275,11 @@ static int read_settings(const struct merge *merge, struct peft_config *config)
     return read_rules(config, error);
 }
 
-/* ---- diffusers ---- */
-
-static const char *const components[] = {"unet.",         "transformer.",    "transformer_2.",
-                                         "text_encoder.", "text_encoder_2.", "text_encoder_3."};
-
-static const char *component_of(const char *name)
-{
-    for (size_t i = 0; i < COUNT_OF(components); i++) {
-        if (starts_with(name, components[i]))
-            return components[i];
-    }
-    return NULL;
-}
-
-/* One file may adapt a denoiser and its text encoders, of which only the first is diffusers' own.
- */
-static int choose_component(const struct merge *merge, struct peft_config *config)
-{
-    const tensor_list *list = &merge->adapter->checkpoint->params.list;
-    const char *other = NULL;
-    struct json_span unused;
-    bool denoiser = json_member(merge->config.document, "_class_name", &unused);
-
-    for (size_t i = 0; i < list->count; i++) {
-        const char *name = list->items[i].name, *own = component_of(name);
-
-        if (!own)
-            return starts_with(name, "lora_")
-                       ? fail(merge->error,
-                              "has kohya's names, such as %.200s, which are not supported; load it "
-                              "in diffusers and save it with save_lora_weights",
-                              name)
-                       : fail(merge->error,
-                              "has no " ADAPTER_CONFIG " beside it, or none that is vouched for");
-        if (starts_with(own, "text") == denoiser)
-            other = own;
-        else if (config->component && config->component != own)
-            return fail(merge->error, "adapts both %s* and %s*, and nothing says which the base is",
-                        config->component, own);
-        else
-            config->component = own;
-    }
-    if (!config->component)
-        config->component = other;
-    else if (other)
-        store_problem(
-            merge->job->store, PROBLEM_NOTE, merge->adapter->label,
-            "only its %s* is merged; it adapts %s* too, so merge it into that component as well",
-            config->component, other);
-    return 0;
-}
-
-/* Each of its keys starts with the component that it is for. */
-static int read_header(const struct merge *merge, struct peft_config *config)
-{
-    cJSON *all = checkpoint_header_json(merge->adapter->checkpoint, HEADER_CONFIG, merge->error),
-          *item;
-    int result = 0;
-
-    if (!all)
-        return -1;
-    if (!(config->root = cJSON_CreateObject()))
-        result = fail_memory(merge->error);
-    cJSON_ArrayForEach (item, all) {
-        const char *key = result == 0 && item->string ? peft_own_name(config, item->string) : NULL;
-        cJSON *copy = key ? cJSON_Duplicate(item, true) : NULL;
-
-        if (key && !cJSON_AddItemToObject(config->root, key, copy)) {
-            cJSON_Delete(copy);
-            result = fail_memory(merge->error);
-        }
-    }
-    cJSON_Delete(all);
-    if (result == 0 && !config->root->child)
-        return fail(merge->error, HEADER_CONFIG " has no settings for this component");
-    if (result == 0 && !json_get(config->root, "peft_type") &&
-        !cJSON_AddStringToObject(config->root, "peft_type", "LORA"))
-        return fail_memory(merge->error);
-    return result < 0 || read_settings(merge, config) < 0 ? fail_within(merge->error, HEADER_CONFIG)
-                                                          : 0;
-}
-
 const char *peft_own_name(const struct peft_config *config, const char *name)
 {
     if (config->component)
         return starts_with(name, config->component) ? name + strlen(config->component) : NULL;
     return starts_with(name, WRAPPER) ? name + strlen(WRAPPER) : name;
-}
-
-static int read_diffusers(const struct merge *merge, struct peft_config *config)
-{
-    const struct checkpoint *adapter = merge->adapter->checkpoint;
-    const tensor_list *list = &adapter->params.list;
-    struct json_span unused;
-    bool has_header = json_member(checkpoint_metadata(adapter), HEADER_CONFIG, &unused);
-    /* A component saves its own adapter under bare names. */
-    bool bare = has_header && list->count > 0 && !component_of(list->items[0].name);
-
-    if (!bare && choose_component(merge, config) < 0)
-        return -1;
-    return has_header ? read_header(merge, config) : 0;
 }
 
 int peft_config_read(const struct merge *merge, struct peft_config *config)
@@ -387,10 +289,11 @@ int peft_config_read(const struct merge *merge, struct peft_config *config)
     int result = config_file_read(merge->adapter->checkpoint, ADAPTER_CONFIG, &file, error);
 
     if (!(config->source = file.source))
-        return read_diffusers(merge, config);
+        return diffusers_config_read(merge, config);
     if (result == 0)
-        result =
-            (config->root = json_parse(file.document, error)) ? read_settings(merge, config) : -1;
+        result = (config->root = json_parse(file.document, error))
+                     ? peft_read_settings(merge, config)
+                     : -1;
     model_config_free(&file);
     return result < 0 ? fail_within(error, ADAPTER_CONFIG) : 0;
 }

@@ -4,6 +4,8 @@
 
 #include "derive/lora/merge.h"
 
+#define ADAPTER_CONFIG "adapter_config.json"
+
 struct alpha_rule;
 
 struct peft_config {
@@ -22,6 +24,9 @@ struct peft_config {
 
 /* Fills a zeroed one for the adapter at hand. The caller frees it in any case. */
 int peft_config_read(const struct merge *merge, struct peft_config *config);
+/* Its two halves: for a file with no ADAPTER_CONFIG beside it, and for once root is set. */
+int diffusers_config_read(const struct merge *merge, struct peft_config *config);
+int peft_read_settings(const struct merge *merge, struct peft_config *config);
 /* A tensor's name within the model, or NULL if it is another component's. */
 const char *peft_own_name(const struct peft_config *config, const char *name);
 /* What the product of a module's factors is multiplied by. */
