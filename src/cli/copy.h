@@ -15,9 +15,9 @@ struct copy {
     size_t threads;             /* the most that it may use */
     atomic_uint_fast64_t *done; /* counts the bytes that are written; may be NULL */
     const atomic_bool *halted;  /* once set, the copy ends with EXIT_FAILED, unsaid; may be NULL */
-    const struct nan_guard *guard; /* may be NULL */
-    bool to_disk;                  /* fd is a new file that will be synced */
-    int write_errno;               /* set if a write fails */
+    struct nan_guard *guard;    /* may be NULL */
+    bool to_disk;               /* fd is a new file that will be synced */
+    int write_errno;            /* set if a write fails */
 };
 
 /*

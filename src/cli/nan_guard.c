@@ -1,8 +1,11 @@
 #include "cli/nan_guard.h"
 
+#include <float.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/cli.h"
 #include "dtype/decode.h"
 #include "util/checked.h"
 #include "util/text.h"
@@ -63,22 +66,57 @@ int nan_guard_start(struct nan_guard *guard, const struct handle *handle, struct
     return 0;
 }
 
-static bool has_nan(enum dtype type, const uint8_t *bytes, size_t count)
+enum {
+    FOUND_NAN = 1,
+    FOUND_PLUS_INFINITY = 2,
+    FOUND_MINUS_INFINITY = 4
+};
+
+static int find_nonfinite(enum dtype type, const uint8_t *bytes, size_t count)
 {
     size_t size = dtype_info(type)->block_bytes;
     float values[BATCH];
     int found = 0;
 
-    for (size_t at = 0; at < count && !found; at += BATCH) {
+    for (size_t at = 0; at < count; at += BATCH) {
         size_t taken = (size_t)min_u64(BATCH, count - at);
+        int any = 0;
 
         decode_floats(type, bytes + at * size, taken, values);
         /* A fixed count lets the compiler use vectors. */
         memset(values + taken, 0, (BATCH - taken) * sizeof *values);
         for (size_t i = 0; i < BATCH; i++)
-            found |= __builtin_isnan(values[i]);
+            any |= !(fabsf(values[i]) <= FLT_MAX);
+        for (size_t i = 0; any && i < taken; i++)
+            found |= (isnan(values[i]) != 0) * FOUND_NAN |
+                     (values[i] == INFINITY) * FOUND_PLUS_INFINITY |
+                     (values[i] == -INFINITY) * FOUND_MINUS_INFINITY;
     }
-    return found;
+    /* A finite double may be too large for a float. */
+    return type == DTYPE_F64 ? found & FOUND_NAN : found;
+}
+
+/* Minus infinity is what a mask holds, so it is only named. */
+static int judge(struct nan_guard *guard, const struct float_run *run, int found,
+                 struct error *error)
+{
+    int length = (int)min_u64(run->name.length - 2, 300);
+    const char *name = run->name.text + 1;
+
+    if (found & FOUND_NAN)
+        return fail(error,
+                    "%.*s: holds a NaN; \"weightfs stats --check\" lists all such tensors, and "
+                    "--force exports them",
+                    length, name);
+    if (found & FOUND_PLUS_INFINITY && run->type == DTYPE_F16 && guard->retyped)
+        return fail(error,
+                    "%.*s: has a value too large for f16; give dtype=bf16, or --force to export it "
+                    "as an infinity",
+                    length, name);
+    if (found && !atomic_exchange(&guard->said, true))
+        say("%.*s: holds an infinity; \"weightfs stats --check\" lists all such tensors", length,
+            name);
+    return 0;
 }
 
 static size_t first_ending_after(const struct nan_guard *guard, uint64_t offset)
@@ -96,20 +134,18 @@ static size_t first_ending_after(const struct nan_guard *guard, uint64_t offset)
     return low;
 }
 
-int nan_guard_check(const struct nan_guard *guard, uint64_t offset, const uint8_t *bytes,
-                    size_t length, struct error *error)
+int nan_guard_check(struct nan_guard *guard, uint64_t offset, const uint8_t *bytes, size_t length,
+                    struct error *error)
 {
     for (size_t i = first_ending_after(guard, offset);
          i < guard->runs.count && guard->runs.items[i].start < offset + length; i++) {
         const struct float_run *run = &guard->runs.items[i];
         uint64_t start = max_u64(run->start, offset), end = min_u64(run->end, offset + length);
+        int found = find_nonfinite(run->type, bytes + (start - offset),
+                                   (size_t)(end - start) / dtype_info(run->type)->block_bytes);
 
-        if (has_nan(run->type, bytes + (start - offset),
-                    (size_t)(end - start) / dtype_info(run->type)->block_bytes))
-            return fail(error,
-                        "%.*s: holds a NaN; \"weightfs stats --check\" lists all such tensors, and "
-                        "--force exports them",
-                        (int)min_u64(run->name.length - 2, 300), run->name.text + 1);
+        if (judge(guard, run, found, error) < 0)
+            return -1;
     }
     return 0;
 }

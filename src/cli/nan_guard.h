@@ -3,6 +3,8 @@
 #ifndef CLI_NAN_GUARD_H
 #define CLI_NAN_GUARD_H
 
+#include <stdatomic.h>
+
 #include "tree/tree.h"
 #include "util/json.h"
 
@@ -14,16 +16,19 @@ struct float_run {
 };
 
 struct nan_guard {
+    bool retyped; /* by an option, so that an f16 may have overflowed; the caller sets it */
+    atomic_bool said;
     struct buf header;
     VEC(struct float_run) runs; /* in order */
 };
 
-/* Fills a zeroed one, which the caller frees in any case. */
+/* The caller zeroes the rest, and frees it in any case. */
 int nan_guard_start(struct nan_guard *guard, const struct handle *handle, struct read_ctx *ctx,
                     struct error *error);
-/* Fails, naming the tensor, if these bytes hold a NaN. They split no element. From any thread. */
-int nan_guard_check(const struct nan_guard *guard, uint64_t offset, const uint8_t *bytes,
-                    size_t length, struct error *error);
+/* Fails, naming the tensor, if these bytes hold a NaN or an overflow. They split no element. From
+ * any thread. */
+int nan_guard_check(struct nan_guard *guard, uint64_t offset, const uint8_t *bytes, size_t length,
+                    struct error *error);
 void nan_guard_free(struct nan_guard *guard);
 
 #endif

@@ -53,6 +53,20 @@ static const char *what_it_needs(const char *name)
     return "\"weightfs ls --summary\" lists its checkpoints";
 }
 
+/* Hugging Face's cache has OWNER/REPO under another name. */
+static bool suggest_cached_model(struct selection *selection, const char *name)
+{
+    int owner = (int)path_folder_length(name);
+    const char *cached =
+        arena_printf(&selection->arena, "models--%.*s--%s", owner, name, path_name(name));
+
+    if (!cached || !selection_get(selection, cached))
+        return false;
+    say("%s: has no \"%s\"; did you mean %s::%s?", selection->source_label, name,
+        selection->source_label, cached);
+    return true;
+}
+
 /* It is wrong usage, unless SOURCE has what was asked for and that was refused. */
 static int say_absent(struct selection *selection, const char *name)
 {
@@ -62,6 +76,8 @@ static int say_absent(struct selection *selection, const char *name)
     const struct checkpoint *base = inner ? selection_get(selection, inner) : NULL;
     const char *cause = base ? base->packed : NULL;
 
+    if (suggest_cached_model(selection, name))
+        return EXIT_USAGE;
     if (strcmp(name, AVERAGE) == 0 && selection->options->derive.average_count > 0)
         cause = "its members cannot be averaged";
     say("%s: has no \"%s\"; %s", selection->source_label, name,

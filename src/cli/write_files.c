@@ -150,7 +150,8 @@ static void write_one(void *context, size_t index, size_t worker)
 {
     struct writer *job = context;
     const struct item *item = &job->items[index];
-    struct nan_guard guard = {0};
+    const struct derive_options *options = &job->how->plan->selection->options->derive;
+    struct nan_guard guard = {.retyped = options->has_dtype || options->like};
     struct error error;
 
     if (job->halted)

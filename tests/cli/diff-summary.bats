@@ -111,6 +111,10 @@ in all 0.224 0 inf'
     run -0 --separate-stderr weightfs diff run --json
     assert_json "$output" '[.steps[0], .layers[1]]' \
         '["step_8", {"name": "model.layers.0", "rel_l2": [0.25, 0, null]}]'
+    views_tool write stacked/iter_1/model.safetensors 'decoder.layers.mlp.weight f32 [2,2] 1'
+    cp -R stacked/iter_{1,2}
+    run -0 weightfs diff stacked
+    assert_contains "$output" 'like=MODEL shows each'
     run -2 weightfs diff run/best
     run -2 weightfs diff run --summary
     (cd run/step_9 && sha256sum model.safetensors >SHA256SUMS && flip_byte model.safetensors 5000)

@@ -92,7 +92,11 @@ entries() {
     assert_equal "$(entries out)" ''
     weightfs export src forced --force
     model src inf
-    weightfs export src infinite
+    run -0 weightfs export src infinite
+    assert_contains "$output" 'holds an infinity'
+    model src 1e6
+    run -1 weightfs export src out/model -o dtype=f16
+    assert_contains "$output" 'too large for f16'
     rm src/config.json
     run -3 weightfs export src out/model
     assert_contains "$output" 'has no config.json' like=

@@ -96,6 +96,10 @@ END
     echo '{}' >run/config.json
     run -2 weightfs cat run config.json
     assert_contains "$output" '"files/config.json"'
+    views_tool write hub/models--owner--repo/snapshots/abc/model.safetensors 'w f32 [1] 1'
+    mkdir hub/models--owner--repo/{refs,blobs} && printf abc >hub/models--owner--repo/refs/main
+    run -2 weightfs ls hub::owner/repo
+    assert_contains "$output" 'hub::models--owner--repo?'
 }
 
 @test "and a quantised model that cannot be decoded is not exported as if it had been" {

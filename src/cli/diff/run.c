@@ -247,6 +247,18 @@ static int write_picture(const struct run *run)
     return status;
 }
 
+static void hint_at_stacked_layers(const struct run *run)
+{
+    for (size_t i = 0; i < run->movement.layers.count; i++) {
+        const char *name = run->movement.layers.items[i].name;
+
+        if (strstr(name, ".layers.") && !name[layer_stem_length(name)]) {
+            say("%s: seems to hold all the layers; -o like=MODEL shows each by itself", name);
+            return;
+        }
+    }
+}
+
 static int report(struct run *run)
 {
     struct output output = {0};
@@ -257,6 +269,7 @@ static int report(struct run *run)
     progress_stop(progress);
     if (!measured)
         return out_of_memory();
+    hint_at_stacked_layers(run);
     if (run->folder >= 0)
         raise_status(&run->status, write_picture(run));
     if (run->invocation->json)
