@@ -5,6 +5,7 @@
 #include "source/remote/fetch/answer.h"
 #include "source/remote/fetch/hub_json.h"
 #include "source/remote/fetch/hub_name.h"
+#include "source/remote/fetch/s3_login.h"
 #include "source/remote/fetch/s3_xml.h"
 #include "source/remote/fetch/settings.h"
 #include "util/path.h"
@@ -101,9 +102,29 @@ static size_t read_url(const struct buf *text)
     bool valid = hub_name_parse(&name, url.data, &error) == 0;
     REQUIRE(!valid || is_clean_path(name.revision.data));
     hub_name_free(&name);
+    buf_truncate(&url, 0);
+    valid |= hub_name_of_page(buf_text(text), &url) != PAGE_ELSEWHERE;
     buf_free(&url);
     buf_free(&public);
     return valid;
+}
+
+/* Keys that are accepted fit in a header. */
+static size_t read_login(const struct buf *text)
+{
+    struct s3_keys json = {0}, xml = {0};
+    struct ini ini = {0};
+    struct error error;
+    size_t found = s3_keys_from_json(&json, buf_text(text), &error) == 0;
+
+    REQUIRE(!found || (is_printable(json.id.data) && is_printable(buf_text(&json.session))));
+    found += s3_read_keys(text, &xml, &error) == 0;
+    buf_add(&ini.text, buf_text(text), text->length);
+    found += ini_parse(&ini, &error) == 0 && ini_get(&ini, false, "a b", "s3.endpoint_url");
+    ini_free(&ini);
+    s3_keys_free(&json);
+    s3_keys_free(&xml);
+    return found;
 }
 
 size_t fuzz_remote(const char *kind, const uint8_t *data, size_t size)
@@ -112,6 +133,7 @@ size_t fuzz_remote(const char *kind, const uint8_t *data, size_t size)
 
     buf_add(&text, data, size);
     size_t found = strcmp(kind, "headers") == 0 ? read_headers(&text)
+                   : strcmp(kind, "login") == 0 ? read_login(&text)
                    : strcmp(kind, "url") == 0   ? read_url(&text)
                                                 : read_listing(kind, &text);
     buf_free(&text);

@@ -38,6 +38,14 @@ HEADERS = [
     "X-Error-Message: No\nx-amz-bucket-region: eu-west-1\nLocation: ../x\n",
 ]
 URLS = ["a/b", "datasets/a.1/b_c@refs/pr/12/x/y.bin", "a/b@x%2Fy/z/", "a:b/c@d"]
+URLS += ["https://hf.co/datasets/a/b/resolve/refs%2Fpr%2F1/x%20y.bin?download=true"]
+LOGINS = [
+    '{"Version": 1, "AccessKeyId": "A", "SecretAccessKey": "s", "SessionToken": "t",'
+    ' "Expiration": "2030-01-01T00:00:00.5+02:00"}',
+    "<R><Credentials><AccessKeyId>A</AccessKeyId><Expiration>2030-01-01T00:00:00Z</Expiration>"
+    "</Credentials></R>",
+    '[services s]\n; a\n[profile "a b"]\r\nregion: r\ns3 =\n  endpoint_url = http://one.invalid\n',
+]
 
 
 def remote(kind, *seeds):
@@ -51,5 +59,6 @@ TARGETS = {
     "hub-listing": remote("hub", json.dumps(HUB_TREE), json.dumps(HUB_REVISION)),
     "s3-listing": remote("s3", S3_PAGE, S3_ERROR),
     "http-headers": remote("headers", *(text.replace("\n", "\r\n") for text in HEADERS)),
+    "s3-login": remote("login", *LOGINS),
     "hub-url": remote("url", *URLS),
 }
