@@ -74,6 +74,19 @@ write_model() {
     wait_until has_state mnt model.safetensors failed
 }
 
+@test "a check fetches in large requests, and damage to the cache afterwards costs a fetch" {
+    write_model
+    mount_fs $MODEL mnt
+    cmp mnt/params/middle.u8 want/middle.u8
+    assert_at_most "$(requests '^cdn')" 13 # of 1 MiB each there would be 18
+    for segment in "$CACHE"/remote-v1/*-1; do flip_byte "$segment" 900000; done
+    truncate -s 900000 "$CACHE"/remote-v1/*-6
+    forget_requests
+    diff -r mnt/params want
+    assert_state mnt model.safetensors verified
+    assert_at_most 1 "$(bytes_sent)"
+}
+
 @test "verify=stream fetches what is read, and checks the file once it has all of it" {
     write_model
     for outcome in flip:failed none:verified; do

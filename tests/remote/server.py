@@ -99,11 +99,14 @@ class Site:
             return (self.options.state / name).read_bytes()
         return b""
 
-    def strikes(self, kind):
+    def read_fault(self):
         with self.lock:
             if order := self.setting("fault").decode().split():
                 (self.options.state / "fault").unlink()
                 self.fault, self.left = order[0], float(order[1] if order[1:] else "inf")
+
+    def strikes(self, kind):
+        with self.lock:
             due = self.fault == kind and self.left > 0
             self.left -= due
             return due
@@ -156,6 +159,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         url = urlsplit(self.path)
         self.query = dict(parse_qsl(url.query))
+        self.site.read_fault()
         self.key = self.site.setting("token").decode().strip()
         secrets = [self.headers[name] for name in ("Authorization", "x-amz-security-token")]
         in_host = "/bucket" if self.headers["Host"].startswith("bucket.") else ""

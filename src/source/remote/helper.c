@@ -10,6 +10,7 @@
 
 #include "source/remote/spawn.h"
 #include "util/checked.h"
+#include "util/file.h"
 #include "util/lock.h"
 #include "util/parallel.h"
 
@@ -154,6 +155,30 @@ static bool receive_data(struct call *call, uint64_t length)
     return true;
 }
 
+/* This spares two copies. What cannot be read is left to the digest to find. */
+static bool receive_file(struct call *call, uint64_t length)
+{
+    struct reply *reply = &call->reply;
+    uint64_t offset;
+    int fd, count;
+
+    do {
+        errno = 0;
+        count = receive_descriptors(call->channel, &offset, sizeof offset, &fd, 1);
+    } while (count < 0 && (errno == EAGAIN || errno == EINTR) && !call->helper->cancelled);
+    if (count != 1)
+        return false;
+    bool fits = !reply->buf && length <= reply->size;
+    if (fits) {
+        if (read_at(fd, reply->bytes, (size_t)length, offset) != (ssize_t)length)
+            memset(reply->bytes, 0, (size_t)length);
+        reply->bytes = (char *)reply->bytes + length;
+        reply->size -= (size_t)length;
+    }
+    close(fd);
+    return fits;
+}
+
 /* Leaves the last frame, and its text in error. False if the helper has gone or makes no sense. */
 static bool receive_frames(struct call *call, struct frame *frame, struct error *error)
 {
@@ -162,8 +187,8 @@ static bool receive_frames(struct call *call, struct frame *frame, struct error 
     while (receive(call, frame, sizeof *frame)) {
         helper->fetched += frame->fetched;
         helper->cached += frame->cached;
-        if (frame->kind == FRAME_DATA) {
-            if (!receive_data(call, frame->length))
+        if (frame->kind == FRAME_DATA || frame->kind == FRAME_FILE) {
+            if (!(frame->kind == FRAME_DATA ? receive_data : receive_file)(call, frame->length))
                 return false;
             continue;
         }

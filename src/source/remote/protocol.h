@@ -26,6 +26,7 @@ enum verb {
     VERB_STAT,      /* data: a record */
     VERB_READ,      /* data: the range */
     VERB_READ_ONCE, /* the same, but what is fetched is not kept */
+    VERB_GUARD,     /* a digest guards all later reads, so the cache need not check them */
     VERB_IS_WHOLE,  /* data: a byte, 0 or 1 */
     VERB_FORGET,    /* data: a byte, 0 or 1 */
     VERB_CANCEL,    /* ends the call under way, if there still is one, and has no answer */
@@ -41,6 +42,7 @@ struct request {
 
 enum frame_kind {
     FRAME_DATA,
+    FRAME_FILE, /* data that lies in a file: there follows its offset, with the descriptor */
     FRAME_NOTE, /* a line for the log */
     FRAME_DONE,
     FRAME_FAILED, /* the error's text */
@@ -49,7 +51,7 @@ enum frame_kind {
 struct frame {
     uint32_t kind;
     int32_t code;     /* of the error */
-    uint64_t length;  /* of what follows */
+    uint64_t length;  /* of the data or the text */
     uint64_t fetched; /* these two count bytes of files since the last frame */
     uint64_t cached;
 };

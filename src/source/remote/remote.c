@@ -208,7 +208,10 @@ uint64_t remote_room(struct backend *self)
 
 void remote_expect_two_reads(struct backend *self, const char *path, uint64_t size)
 {
+    struct error ignored;
+
     scratch_keep(scratch_of(self), path, size);
+    ask(self, (struct request){.verb = VERB_GUARD}, path, (struct reply){0}, &ignored);
 }
 
 static bool ask_whether(struct backend *self, struct request request, struct backend_file *file)

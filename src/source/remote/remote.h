@@ -61,7 +61,10 @@ struct remote_progress remote_progress(struct backend *self);
 /* How many bytes of files the cache is sure to hold. */
 uint64_t remote_room(struct backend *self);
 
-/* With options.scratch, the file is then fetched once, even if the cache has no room for it. */
+/*
+ * The file is about to be hashed, and a digest guards every later read of it. With options.scratch,
+ * it is then fetched once even if the cache has no room for it.
+ */
 void remote_expect_two_reads(struct backend *self, const char *path, uint64_t size);
 
 /* Whether every byte of the file has been fetched and kept. Cheap, and never uses the network. */

@@ -158,7 +158,28 @@ size_t cache_read(struct cache *cache, const struct disk_key *key, uint64_t offs
     return sound;
 }
 
-void cache_write(struct cache *cache, struct call *call, const struct disk_key *key,
+size_t cache_send(struct cache *cache, struct call *call, const struct disk_key *key,
+                  uint64_t offset, uint64_t end)
+{
+    int fd = open_file(cache, segment_name(key, offset).text);
+    uint64_t table[SEGMENT_BLOCKS];
+    size_t block = block_in_segment(offset);
+
+    read_table(fd, table);
+    while (block < SEGMENT_BLOCKS && table[block] != 0)
+        block++;
+    end = min_u64(end, offset - offset % CACHE_SEGMENT_BYTES + block * CACHE_BLOCK_BYTES);
+    size_t length = (size_t)(max_u64(end, offset) - offset);
+    if (length > 0) {
+        call_send_file(call, fd, data_place(offset), length);
+        note_use(cache, fd);
+    }
+    if (fd >= 0)
+        close(fd);
+    return length;
+}
+
+bool cache_write(struct cache *cache, struct call *call, const struct disk_key *key,
                  uint64_t offset, const uint8_t *bytes, size_t length)
 {
     uint64_t sums[SEGMENT_BLOCKS];
@@ -177,9 +198,11 @@ void cache_write(struct cache *cache, struct call *call, const struct disk_key *
             close(fd);
         quota_leave(&cache->quota);
     }
-    if (code != 0 && code != E2BIG && !atomic_flag_test_and_set(&cache->complained))
+    if (code != 0 && code != E2BIG && call->channel != NO_CHANNEL &&
+        !atomic_flag_test_and_set(&cache->complained))
         call_note(call, "cannot write to the cache (%s); what is not kept will be fetched again",
                   strerror(code));
+    return code == 0;
 }
 
 uint64_t disk_cache_find(struct cache *cache, const struct disk_key *key, uint64_t first,

@@ -1,5 +1,13 @@
 /*
- * Fetched blocks on disk, shared by every weightfs of this user. docs/remote.md has the format.
+ * Fetched blocks on disk, shared by every weightfs of this user.
+ *
+ * The format is fixed. Numbers are 64-bit and little-endian, and the files are:
+ *
+ *   KEY-N  The Nth 2 MiB of a file, sparse: 512 checksums, then 512 blocks of 4 KiB. KEY is that of
+ *          entry_key, in hexadecimal. A checksum is the block's XXH3, seeded with the first 8 bytes
+ *          of KEY plus the block's offset, with its lowest bit set; 0 marks an absent block.
+ *   KEY    A Hub listing for use offline, after its XXH3.
+ *   usage  An upper bound on the space taken, and its complement. Writers lock it with flock.
  *
  * Each block has a checksum that covers its place too, and it counts only while that matches. So
  * readers need no lock, and no kill, crash or full disk leaves anything to be repaired.
@@ -34,8 +42,12 @@ uint64_t cache_room(const struct cache *cache);
 size_t cache_read(struct cache *cache, const struct disk_key *key, uint64_t offset, uint8_t *out,
                   size_t length);
 /* A failure costs only a note, the first time. */
-void cache_write(struct cache *cache, struct call *call, const struct disk_key *key,
+bool cache_write(struct cache *cache, struct call *call, const struct disk_key *key,
                  uint64_t offset, const uint8_t *bytes, size_t length);
+
+/* Lets the caller read, unchecked, what one segment holds from the start of any range. */
+size_t cache_send(struct cache *cache, struct call *call, const struct disk_key *key,
+                  uint64_t offset, uint64_t end);
 
 /* The first block of [first, end) that is held, or that is not; else end. */
 uint64_t disk_cache_find(struct cache *cache, const struct disk_key *key, uint64_t first,

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,19 +12,37 @@
 #include "util/lock.h"
 #include "util/parallel.h"
 
+static _Atomic uint64_t fetched;
+
+void call_count_fetched(size_t length)
+{
+    fetched += length;
+}
+
 static void send_frame(struct call *call, enum frame_kind kind, int code, const void *bytes,
                        size_t length)
 {
-    struct frame frame = {kind, code, length, call->fetched, call->cached};
+    if (call->channel == NO_CHANNEL)
+        return;
+    struct frame frame = {kind, code, length, atomic_exchange(&fetched, 0), call->cached};
 
-    call->fetched = call->cached = 0;
-    if (!send_all(call->channel, &frame, sizeof frame) || !send_all(call->channel, bytes, length))
+    call->cached = 0;
+    if (!send_all(call->channel, &frame, sizeof frame) ||
+        (bytes && !send_all(call->channel, bytes, length)))
         _exit(EXIT_SUCCESS);
 }
 
 void call_send(struct call *call, const void *bytes, size_t length)
 {
     send_frame(call, FRAME_DATA, 0, bytes, length);
+}
+
+void call_send_file(struct call *call, int fd, uint64_t offset, size_t length)
+{
+    send_frame(call, FRAME_FILE, 0, NULL, length);
+    if (call->channel != NO_CHANNEL &&
+        !send_descriptors(call->channel, &offset, sizeof offset, &fd, 1))
+        _exit(EXIT_SUCCESS);
 }
 
 void call_note(struct call *call, const char *format, ...)

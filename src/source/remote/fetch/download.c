@@ -90,7 +90,7 @@ static enum flow take_body(void *context, const struct answer *answer, uint64_t 
         error_set(error, EIO, "%s sent more than the range that it named", answer->site.host);
         return FLOW_FAILED;
     }
-    download->call->fetched += length;
+    call_count_fetched(length);
     if (end > download->position) {
         download->sink(download->context, bytes + (download->position - at),
                        (size_t)(end - download->position));
@@ -99,13 +99,14 @@ static enum flow take_body(void *context, const struct answer *answer, uint64_t 
     return end == download->end && download->body_end > end ? FLOW_ENOUGH : FLOW_MORE;
 }
 
-/* Without Range, or the signed URL would be good for that range alone. The lock is held. */
+/* Without Range, or the signed URL would be good for that range alone. */
 static int resolve(struct download *download, struct answer *answer, struct error *error)
 {
     struct object *object = download->object;
     struct origin *origin = object->origin;
     struct get get = {.url = download->url.data, .head = true};
 
+    lock_assert_held(&origin->lock);
     object->resolving = true;
     lock_release(&origin->lock);
     int result = http_get(origin, download->call, &get, answer, error);

@@ -179,7 +179,8 @@ static int perform(struct exchange *exchange, struct call *call)
         if (patience > 0 && monotonic_seconds() - exchange->last_heard > patience)
             return fail_code(error, EAGAIN, "%s was silent for %g s", exchange->answer->site.host,
                              patience);
-        if (curl_multi_poll(call->connections, &channel, 1, POLL_MILLISECONDS, NULL) != CURLM_OK)
+        if (curl_multi_poll(call->connections, &channel, call->channel != NO_CHANNEL,
+                            POLL_MILLISECONDS, NULL) != CURLM_OK)
             return fail_memory(error);
         if (channel.revents && call_sleep(call, 0, error) < 0)
             return -1;

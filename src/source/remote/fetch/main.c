@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "source/remote/fetch/object.h"
+#include "source/remote/fetch/prefetch.h"
 #include "util/checked.h"
 #include "util/parallel.h"
 #include "util/path.h"
@@ -112,8 +112,14 @@ static int answer(struct call *call, const struct request *request, const char *
     struct object *object = object_of(origin, entry, error);
     if (!object)
         return -1;
+    if (request->verb == VERB_READ && object->guarded && prefetch > 0)
+        prefetch_follow(object, request->offset);
     if (request->verb == VERB_READ || request->verb == VERB_READ_ONCE)
         return object_read(object, call, request, prefetch, error);
+    if (request->verb == VERB_GUARD) {
+        object->guarded = true;
+        return 0;
+    }
     uint8_t yes = request->verb == VERB_FORGET
                       ? object_forget(object, request->offset, request->length)
                       : object_is_whole(object);

@@ -24,7 +24,7 @@ enum {
 struct fetch {
     uint64_t first;
     uint64_t end;
-    struct fetch *next;
+    LIST_ENTRY(fetch) link;
 };
 
 struct transfer {
@@ -34,6 +34,7 @@ struct transfer {
     uint64_t end;
     uint64_t prefetch;
     bool keeps;        /* in the cache, what it fetches */
+    bool by_file;      /* the caller reads the cache's files itself */
     uint64_t piece_at; /* what call->piece holds of a download */
     size_t piece_length;
 };
@@ -135,6 +136,13 @@ static void send_from_cache(struct transfer *transfer)
     for (size_t got = 1; object->origin->cache && got > 0 && transfer->position < transfer->end;) {
         uint64_t offset = block_start(transfer->position);
 
+        if (transfer->by_file) {
+            got = cache_send(object->origin->cache, transfer->call, &object->key,
+                             transfer->position, transfer->end);
+            transfer->call->cached += transfer->position < transfer->piece_at ? 0 : got;
+            transfer->position += got;
+            continue;
+        }
         got = cache_read(object->origin->cache, &object->key, offset, transfer->call->piece,
                          piece_room(offset, block_end(object, transfer->end)));
         transfer->call->cached += send_wanted(transfer, offset, got);
@@ -146,10 +154,12 @@ static void flush_piece(struct transfer *transfer)
 {
     struct object *object = transfer->object;
 
-    if (transfer->keeps)
-        cache_write(object->origin->cache, transfer->call, &object->key, transfer->piece_at,
-                    transfer->call->piece, transfer->piece_length);
-    send_wanted(transfer, transfer->piece_at, transfer->piece_length);
+    bool kept = transfer->keeps &&
+                cache_write(object->origin->cache, transfer->call, &object->key, transfer->piece_at,
+                            transfer->call->piece, transfer->piece_length);
+
+    if (!kept || !transfer->by_file)
+        send_wanted(transfer, transfer->piece_at, transfer->piece_length);
     transfer->piece_at += transfer->piece_length;
     transfer->piece_length = 0;
 }
@@ -176,12 +186,13 @@ static bool fits_in_cache(const struct object *object)
     return object->origin->cache && object->row->size <= cache_room(object->origin->cache);
 }
 
-/* With the lock held: how much more than the missing blocks is worth taking in one request. */
+/* How much more than the missing blocks is worth taking in one request. */
 static void widen(const struct transfer *transfer, struct fetch *fetch)
 {
     struct object *object = transfer->object;
     uint64_t ahead = fetch->first == 0 ? AHEAD_MIN : 0;
 
+    lock_assert_held(&object->origin->lock);
     if (object->ignores_ranges && fits_in_cache(object)) {
         /* Every answer starts at 0, so doubling is what keeps the total in proportion. */
         fetch->end = block_end(object, max_u64(fetch->end, min_u64(2 * fetch->first, INT64_MAX)));
@@ -200,23 +211,26 @@ static void widen(const struct transfer *transfer, struct fetch *fetch)
     object->run_end = fetch->end;
 }
 
-static bool is_being_fetched(const struct object *object, const struct fetch *wanted)
+/* Whether the start of a range is under way. If not, it is cut to end where another begins. */
+static bool is_being_fetched(const struct object *object, struct fetch *wanted)
 {
-    for (const struct fetch *fetch = object->fetches; fetch; fetch = fetch->next) {
-        if (fetch->first <= wanted->first && wanted->end <= fetch->end)
+    const struct fetch *fetch;
+
+    lock_assert_held(&object->origin->lock);
+    LIST_FOREACH(fetch, &object->fetches, link)
+    {
+        if (fetch->first <= wanted->first && wanted->first < fetch->end)
             return true;
+        if (fetch->first > wanted->first)
+            wanted->end = min_u64(wanted->end, fetch->first);
     }
     return false;
 }
 
-static void end_fetch(struct object *object, const struct fetch *fetch)
+static void end_fetch(struct object *object, struct fetch *fetch)
 {
-    struct fetch **link = &object->fetches;
-
     lock_acquire(&object->origin->lock);
-    while (*link != fetch)
-        link = &(*link)->next;
-    *link = fetch->next;
+    LIST_REMOVE(fetch, link);
     pthread_cond_broadcast(&object->origin->changed);
     lock_release(&object->origin->lock);
 }
@@ -241,7 +255,8 @@ static int fetch_missing(struct transfer *transfer, bool may_wait, struct error 
 {
     struct object *object = transfer->object;
     struct origin *origin = object->origin;
-    struct fetch fetch = {block_start(transfer->position), block_end(object, transfer->end), NULL};
+    struct fetch fetch = {.first = block_start(transfer->position),
+                          .end = block_end(object, transfer->end)};
     int result = 0;
 
     if (origin->cache)
@@ -255,8 +270,7 @@ static int fetch_missing(struct transfer *transfer, bool may_wait, struct error 
         return result;
     }
     widen(transfer, &fetch);
-    fetch.next = object->fetches;
-    object->fetches = &fetch;
+    LIST_INSERT_HEAD(&object->fetches, &fetch, link);
     lock_release(&origin->lock);
 
     result = run_fetch(transfer, &fetch, error);
@@ -284,6 +298,8 @@ int object_read(struct object *object, struct call *call, const struct request *
         return 0;
     if (!call->piece && !(call->piece = malloc(PIECE_BYTES)))
         return fail_memory(error);
+    transfer.by_file =
+        object->guarded && transfer.keeps && length >= GAP_MIN && fits_in_cache(object);
     send_from_copy(&transfer);
     send_from_cache(&transfer);
     /* A wait that brought nothing is not repeated, or readers would queue up behind an outage. */
@@ -294,6 +310,7 @@ int object_read(struct object *object, struct call *call, const struct request *
             return -1;
         send_from_cache(&transfer);
         may_wait = transfer.position > before;
+        transfer.by_file &= may_wait;
     }
     return 0;
 }

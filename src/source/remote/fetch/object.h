@@ -2,6 +2,9 @@
 #ifndef SOURCE_REMOTE_FETCH_OBJECT_H
 #define SOURCE_REMOTE_FETCH_OBJECT_H
 
+#include <stdatomic.h>
+#include <sys/queue.h>
+
 #include "source/remote/fetch/origin.h"
 
 /* What follows the first three is guarded by the origin's lock. */
@@ -10,11 +13,16 @@ struct object {
     const struct row *row;
     struct disk_key key;
 
-    bool copy_failed;      /* so the copy on this machine is not used again */
-    uint64_t held_until;   /* all before it has been in the cache */
-    struct fetch *fetches; /* under way */
-    uint64_t run_end;      /* of the last fetch */
-    uint64_t run_ahead;    /* the least that the next one takes, if it starts there */
+    bool copy_failed;           /* so the copy on this machine is not used again */
+    atomic_bool guarded;        /* see VERB_GUARD */
+    uint64_t held_until;        /* all before it has been in the cache */
+    LIST_HEAD(, fetch) fetches; /* under way */
+    uint64_t run_end;           /* of the last fetch */
+    uint64_t run_ahead;         /* the least that the next one takes, if it starts there */
+
+    /* For prefetch.c. */
+    uint64_t prefetched; /* all before it has been taken in hand */
+    uint64_t prefetch_end;
 
     /* For download.c. */
     struct buf location;   /* where the file's URL last led: a secret */
