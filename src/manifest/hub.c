@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "manifest/kind.h"
 #include "util/path.h"
@@ -267,11 +268,6 @@ static int read_tree(struct manifest manifest, struct error *error)
     uint64_t version;
     int result = 0;
 
-    /* The client makes it private, even in a cache that is shared. Blob names say as much. */
-    if (!root && error->code == EACCES) {
-        manifest_note(&manifest, "belongs to another user, and is not used");
-        return 0;
-    }
     if (!root)
         return report(&manifest, error);
     if (!json_get_u64(root, "format_version", &version) || version != 1) {
@@ -286,6 +282,16 @@ static int read_tree(struct manifest manifest, struct error *error)
     return result;
 }
 
+/* The client makes its lists private, even in a cache that is shared. Blob names say as much. */
+static bool is_private(const struct manifest *manifest)
+{
+    const char *path = source_path(manifest->source);
+    char full[2 * PATH_MAX];
+
+    snprintf(full, sizeof full, "%s/%s", path[0] == '/' ? "" : store_root(manifest->store), path);
+    return access(full, R_OK) < 0 && errno == EACCES;
+}
+
 /*
  * REPOSITORY/trees/COMMIT.json describes REPOSITORY/snapshots/COMMIT, which may be SOURCE itself.
  * That of a local_dir download describes the folder.
@@ -295,6 +301,10 @@ static int read_snapshot_list(struct manifest *manifest, struct error *error)
     const char *path = source_path(manifest->source), *name = path_name(path);
     const char *local = strstr(path, LOCAL_STATE "trees/");
 
+    if (is_private(manifest)) {
+        manifest_note(manifest, "belongs to another user, and is not used");
+        return 0;
+    }
     if (path[0] == '/')
         manifest->folder = "";
     else if (local)

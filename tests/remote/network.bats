@@ -96,7 +96,7 @@ load remote
 @test "a wait can be given up, and the next try fetches only the rest" {
     export WEIGHTFS_TIMEOUT=100
     run -1 --separate-stderr drive s3://bucket/model shell "echo stall 1 >$SERVER/fault" \
-        interrupt read data.bin 0 3000001 read config.json 2 10
+        interrupt read data.bin 0 3000001 shell "echo none >$SERVER/fault" read config.json 2 10
     assert_equal "$output/${stderr:?}" 'model_type/ECANCELED: was interrupted'
     fault stall 1
     drive s3://bucket/model read data.bin 0 3000001 >/dev/null &
