@@ -20,6 +20,8 @@ struct neighbours {
     struct source *(*require)(void *context, const char *path);
     /* A file that need not be there. NULL if it is not, or if a trusted manifest leaves it out. */
     struct source *(*find)(void *context, const char *path);
+    /* A file that a manifest has a digest for and that is not there, or else NULL. */
+    struct source *(*find_lost)(void *context, const char *path);
     /* Visits a folder, "" for its own, in order of name. One that is absent is empty. */
     int (*list)(void *context, const char *folder, neighbour_visit visit, void *visit_context,
                 struct error *error);
