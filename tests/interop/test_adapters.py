@@ -10,6 +10,7 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import (
     AutoModelForCausalLM,
     AutoModelForImageTextToText,
+    AutoModelForMaskedLM,
     AutoModelForQuestionAnswering,
     AutoModelForSeq2SeqLM,
     AutoModelForSequenceClassification,
@@ -27,6 +28,7 @@ CLASSES = {
     "QUESTION_ANS": AutoModelForQuestionAnswering,
     "SEQ_2_SEQ_LM": AutoModelForSeq2SeqLM,
     None: AutoModelForImageTextToText,
+    "masked": AutoModelForMaskedLM,
 }
 
 
@@ -43,6 +45,7 @@ class Tuning:
         self.kind, self.added = CLASSES[task_type], added
         self.options = {"num_labels": labels} if labels else {}
         saving = {"save_embedding_layers": lora.pop("save_embedding_layers", "auto")}
+        task_type = None if task_type == "masked" else task_type
         torch.manual_seed(0)
         model = get_peft_model(self.fresh(), LoraConfig(r=2, task_type=task_type, **lora))
         untrained = outputs(model, inputs).detach()
@@ -228,6 +231,27 @@ ON_SMALL = {
         "DistilBertForMaskedLM",
         {"vocab_size": 40, "dim": 12, "n_layers": 1},
         {"target_modules": ["q_lin"], **SCORING},
+    ),
+    "masked-embedding": (
+        "BertForMaskedLM",
+        TEXT,
+        {"task_type": "masked", "target_modules": ["word_embeddings"]},
+    ),
+    "masked-resized": ("BertForMaskedLM", TEXT, {"task_type": "masked", "added": 2}),
+    "masked-head": (
+        "RobertaForMaskedLM",
+        TEXT,
+        {"task_type": "masked", "modules_to_save": ["lm_head"]},
+    ),
+    "masked-decoder": (
+        "BertForMaskedLM",
+        TEXT,
+        {"task_type": "masked", "modules_to_save": ["decoder"], "bias": "all"},
+    ),
+    "masked-distilled": (
+        "DistilBertForMaskedLM",
+        {"vocab_size": 40, "dim": 12, "n_layers": 1},
+        {"task_type": "masked", "target_modules": ["vocab_projector"]},
     ),
     "t5-resized": ("T5ForConditionalGeneration", T5, {"task_type": "SEQ_2_SEQ_LM", "added": 2}),
 }

@@ -25,6 +25,7 @@ struct target {
 struct vocabulary {
     struct target *embedding; /* NULL if none is known */
     struct target *head;      /* NULL if there is none; hidden if it is the embedding itself */
+    struct target *bias, *bias_copy; /* a masked language model's head ties its bias too */
     enum {
         TIE_NONE,
         TIE_UNKNOWN, /* both are stored, and config.json does not say */

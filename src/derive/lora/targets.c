@@ -149,6 +149,11 @@ int merge_unmatched(const struct merge *merge, const struct tensor *own, const c
     const char *cause = cause_in_options(merge);
     size_t layers = cause ? 0 : count_layers(merge, wanted);
 
+    if (!cause && merge->vocabulary.embedding &&
+        length_before(wanted, strlen(wanted),
+                      ".encoder.embed_tokens.weight .decoder.embed_tokens.weight") != NO_SUFFIX)
+        cause = "; it is one use of an embedding that is shared, and cannot be untied in this "
+                "architecture";
     if (layers > 0)
         return fail(merge->error,
                     "%.250s matches nothing: the model has that in %zu layer%s, so the adapter is "

@@ -29,6 +29,33 @@ static int preference(const struct target *target)
            target_is_in(target, ".embed_tokens .wte");
 }
 
+/* The heads of masked language models, each known by a bias that the base stores. */
+static const struct masked_head {
+    const char *bias, *weight, *bias_copy;
+} masked_heads[] = {
+    {"cls.predictions.bias", "cls.predictions.decoder.weight", "cls.predictions.decoder.bias"},
+    {"lm_head.bias", "lm_head.decoder.weight", "lm_head.decoder.bias"},
+    {"vocab_projector.bias", "vocab_projector.weight", NULL},
+    {"decoder.bias", "decoder.weight", NULL},
+};
+
+static bool is_masked(const struct merge *merge)
+{
+    return ends_with(merge->architecture, "MaskedLM") ||
+           ends_with(merge->architecture, "PreTraining");
+}
+
+static const struct masked_head *find_masked_head(const struct merge *merge)
+{
+    for (size_t i = 0; is_masked(merge) && i < COUNT_OF(masked_heads); i++) {
+        /* DeBERTa's and ESM's have such a bias in another role. */
+        if (map_find(&merge->by_name, masked_heads[i].bias) &&
+            !is_one_of(merge->model_type, "deberta deberta-v2 esm"))
+            return &masked_heads[i];
+    }
+    return NULL;
+}
+
 /* What a head is called that the base does not store. */
 static const char *name_head(const struct merge *merge)
 {
@@ -63,6 +90,31 @@ static bool has_tied_head(const struct merge *merge)
            target_is_in(merge->vocabulary.embedding, ".embed_tokens .wte");
 }
 
+static struct target *hidden_copy(struct merge *merge, const struct target *original,
+                                  const char *name)
+{
+    struct target *copy = target_new(merge, &original->tensor, name);
+
+    if (copy)
+        copy->hidden = true;
+    return copy;
+}
+
+static int add_tied_head(struct merge *merge)
+{
+    const struct masked_head *masked = find_masked_head(merge);
+    struct vocabulary *all = &merge->vocabulary;
+
+    all->tie = TIE_SHARED;
+    all->head = hidden_copy(merge, all->embedding, masked ? masked->weight : name_head(merge));
+    if (!all->head || !masked || !masked->bias_copy)
+        return all->head ? 0 : fail_memory(merge->error);
+    all->bias = map_find(&merge->by_name, masked->bias);
+    if (!(all->bias_copy = map_find(&merge->by_name, masked->bias_copy)))
+        all->bias_copy = hidden_copy(merge, all->bias, masked->bias_copy);
+    return all->bias_copy ? 0 : fail_memory(merge->error);
+}
+
 int vocabulary_find(struct merge *merge)
 {
     struct vocabulary *all = &merge->vocabulary;
@@ -82,10 +134,7 @@ int vocabulary_find(struct merge *merge)
                    : is_configured(merge, TIE_KEY, "false") || !*merge->model_type ? TIE_NONE
                                                                                    : TIE_UNKNOWN;
     } else if (has_tied_head(merge)) {
-        if (!(all->head = target_new(merge, &all->embedding->tensor, name_head(merge))))
-            return fail_memory(merge->error);
-        all->head->hidden = true;
-        all->tie = TIE_SHARED;
+        return add_tied_head(merge);
     }
     return 0;
 }
@@ -103,9 +152,10 @@ bool vocabulary_spans(const struct merge *merge, const struct target *target)
     const struct vocabulary *all = &merge->vocabulary;
 
     return target == all->embedding || target == all->head || is_embedding_copy(all, target) ||
-           (all->head && !target->hidden &&
+           (all->head &&
             length_before(target->tensor.name, target->tensor.name_length,
-                          ".lm_head.bias .predictions.bias .final_logits_bias") != NO_SUFFIX);
+                          ".lm_head.bias .predictions.bias .decoder.bias .vocab_projector.bias "
+                          ".final_logits_bias") != NO_SUFFIX);
 }
 
 struct target *vocabulary_twin(const struct merge *merge, const struct target *target)
@@ -114,14 +164,16 @@ struct target *vocabulary_twin(const struct merge *merge, const struct target *t
 
     if (all->tie != TIE_SHARED)
         return NULL;
+    if (target == all->bias || target == all->bias_copy)
+        return target == all->bias ? all->bias_copy : all->bias;
     return target == all->embedding ? all->head : target == all->head ? all->embedding : NULL;
 }
 
 /* In these, the one setting ties more than two tensors, or scales the logits too. */
 static bool has_other_ties(const struct merge *merge)
 {
-    return ends_with(merge->architecture, "MaskedLM") ||
-           ends_with(merge->architecture, "PreTraining") ||
+    return (is_masked(merge) &&
+            (!find_masked_head(merge) || merge->vocabulary.tie != TIE_SHARED)) ||
            (is_configured(merge, "is_encoder_decoder", "true") &&
             !is_one_of(merge->model_type, "whisper moonshine"));
 }
@@ -129,7 +181,8 @@ static bool has_other_ties(const struct merge *merge)
 int vocabulary_untie(struct merge *merge, const struct target *target)
 {
     struct vocabulary *all = &merge->vocabulary;
-    bool tied = all->tie != TIE_NONE && (target == all->embedding || target == all->head);
+    bool tied = vocabulary_twin(merge, target) ||
+                (all->tie != TIE_NONE && (target == all->embedding || target == all->head));
     bool shared = all->embedding && target_is_in(all->embedding, ".shared");
 
     if ((tied && has_other_ties(merge)) || (shared && target == all->embedding) ||
@@ -180,6 +233,8 @@ int vocabulary_finish(struct merge *merge)
         return -1;
     if (all->untied && all->head) {
         all->head->hidden = false;
+        if (all->bias_copy)
+            all->bias_copy->hidden = false;
         changes[count++] = (struct config_change){TIE_KEY, "false", .add = true, .both = true};
     }
     if (growth(all->embedding)) {
