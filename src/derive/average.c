@@ -1,4 +1,5 @@
 /* The checkpoint that is the mean of others. */
+#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
@@ -7,6 +8,7 @@
 #include "derive/schemes/gguf.h"
 #include "derive/values/values.h"
 #include "util/map.h"
+#include "util/text.h"
 
 struct mean {
     const struct derivation *derivation;
@@ -166,10 +168,34 @@ static bool is_adapter(const struct checkpoint *member)
     return member->adapter || (factors > 0 && factors == list->count);
 }
 
+/* Rows of one shape may be cut into heads differently. *heads is 0 until a member has said. */
+static int check_heads(const struct mean *job, const struct member *member, uint64_t *heads)
+{
+    struct model_config config = {0};
+    struct json_span value;
+    uint64_t own = 0;
+    int result = config_file_read(member->checkpoint, MODEL_CONFIG, &config, job->error);
+
+    if (model_config_get(&config, "num_attention_heads", &value) ||
+        model_config_get(&config, "n_head", &value))
+        parse_u64(value.text, value.length, &own);
+    model_config_free(&config);
+    if (result < 0 && job->error->code == ENOMEM)
+        return -1;
+    if (own && *heads && own != *heads)
+        return fail(job->error,
+                    "the member %.200s has %" PRIu64
+                    " attention heads, and those before it %" PRIu64,
+                    member->label, own, *heads);
+    *heads = own ? own : *heads;
+    return 0;
+}
+
 /* Fails with EINVAL if they have no mean. */
 static int prepare_members(const struct mean *job)
 {
     const struct averaging *plan = job->plan;
+    uint64_t heads = 0;
     double sum = 0;
 
     for (size_t i = 0; i < plan->count; i++) {
@@ -188,6 +214,8 @@ static int prepare_members(const struct mean *job)
                         "the mean of their changes; give the base as SOURCE and each adapter as "
                         "lora=PATH:%g",
                         member->label, 1.0 / (double)plan->count);
+        if (own && check_heads(job, member, &heads) < 0)
+            return -1;
         if (own && checkpoint_is_gguf(own) && decode_blocks(job, own, &job->decoded[i]) < 0)
             return fail_within(job->error, "the member %.200s", member->label);
     }

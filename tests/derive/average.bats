@@ -174,3 +174,11 @@ mean_of() {
     paste <(od -An -v -f -w4 mnt/average/f32/output.weight.f32) <(od -An -v -f -w4 mnt/checkpoints/blocks/f32/output.weight.f32) |
         awk '($1 - 2 * $2) ^ 2 > 1e-10 { far = 1 } END { exit far || NR != 160 }'
 }
+
+@test "members whose rows are cut into other heads have no average" {
+    write_steps
+    echo '{"num_attention_heads": 4}' | tee src/step_9/config.json >src/step_11/config.json
+    assert_equal "$(mean_of 'average=step_*,last=2')" 5
+    echo '{"num_attention_heads": 8}' >src/step_10/config.json
+    assert_fails_with 'step_10 has 8 attention heads' weightfs cat src average/index.json -o 'average=step_*'
+}
