@@ -8,7 +8,7 @@
 
 #include "source/version.h"
 
-/* With what decoding and merging take, the daemon then stays within 128 MiB. */
+/* With what decoding and merging take, the daemon then stays within 256 MiB. */
 #define PREFETCH_DEFAULT ((uint64_t)80 << 20)
 
 /* Before the first read: the most memory that reading ahead may take. It is 0 until then. */

@@ -4,6 +4,7 @@
 
 #include "source/ahead/ahead.h"
 #include "source/internal.h"
+#include "source/stopwatch.h"
 #include "util/lock.h"
 
 /* After this long without a read, the pieces are freed, the threads end and a sweep is over. */
@@ -44,7 +45,8 @@ struct piece {
 struct slot {
     struct piece *piece;
     unsigned finished; /* the round in which all of it was read */
-    bool stocked;
+    bool fetched;      /* ever */
+    bool stocked;      /* for scattered reads */
 };
 
 /* The engine's part of a version. */
@@ -125,14 +127,6 @@ void piece_put(struct piece *piece);
 
 /* ---- fetch.c ---- */
 
-/* Tells whether the storage has kept this thread waiting, as a busy processor does not. */
-struct stopwatch {
-    double start;
-    long sleeps;
-};
-
-struct stopwatch stopwatch_start(void);
-bool stopwatch_waited(const struct stopwatch *watch);
 /* Not under the lock. */
 bool piece_fetch(struct piece *piece);
 

@@ -1,35 +1,14 @@
 /* Reading one piece from its storage. */
 #include <fcntl.h>
 #include <stdio.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "source/open_files.h"
 #include "util/checked.h"
-#include "util/parallel.h"
-
-#define WAIT_SECONDS 0.0002
 
 enum {
     DIRECT_ALIGNMENT = 4096
 };
-
-static long sleeps_so_far(void)
-{
-    struct rusage usage;
-
-    return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_nvcsw : 0;
-}
-
-struct stopwatch stopwatch_start(void)
-{
-    return (struct stopwatch){monotonic_seconds(), sleeps_so_far()};
-}
-
-bool stopwatch_waited(const struct stopwatch *watch)
-{
-    return monotonic_seconds() - watch->start > WAIT_SECONDS && sleeps_so_far() != watch->sleeps;
-}
 
 /* The same file, opened once more. Negative if its filesystem has no O_DIRECT. */
 static int direct_fd(struct descriptor *descriptor)

@@ -258,6 +258,7 @@ bool piece_ask(struct version *version, struct descriptor *descriptor, uint64_t 
         .bypass = bypass,
     };
     file->slots[index].piece = piece;
+    file->slots[index].fetched = true;
     file->fetching++;
     engine->fetching++;
     *(engine->first_asked ? &engine->last_asked->next_asked : &engine->first_asked) = piece;

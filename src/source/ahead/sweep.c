@@ -79,6 +79,18 @@ static struct stream *join_stream(struct engine *engine, const struct version *v
     return found;
 }
 
+/* Threads that take turns at one sweep each start a stream, and stop where the next one starts. */
+static bool has_reached_another(const struct sweep *sweep, const struct stream *stream)
+{
+    for (const struct stream *at = sweep->streams; at < sweep->streams + STREAMS_MAX; at++) {
+        if (at->version == stream->version && at->origin > stream->origin &&
+            at->origin <= stream->position + SLICE_BYTES &&
+            stream->position <= at->origin + SLICE_BYTES)
+            return true;
+    }
+    return false;
+}
+
 static size_t count_active(const struct engine *engine)
 {
     size_t count = 0;
@@ -159,6 +171,7 @@ static void ask_range(struct version *version, struct descriptor *descriptor, ui
         uint64_t index = near < far ? low + step : high - step;
         const struct slot *slot = &file->slots[index];
 
+        bypass &= !slot->fetched;
         if (!slot->piece && slot->finished != file->round &&
             !piece_ask(version, descriptor, index, bypass))
             return;
@@ -219,13 +232,13 @@ void sweep_follow(struct version *version, struct descriptor *descriptor, struct
     note_repeat(&version->ahead, offset, length);
     const struct slot *slot = &version->ahead.slots[offset / PIECE_BYTES];
     struct stream *stream = join_stream(engine, version, offset, length);
-    stream->ended = stream->position >= outlook.end;
+    stream->ended = stream->position >= outlook.end || has_reached_another(sweep, stream);
     sweep->active = count_active(engine);
     uint64_t window = window_of(engine, stream, outlook);
     if (stream->jumped && offset > outlook.start + SLICE_BYTES && !outlook.checking &&
         (!slot->piece || slot->stocked))
         stock_up(version, descriptor, outlook, length);
-    sweep->extents += stream->ended && sweep->extents < SWEEP_EXTENTS;
+    sweep->extents += stream->position >= outlook.end && sweep->extents < SWEEP_EXTENTS;
     /* glibc's memcpy goes backwards through many a mapping, above all on AMD's processors. */
     if (offset + SLICE_BYTES < stream->origin && !outlook.checking) {
         uint64_t start = max_u64(offset - min_u64(offset, window), outlook.start);
