@@ -16,9 +16,13 @@
 
 enum {
     RECENT_BYTES = 4 * PAGE_BYTES, /* of spent pages stay, for reads that overlap or come late */
-    BUDGET_BYTES = BAND_BYTES_MAX + RECENT_BYTES,
+    /* The budget grows between these, so that the largest band has some room beside it. */
+    BUDGET_BYTES_MIN = 64 * PAGE_BYTES,
+    BUDGET_BYTES_MAX = BAND_BYTES_MAX + RECENT_BYTES,
+    BESIDE_BYTES = 16 * PAGE_BYTES,
     OVERHEAD_BYTES = 16 << 10, /* charged for each page, which bounds their number */
-    IDLE_LOOKUPS = 512,        /* a page that so many have passed over has lost its reader */
+    IDLE_LOOKUPS = 2048,       /* a page that so many have passed over has lost its reader */
+    CROWDED_LOOKUPS = 16 * IDLE_LOOKUPS,
 };
 
 _Static_assert((size_t)PAGE_BYTES == (size_t)SPOOL_SLOT_BYTES, "a page is spooled in one write");
@@ -53,8 +57,12 @@ struct bands {
     TAILQ_HEAD(, page) queues[PAGE_STATES]; /* the last used comes last */
     uint64_t held[PAGE_STATES];             /* the pages' charges */
     uint64_t memory;
+    uint64_t budget;
     uint64_t large; /* the bands of several pages that are being filled */
     uint64_t lookups;
+    /* Once pages are lost that were still to be read, bands are smaller for a while. */
+    uint64_t crowded_until;
+    uint64_t crowded_room;
 
     int folder; /* -1 once the spool has been opened, or if there may be none */
     uint64_t spool_limit;
@@ -121,6 +129,7 @@ static struct page *first_within(const struct bands *bands, uint64_t owner, uint
 struct heir {
     uint8_t *bytes;
     uint64_t length;
+    bool ousted; /* a page that was still to be read, for good */
 };
 
 static void free_memory(struct bands *bands, struct page *page, struct heir *heir)
@@ -132,7 +141,7 @@ static void free_memory(struct bands *bands, struct page *page, struct heir *hei
     if (heir && length == min_u64(heir->length, PAGE_BYTES) &&
         mremap(page->bytes, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, heir->bytes) !=
             MAP_FAILED)
-        *heir = (struct heir){heir->bytes + length, heir->length - length};
+        *heir = (struct heir){heir->bytes + length, heir->length - length, heir->ousted};
     else
         munmap(page->bytes, length);
     page->bytes = NULL;
@@ -180,6 +189,12 @@ static struct spool *spool_of(struct bands *bands)
     return bands->spool;
 }
 
+static void oust(struct bands *bands, struct page *page, struct heir *heir)
+{
+    heir->ousted |= !page->cheap && bands->lookups - page->used_at < IDLE_LOOKUPS;
+    drop(bands, page, heir);
+}
+
 /* Lets go of the lock meanwhile. */
 static void move_to_spool(struct bands *bands, struct page *page, struct heir *heir)
 {
@@ -192,9 +207,9 @@ static void move_to_spool(struct bands *bands, struct page *page, struct heir *h
     page->users--;
     page->spooled = spooled;
     if (!spooled && page->state == PAGE_UNREAD && old && (old = oldest_unused(bands, PAGE_SPOOLED)))
-        drop(bands, old, NULL);
+        oust(bands, old, heir);
     else if (!spooled || page->state == PAGE_DROPPED)
-        drop(bands, page, heir);
+        oust(bands, page, heir);
 }
 
 /* Takes one step towards room for a band that is already counted. False if none is left to take. */
@@ -202,7 +217,7 @@ static bool make_room(struct bands *bands, struct heir *heir)
 {
     struct page *spent = oldest_unused(bands, PAGE_SPENT);
     struct page *unread = oldest_unused(bands, PAGE_UNREAD);
-    bool full = bands->memory > BUDGET_BYTES;
+    bool full = bands->memory > bands->budget;
 
     if (spent && (bands->held[PAGE_SPENT] > RECENT_BYTES || (full && !unread))) {
         drop(bands, spent, heir);
@@ -214,7 +229,7 @@ static bool make_room(struct bands *bands, struct heir *heir)
     } else if (!unread->cheap && spool_of(bands)) {
         move_to_spool(bands, unread, heir);
     } else {
-        drop(bands, unread, heir);
+        oust(bands, unread, heir);
     }
     return true;
 }
@@ -257,9 +272,12 @@ static const struct band_ops *ops_of(const struct banded *banded)
 static bool claim(struct bands *bands, struct making *band, const void *tenant)
 {
     uint64_t owner = band->banded->owner, start = band->range.start, length = band->range.length;
-    struct page model = {
-        .owner = owner, .tenant = tenant, .cheap = ops_of(band->banded)->cheap, .users = 1};
-    struct heir heir = {band->bytes = map_memory((size_t)length), length};
+    struct page model = {.owner = owner,
+                         .tenant = tenant,
+                         .cheap = ops_of(band->banded)->cheap,
+                         .users = 1,
+                         .used_at = bands->lookups};
+    struct heir heir = {band->bytes = map_memory((size_t)length), length, false};
 
     if (!band->bytes)
         return false;
@@ -275,6 +293,10 @@ static bool claim(struct bands *bands, struct making *band, const void *tenant)
     }
     while (make_room(bands, &heir))
         continue;
+    if (heir.ousted && length > PAGE_BYTES) {
+        bands->crowded_until = bands->lookups + CROWDED_LOOKUPS;
+        bands->crowded_room = max_u64(length / 2, PAGE_BYTES);
+    }
     return true;
 }
 
@@ -321,8 +343,6 @@ static struct page *publish(struct bands *bands, const struct making *band, bool
         if (page != wanted)
             let_go(bands, page);
     }
-    if (wanted)
-        wanted->used_at = ++bands->lookups;
     pthread_cond_broadcast(&bands->changed);
     return wanted;
 }
@@ -343,6 +363,7 @@ int band_make(const struct reader *self, struct read_ctx *ctx, struct range rang
         return 0;
     }
     bands->large += large;
+    bands->budget = max_u64(bands->budget, min_u64(large + BESIDE_BYTES, BUDGET_BYTES_MAX));
     bool claimed = claim(bands, &band, ctx->tenant);
     lock_release(&bands->lock);
 
@@ -367,25 +388,17 @@ struct range band_at(const struct reader *self, uint64_t offset, uint64_t size)
     return (struct range){start, min_u64(size, self->size - start)};
 }
 
-/* Without a spool, the memory is shared with each reader that is in the middle of a page. */
 uint64_t band_room(struct read_ctx *ctx)
 {
     struct bands *bands = cache_bands(ctx->cache);
-    uint64_t sharers = 1, room = BAND_BYTES_MAX;
 
     lock_acquire(&bands->lock);
     struct spool *spool = spool_of(bands);
-    for (size_t i = 0; !spool && i < bands->index.count; i++) {
-        const struct page *page = bands->index.items[i];
-
-        sharers += page->state == PAGE_UNREAD && page->served > 0 && !page->cheap &&
-                   bands->lookups - page->used_at < IDLE_LOOKUPS;
-    }
+    uint64_t room = bands->lookups < bands->crowded_until
+                        ? bands->crowded_room
+                        : BAND_BYTES_MAX + (spool ? spool_capacity(spool) : 0);
     lock_release(&bands->lock);
-    /* In few steps, so that bands stay in line; and two threads of one sweep count as one. */
-    for (; sharers > 2; sharers = divide_up(sharers, 2))
-        room /= 2;
-    return room + (spool ? spool_capacity(spool) : 0);
+    return room;
 }
 
 /* ---- Reading ---- */
@@ -504,8 +517,10 @@ struct bands *bands_new(void)
 
     if (!bands)
         return NULL;
-    *bands = (struct bands){
-        .lock = LOCK_INIT(LOCK_READ_CACHE), .changed = PTHREAD_COND_INITIALIZER, .folder = -1};
+    *bands = (struct bands){.lock = LOCK_INIT(LOCK_READ_CACHE),
+                            .changed = PTHREAD_COND_INITIALIZER,
+                            .budget = BUDGET_BYTES_MIN,
+                            .folder = -1};
     for (size_t i = 0; i < PAGE_STATES; i++)
         TAILQ_INIT(&bands->queues[i]);
     return bands;

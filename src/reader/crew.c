@@ -1,6 +1,7 @@
 #include "reader/crew.h"
 
 #include "reader/support.h"
+#include "source/stopwatch.h"
 #include "util/checked.h"
 #include "util/parallel.h"
 #include "verify/read.h"
@@ -70,13 +71,13 @@ int read_together_if_slow(struct read_ctx *ctx, size_t count, crew_work work, vo
                           struct error *error)
 {
     for (size_t done = 0; done < count;) {
-        double start = monotonic_seconds();
+        struct stopwatch watch = stopwatch_start();
 
         if (work(context, done++, ctx, error) < 0)
             return -1;
-        if (monotonic_seconds() - start > SLOW_SECONDS)
+        if (monotonic_seconds() - watch.start > SLOW_SECONDS)
             return run_crew(&(struct crew){work, context, done, error, false, {ctx}}, count - done,
-                            CREW_MAX);
+                            stopwatch_waited(&watch) ? CREW_MAX : processor_count());
     }
     return 0;
 }

@@ -17,7 +17,8 @@ typedef int (*crew_work)(void *context, size_t index, struct read_ctx *ctx, stru
 int read_together(struct read_ctx *ctx, size_t count, size_t workers, crew_work work, void *context,
                   struct error *error);
 
-/* The same, but alone for as long as no piece of the work has to wait for its storage. */
+/* The same, but alone for as long as the work goes quickly; and then with as many threads as help.
+ */
 int read_together_if_slow(struct read_ctx *ctx, size_t count, crew_work work, void *context,
                           struct error *error);
 

@@ -20,6 +20,7 @@ struct strided {
     struct view view;
     bool tiled;                  /* else the view runs through its storage in order */
     const struct reader *sorted; /* the view with its axes in the storage's order, or NULL */
+    _Atomic size_t grain; /* the largest that the storage has had, so that tiles stay in line */
     /* Threads race for these two, which only upsets an estimate. */
     _Atomic uint64_t debt;     /* the cost of the reads since the last tile was made */
     _Atomic uint64_t tile_end; /* of that tile */
@@ -72,6 +73,7 @@ static int strided_make(const struct reader *self, struct read_ctx *ctx, struct 
         return 0;
     if (reader_grain(strided->view.storage, ctx, &grain, error) < 0)
         return -1;
+    strided->grain = grain = (size_t)max_u64(grain, strided->grain);
     struct range tile = plan_tile(strided, ctx, grain, wanted.start);
     return tile_pays(strided, grain, tile, wanted)
                ? band_make(self, ctx, tile, wanted.start, page, error)

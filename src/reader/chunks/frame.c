@@ -19,6 +19,7 @@
 enum {
     INPUT_BYTES = 128 * 1024,
     STEP_BYTES = 1024 * 1024, /* of one page */
+    DECODER_BYTES_USUAL = 1024 * 1024,
     TAIL_BYTES = 32 * 1024,
     /* Threads that share a sweep may ask this far ahead of each other. */
     LEAD_BYTES = 16 * 1024 * 1024,
@@ -190,6 +191,7 @@ static struct cache_entry *claim_decoder(const struct frame *frame, struct read_
         return NULL;
     }
     entry->clear = decoder_end;
+    cache_charge(entry, DECODER_BYTES_USUAL);
     cache_publish(entry);
     return entry;
 }
