@@ -28,7 +28,15 @@ from orders_data import KINDS, SHAPES, Shape, Weight
 MIB = 1 << 20
 READ_BYTES = 128 << 10
 THROUGH_A_MOUNT = ["forwards", "backwards", "random", "streams2", "streams16", "streams64"]
-ORDERS = [*THROUGH_A_MOUNT, "threads64", "cat", "stats", "python-forwards", "python-streams16"]
+ORDERS = [
+    *THROUGH_A_MOUNT,
+    "threads64",
+    "threads256",
+    "cat",
+    "stats",
+    "python-forwards",
+    "python-streams16",
+]
 SOURCES = ["cached", "sealed", "slow", "s3"]
 ROOT = Path(__file__).resolve().parents[1]
 LIMITS = {"time": 4, "bytes": 4, "source": 3, "in a row": 0.25, "MiB": 256}
@@ -254,12 +262,14 @@ def main() -> None:
     parser.add_argument("--sample", type=int, help="so many of those cells, drawn by the seed")
     parser.add_argument("--seed", type=int, default=1, help="also draws each kind's shape")
     parser.add_argument("--shape", nargs=2, type=int, help="rows and columns, for every kind")
+    parser.add_argument("-o", action="append", default=[], help="for weightfs, as cache=none")
     options = parser.parse_args()
     bench, results = Bench(options.weightfs, options.work), []
     print("| Cell | Shape | Processor | Wall | " + " | ".join(LIMITS) + " |\n" + "|---" * 9 + "|")
     for kind, of_kind in itertools.groupby(choose(options), lambda cell: cell.kind):
         rows, columns = options.shape or random.Random(f"{options.seed} {kind}").choice(SHAPES)
         stored = bench.write(kind, (rows, columns))
+        bench.weight.options += options.o
         for source, cells in itertools.groupby(of_kind, lambda cell: cell.source):
             base = bench.measure("forwards", source)
             for cell in cells:

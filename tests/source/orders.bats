@@ -1,0 +1,56 @@
+#!/usr/bin/env bats
+# Reading in other orders than a file's own. Bytes and reads are counted, never timed.
+
+load ../helpers
+load ../stress/common
+
+MIB=$((1 << 20))
+
+# orders ARG...: see orders.py.
+orders() {
+    python3 -B "$BATS_TEST_DIRNAME/orders.py" "$@"
+}
+
+daemon_has_read() {
+    awk '$1 == "rchar:" { print $2 }' "/proc/$DAEMON_PID/io"
+}
+
+# mount_slow: mnt shows a slow mirror of backing.
+mount_slow() {
+    mount_faulty backing src
+    touch faults/frozen
+    echo 2 >faults/all.slow
+    mount_fs src mnt
+    forget_reads
+}
+
+@test "a zstd array that is larger than memory is decoded once more, to be read backwards" {
+    orders zstd src 192
+    mount_fs src mnt -o cache=kept
+    orders read mnt/params/w.u32 backwards
+    # To check it, to reach its end, and once more; and what is read back of that.
+    (($(daemon_has_read) < 4 * 192 * MIB))
+    assert_contains "$(ls -l "/proc/$DAEMON_PID/fd")" 'kept/.weightfs-draft-'
+    assert_equal "$(find kept -type f)" ''
+}
+
+@test "without a cache folder it gives the same bytes" {
+    orders zstd src 192
+    mount_fs src mnt -o cache=none
+    orders read mnt/params/w.u32 backwards
+    (($(daemon_has_read) < 8 * 192 * MIB))
+}
+
+@test "a tensor on slow storage that is read at random is fetched in large reads" {
+    orders plain backing 64
+    mount_slow
+    orders read mnt/params/w.u32 random
+    (($(grep -cx $MIB faults/model.safetensors.reads) >= 40))
+}
+
+@test "so is one row of a transposed tensor, which is a little of every stored row" {
+    orders transposed backing 32
+    mount_slow
+    cmp -n 4096 mnt/params/w.i32 /dev/zero
+    (($(wc -l <faults/model.pt.reads) < 256))
+}
