@@ -11,6 +11,7 @@
 #include "source/internal.h"
 #include "util/checked.h"
 #include "util/file.h"
+#include "util/lock.h"
 #include "util/text.h"
 
 struct local {
@@ -63,6 +64,7 @@ static void examine_at(int folder, const char *name, struct file_info *info, cha
 void local_examine(struct backend *backend, const char *path, struct file_info *info,
                    char link[PATH_MAX])
 {
+    lock_assert_may_block();
     examine_at(root_of(backend), path, info, link);
 }
 
@@ -73,6 +75,7 @@ static int list_folder(struct backend *self, const char *folder, backend_visit v
     DIR *dir = fd < 0 ? NULL : fdopendir(fd);
     int result = 0;
 
+    lock_assert_may_block();
     if (!dir) {
         result = fail_errno(error, "cannot be listed");
         if (fd >= 0)
@@ -103,6 +106,7 @@ static int stat_path(struct backend *self, const char *path, struct file_info *i
 {
     struct stat status;
 
+    lock_assert_may_block();
     *info = (struct file_info){0};
     if (fstatat(root_of(self), path, &status, AT_EMPTY_PATH) < 0)
         return means_absent(errno) ? 0 : fail_errno(error, "cannot be examined");
@@ -116,6 +120,7 @@ static struct backend_file *open_file(struct backend *self, const char *path, st
     struct backend_file *file = NULL;
     struct stat status;
 
+    lock_assert_may_block();
     if (fd < 0 && means_absent(errno))
         error_set(error, ENOENT, "is missing");
     else if (fd < 0 || fstat(fd, &status) < 0)
@@ -136,6 +141,7 @@ static int read_file(struct backend *self, struct backend_file *file, uint64_t o
 {
     ssize_t got = read_at(file->fd, out, length, offset);
 
+    lock_assert_may_block();
     (void)self;
     if (got < 0)
         return fail_errno(error, "cannot be read");
