@@ -123,6 +123,11 @@ bool is_whole(struct catalog *catalog, const struct reading *reading)
     return whole;
 }
 
+bool is_damaged(const struct reading *reading)
+{
+    return !reading->format && store_problem_at(reading->store, 0, &(struct problem){0});
+}
+
 /* Completes the subject, and loads one of the file's cells with it. */
 static int load_file(struct catalog *catalog, struct file *file, struct cell *cell,
                      struct subject subject, struct reading **reading, struct error *error)

@@ -6,6 +6,7 @@
 #include "load/trainers.h"
 #include "util/path.h"
 #include "util/text.h"
+#include "verify/check.h"
 
 static void choice_free(struct choice *choice)
 {
@@ -59,6 +60,7 @@ struct contest {
     struct choice *best;
     uint64_t modified;
     bool has_model;
+    uint64_t spoilt_at; /* of the newest that has a digest and is not whole, which is the key */
 };
 
 static bool is_behind(const struct walk *walk, uint64_t modified)
@@ -71,9 +73,26 @@ static bool is_behind(const struct walk *walk, uint64_t modified)
                       natural_compare(walk->name.data, best) < 0));
 }
 
+/* Reinforcement learning saves a critic after the actor, which is the model. */
+static bool is_critic(const struct walk *walk)
+{
+    const char *name = walk->name.data;
+    struct match actor = {0};
+    struct buf sibling = {0};
+
+    if (strcmp(path_name(name), "critic") != 0)
+        return false;
+    buf_printf(&sibling, "%.*sactor", (int)(path_name(name) - name), name);
+    match_find(&walk->query, buf_text(&sibling), sibling.length, &actor);
+    bool found = actor.slot;
+    match_release(&actor);
+    buf_free(&sibling);
+    return found;
+}
+
 static bool cannot_be_latest(const struct walk *walk, const struct name_slot *slot)
 {
-    return is_behind(walk, slot->modified) || is_temporary(slot->name);
+    return is_behind(walk, slot->modified) || is_temporary(slot->name) || is_critic(walk);
 }
 
 /* What lies in a checkpoint's folder is left aside, even while that one cannot yet be read. */
@@ -90,6 +109,11 @@ static int weigh_latest(struct walk *walk, struct match *match)
     if (found > 0 && eligible && is_whole(walk->query.catalog, match->reading)) {
         set_text(&contest->best->name, walk->name.data);
         contest->modified = entry->modified;
+    } else if (eligible && !ambiguous && match->reading && entry->modified >= contest->spoilt_at &&
+               (found > 0 || is_damaged(match->reading)) &&
+               source_vouched_for(match->reading->source)) {
+        set_text(&contest->best->key, walk->name.data);
+        contest->spoilt_at = entry->modified;
     }
     return found < 0 ? -1 : entry->shows_folder && (found || !ambiguous) ? WALK_PAST : WALK_ON;
 }
@@ -107,7 +131,10 @@ int catalog_latest(struct catalog *catalog, struct buf *name, struct error *erro
 
     if (!catalog->context.named && !recall(catalog, &catalog->latest, &choice)) {
         buf_truncate(&choice.name, 0);
+        buf_truncate(&choice.key, 0);
         result = walk_below(&walk, "");
+        if (contest.spoilt_at < contest.modified)
+            buf_truncate(&choice.key, 0);
         if (result == 0 && choice.name.length == 0 && (result = has_model(&walk.query)) == 0) {
             contest.has_model = false;
             result = walk_below(&walk, "");
@@ -313,7 +340,30 @@ static int choose_asked(const struct query *query, const char *asked, struct cho
     if (result == 0 && strcmp(asked, "latest") == 0 &&
         (result = catalog_latest(query->catalog, &latest, query->error)) == 0)
         result = choose_named(query, buf_text(&latest), false, choice);
+    catalog_lock(query->catalog);
+    if (latest.data && query->catalog->latest.key.length > 0 && !query->catalog->options.live)
+        result = fail_code(query->error, EKEYREJECTED,
+                           "%s: is the latest, but is not what its manifest says; run \"weightfs "
+                           "verify\", or name another checkpoint",
+                           query->catalog->latest.key.data);
+    catalog_unlock(query->catalog);
     buf_free(&latest);
+    return result;
+}
+
+/* A model is often published with its pointer but not its step. No other step stands in. */
+static int do_without_step(const struct query *query, const char *step, const char *top,
+                           struct choice *choice)
+{
+    struct election election = {.top = top, .conventional = true, .best = choice};
+    int result = elect(query, election, "");
+
+    election.conventional = false;
+    if (result == NO_CANDIDATE)
+        result = elect(query, election, "");
+    buf_truncate(&choice->pointer, 0);
+    if (result == NO_CANDIDATE && !query->catalog->options.live)
+        return fail(query->error, "%s: " STEP_IS_LOST, query->catalog->source, step);
     return result;
 }
 
@@ -335,7 +385,10 @@ static int choose_main(const struct query *query, struct choice *choice)
     if (kept >= 0 && pointer.length > 0 && strcmp(pointer.data, buf_text(&choice->pointer)) != 0 &&
         (moved = choose_named(query, pointer.data, true, choice)) > 0)
         set_text(&choice->pointer, pointer.data);
-    if (kept == 0 && moved == 0 && !none)
+    if (kept >= 0 && moved == 0 && pointer.length > 0 &&
+        strcmp(pointer.data, buf_text(&choice->pointer)) != 0)
+        kept = do_without_step(query, pointer.data, buf_text(&top), choice);
+    else if (kept == 0 && moved == 0 && !none)
         kept = elect_main(query, buf_text(&top), choice);
     buf_free(&pointer);
     buf_free(&top);

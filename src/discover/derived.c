@@ -1,5 +1,6 @@
 /* Which checkpoints go into average/ and merged/. Each is read anew only when those are others. */
 #include <fnmatch.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -136,6 +137,8 @@ static int load_member(struct gathering *job, size_t index, struct match *match)
                     ? -1
                     : match_load(&job->query, match);
 
+    if (found == 0 && match->reading && match->entry->arrival == 0 && is_damaged(match->reading))
+        return 1;
     if (found <= 0 || match->entry->arrival == 0)
         return found == 0 ? match->entry && match->entry->listed : found;
     if (!is_whole(job->query.catalog, match->reading))
@@ -178,6 +181,57 @@ static int compare_inputs(const void *a, const void *b)
     return natural_compare(((const struct input *)a)->label, ((const struct input *)b)->label);
 }
 
+/* The name that a weight file would have, if a manifest lists it and it is not there; else "". */
+static const char *name_of_lost(struct gathering *job, const char *path)
+{
+    const char *inner = path_within(path, CHECKPOINTS), *name = path_name(path);
+    bool marks = format_folder_marked_by(name);
+    struct found_file found;
+    struct name_parts parts;
+
+    if ((!marks && format_role(name) != ROLE_WEIGHTS) || is_temporary(path))
+        return "";
+    const char *folder = folder_of(&job->arena, inner ? inner : path);
+    if (!folder || !format_split_name(&job->arena, name, &parts) ||
+        volume_find_listed(job->query.catalog->context.volume, path, &job->arena, &found,
+                           job->query.error) < 0)
+        return NULL;
+    if (found.info.type == FILE_REGULAR)
+        return "";
+    if (*folder && (marks || format_precedence(NULL, parts.stem) != INT_MAX))
+        return is_training_state(path_name(folder)) ? "" : folder;
+    return is_training_state(name)
+               ? ""
+               : arena_printf(&job->arena, "%s%s%s", folder, *folder ? "/" : "", parts.stem);
+}
+
+/* Or deleting a file would change a mean that a manifest covers. */
+static int refuse_lost_members(struct gathering *job)
+{
+    const struct derive_options *options = &job->query.catalog->options.derive;
+    bool full = options->last && job->inputs.count == options->last;
+    path_list paths = {0};
+    int result = ledger_shown_paths(job->query.catalog->context.ledger, &job->arena, &paths,
+                                    job->query.error);
+
+    for (size_t i = 0; i < paths.count && result == 0; i++) {
+        struct input lost = {.label = name_of_lost(job, paths.items[i])};
+        bool wanted = false;
+
+        if (!lost.label)
+            result = fail_memory(job->query.error);
+        for (size_t j = 0; result == 0 && *lost.label && j < options->average_count; j++)
+            wanted |= matches(&options->averages[j], lost.label);
+        if (wanted && !(full && compare_inputs(&lost, job->inputs.items) < 0) &&
+            !bsearch(&lost, job->inputs.items, job->inputs.count, sizeof lost, compare_inputs))
+            result =
+                fail_code(job->query.error, ENOENT,
+                          "average=: %s is missing, though a manifest lists it", paths.items[i]);
+    }
+    free(paths.items);
+    return result;
+}
+
 static int add_globbed(struct gathering *job)
 {
     const struct derive_options *options = &job->query.catalog->options.derive;
@@ -197,7 +251,7 @@ static int add_globbed(struct gathering *job)
                 "average=%s matches no model; \"weightfs ls --summary\" lists the names",
                 options->averages[i].text);
     }
-    return 0;
+    return refuse_lost_members(job);
 }
 
 int load_average(struct catalog *catalog, struct reading **reading, struct error *error)

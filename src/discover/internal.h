@@ -147,6 +147,8 @@ bool cell_peek(struct catalog *catalog, const struct cell *cell, uint64_t now,
                struct reading **reading);
 /* Whether its files are all there, and none is being written. */
 bool is_whole(struct catalog *catalog, const struct reading *reading);
+/* Whether it gives no tensor because something is wrong with it. */
+bool is_damaged(const struct reading *reading);
 int load_document(struct catalog *catalog, const char *folder, const char *name,
                   struct reading **reading, struct error *error);
 /* Those of all folders that may bear on any file. */
@@ -253,6 +255,10 @@ int load_average(struct catalog *catalog, struct reading **reading, struct error
 int load_merged(struct catalog *catalog, struct reading **reading, struct error *error);
 
 /* ---- choice.c ---- */
+
+#define STEP_IS_LOST                                                                               \
+    "the trainer's pointer names %.300s, which is missing or cannot be read, so there is no "      \
+    "main checkpoint; name another step"
 
 void choices_free(struct catalog *catalog);
 

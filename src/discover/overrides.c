@@ -263,8 +263,13 @@ static bool find_fault(const struct catalog *catalog, const struct reading *read
         record_of(reading, kind) ? first_record(&catalog->overrides->readings, kind) : reading;
     const struct folder *better =
         reading->subject.kind == READ_SNAPSHOT ? better_snapshot(catalog, reading->target) : NULL;
+    bool lost = reading->subject.kind == READ_POINTER && *reading->target &&
+                !catalog->overrides->no_main && catalog->main.generation > 0 &&
+                catalog->main.name.length == 0 && !catalog->options.main_name;
 
-    if (first != reading)
+    if (lost)
+        error_set(text, 0, STEP_IS_LOST, reading->target);
+    else if (first != reading)
         error_set(text, 0, "is a second %s of %.300s",
                   kind == READ_DATASET ? "dataset manifest; dataset/ is that"
                                        : "averaging record; average/ is that",
@@ -273,7 +278,7 @@ static bool find_fault(const struct catalog *catalog, const struct reading *read
         error_set(text, 0,
                   "names a snapshot that has no weights; download them, or give %.400s as SOURCE",
                   better->path);
-    return first != reading || better;
+    return lost || first != reading || better;
 }
 
 void overrides_give_problems(struct catalog *catalog, struct problems *problems)

@@ -283,9 +283,10 @@ bool plan_make(struct plan *plan, const struct plan *parent, const struct plan *
 
         entry->shows_folder =
             entry == plan->conventional && *plan->folder && strcmp(plan->folder, CHECKPOINTS) != 0;
-        entry->training_state = entry->shows_folder || entry->kind == READ_FOLDER
-                                    ? is_training_state(path_name(plan->folder))
-                                    : is_training_state(entry->file->name);
+        entry->training_state =
+            entry->shows_folder || entry->kind == READ_FOLDER
+                ? is_training_state(path_name(plan->folder))
+                : holds_training_state(path_name(plan->folder), entry->file->name);
     }
     plan->member = choose_member(plan);
     if (plan->member && plan->step.known) {

@@ -31,7 +31,7 @@ static int survey_folder(const struct query *query, const char *folder)
 
 int survey(struct catalog *catalog, struct error *error)
 {
-    struct reading *average = NULL, *merged = NULL;
+    struct reading *average = NULL, *merged = NULL, *main = NULL;
     const struct folder *folder;
     struct arena arena = {0};
     path_list folders = {0};
@@ -47,12 +47,14 @@ int survey(struct catalog *catalog, struct error *error)
     paths_sort(&folders);
     for (size_t i = 0; i < folders.count && result == 0; i++)
         result = survey_folder(&(struct query){catalog, error, false}, folders.items[i]);
-    if (result < 0 || load_average(catalog, &average, error) < 0 ||
-        load_merged(catalog, &merged, error) < 0)
+    if (result < 0 ||
+        (catalog->options.live && catalog_root_part(catalog, ROOT_MAIN, &main, error) < 0) ||
+        load_average(catalog, &average, error) < 0 || load_merged(catalog, &merged, error) < 0)
         result = -1;
     if (catalog->surveyed == 0)
         overrides_give_problems(catalog, NULL);
     catalog->surveyed = result == 0 ? now : 0;
+    reading_release(main);
     reading_release(average);
     reading_release(merged);
     free(folders.items);

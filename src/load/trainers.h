@@ -6,6 +6,8 @@
 
 /* Whether a file or a folder with this name holds an optimizer's state or the like. */
 bool is_training_state(const char *name);
+/* The same for a file, which the name of its folder may give away too. */
+bool holds_training_state(const char *folder, const char *name);
 /* Whether some component of the path is to be renamed once it has been written. */
 bool is_temporary(const char *path);
 

@@ -94,6 +94,7 @@ mean_of() {
     put sharded/dcp trainer/checkpoint-500/optimizer_0
     put torch/model.ckpt trainer/checkpoint-500/rng_state_1.pth
     put sharded/dcp verl/global_step_5/actor
+    put sharded/dcp verl/global_step_5/critic
     put torch/model.ckpt verl/global_step_5/data.pt
     put safetensors/model.safetensors diffusers/checkpoint-5/unet/diffusion_pytorch_model.safetensors
     put torch/model.ckpt diffusers/checkpoint-5/optimizer.bin
@@ -148,6 +149,32 @@ mean_of() {
     cp src/step_{1,2}/config.json
     # shellcheck disable=SC2016 # expanded at each try
     wait_until eval '[ "$(od -An -f mnt/average/params/w.f32 | xargs)" = 2 ]'
+}
+
+@test "no other step stands in for the one that a pointer names, but a model at the top does" {
+    save src/iter_0000005/model.safetensors a
+    echo 10 >src/latest_checkpointed_iteration.txt
+    run ! weightfs cat src params/w.u8
+    assert_contains "$output" iter_0000010
+    run -3 weightfs export src out --force
+    mount_fs src mnt
+    is_absent mnt/params
+    assert_problem mnt iter_0000010
+    save src/model.safetensors m
+    wait_until serves mnt m
+}
+
+@test "a step that is damaged, or listed and missing, fails the mean and ::latest" {
+    for step in 1 2 3; do float step_$step $step; done
+    (cd src && sha256sum step_* >SHA256SUMS)
+    : >src/step_2.safetensors
+    run ! weightfs cat src average/params/w.f32 -o 'average=step_*'
+    run -1 weightfs ls src::latest
+    assert_contains "$output" step_2
+    rm src/step_2.safetensors
+    run -3 weightfs cat src average/params/w.f32 -o 'average=step_*'
+    assert_contains "$output" 'step_2.safetensors is missing'
+    assert_equal "$(mean_of 'average=step_*,last=1')" 3
 }
 
 @test "under a pin, damaging the model does not make a lesser checkpoint the main one" {

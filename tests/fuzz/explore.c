@@ -172,7 +172,7 @@ size_t fuzz_explore(const char *folder, const char *cache)
                    .like = getenv("FUZZ_LIKE"),
                    .loras = &lora,
                    .lora_count = !!lora.text},
-        .store = {.cache = cache, .confine_links = true, .log = check_line},
+        .store = {.cache = cache, .confine_links = true, .shapes_checked = true, .log = check_line},
         .key = getenv("FUZZ_KEY"),
         .ca = getenv("FUZZ_CA"),
         .views = views_by_default()};

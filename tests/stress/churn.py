@@ -227,11 +227,12 @@ def picture(mount):
     time.sleep(0.6)
     seen["latest"] = os.path.islink(mount / "latest") and os.readlink(mount / "latest")
     status = json.loads((mount / "status.json").read_bytes())
-    return seen | {f"state of {row['path']}": row["state"] for row in status["files"]}
+    rows = (row for row in status["files"] if not row["path"].startswith("ballast"))
+    return seen | {f"state of {row['path']}": row["state"] for row in rows}
 
 
 def compare_with_fresh(live, source, point):
-    with harness.Mount(source, point, "cache=none,allow_empty") as fresh:
+    with harness.Mount(source, point, "cache=none,allow_empty,exclude=ballast*") as fresh:
         wanted = picture(fresh.path)
     deadline, got = time.monotonic() + harness.PATIENCE_SECONDS, {}
     while got != wanted and time.monotonic() < deadline:

@@ -116,6 +116,9 @@ UNIT_TEST(trainers_names_are_known)
     assert_true(is_training_state("optim_world_size_8_rank_0.pt"));
     assert_true(is_training_state("latest_train_state.pt"));
     assert_true(is_training_state("random_states_0.pkl"));
+    assert_true(is_training_state("10_optimizer.pt"));
+    assert_true(holds_training_state("train", "rank0.pt"));
+    assert_false(is_training_state("opt125m.pt"));
     assert_false(is_training_state("optimized.onnx"));
     assert_false(is_training_state("model_optim_rng.pt"));
     assert_false(is_training_state("upscaler.pth"));
