@@ -21,7 +21,7 @@ enum {
 
 bool is_companion(const char *name)
 {
-    if (!is_one_of(path_extension(name), EXTENSIONS))
+    if (!is_one_of(path_extension(name), EXTENSIONS) && !starts_with(name, "tokenizer.model."))
         return false;
     enum manifest_hint hint = manifest_hint(name);
     enum file_role role = format_role(name);
@@ -130,8 +130,7 @@ static int add_companions(struct reading *reading, struct arena *arena, const ch
             if (result == 0)
                 result = add_companions(reading, arena, companion.path, &inner, false, all, error);
             entries_free(&inner);
-        } else if (!entry->folder &&
-                   (source_present(companion.source) || !is_configuration(entry->name))) {
+        } else if (!entry->folder) {
             result = VEC_PUSH(all, companion) ? 0 : fail_memory(error);
         }
     }

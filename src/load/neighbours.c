@@ -76,6 +76,13 @@ static struct source *find(void *context, const char *path)
     return source_present(source) ? source : NULL;
 }
 
+static struct source *find_lost(void *context, const char *path)
+{
+    struct source *source = source_beside(context, path);
+
+    return source && !source_present(source) && source_vouched_for(source) ? source : NULL;
+}
+
 static int list_aliases(const struct reading *reading, const char *folder, neighbour_visit visit,
                         void *context, struct error *error)
 {
@@ -148,6 +155,7 @@ void neighbours_start(struct reading *reading)
     reading->neighbours = (struct neighbours){.context = reading,
                                               .require = require,
                                               .find = find,
+                                              .find_lost = find_lost,
                                               .list = list,
                                               .tensor_name = tensor_name};
 }

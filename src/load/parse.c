@@ -235,8 +235,9 @@ static int derive_from_model(struct parsing *job, struct error *error)
     checkpoint->neighbours = &reading->neighbours;
     if (companions_find(reading, body, error) < 0)
         return -1;
+    const struct companion *config = checkpoint_companion(checkpoint, "config.json");
     if (!reading->settled)
-        reading->configured = checkpoint_companion(checkpoint, "config.json");
+        reading->configured = config && source_present(config->source);
     size_t lost = reading->lost.count;
     if (derive_checkpoint(&derivation, &job->model, checkpoint, error) < 0)
         return -1;
