@@ -138,6 +138,28 @@ static int add_blobs(const struct reading *reading, const char *inner, struct en
     return result;
 }
 
+/* An adapter's folder is the user's own choice, so it has all its files even outside SOURCE. */
+static int add_adapter_files(const struct parse_context *context, const char *folder,
+                             struct entries *entries, struct error *error)
+{
+    struct adding job = {.entries = entries, .folder = folder};
+    path_list shown = {0};
+    int result = volume_scan(context->volume, folder, false, error) < 0 ||
+                         add_listed_files(context, folder, entries, error) < 0
+                     ? -1
+                     : ledger_shown_paths(context->ledger, &entries->arena, &shown, error);
+
+    for (size_t i = 0; i < shown.count && result == 0; i++) {
+        const char *name = path_within(shown.items[i], folder);
+
+        if (name && !strchr(name, '/'))
+            result = add_shown(&job, name, false, error);
+    }
+    free(shown.items);
+    buf_free(&job.path);
+    return result;
+}
+
 int add_files_beside(const struct reading *reading, const char *inner, struct entries *files,
                      struct error *error)
 {
@@ -150,11 +172,8 @@ int add_files_beside(const struct reading *reading, const char *inner, struct en
                                       length > 0 && *inner ? "/" : "", inner);
     if (!folder)
         return fail_memory(error);
-    /* An adapter's folder is the user's own choice, wherever it is. */
-    if (reading->subject.adapter && volume_scan(reading->context->volume, folder, false, error) < 0)
-        return -1;
-    return (reading->subject.adapter ? add_listed_files : add_files)(reading->context, folder,
-                                                                     files, error);
+    return (reading->subject.adapter ? add_adapter_files : add_files)(reading->context, folder,
+                                                                      files, error);
 }
 
 int add_listed_paths(const struct parse_context *context, bool folders, struct arena *arena,

@@ -156,7 +156,8 @@ mean_of() {
     echo 10 >src/latest_checkpointed_iteration.txt
     run ! weightfs cat src params/w.u8
     assert_contains "$output" iter_0000010
-    run -3 weightfs export src out --force
+    run ! weightfs export src out --force
+    is_absent out
     mount_fs src mnt
     is_absent mnt/params
     assert_problem mnt iter_0000010
