@@ -122,6 +122,17 @@ merged_config() {
     views_tool write one/adapter_model.safetensors 'm.w.lora_A.weight f32 [1,2] 0 1' 'm.w.lora_B.weight f32 [2,1] 1 0'
     echo '{"peft_type": "LORA", "lora_alpha": 1, "fan_in_fan_out": true}' >one/adapter_config.json
     assert_equal "$(floats <(weightfs cat src merged/f32/m.w.weight.f32 -o lora=one))" '0 1 0 0'
+    # Nor is one in an architecture that has no such layers.
+    tensors_tool edit src/model.safetensors 'del t["h.c_attn.weight"]'
+    echo '{"model_type": "llama"}' >src/config.json
+    assert_equal "$(floats <(weightfs cat src merged/f32/m.w.weight.f32 -o lora=one))" '0 1 0 0'
+}
+
+@test "a tensor that its configuration has switched off is refused" {
+    copy_fixture adapters/dora
+    refused_with '.use_dora = false' 'would ignore'
+    rm -r src && copy_fixture adapters/replacements
+    refused_with '.lora_bias = false' 'would ignore'
 }
 
 @test "a diffusers file is scaled by 1, by its header or by its alphas, and only for the base's component" {

@@ -241,12 +241,18 @@ static bool keeps_inputs_first(const struct peft *peft, const struct items *item
                                const struct tensor *weight, const struct tensor *a)
 {
     bool named = gpt2_keeps_transposed(weight->name, weight->name_length);
+    struct json_span unused;
 
     if (weight->rank != 2 || a->rank != 2 || !(named || peft->config.fan_in_fan_out))
         return false;
     if (weight->shape[0] != weight->shape[1])
         return a->shape[1] == weight->shape[0];
-    return items->conv1d ? named : peft->config.fan_in_fan_out;
+    if (items->conv1d)
+        return named;
+    /* Only a model with code of its own can have such layers under other names. */
+    return peft->config.fan_in_fan_out &&
+           (!*peft->merge->model_type ||
+            json_member(peft->merge->config.document, "auto_map", &unused));
 }
 
 static double scale_of(const struct peft *peft, const struct item *pair, const struct tensor *a)
@@ -302,6 +308,12 @@ static int add_pair(struct peft *peft, const struct items *items, const struct i
     if (peft->config.dora && !parts[PART_MAGNITUDE])
         return fail(merge->error, "%.300s has no lora_magnitude_vector, though use_dora is set",
                     pair->name);
+    if (peft->config.source && ((parts[PART_MAGNITUDE] && !peft->config.dora) ||
+                                (parts[PART_BIAS] && !peft->config.lora_bias)))
+        return fail(
+            merge->error,
+            "%.300s has a tensor that PEFT would ignore, since use_dora or lora_bias is not set",
+            pair->name);
     struct tensor b = *stored_b;
     if (parts[PART_ALPHA] && fold_alpha(merge, &b, parts[PART_ALPHA]) < 0)
         return -1;

@@ -270,6 +270,7 @@ int peft_read_settings(const struct merge *merge, struct peft_config *config)
     config->alpha = alpha ? alpha->valuedouble : DEFAULT_ALPHA;
     config->fan_in_fan_out = cJSON_IsTrue(json_get(root, "fan_in_fan_out"));
     config->dora = cJSON_IsTrue(json_get(root, "use_dora"));
+    config->lora_bias = cJSON_IsTrue(json_get(root, "lora_bias"));
     config->keeps_ties = cJSON_IsTrue(json_get(root, "ensure_weight_tying"));
     config->rank_stabilised = cJSON_IsTrue(json_get(root, "use_rslora"));
     return read_rules(config, error);

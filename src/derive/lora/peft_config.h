@@ -13,6 +13,7 @@ struct peft_config {
     cJSON *root;           /* NULL for one that has no settings */
     bool fan_in_fan_out;
     bool dora;
+    bool lora_bias;
     bool keeps_ties; /* ensure_weight_tying */
 
     const char *component; /* of a diffusers pipeline, with a dot: what its names start with */
