@@ -19,7 +19,8 @@ static unsigned part_of(const char *path)
 {
     if (starts_with(path, "chat_template.") || starts_with(path, "additional_chat_templates/"))
         return PART_TEMPLATE;
-    if (is_one_of(path, VOCABULARIES) || is_one_of(path_extension(path), VOCABULARY_EXTENSIONS))
+    if (is_one_of(path, VOCABULARIES) || starts_with(path, "tokenizer.model.") ||
+        is_one_of(path_extension(path), VOCABULARY_EXTENSIONS))
         return PART_VOCABULARY;
     if (is_one_of(path, SETTINGS))
         return PART_SETTINGS;

@@ -107,6 +107,24 @@ small_run() {
     refuses "$STEP" 'part of decoder.layers.' 'more layers'
 }
 
+@test "a file of settings that a seal lists is not taken for none when it is lost" {
+    copy_fixture like/megatron-llama
+    weightfs seal src/run
+    rm "$STEP/common.pt"
+    for trust in cache=none manifest=src/run/weightfs.seal; do
+        run -1 weightfs export src/run out -o "like=src/base,$trust"
+        assert_contains "$output" 'common.pt: is missing'
+        assert_lacks "$output" assumes
+    done
+    small_model
+    small_run run 1
+    cp src/base/config.json run
+    weightfs seal run
+    rm run/config.json
+    run -1 weightfs cat run params/model.norm.weight.f32 -o like=src/base
+    assert_contains "$output" 'config.json: is missing'
+}
+
 @test "a missing, left-over or misshapen tensor is named, with the likely cause" {
     small_model
     small_run run 1 'net.score.weight f32 [1,2] 1'
@@ -128,9 +146,17 @@ small_run() {
     small_model
     small_run run 1
     echo '{"model_type": "llama", "rope_scaling": {"type": "yarn", "factor": 4}}' >run/config.json
-    refuses run 'rope scaling factor (4, not 1)'
+    refuses run "rope scaling factor is 4 where MODEL's is 1"
     echo '{"model_type": "gemma"}' >run/config.json
     refuses run '"gemma"' '"llama"'
+    edit_json src/base/config.json '. + {n_head: 4, sliding_window: 9, kinds: ["a", 1], vision_config: {act: "gelu"}}'
+    for change in .n_head=8 .sliding_window=null '.kinds=["a"]' '.vision_config.act="relu"' .text_config.n_head=2; do
+        jq "$change" src/base/config.json >run/config.json
+        key=${change%=*}
+        refuses run "its ${key##*.} is"
+    done
+    jq -c '. + {dtype: "float32", use_cache: false, n_head: 4.0, new: 1}' src/base/config.json >run/config.json
+    weightfs ls run -o like=src/base
     rm src/base/config.json
     refuses run "MODEL's config.json is missing"
 }

@@ -43,9 +43,10 @@ struct trainer_layout {
     const char *mark;        /* such a name with this ending gives it away */
     const char *model_types; /* those that it covers; NULL for all */
     const struct rule
-        *rules;         /* the first that finds a tensor counts; NULL for transformers' names */
-    const char *paired; /* the model types whose q and k have rotary pairs side by side */
-    const char *zeros;  /* endings of tensors that change nothing as long as they are zero */
+        *rules;             /* the first that finds a tensor counts; NULL for transformers' names */
+    const char *paired;     /* the model types whose q and k have rotary pairs side by side */
+    const char *zeros;      /* endings of tensors that change nothing as long as they are zero */
+    const char *records[2]; /* the files beside it that may hold its settings */
     /* Compares the settings that it records. Fails with EINVAL if they cannot be read. */
     int (*compare)(struct settings_check *check, struct checkpoint *checkpoint,
                    struct error *error);

@@ -72,6 +72,7 @@ static int survey(struct likening *all)
     const struct derivation *job = all->job;
     struct checkpoint *checkpoint = all->checkpoint;
     struct fit *fit = &all->fit;
+    const struct neighbours *beside = checkpoint->neighbours;
     bool gguf = checkpoint_is_gguf(checkpoint);
 
     if (gguf && heed(fit, gguf_layout.compare(&fit->check, checkpoint, fit->error)) < 0)
@@ -85,6 +86,14 @@ static int survey(struct likening *all)
     if (layout->model_types && !is_one_of(fit->check.model_type, layout->model_types))
         note_fault(&fit->check.differences, "like= reads %s's layout for %s, but not for \"%s\"",
                    layout->name, layout->model_types, fit->check.model_type);
+    /* Losing a file of settings must not pass for having none. */
+    for (size_t i = 0; i < COUNT_OF(layout->records) && layout->records[i] && !gguf; i++) {
+        struct source *lost = beside->find_lost(beside->context, layout->records[i]);
+
+        fit->check.heads_recorded |= lost != NULL;
+        if (checkpoint_rest_on(checkpoint, lost, fit->error) < 0)
+            return -1;
+    }
     return layout->compare && !gguf
                ? heed(fit, layout->compare(&fit->check, checkpoint, fit->error))
                : 0;

@@ -4,6 +4,8 @@
 #include "derive/like/layout.h"
 #include "format/settings/settings.h"
 
+#define ARGUMENTS_FILE "common.pt"
+#define YAML_FILE "run_config.yaml"
 #define LAYER "decoder.layers.#."
 #define QKV LAYER "self_attention.linear_qkv."
 #define EXPERT LAYER "mlp.experts.experts.#."
@@ -140,8 +142,8 @@ static int compare(struct settings_check *check, struct checkpoint *checkpoint, 
     const struct neighbours *beside = checkpoint->neighbours;
     struct source *common = strcmp(checkpoint->format, "pytorch") == 0
                                 ? checkpoint->params.list.items[0].header
-                                : beside->find(beside->context, "common.pt");
-    struct source *yaml = beside->find(beside->context, "run_config.yaml");
+                                : beside->find(beside->context, ARGUMENTS_FILE);
+    struct source *yaml = beside->find(beside->context, YAML_FILE);
 
     for (const struct attachment *entry = checkpoint->attachments; entry; entry = entry->next) {
         if (compare_arguments(check, checkpoint, entry->source, entry->offset, entry->length,
@@ -161,5 +163,6 @@ const struct trainer_layout megatron_layout = {
     .model_types = "llama mistral mixtral qwen2 qwen3 qwen3_moe",
     .rules = rules,
     .zeros = ".router.expert_bias",
+    .records = {ARGUMENTS_FILE, YAML_FILE},
     .compare = compare,
 };

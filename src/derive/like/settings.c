@@ -10,12 +10,7 @@
 
 #define TOLERANCE 1e-6 /* a GGUF keeps its numbers as float32 */
 
-enum {
-    VALUE_SHOWN_MAX = 40,
-};
-
-/* The key of config.json that each fact comes from. */
-static const char *const fact_keys[FACT_COUNT] = {
+const char *const fact_keys[FACT_COUNT] = {
     [FACT_LAYERS] = "num_hidden_layers",      [FACT_HEADS] = "num_attention_heads",
     [FACT_KEY_HEADS] = "num_key_value_heads", [FACT_HEAD_WIDTH] = "head_dim",
     [FACT_EXPERTS] = "num_local_experts",     [FACT_EXPERTS_USED] = "num_experts_per_tok",
@@ -25,8 +20,7 @@ static const char *const fact_keys[FACT_COUNT] = {
     [FACT_ROPE_LLAMA3] = "rope_type",
 };
 
-/* NAN if it is no number or truth value. */
-static double number_of(struct json_span value)
+double number_in_json(struct json_span value)
 {
     if (value.text[0] == 't' || value.text[0] == 'f')
         return value.text[0] == 't';
@@ -37,7 +31,7 @@ static double configured(const struct model_config *config, const char *key, dou
 {
     struct json_span value;
 
-    return model_config_get(config, key, &value) ? number_of(value) : fallback;
+    return model_config_get(config, key, &value) ? number_in_json(value) : fallback;
 }
 
 static bool member_is(struct json_span object, const char *key, const char *text)
@@ -60,15 +54,14 @@ static void read_rope(const struct model_config *config, double *facts)
     if (json_member(rope, "full_attention", &value))
         rope = value;
     if (json_member(rope, "rope_theta", &value))
-        facts[FACT_ROPE_BASE] = number_of(value);
+        facts[FACT_ROPE_BASE] = number_in_json(value);
     if (json_member(rope, "factor", &value))
-        facts[FACT_ROPE_FACTOR] = number_of(value);
+        facts[FACT_ROPE_FACTOR] = number_in_json(value);
     facts[FACT_ROPE_LLAMA3] =
         member_is(rope, "rope_type", "llama3") || member_is(rope, "type", "llama3");
 }
 
-/* Those that the configuration spells out. */
-static void read_facts(const struct model_config *config, double *facts)
+void read_facts(const struct model_config *config, double *facts)
 {
     for (size_t fact = 0; fact < FACT_ON; fact++)
         facts[fact] = configured(config, fact_keys[fact], NAN);
@@ -112,7 +105,7 @@ uint64_t fact_count(const struct settings_check *check, enum fact fact)
     return count >= 1 && count <= UINT32_MAX ? (uint64_t)count : 0;
 }
 
-static bool agree(double recorded, double wanted)
+bool numbers_agree(double recorded, double wanted)
 {
     return isnan(wanted) || fabs(recorded - wanted) <= TOLERANCE * fabs(wanted);
 }
@@ -138,7 +131,7 @@ static bool applies(struct json_span recorded, const char *when)
     bool negated = when && *when == '!';
 
     return !when || (find_recorded(recorded, "", when + negated, &value) &&
-                     (number_of(value) == 0) == negated);
+                     (number_in_json(value) == 0) == negated);
 }
 
 static bool is_word(struct json_span value, const char *word)
@@ -164,7 +157,8 @@ void compare_settings(struct settings_check *check, struct json_span recorded, c
         double wanted = check->facts[setting->fact];
 
         check->heads_recorded |= setting->fact == FACT_HEADS;
-        if (setting->word ? is_word(value, setting->word) : agree(number_of(value), wanted))
+        if (setting->word ? is_word(value, setting->word)
+                          : numbers_agree(number_in_json(value), wanted))
             continue;
         if (setting->word || setting->fact >= FACT_ON)
             note_fault(&check->differences, "its %s%s is %.*s, which MODEL cannot express", prefix,
@@ -175,33 +169,5 @@ void compare_settings(struct settings_check *check, struct json_span recorded, c
         else
             note_fault(&check->differences, "its %s%s is %.*s where MODEL's %s is %.10g", prefix,
                        setting->key, shown, value.text, fact_keys[setting->fact], wanted);
-    }
-}
-
-void compare_configs(struct settings_check *check, const struct model_config *recorded)
-{
-    static const char *const words[] = {"model_type", "hidden_act"};
-    struct json_span ours, theirs;
-    double facts[FACT_COUNT], wanted[FACT_COUNT];
-
-    /* What either leaves out has a default that depends on the architecture. */
-    read_facts(recorded, facts);
-    read_facts(check->config, wanted);
-    if (!model_config_get(recorded, "model_type", &ours))
-        return;
-    check->heads_recorded = true;
-    for (size_t i = 0; i < COUNT_OF(words); i++) {
-        if (model_config_get(recorded, words[i], &ours) &&
-            model_config_get(check->config, words[i], &theirs) &&
-            (ours.length != theirs.length || memcmp(ours.text, theirs.text, ours.length) != 0))
-            note_fault(&check->differences, "its config.json has the %s %.*s, and MODEL's %.*s",
-                       words[i], (int)min_u64(ours.length, VALUE_SHOWN_MAX), ours.text,
-                       (int)min_u64(theirs.length, VALUE_SHOWN_MAX), theirs.text);
-    }
-    for (size_t fact = 0; fact < FACT_ON; fact++) {
-        if (!isnan(facts[fact]) && !agree(facts[fact], wanted[fact]))
-            note_fault(&check->differences,
-                       "its config.json differs from MODEL's in %s (%g, not %g)", fact_keys[fact],
-                       facts[fact], wanted[fact]);
     }
 }

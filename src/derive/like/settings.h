@@ -24,6 +24,19 @@ enum fact {
     FACT_COUNT
 };
 
+enum {
+    VALUE_SHOWN_MAX = 40
+};
+
+/* The key of config.json that each fact comes from. */
+extern const char *const fact_keys[FACT_COUNT];
+/* Those that the configuration spells out; the others become NAN. */
+void read_facts(const struct model_config *config, double *facts);
+/* NAN if it is no number or truth value. */
+double number_in_json(struct json_span value);
+/* Any number agrees with NAN. */
+bool numbers_agree(double recorded, double wanted);
+
 /* true and false count as 1 and 0. A setting that is null or absent is not recorded. */
 struct setting {
     const char *key; /* NULL ends a list */
@@ -55,7 +68,5 @@ uint64_t fact_count(const struct settings_check *check, enum fact fact);
 /* prefix goes before each key. */
 void compare_settings(struct settings_check *check, struct json_span recorded, const char *prefix,
                       const struct setting *settings);
-/* The same for another config.json. */
-void compare_configs(struct settings_check *check, const struct model_config *recorded);
 
 #endif
