@@ -157,6 +157,8 @@ small_run() {
     done
     jq -c '. + {dtype: "float32", use_cache: false, n_head: 4.0, new: 1}' src/base/config.json >run/config.json
     weightfs ls run -o like=src/base
+    run -3 weightfs ls run -o like=src/base/model.safetensors
+    assert_contains "$output" 'name its folder'
     rm src/base/config.json
     refuses run "MODEL's config.json is missing"
 }

@@ -26,6 +26,17 @@ write_model() {
     assert_equal "$(entries mnt/safetensors)" model.safetensors
 }
 
+@test "a configuration that a seal lists stays listed when it is lost, and fails" {
+    write_model
+    echo '{}' | tee src/{config,generation_config}.json >src/tokenizer.model.v3
+    weightfs seal src
+    rm src/generation_config.json
+    mount_fs src mnt
+    assert_open_eio mnt/safetensors/generation_config.json
+    cmp mnt/safetensors/tokenizer.model.v3 src/tokenizer.model.v3
+    run -1 weightfs export src out
+}
+
 @test "a diffusers component has the names that diffusers loads" {
     write_model
     echo '{"_class_name": "UNet2DModel", "_diffusers_version": "0.30.0"}' >src/config.json

@@ -50,6 +50,8 @@ static int start(struct likening *all, struct error *error)
     if (result < 0 || !all->config.source)
         note_fault(&check->differences, "MODEL's " MODEL_CONFIG " %s",
                    result < 0 ? error->text : "is missing");
+    else if (all->job && !checkpoint_companion(all->model, MODEL_CONFIG))
+        note_fault(&check->differences, "MODEL is a file; name its folder");
     else if (all->model->incomplete)
         note_fault(&check->differences, "some of MODEL's shards cannot be read");
     else if (all->checkpoint->packed)
