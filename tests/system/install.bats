@@ -60,7 +60,7 @@ END
     words=$({
         weightfs --help
         for command in $commands; do weightfs "$command" --help; done
-    } | grep -oP '^  (-\w, )?-?\K[-a-z_]+' | sort -u)
+    } | grep -oP '^  (-\w, )?-?\K[-a-z_][-a-z_0-9]*' | sort -u)
     assert_contains "$commands" mount diff
     assert_contains "$words" -json verify follow_symlinks
     for word in $commands $words; do

@@ -16,7 +16,7 @@ setup() {
 # as_administrator <SCRIPT: the script stops at its first failure, and may use the assertions.
 as_administrator() {
     export STRANGER
-    export -f as_stranger assert_contains assert_equal assert_example_served assert_fails_with \
+    export -f as_stranger pause assert_contains assert_equal assert_example_served assert_fails_with \
         fail wait_until
     in_private_system bash -euc "$(cat)"
 }
