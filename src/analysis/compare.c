@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "derive/like/like.h"
 #include "util/text.h"
 
 enum finding finding_of(const struct outcome *outcome)
@@ -44,7 +45,10 @@ static bool match_names(struct comparison *comparison, const struct subject pair
                 continue;
             outcome.sides[side].tensor = &own->list.items[i];
             outcome.sides[1 - side].tensor = match;
-            outcome.aside = !subject_matches(&outcome.sides[side], comparison->glob);
+            outcome.aside =
+                !subject_matches(&outcome.sides[side], comparison->glob) ||
+                (comparison->weights_only &&
+                 names_training_state(own->list.items[i].name, own->list.items[i].name_length));
             if ((match || !outcome.aside) && !VEC_PUSH(&comparison->outcomes, outcome))
                 return false;
         }

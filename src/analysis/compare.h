@@ -43,9 +43,10 @@ struct comparison {
     struct tolerance tolerance;
     bool has_max_rel_l2;
     double max_rel_l2;
-    const char *glob; /* may be NULL */
-    bool grouped;     /* fill in kinds and layers */
-    bool rel_l2_only; /* no other figure is wanted, no count of elements, and no twin */
+    const char *glob;  /* may be NULL */
+    bool grouped;      /* fill in kinds and layers */
+    bool weights_only; /* leave out the state of optimizers and the like */
+    bool rel_l2_only;  /* no other figure is wanted, no count of elements, and no twin */
     struct meter *meter;
 
     struct groups kinds;

@@ -111,6 +111,19 @@ static void say_adapter(const struct selection *selection)
     model_config_free(&config);
 }
 
+static int check_config(const struct selection *selection)
+{
+    struct model_config config = {0};
+    struct error error;
+    int result = config_file_read(selection->named, MODEL_CONFIG, &config, &error);
+
+    model_config_free(&config);
+    if (result == 0)
+        return EXIT_DONE;
+    say("%s: would not load: " MODEL_CONFIG ": %s", selection->label, error.text);
+    return EXIT_SOURCE;
+}
+
 static int check_loadable(const struct finished *model)
 {
     if (model->selection.named->adapter)
@@ -121,7 +134,7 @@ static int check_loadable(const struct finished *model)
             "the model that this one started from, and --force exports the weights alone",
             model->selection.label);
     else
-        return EXIT_DONE;
+        return check_config(&model->selection);
     return EXIT_SOURCE;
 }
 

@@ -25,7 +25,11 @@ struct part {
     char mark[MARK_BYTES + 1];
 };
 
-/* What must be the same on every machine: the files read, the files written, and N. */
+/*
+ * What must be the same on every machine: the files read, the files written, and N. Steps may
+ * differ in nothing but their folder's name or their times, and to hash them would cost each part
+ * the whole.
+ */
 static bool describe(const struct finished *model, char mark[MARK_BYTES + 1])
 {
     const source_list *read = &model->selection.named->files;
@@ -39,12 +43,15 @@ static bool describe(const struct finished *model, char mark[MARK_BYTES + 1])
         buf_printf(&text, " %g", options->averages[i].weight);
     for (size_t i = 0; i < options->lora_count; i++)
         buf_printf(&text, " %g", options->loras[i].weight);
-    buf_printf(&text, "\n%s", model->selection.named->path);
+    buf_printf(&text, "\n%s %s", path_name(tree_root(model->selection.tree)),
+               model->selection.named->path);
     for (size_t i = 0; i < read->count; i++) {
         const char *path = source_path(read->items[i]);
+        struct timespec modified = source_modified(read->items[i]);
 
         /* What an option names may be mounted elsewhere on another machine. */
-        buf_printf(&text, "\n%s", path[0] == '/' ? path_name(path) : path);
+        buf_printf(&text, "\n%s %lld.%09ld", path[0] == '/' ? path_name(path) : path,
+                   (long long)modified.tv_sec, modified.tv_nsec);
     }
     for (size_t i = 0; i < model->files.items.count; i++) {
         buf_printf(&text, "\n%s ", model->files.items.items[i].path);
@@ -104,7 +111,7 @@ static int check_mark(const struct part *part)
     if (same)
         return EXIT_DONE;
     say("%s: holds a part of another step, or one made with other options or another N; give every "
-        "part the same, and the step by name if the run goes on",
+        "part the same files, with the same times, and name the step if the run goes on",
         part->how->label);
     return EXIT_USAGE;
 }

@@ -28,6 +28,8 @@ static int choose_step(struct selection *selection)
         return EXIT_DONE;
     if (selection_get(selection, ""))
         return selection_choose(selection, "");
+    if (selection->status != EXIT_DONE)
+        return selection->status;
     if (!selection_name_at(selection, 0)) {
         say("%s: holds no checkpoint", selection->label);
         return EXIT_SOURCE;

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli/suggest.h"
 #include "derive/mlc.h"
@@ -290,7 +291,8 @@ int take_dtype(const struct given *given)
 }
 
 /* What follows the last colon is a weight if it is a number, and else a part of the text. */
-static int add_weighted(const struct given *given, const struct weighted **list, size_t *count)
+static int add_weighted(const struct given *given, bool is_whole, const struct weighted **list,
+                        size_t *count)
 {
     struct weighted *longer = lengthen(&given->invocation->arena, *list, *count, sizeof *longer);
     char *value = given->value, *colon = strrchr(value, ':');
@@ -298,7 +300,7 @@ static int add_weighted(const struct given *given, const struct weighted **list,
 
     if (!longer)
         return fail_memory(given->error);
-    if (colon && colon != value && parse_number(colon + 1, &number)) {
+    if (!is_whole && colon && colon != value && parse_number(colon + 1, &number)) {
         *colon = '\0';
         weight = number;
     }
@@ -312,14 +314,16 @@ int take_average(const struct given *given)
 {
     struct derive_options *options = &given->invocation->tree.derive;
 
-    return add_weighted(given, &options->averages, &options->average_count);
+    return add_weighted(given, false, &options->averages, &options->average_count);
 }
 
 int take_lora(const struct given *given)
 {
     struct derive_options *options = &given->invocation->tree.derive;
 
-    return add_weighted(given, &options->loras, &options->lora_count);
+    /* A folder may be named after a time, such as 12:30. */
+    return add_weighted(given, access(given->value, F_OK) == 0, &options->loras,
+                        &options->lora_count);
 }
 
 int take_decay(const struct given *given)

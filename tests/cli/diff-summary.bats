@@ -91,8 +91,8 @@ files only in B: vocab.json
 
 make_run() {
     model run/step_8 2 2
-    model run/step_9 2 3
-    model run/step_10 2 3 'extra f32 [1] 1'
+    model run/step_9 2 3 'optimizer_states.0.state.0.exp_avg f32 [1] 1'
+    model run/step_10 2 3 'extra f32 [1] 1' 'optimizer_states.0.state.0.exp_avg f32 [1] 9'
     model run/step_11 2 nan
     model run/best 2 7
     views_tool write run/step_9/optimizer.safetensors 'exp_avg f32 [1] 1'

@@ -97,6 +97,10 @@ entries() {
     model src 1e6
     run -1 weightfs export src out/model -o dtype=f16
     assert_contains "$output" 'too large for f16'
+    for text in '' '{"cut": ' '[]'; do
+        printf %s "$text" >src/config.json
+        run -3 weightfs export src out/model
+    done
     rm src/config.json
     run -3 weightfs export src out/model
     assert_contains "$output" 'has no config.json' like=
@@ -177,6 +181,10 @@ END
     run -2 weightfs export run::latest out -o shard=4K --part 2/2
     assert_contains "$output" 'holds a part of another step'
     run -2 weightfs export run::step_1 out -o shard=4K --part 2/3
+    weightfs export run/step_2 own -o shard=4K --part 1/2
+    run -2 weightfs export run/step_1 own -o shard=4K --part 2/2
+    touch -d 2024-01-02 run/step_2/*
+    run -2 weightfs export run/step_2 own -o shard=4K --part 2/2
     weightfs export run::step_1 out -o shard=4K --part 2/2
     assert_equal "$(first_value out b)" 1
     echo mine >out/notes

@@ -41,6 +41,8 @@ make_run() {
     weightfs extract src/base::merged out safetensors -o lora=src/adapter
     weightfs extract src/base out merged/safetensors files -o lora=src/adapter
     diff -r out/safetensors out/merged/safetensors
+    mv src/adapter 12:30
+    weightfs diff src/base::merged out/safetensors -o lora=12:30
 
     make_run
     run -2 weightfs cat run checkpoints/step_1/params/w.f32 -o 'average=*'

@@ -134,7 +134,8 @@ static bool measure_steps(struct run *run)
 
     for (size_t step = 1; sound && step < run->steps.count; step++) {
         const struct checkpoint *later = open_step(run, step);
-        struct comparison comparison = {.meter = &run->meter, .grouped = true, .rel_l2_only = true};
+        struct comparison comparison = {
+            .meter = &run->meter, .grouped = true, .weights_only = true, .rel_l2_only = true};
 
         sound = compare_checkpoints(
                     &comparison, (struct subject[]){{tree, later, NULL}, {tree, earlier, NULL}}) &&

@@ -3,6 +3,7 @@
 #define DERIVE_LIKE_FIT_H
 
 #include "derive/like/layout.h"
+#include "derive/like/like.h"
 #include "util/map.h"
 
 enum {
@@ -47,8 +48,6 @@ int fit_survey(struct fit *fit, const tensor_list *stored, const tensor_list *mo
  */
 int fit_find(struct fit *fit, const struct tensor *wanted, struct stored **from,
              struct tensor *found);
-/* Whether it is the state of an optimizer, a scheduler or the like. */
-bool names_training_state(const char *name, size_t length);
 
 /* ---- extras.c ---- */
 

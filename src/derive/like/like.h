@@ -14,4 +14,7 @@ int derive_like(const struct derivation *job, const struct checkpoint *model,
 /* Whether like= would find most of the model's tensors in the checkpoint, going by names alone. */
 bool like_would_match(const struct checkpoint *checkpoint, const struct checkpoint *model);
 
+/* Whether a tensor's name is that of the state of an optimizer, a scheduler or the like. */
+bool names_training_state(const char *name, size_t length);
+
 #endif
