@@ -187,6 +187,21 @@ mean_of() {
     assert_lacks "$output" bbb
 }
 
+@test "a tokenizer file that an adapter outside SOURCE lists, and has lost, fails" {
+    mkdir src adapter
+    forge <<'PYTHON'
+safetensors("src/model.safetensors", [("w.weight", "F32", [1, 1], 0, 4)], bytes(4))
+pair = [(f"base_model.model.w.lora_{'AB'[i]}.weight", "F32", [1, 1], 4 * i, 4 * i + 4) for i in (0, 1)]
+safetensors("adapter/adapter_model.safetensors", pair, bytes(8))
+PYTHON
+    echo '{"peft_type": "LORA", "lora_alpha": 1}' >adapter/adapter_config.json
+    echo template >adapter/chat_template.jinja
+    weightfs seal adapter
+    assert_equal "$(weightfs cat src merged/safetensors/chat_template.jinja -o lora=adapter)" template
+    rm adapter/chat_template.jinja
+    run -1 weightfs cat src merged/safetensors/chat_template.jinja -o lora=adapter
+}
+
 @test "lora= given a whole run names its last step" {
     save src/model.safetensors a
     save run/checkpoint-90/adapter_model.safetensors a
