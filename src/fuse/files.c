@@ -8,8 +8,7 @@
 
 struct open_file {
     struct handle *handle;
-    struct open_file *next;
-    struct open_file **link; /* what points to this */
+    LIST_ENTRY(open_file) link;
     /* The kernel orders an open, its reads and its release; this says so to the processor too. */
     atomic_uint uses;
 };
@@ -23,9 +22,7 @@ static struct open_file *file_of(const struct fuse_file_info *info)
 static void file_close(struct daemon *daemon, struct open_file *file)
 {
     lock_acquire(&daemon->files_lock);
-    *file->link = file->next;
-    if (file->next)
-        file->next->link = file->link;
+    LIST_REMOVE(file, link);
     lock_release(&daemon->files_lock);
     file->uses++;
     handle_close(file->handle);
@@ -34,12 +31,12 @@ static void file_close(struct daemon *daemon, struct open_file *file)
 
 void files_close_all(struct daemon *daemon)
 {
-    for (struct open_file *file = daemon->files, *next; file; file = next) {
-        next = file->next;
+    for (struct open_file *file = LIST_FIRST(&daemon->files), *next; file; file = next) {
+        next = LIST_NEXT(file, link);
         handle_close(file->handle);
         free(file);
     }
-    daemon->files = NULL;
+    LIST_INIT(&daemon->files);
 }
 
 /* Takes over the handle. */
@@ -59,11 +56,7 @@ static void reply_open(fuse_req_t request, struct fuse_file_info *info, struct h
     info->keep_cache = handle_cacheable(handle);
     file->uses++;
     lock_acquire(&daemon->files_lock);
-    file->link = &daemon->files;
-    file->next = daemon->files;
-    if (file->next)
-        file->next->link = &file->next;
-    daemon->files = file;
+    LIST_INSERT_HEAD(&daemon->files, file, link);
     lock_release(&daemon->files_lock);
     if (fuse_reply_open(request, info) != 0)
         file_close(daemon, file);

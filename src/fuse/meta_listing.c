@@ -12,8 +12,7 @@ struct open_folder {
     struct tree_listing *listing;
     bool fixed;
     bool begun;
-    struct open_folder *next;
-    struct open_folder **link; /* what points to this */
+    LIST_ENTRY(open_folder) link;
 };
 
 /* One reply. */
@@ -30,7 +29,7 @@ struct page {
 
 /* The lock also tells the processor what the kernel ensures: one request at a time for a folder. */
 static struct lock lock = LOCK_INIT(LOCK_FRONT_END);
-static struct open_folder *open_folders;
+static LIST_HEAD(, open_folder) open_folders;
 
 static struct open_folder *folder_of(const struct fuse_file_info *info)
 {
@@ -44,9 +43,7 @@ static struct open_folder *folder_of(const struct fuse_file_info *info)
 static void folder_close(struct open_folder *folder)
 {
     lock_acquire(&lock);
-    *folder->link = folder->next;
-    if (folder->next)
-        folder->next->link = folder->link;
+    LIST_REMOVE(folder, link);
     lock_release(&lock);
     listing_close(folder->listing);
     free(folder);
@@ -54,8 +51,8 @@ static void folder_close(struct open_folder *folder)
 
 void listings_close_all(void)
 {
-    for (struct open_folder *folder = open_folders, *next; folder; folder = next) {
-        next = folder->next;
+    for (struct open_folder *folder = LIST_FIRST(&open_folders), *next; folder; folder = next) {
+        next = LIST_NEXT(folder, link);
         folder_close(folder);
     }
 }
@@ -79,11 +76,7 @@ static void op_opendir(fuse_req_t request, fuse_ino_t node, struct fuse_file_inf
     info->fh = (uintptr_t)folder;
     info->cache_readdir = info->keep_cache = folder->fixed;
     lock_acquire(&lock);
-    folder->link = &open_folders;
-    folder->next = open_folders;
-    if (folder->next)
-        folder->next->link = &folder->next;
-    open_folders = folder;
+    LIST_INSERT_HEAD(&open_folders, folder, link);
     lock_release(&lock);
     if (fuse_reply_open(request, info) != 0)
         folder_close(folder);

@@ -9,6 +9,7 @@
 
 #include <fuse_lowlevel.h>
 #include <pthread.h>
+#include <sys/queue.h>
 
 #include "fuse/serve.h"
 #include "util/lock.h"
@@ -22,7 +23,8 @@ struct daemon {
     gid_t gid;
 
     struct lock files_lock;
-    struct open_file *files; /* the kernel sends no release for those that outlive the mount */
+    /* The kernel sends no release for those that outlive the mount. */
+    LIST_HEAD(, open_file) files;
 };
 
 /* One thread's working memory. */

@@ -64,7 +64,8 @@ static struct page *take_when_ready(struct bands *bands, uint64_t owner, uint64_
 {
     struct page *page;
 
-    while ((page = pages_first_within(bands, owner, offset, offset + 1)) && page->state == PAGE_FILLING)
+    while ((page = pages_first_within(bands, owner, offset, offset + 1)) &&
+           page->state == PAGE_FILLING)
         lock_wait(&bands->lock, &bands->changed);
     if (page) {
         page->users++;

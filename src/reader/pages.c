@@ -50,7 +50,7 @@ size_t pages_place(const struct bands *bands, uint64_t owner, uint64_t offset)
 }
 
 struct page *pages_first_within(const struct bands *bands, uint64_t owner, uint64_t start,
-                                 uint64_t end)
+                                uint64_t end)
 {
     size_t at = pages_place(bands, owner, start);
     struct page *page = at < bands->index.count ? bands->index.items[at] : NULL;

@@ -76,7 +76,7 @@ void pages_requeue(struct bands *bands, struct page *page, enum page_state state
 /* Where in the index the owner's first page is, or would be, that ends after offset. */
 size_t pages_place(const struct bands *bands, uint64_t owner, uint64_t offset);
 struct page *pages_first_within(const struct bands *bands, uint64_t owner, uint64_t start,
-                                 uint64_t end);
+                                uint64_t end);
 void pages_drop(struct bands *bands, struct page *page, struct heir *heir);
 void pages_let_go(struct bands *bands, struct page *page);
 struct spool *pages_spool(struct bands *bands);

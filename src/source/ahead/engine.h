@@ -2,6 +2,8 @@
 #ifndef SOURCE_AHEAD_ENGINE_H
 #define SOURCE_AHEAD_ENGINE_H
 
+#include <sys/queue.h>
+
 #include "source/ahead/ahead.h"
 #include "source/internal.h"
 #include "source/stopwatch.h"
@@ -38,7 +40,7 @@ struct piece {
     /* For its fetcher. */
     struct descriptor *descriptor;
     bool bypass; /* the page cache */
-    struct piece *next_asked;
+    STAILQ_ENTRY(piece) link;
 };
 
 /* For each piece of a file. */
@@ -98,8 +100,7 @@ struct engine {
 
     pthread_cond_t work;
     pthread_cond_t fetcher_ended;
-    struct piece *first_asked;
-    struct piece *last_asked;
+    STAILQ_HEAD(, piece) asked;
     size_t fetchers;
     size_t fetching;
     bool stopping;

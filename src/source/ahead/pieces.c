@@ -24,6 +24,7 @@ struct engine *engine_new(void)
     if (engine)
         *engine = (struct engine){.lock = LOCK_INIT(LOCK_READ_AHEAD),
                                   .work = PTHREAD_COND_INITIALIZER,
+                                  .asked = STAILQ_HEAD_INITIALIZER(engine->asked),
                                   .fetcher_ended = PTHREAD_COND_INITIALIZER};
     return engine;
 }
@@ -144,10 +145,10 @@ static void *run_fetcher(void *argument)
 
     lock_acquire(&engine->lock);
     for (;;) {
-        struct piece *piece = engine->first_asked;
+        struct piece *piece = STAILQ_FIRST(&engine->asked);
 
         if (piece) {
-            engine->first_asked = piece->next_asked;
+            STAILQ_REMOVE_HEAD(&engine->asked, link);
             fetch(engine, piece);
         } else if (engine->stopping || !lock_wait_until(&engine->lock, &engine->work,
                                                         engine->last_read + IDLE_SECONDS)) {
@@ -237,6 +238,8 @@ bool piece_ask(struct version *version, struct descriptor *descriptor, uint64_t 
 {
     struct engine *engine = engine_of(version);
     struct file_ahead *file = &version->ahead;
+
+    lock_assert_held(&engine->lock);
     struct piece *piece =
         file->fetching < FETCHERS_PER_FILE && have_fetcher(engine) ? take_piece(engine) : NULL;
 
@@ -261,8 +264,7 @@ bool piece_ask(struct version *version, struct descriptor *descriptor, uint64_t 
     file->slots[index].fetched = true;
     file->fetching++;
     engine->fetching++;
-    *(engine->first_asked ? &engine->last_asked->next_asked : &engine->first_asked) = piece;
-    engine->last_asked = piece;
+    STAILQ_INSERT_TAIL(&engine->asked, piece, link);
     pthread_cond_signal(&engine->work);
     return true;
 }

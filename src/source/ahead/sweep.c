@@ -223,6 +223,7 @@ void sweep_follow(struct version *version, struct descriptor *descriptor, struct
     struct sweep *sweep = &engine->sweep;
     double now = monotonic_seconds();
 
+    lock_assert_held(&engine->lock);
     if (now > engine->last_read + IDLE_SECONDS)
         *sweep = (struct sweep){0};
     engine->last_read = now;
