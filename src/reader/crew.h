@@ -12,7 +12,8 @@ typedef int (*crew_work)(void *context, size_t index, struct read_ctx *ctx, stru
 
 /*
  * Does the work for each index below count, on up to "workers" threads, of which each has a context
- * like ctx. It stops at the first failure. All crews together have a bounded number of threads.
+ * like ctx. It gives the failure with the lowest index. All crews together have a bounded number of
+ * threads.
  */
 int read_together(struct read_ctx *ctx, size_t count, size_t workers, crew_work work, void *context,
                   struct error *error);

@@ -1,6 +1,7 @@
 /* Reading from any reader, and the walks over its parts. */
 #include "reader/reader.h"
 
+#include "reader/crew.h"
 #include "reader/support.h"
 #include "util/checked.h"
 #include "util/text.h"
@@ -66,19 +67,60 @@ int reader_grain(const struct reader *reader, struct read_ctx *ctx, size_t *grai
     return 0;
 }
 
+/* A range of a reader. */
+struct part {
+    const struct reader *reader;
+    uint64_t offset;
+    uint64_t length;
+};
+
+/* The parts of one reader are prepared side by side, since each may have to be fetched. */
+struct batch {
+    struct read_ctx *ctx;
+    size_t count;
+    struct part parts[2 * CREW_MAX];
+};
+
+static int prepare_part(struct part part, struct read_ctx *ctx, struct error *error);
+
+static int prepare_one(void *context, size_t index, struct read_ctx *ctx, struct error *error)
+{
+    return prepare_part(((const struct batch *)context)->parts[index], ctx, error);
+}
+
+static int prepare_batch(struct batch *batch, struct error *error)
+{
+    int result = read_together_if_slow(batch->ctx, batch->count, prepare_one, batch, error);
+
+    batch->count = 0;
+    return result;
+}
+
 static int visit_prepare(void *context, const struct reader *reader, uint64_t offset,
                          uint64_t length, struct error *error)
 {
-    const struct reader_ops *ops = reader->ops;
+    struct batch *batch = context;
 
-    if (ops->parts && ops->parts(reader, offset, length, visit_prepare, context, error) < 0)
+    if (reader->ops->parts || reader->ops->prepare)
+        batch->parts[batch->count++] = (struct part){reader, offset, length};
+    return batch->count == COUNT_OF(batch->parts) ? prepare_batch(batch, error) : 0;
+}
+
+static int prepare_part(struct part part, struct read_ctx *ctx, struct error *error)
+{
+    const struct reader_ops *ops = part.reader->ops;
+    struct batch batch = {.ctx = ctx};
+
+    if (ops->parts &&
+        (ops->parts(part.reader, part.offset, part.length, visit_prepare, &batch, error) < 0 ||
+         prepare_batch(&batch, error) < 0))
         return -1;
-    return ops->prepare ? ops->prepare(reader, context, error) : 0;
+    return ops->prepare ? ops->prepare(part.reader, ctx, error) : 0;
 }
 
 int reader_prepare(const struct reader *reader, struct read_ctx *ctx, struct error *error)
 {
-    return visit_prepare(ctx, reader, 0, reader->size, error);
+    return prepare_part((struct part){reader, 0, reader->size}, ctx, error);
 }
 
 enum locate_result reader_locate(const struct reader *reader, enum locate_mode mode,

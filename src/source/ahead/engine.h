@@ -120,8 +120,9 @@ void engine_free(struct engine *engine); /* takes NULL */
 void engine_drop_version(struct version *version);
 
 /* These are called under the lock. */
-/* False if there is no room or no thread for it. */
-bool piece_ask(struct version *version, struct descriptor *descriptor, uint64_t index, bool bypass);
+/* NULL if there is no room or no thread for it. */
+struct piece *piece_ask(struct version *version, struct descriptor *descriptor, uint64_t index,
+                        bool bypass);
 /* Parts it from its file. It becomes free once nobody uses it. */
 void piece_drop(struct piece *piece);
 void piece_put(struct piece *piece);

@@ -234,7 +234,8 @@ static struct piece *take_piece(struct engine *engine)
     return piece;
 }
 
-bool piece_ask(struct version *version, struct descriptor *descriptor, uint64_t index, bool bypass)
+struct piece *piece_ask(struct version *version, struct descriptor *descriptor, uint64_t index,
+                        bool bypass)
 {
     struct engine *engine = engine_of(version);
     struct file_ahead *file = &version->ahead;
@@ -244,7 +245,7 @@ bool piece_ask(struct version *version, struct descriptor *descriptor, uint64_t 
         file->fetching < FETCHERS_PER_FILE && have_fetcher(engine) ? take_piece(engine) : NULL;
 
     if (!piece)
-        return false;
+        return NULL;
     size_t length = (size_t)min_u64(PIECE_BYTES, version->identity.size - index * PIECE_BYTES);
     *piece = (struct piece){
         .state = PIECE_FETCHING,
@@ -266,5 +267,5 @@ bool piece_ask(struct version *version, struct descriptor *descriptor, uint64_t 
     engine->fetching++;
     STAILQ_INSERT_TAIL(&engine->asked, piece, link);
     pthread_cond_signal(&engine->work);
-    return true;
+    return piece;
 }

@@ -197,9 +197,10 @@ static void stock_up(struct version *version, struct descriptor *descriptor, str
 
         if (slot->piece || slot->stocked)
             continue;
-        if (!piece_ask(version, descriptor, stock->end / PIECE_BYTES, false))
+        struct piece *piece = piece_ask(version, descriptor, stock->end / PIECE_BYTES, false);
+        if (!piece)
             return;
-        slot->piece->unread = 0; /* so that it is the first to be reused */
+        piece->unread = 0; /* so that it is the first to be reused */
         slot->stocked = true;
     }
 }
