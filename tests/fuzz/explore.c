@@ -93,7 +93,9 @@ static void explore_entry(struct explorer *explorer, node_id folder, const char 
     bool generated = folder == TREE_ROOT && is_one_of(name, "index.json status.json");
 
     REQUIRE(*name && !strchr(name, '/') && strcmp(name, ".") != 0 && strcmp(name, "..") != 0);
-    REQUIRE(tree_find(explorer->tree, folder, name, NULL, &found, &error) == 0 && found == node);
+    REQUIRE(tree_find(explorer->tree, folder, name, NULL, &found, &error) == 0);
+    /* latest goes once a read has found its checkpoint to be damaged. */
+    REQUIRE(found == node || (!found && folder == TREE_ROOT && strcmp(name, "latest") == 0));
     if (tree_stat(explorer->tree, node, &info, &error) < 0)
         return;
     tree_attributes(explorer->tree, node, NULL, &attributes, &error);
