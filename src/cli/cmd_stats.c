@@ -8,7 +8,7 @@
 /* Checkpoints are read some at a time: enough to keep all processors hashing, and few to keep. */
 enum {
     BATCH_TENSORS = 16 * 1024,
-    BATCH_CHECKPOINTS = 64
+    BATCH_CHECKPOINTS = 4 /* each is held parsed, and a step of many ranks takes megabytes */
 };
 
 struct survey {
