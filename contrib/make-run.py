@@ -21,7 +21,11 @@ def main() -> None:
     pages = sorted((Path(__file__).parents[1] / "docs").glob("*.md"))
     text = torch.tensor(list(b"".join(page.read_bytes() for page in pages)))
     config = LlamaConfig(
-        vocab_size=256, hidden_size=64, intermediate_size=128, num_hidden_layers=8, num_attention_heads=4
+        vocab_size=256,
+        hidden_size=64,
+        intermediate_size=128,
+        num_hidden_layers=8,
+        num_attention_heads=4,
     )
     model = LlamaForCausalLM(config)
     optimizer = torch.optim.AdamW(model.parameters())

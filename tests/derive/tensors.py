@@ -2,7 +2,7 @@
 """Tools for the tests of derived checkpoints. They need only the standard library.
 
 tensors.py close FOLDER EXPECTED      FOLDER has exactly the tensors of a float32 safetensors file
-tensors.py edit FILE STATEMENT...     Python that changes t, a dict of Tensor, and its metadata, meta
+tensors.py edit FILE STATEMENT...     Python that changes t, a dict of Tensor, and the dict meta
 tensors.py gguf FILE KEY=VALUE... NAME:SHAPE...     float32 tensors that count up from 0
 """
 

@@ -84,7 +84,7 @@ static int apply_scales(struct module *module, const struct parts *parts,
     struct arena *arena = module->arena;
     struct grid grid;
 
-    if (!holds_floats(parts->scales) ||
+    if (!parts->scales || !holds_floats(parts->scales) ||
         !module_grid(module, parts->scales, &groups->sizes, &grid) ||
         (parts->zeros && !zeros_fit(parts)) || (parts->indices && !indices_fit(module, parts)))
         return module_misfit(module);
