@@ -54,7 +54,8 @@ struct slot {
 /* The engine's part of a version. */
 struct file_ahead {
     atomic_bool slow;
-    atomic_bool missed; /* some of it may not have been in the page cache */
+    _Atomic uint64_t lag; /* in nanoseconds, while it is not slow */
+    atomic_bool missed;   /* some of it may not have been in the page cache */
     struct pages *_Atomic pages;
     /* Under the engine's lock. */
     struct slot *slots;

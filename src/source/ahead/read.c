@@ -4,6 +4,10 @@
 
 #include "source/open_files.h"
 #include "util/checked.h"
+#include "util/parallel.h"
+
+/* A disk that gives a byte each nanosecond, with the kernel reading ahead, is best left to it. */
+#define LAG_NANOSECONDS_MAX 4000000
 
 struct request {
     struct version *version;
@@ -76,6 +80,15 @@ static int read_slow(const struct request *request, uint64_t offset, size_t leng
     return 0;
 }
 
+/* Whether waiting has put the file too far behind such a disk. Races only upset an estimate. */
+static bool falls_behind(struct file_ahead *file, size_t length, double seconds)
+{
+    uint64_t lag = file->lag + (uint64_t)(seconds * 1e9);
+
+    file->lag = lag - min_u64(lag, length);
+    return lag > LAG_NANOSECONDS_MAX;
+}
+
 static int read_fast(const struct request *request, uint64_t offset, size_t length, uint8_t *out,
                      struct error *error)
 {
@@ -83,7 +96,9 @@ static int read_fast(const struct request *request, uint64_t offset, size_t leng
 
     if (descriptor_read(request->descriptor, offset, length, out, error) < 0)
         return -1;
-    if (stopwatch_waited(&watch)) {
+    double waited = stopwatch_waited(&watch) ? monotonic_seconds() - watch.start : 0;
+    if (falls_behind(&request->version->ahead, length, waited)) {
+        request->version->ahead.lag = 0;
         request->version->ahead.slow = true;
         follow(request, offset, length);
     }
@@ -109,8 +124,11 @@ static int read_request(const struct request *request, uint64_t offset, size_t l
         return descriptor_read(request->descriptor, offset, length, out, error);
     if (local && volume->options.long_lived)
         pages_survey(version, fd, offset, offset + length);
-    if (local && !version->ahead.slow && read_cached(fd, offset, length, out))
+    if (local && !version->ahead.slow && read_cached(fd, offset, length, out)) {
+        if (version->ahead.lag > 0)
+            falls_behind(&version->ahead, length, 0);
         return 0;
+    }
     version->ahead.missed = true;
     if (volume->open_files->engine->capacity == 0 || version->identity.size <= PIECE_BYTES)
         return descriptor_read(request->descriptor, offset, length, out, error);
