@@ -82,8 +82,8 @@ static struct page *take_or_wait_turn(struct bands *bands, uint64_t owner, uint6
     double deadline = monotonic_seconds() + PATIENCE_SECONDS;
     struct page *page;
 
-    while (!(page = take_when_ready(bands, owner, offset)) && size > 0 &&
-           bands->large + size > BAND_BYTES_MAX && monotonic_seconds() < deadline)
+    while (!(page = take_when_ready(bands, owner, offset)) && size > 0 && bands->large > 0 &&
+           bands->large + size > BUDGET_BYTES_MIN / 2 && monotonic_seconds() < deadline)
         lock_wait_until(&bands->lock, &bands->changed, deadline);
     return page;
 }
