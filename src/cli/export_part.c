@@ -25,6 +25,18 @@ struct part {
     char mark[MARK_BYTES + 1];
 };
 
+static void describe_sources(struct buf *text, const source_list *sources)
+{
+    for (size_t i = 0; i < sources->count; i++) {
+        const char *path = source_path(sources->items[i]);
+        struct timespec modified = source_modified(sources->items[i]);
+
+        /* What an option names may be mounted elsewhere on another machine. */
+        buf_printf(text, "\n%s %lld.%09ld", path[0] == '/' ? path_name(path) : path,
+                   (long long)modified.tv_sec, modified.tv_nsec);
+    }
+}
+
 /*
  * What must be the same on every machine: the files read, the files written, and N. Steps may
  * differ in nothing but their folder's name or their times, and to hash them would cost each part
@@ -32,7 +44,6 @@ struct part {
  */
 static bool describe(const struct finished *model, char mark[MARK_BYTES + 1])
 {
-    const source_list *read = &model->selection.named->files;
     const struct derive_options *options = &model->selection.options->derive;
     struct buf text = {0};
     uint8_t digest[SHA256_BYTES] = {0};
@@ -45,14 +56,8 @@ static bool describe(const struct finished *model, char mark[MARK_BYTES + 1])
         buf_printf(&text, " %g", options->loras[i].weight);
     buf_printf(&text, "\n%s %s", path_name(tree_root(model->selection.tree)),
                model->selection.named->path);
-    for (size_t i = 0; i < read->count; i++) {
-        const char *path = source_path(read->items[i]);
-        struct timespec modified = source_modified(read->items[i]);
-
-        /* What an option names may be mounted elsewhere on another machine. */
-        buf_printf(&text, "\n%s %lld.%09ld", path[0] == '/' ? path_name(path) : path,
-                   (long long)modified.tv_sec, modified.tv_nsec);
-    }
+    describe_sources(&text, &model->selection.named->files);
+    describe_sources(&text, &model->selection.named->headers);
     for (size_t i = 0; i < model->files.items.count; i++) {
         buf_printf(&text, "\n%s ", model->files.items.items[i].path);
         buf_put_u64(&text, model->files.items.items[i].size);

@@ -26,7 +26,16 @@ static int choose_step(struct selection *selection)
         return selection_choose(selection, step);
     if (selection->named)
         return EXIT_DONE;
-    if (selection_get(selection, ""))
+    const struct checkpoint *main = selection_get(selection, "");
+    /* transformers would apply it unasked. */
+    if (main && !main->adapter && tree_is_whole(selection->tree) &&
+        selection_resolve(selection, "files", "adapter_config.json")) {
+        say("%s: holds a model and an adapter; give -o lora=%s to merge them, or %s::%s for the "
+            "base",
+            selection->label, selection->label, selection->label, main->name);
+        return EXIT_USAGE;
+    }
+    if (main)
         return selection_choose(selection, "");
     if (selection->status != EXIT_DONE)
         return selection->status;

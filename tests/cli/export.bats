@@ -116,6 +116,22 @@ entries() {
     [ ! -e out ]
 }
 
+@test "a base with an adapter beside it is not exported without a choice" {
+    copy_fixture adapters/plain
+    cp src/adapter/* src/base
+    run -2 weightfs export src/base out
+    assert_contains "$output" lora=src/base src/base::model
+    weightfs export src/base::model out
+}
+
+@test "parts of two adapters are never mixed" {
+    copy_fixture adapters/plain
+    weightfs export src/base out -o lora=src/adapter,shard=100 --part 1/2
+    touch -d 2024-01-01 src/adapter/adapter_model.safetensors
+    run -2 weightfs export src/base out -o lora=src/adapter,shard=100 --part 2/2
+    assert_contains "$output" 'holds a part of another step'
+}
+
 @test "a failed claim or a full disk leaves nothing behind" {
     model src 1
     mkdir out
