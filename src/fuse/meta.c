@@ -35,8 +35,8 @@ int node_describe(struct daemon *daemon, node_id node, bool fixed, struct fuse_e
         return -1;
     *entry = (struct fuse_entry_param){
         .ino = node,
-        .attr_timeout = info.restless ? 0 : FOREVER,
-        .entry_timeout = info.restless && !info.link ? 0 : name_timeout(fixed),
+        .attr_timeout = info.uncached ? 0 : FOREVER,
+        .entry_timeout = info.uncached && !info.link ? 0 : name_timeout(fixed),
         .attr =
             {
                 .st_ino = node,

@@ -172,7 +172,7 @@ static int stat_link(const struct tree *tree, node_id id, struct node_info *info
     struct buf path = {0};
     int result = tree_read_link(tree, id, &path, error);
 
-    info->link = info->restless = true;
+    info->link = info->uncached = true;
     info->size = path.length;
     buf_free(&path);
     return result;
@@ -186,7 +186,7 @@ static int stat_target(struct tree *tree, node_id id, struct target *target, str
 
     if (kind == NODE_SOURCE) {
         *info = (struct node_info){.executable = inode->executable,
-                                   .restless = inode->facts.doubtful,
+                                   .uncached = inode->facts.doubtful,
                                    .size = inode->facts.size,
                                    .modified = inode->modified};
         return 0;
@@ -200,7 +200,7 @@ static int stat_target(struct tree *tree, node_id id, struct target *target, str
         return stat_made(target, info, error);
     if (kind == NODE_LATEST)
         return stat_link(tree, id, info, error);
-    info->restless = kind == NODE_STATUS;
+    info->uncached = kind == NODE_STATUS;
     info->size = kind == NODE_STATUS ? status_size(tree) : 0;
     info->folder = kind != NODE_STATUS;
     info->fixed = kind == NODE_VIEW;

@@ -90,7 +90,7 @@ struct node_info {
     bool folder;
     bool link;
     bool executable;
-    bool restless; /* its name and its size must be asked for anew each time */
+    bool uncached; /* its name and its size must be asked for anew each time */
     bool fixed;    /* a folder whose entries never change */
     uint64_t size;
     struct timespec modified;
