@@ -77,11 +77,16 @@ struct group *groups_get(struct groups *groups, const struct buf *name)
 
     if (group || name->failed)
         return name->failed ? NULL : group;
-    if (!(group = arena_array(&groups->arena, 1, sizeof *group)) ||
-        !(group->name = arena_string(&groups->arena, buf_text(name))))
+    /* Not in the arena, which does not align long doubles. */
+    if (!(group = calloc(1, sizeof *group)) || !VEC_PUSH(&groups->list, group)) {
+        free(group);
         return NULL;
-    return map_add(&groups->by_name, group->name, group) && VEC_PUSH(&groups->list, group) ? group
-                                                                                           : NULL;
+    }
+    group->name = arena_string(&groups->arena, buf_text(name));
+    if (group->name && map_add(&groups->by_name, group->name, group))
+        return group;
+    free(groups->list.items[--groups->list.count]);
+    return NULL;
 }
 
 static int by_name(const void *a, const void *b)
@@ -96,6 +101,8 @@ void groups_sort_by_name(struct groups *groups)
 
 void groups_free(struct groups *groups)
 {
+    for (size_t i = 0; i < groups->list.count; i++)
+        free(groups->list.items[i]);
     free(groups->list.items);
     map_free(&groups->by_name);
     arena_free(&groups->arena);
