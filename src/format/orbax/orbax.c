@@ -255,7 +255,7 @@ static int parse_early(struct parse *parse, struct error *error)
 }
 
 const struct format format_early_orbax = {
-    .name = "orbax",
+    .name = "orbax-early",
     .rank = 110,
     .sniff = sniff_early,
     .parse = parse_early,
