@@ -20,6 +20,7 @@ static struct marked {
     struct banded banded;
     _Atomic uint64_t filled;
     _Atomic size_t wrong;
+    uint64_t spool_peaks[THREADS]; /* the file shrinks to nothing whenever it holds no page */
     char folder[32];
     int folder_fd;
 } marked;
@@ -69,9 +70,11 @@ static void read_in_turn(void *context, size_t index, size_t worker)
     uint8_t *out = read_ctx_push(ctx, READ_BYTES);
     struct error error;
 
-    (void)worker;
     if (reader_read(&marked.banded.reader, ctx, offset, READ_BYTES, out, &error) < 0)
         marked.wrong++;
+    struct stat spool;
+    if (fstat(marked.folder_fd + 1, &spool) == 0)
+        marked.spool_peaks[worker] = max_u64(marked.spool_peaks[worker], (uint64_t)spool.st_size);
     for (uint64_t at = divide_up(offset, MARK_STEP) * MARK_STEP; at < offset + READ_BYTES;
          at += MARK_STEP)
         marked.wrong += load_le64(out + (at - offset)) != at;
@@ -94,12 +97,21 @@ static int spool_fd(void)
     return marked.folder_fd + 1;
 }
 
+static uint64_t spool_peak(void)
+{
+    uint64_t peak = 0;
+
+    for (size_t i = 0; i < THREADS; i++)
+        peak = max_u64(peak, marked.spool_peaks[i]);
+    return peak;
+}
+
 UNIT_TEST(streams_that_outgrow_memory_make_each_band_once)
 {
     read_cache_allow_spool(rig.cache, marked.folder_fd, UINT64_MAX);
     read_rounds(0, 8);
     assert_int_equal(marked.filled, marked.banded.reader.size);
-    assert_true(lseek(spool_fd(), 0, SEEK_END) > 0);
+    assert_true(spool_peak() > 0);
     read_cache_evict(rig.cache, NULL);
     assert_int_equal(lseek(spool_fd(), 0, SEEK_END), 0);
 }
@@ -118,7 +130,7 @@ UNIT_TEST(a_full_spool_costs_only_time)
 {
     read_cache_allow_spool(rig.cache, marked.folder_fd, 3 * PAGE_BYTES);
     read_rounds(0, 2);
-    assert_in_range(lseek(spool_fd(), 0, SEEK_END), 1, 3 * PAGE_BYTES);
+    assert_in_range(spool_peak(), 1, 3 * PAGE_BYTES);
 }
 
 int band_tests(void)
