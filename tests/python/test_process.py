@@ -95,6 +95,8 @@ def test_forks_read_the_same_version_even_after_the_parent_has_closed(tensors):
 
 @pytest.mark.parametrize("name", ["cube", "large"])
 def test_ctrl_c_ends_a_wait_and_leaves_the_handle_usable(name, model, tensors):
+    # A job that a script puts in the background starts with SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with opened(model) as (f, child):
         f.get_tensors()
         with stopped(child, lambda: os.kill(os.getpid(), signal.SIGINT)):
