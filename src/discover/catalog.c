@@ -119,7 +119,7 @@ static int check_usable(struct catalog *catalog, struct error *error)
         enum reading_kind kind = reading->subject.kind;
 
         usable |= reading->findings.claims > 0 || kind == READ_MEMBERS || kind == READ_DATASET;
-        unread |= store_was_unlucky(reading->store);
+        unread |= store_had_io_error(reading->store);
         if (reading->remark && said++ < REMARKS_MAX)
             store_problem(reading->store, PROBLEM_NOTE, reading->subject.path, "%s",
                           reading->remark);

@@ -55,7 +55,7 @@ static int cell_load(struct catalog *catalog, struct cell *cell, const struct su
 
     lock_assert_held(&catalog->lock);
     if (old && reading_is_current(old) && subjects_equal(&old->subject, subject)) {
-        catalog->waiting |= store_was_unlucky(old->store);
+        catalog->waiting |= store_had_io_error(old->store);
         return 0;
     }
     struct reading *fresh = reading_new(&catalog->context, subject);
@@ -77,7 +77,7 @@ static int cell_load(struct catalog *catalog, struct cell *cell, const struct su
     cell_clear(catalog, cell);
     cell->reading = fresh;
     catalog->changes += fresh->overrides;
-    catalog->waiting |= store_was_unlucky(fresh->store);
+    catalog->waiting |= store_had_io_error(fresh->store);
     return 0;
 }
 

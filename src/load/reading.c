@@ -124,7 +124,7 @@ bool reading_is_retired(const struct reading *reading)
 bool reading_is_current(const struct reading *reading)
 {
     return !store_is_stale(reading->store) &&
-           (!store_was_unlucky(reading->store) ||
+           (!store_had_io_error(reading->store) ||
             monotonic_seconds() < reading->read_at + RETRY_SECONDS);
 }
 

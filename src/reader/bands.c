@@ -29,11 +29,11 @@ static const struct band_ops *ops_of(const struct banded *banded)
 }
 
 /* Gives the band its pages, in place of any that overlap it, and then room for them. */
-static bool claim(struct bands *bands, struct making *band, const void *tenant)
+static bool claim(struct bands *bands, struct making *band, const void *checkpoint_key)
 {
     uint64_t owner = band->banded->owner, start = band->range.start, length = band->range.length;
     struct page model = {.owner = owner,
-                         .tenant = tenant,
+                         .checkpoint_key = checkpoint_key,
                          .cheap = ops_of(band->banded)->cheap,
                          .users = 1,
                          .used_at = bands->lookups};
@@ -125,7 +125,7 @@ int band_make(const struct reader *self, struct read_ctx *ctx, struct range rang
     }
     bands->large += large;
     bands->budget = max_u64(bands->budget, min_u64(large + BESIDE_BYTES, BUDGET_BYTES_MAX));
-    bool claimed = claim(bands, &band, ctx->tenant);
+    bool claimed = claim(bands, &band, ctx->checkpoint_key);
     lock_release(&bands->lock);
 
     ctx->purpose = (struct purpose){.share = 1, .in_large_band = purpose.in_large_band || large};

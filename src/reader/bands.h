@@ -69,7 +69,7 @@ struct bands;
 
 struct bands *bands_new(void);
 void bands_free(struct bands *bands);
-void bands_evict(struct bands *bands, const void *tenant);
+void bands_evict(struct bands *bands, const void *checkpoint_key);
 void bands_allow_spool(struct bands *bands, int folder, uint64_t limit);
 
 #endif

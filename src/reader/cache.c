@@ -77,13 +77,13 @@ static void remove_entry(struct pool *pool, struct cache_entry *entry)
     free(entry);
 }
 
-static void evict_entries(struct read_cache *cache, const void *tenant, bool of_all)
+static void evict_entries(struct read_cache *cache, const void *checkpoint_key, bool of_all)
 {
     for (struct pool *pool = cache->pools; pool < cache->pools + POOL_COUNT; pool++) {
         lock_acquire(&pool->lock);
         for (struct cache_entry *entry = TAILQ_FIRST(&pool->entries), *next; entry; entry = next) {
             next = TAILQ_NEXT(entry, link);
-            if (of_all || (entry->tenant == tenant && entry->pins == 0))
+            if (of_all || (entry->checkpoint_key == checkpoint_key && entry->pins == 0))
                 remove_entry(pool, entry);
         }
         lock_release(&pool->lock);
@@ -99,10 +99,10 @@ void read_cache_free(struct read_cache *cache)
     free(cache);
 }
 
-void read_cache_evict(struct read_cache *cache, const void *tenant)
+void read_cache_evict(struct read_cache *cache, const void *checkpoint_key)
 {
-    evict_entries(cache, tenant, false);
-    bands_evict(cache->bands, tenant);
+    evict_entries(cache, checkpoint_key, false);
+    bands_evict(cache->bands, checkpoint_key);
 }
 
 /* The entries of one reader age together. */
@@ -206,7 +206,7 @@ struct cache_entry *cache_claim(struct read_ctx *ctx, enum cache_pool which,
     struct pool *pool = &ctx->cache->pools[which];
     struct cache_entry *entry, model = {.key = *key,
                                         .pool = pool,
-                                        .tenant = ctx->tenant,
+                                        .checkpoint_key = ctx->checkpoint_key,
                                         .charge = (size_t)max_u64(size, CHARGE_MIN),
                                         .pins = 1};
 

@@ -28,7 +28,7 @@ struct cache_entry {
     /* The rest is the cache's. */
     TAILQ_ENTRY(cache_entry) link;
     struct pool *pool;
-    const void *tenant;
+    const void *checkpoint_key;
     size_t charge; /* what it costs the budget */
     size_t pins;
     uint64_t used_at;

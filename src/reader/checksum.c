@@ -53,7 +53,7 @@ static int summed_read(const struct reader *reader, struct read_ctx *ctx, uint64
 {
     const struct summed *self = (const struct summed *)reader;
 
-    if (!self->passed && ctx->tenant != &peeker && reader_check(reader, ctx, error) < 0)
+    if (!self->passed && ctx->checkpoint_key != &peeker && reader_check(reader, ctx, error) < 0)
         return -1;
     return reader_read(self->inner, ctx, offset, length, out, error);
 }
@@ -91,7 +91,7 @@ int reader_peek(const struct reader *reader, void *out, struct error *error)
     int result = ctx ? 0 : fail_memory(error);
 
     if (ctx) {
-        read_ctx_set_tenant(ctx, &peeker);
+        read_ctx_set_checkpoint_key(ctx, &peeker);
         store_io_allow_unchecked(read_ctx_io(ctx), true);
         if ((result = reader_prepare(reader, ctx, error)) == 0)
             result = reader_read(reader, ctx, 0, (size_t)reader->size, out, error);

@@ -32,7 +32,7 @@ static struct read_ctx *hire(struct read_ctx *like)
         helpers--;
         return NULL;
     }
-    ctx->tenant = like->tenant;
+    ctx->checkpoint_key = like->checkpoint_key;
     ctx->purpose = like->purpose;
     store_io_imitate(ctx->io, like->io);
     return ctx;

@@ -200,11 +200,11 @@ void bands_allow_spool(struct bands *bands, int folder, uint64_t limit)
     bands->spool_limit = limit;
 }
 
-void bands_evict(struct bands *bands, const void *tenant)
+void bands_evict(struct bands *bands, const void *checkpoint_key)
 {
     lock_acquire(&bands->lock);
     for (size_t at = bands->index.count; at--;)
-        if (bands->index.items[at]->tenant == tenant)
+        if (bands->index.items[at]->checkpoint_key == checkpoint_key)
             pages_drop(bands, bands->index.items[at], NULL);
     lock_release(&bands->lock);
 }
@@ -212,7 +212,7 @@ void bands_evict(struct bands *bands, const void *tenant)
 void bands_free(struct bands *bands)
 {
     while (bands->index.count > 0)
-        bands_evict(bands, bands->index.items[0]->tenant);
+        bands_evict(bands, bands->index.items[0]->checkpoint_key);
     spool_free(bands->spool);
     free(bands->index.items);
     free(bands);

@@ -33,7 +33,7 @@ enum page_state {
 struct page {
     uint64_t owner;
     struct range range;
-    const void *tenant;
+    const void *checkpoint_key;
     bool cheap;
     uint8_t *bytes;          /* mapped; or NULL, and then ... */
     struct spooled *spooled; /* ... this is not. Neither is taken from a page that has users. */

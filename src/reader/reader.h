@@ -19,8 +19,9 @@ void read_cache_free(struct read_cache *cache);
 /* Before any read: lets what has no room in memory go to a file in this folder, which is borrowed.
  */
 void read_cache_allow_spool(struct read_cache *cache, int folder, uint64_t limit);
-/* Frees what was kept for a tenant that has gone, which would else stay until room is needed. */
-void read_cache_evict(struct read_cache *cache, const void *tenant);
+/* Frees what was kept for a checkpoint that has gone, which would else stay until room is needed.
+ */
+void read_cache_evict(struct read_cache *cache, const void *checkpoint_key);
 
 /* One thread's working memory, so that a read allocates nothing. */
 struct read_ctx;
@@ -28,7 +29,7 @@ struct read_ctx;
 struct read_ctx *read_ctx_new(struct read_cache *cache);
 void read_ctx_free(struct read_ctx *ctx);
 /* Whose the data is that later reads put in the cache. Only the address is used. */
-void read_ctx_set_tenant(struct read_ctx *ctx, const void *tenant);
+void read_ctx_set_checkpoint_key(struct read_ctx *ctx, const void *checkpoint_key);
 struct store_io *read_ctx_io(struct read_ctx *ctx);
 /* A stack of scratch buffers, aligned to 64 bytes and kept for reuse. NULL when memory runs out. */
 void *read_ctx_push(struct read_ctx *ctx, size_t size);

@@ -37,9 +37,9 @@ void read_ctx_free(struct read_ctx *ctx)
     free(ctx);
 }
 
-void read_ctx_set_tenant(struct read_ctx *ctx, const void *tenant)
+void read_ctx_set_checkpoint_key(struct read_ctx *ctx, const void *checkpoint_key)
 {
-    ctx->tenant = tenant;
+    ctx->checkpoint_key = checkpoint_key;
 }
 
 struct store_io *read_ctx_io(struct read_ctx *ctx)

@@ -21,7 +21,7 @@ struct purpose {
 
 struct read_ctx {
     struct read_cache *cache;
-    const void *tenant;
+    const void *checkpoint_key;
     struct store_io *io;
     need_list needs; /* for reader_grain */
     struct purpose purpose;

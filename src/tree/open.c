@@ -93,7 +93,7 @@ static int check_target(struct handle *handle, const struct opening *how, struct
         return -1;
     if (document && document->offsets_pending)
         return find_offsets(document->checkpoint, how, error);
-    read_ctx_set_tenant(how->ctx, target->layout);
+    read_ctx_set_checkpoint_key(how->ctx, target->layout);
     store_io_expect(read_ctx_io(how->ctx), &handle->needs);
     int prepared = check_checksums(handle, how->ctx, error) < 0
                        ? -1
@@ -252,7 +252,7 @@ int handle_read(const struct handle *handle, struct read_ctx *ctx, uint64_t offs
         memcpy(out, handle->snapshot.data + offset, length);
         return 0;
     }
-    read_ctx_set_tenant(ctx, handle->target.layout);
+    read_ctx_set_checkpoint_key(ctx, handle->target.layout);
     store_io_expect(read_ctx_io(ctx), &handle->needs);
     int result = reader_read(handle->reader, ctx, offset, length, out, error);
     store_io_expect(read_ctx_io(ctx), NULL);

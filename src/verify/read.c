@@ -27,7 +27,7 @@ struct edge {
     uint64_t block;
 };
 
-struct reading {
+struct checked_read {
     struct file_state *state;
     struct store_io *io;
     struct proof *proof;
@@ -102,7 +102,7 @@ static struct outlook expected_range(const need_list *needs, const struct source
 }
 
 /* length is that of whole blocks from "first" on. */
-static int read_blocks(const struct reading *r, uint64_t first, size_t length, uint8_t *out,
+static int read_blocks(const struct checked_read *r, uint64_t first, size_t length, uint8_t *out,
                        struct error *error)
 {
     if (ahead_read(r->state->version, r->outlook, first * BLOCK_BYTES, length, out, error) < 0) {
@@ -138,12 +138,12 @@ static bool edge_holds(const struct edge *edge, const struct proof *proof, uint6
 }
 
 /* Where a block waits for the read that wants the rest of it, which any thread may serve. */
-static struct edge *_Atomic *edge_place(const struct reading *r, uint64_t block)
+static struct edge *_Atomic *edge_place(const struct checked_read *r, uint64_t block)
 {
     return &r->state->ledger->edges[(r->proof->serial / 2 + block) % EDGES_MAX];
 }
 
-static int load_edge(const struct reading *r, uint64_t block, struct error *error)
+static int load_edge(const struct checked_read *r, uint64_t block, struct error *error)
 {
     struct store_io *io = r->io;
 
@@ -167,7 +167,7 @@ static int load_edge(const struct reading *r, uint64_t block, struct error *erro
     return 0;
 }
 
-static int read_checked(const struct reading *r, uint64_t offset, size_t length, uint8_t *out,
+static int read_checked(const struct checked_read *r, uint64_t offset, size_t length, uint8_t *out,
                         struct error *error)
 {
     bool long_read = length >= BLOCK_BYTES;
@@ -213,7 +213,7 @@ int source_read(struct source *source, struct store_io *io, uint64_t offset, siz
                 void *out, struct error *error)
 {
     struct ledger *ledger = source->store->ledger;
-    struct reading r = {.state = source->state, .io = io};
+    struct checked_read r = {.state = source->state, .io = io};
 
     if (ledger->cancelled)
         return fail_code(error, ECANCELED, "the read was cancelled");

@@ -57,7 +57,7 @@ void store_outdate(struct store *store)
     store->ledger->changes++;
 }
 
-bool store_was_unlucky(const struct store *store)
+bool store_had_io_error(const struct store *store)
 {
     return store->had_io_error;
 }

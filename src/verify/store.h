@@ -25,7 +25,7 @@ void store_free(struct store *store);
 bool store_is_stale(const struct store *store);
 void store_outdate(struct store *store);
 /* Whether a read of a header met an I/O error, so that another reading may find more. */
-bool store_was_unlucky(const struct store *store);
+bool store_had_io_error(const struct store *store);
 /* The real, absolute path of SOURCE, or its URL. */
 const char *store_root(const struct store *store);
 const struct store_options *store_options(const struct store *store);
