@@ -15,6 +15,11 @@ for step in range(40):
 PYTHON
 }
 
+# For headers that are slow to parse under a sanitizer.
+wait_longer() {
+    export WAIT_TIMEOUT=120
+}
+
 @test "mounting and reading one checkpoint reads few headers" {
     make_run backing
     mount_faulty backing src
@@ -103,7 +108,7 @@ records = [(f"{'n' * 200}{i}", "U8", [1], i, i + 1) for i in range(20000)]
 for step in range(12):
     safetensors(f"src/step_{step}.safetensors", records, bytes([97 + step]) * 20000)
 PYTHON
-    export WAIT_TIMEOUT=120 # these headers are slow to parse under a sanitizer
+    wait_longer
     name=$(printf 'n%.0s' {1..200})19999.u8
     mount_fs src mnt
     inode=$(stat -c %i "mnt/checkpoints/step_0/params/$name")
@@ -129,7 +134,7 @@ for step in range(8):
 for step in range(10):
     named(f"backing/small_{step}.safetensors", "w")
 PYTHON
-    export WAIT_TIMEOUT=120 # these headers are slow to parse under a sanitizer
+    wait_longer
     mkdir faults
     touch faults/closes
     mount_faulty backing src

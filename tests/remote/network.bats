@@ -102,7 +102,9 @@ load remote
     drive s3://bucket/model read data.bin 0 3000001 >/dev/null &
     holds() { (($(du -sk "$CACHE" | cut -f1) > $1)); }
     wait_until holds 1200
-    helper=$(pgrep -P "$(pgrep -P $!)")
+    # The first try may have cached that much, so this one may not have begun yet.
+    has_helper() { helper=$(pgrep -P "$(pgrep -P "$1")" 2>/dev/null); }
+    wait_until has_helper $!
     kill "$(pgrep -P $!)"
     wait_until has_ended "$helper"
     forget_requests
