@@ -82,9 +82,11 @@ static int by_name(struct catalog *catalog, struct digest *digest, struct error 
     }
     if (pinned && !digest_equal(digest, &options->pin))
         return fail_code(
-            error, EKEYREJECTED,
-            "%s: does not match the pin: its digest is %s:%s; it has changed since it was pinned",
-            name, digest_name(digest->kind), digest_hex(digest).text);
+            error, EKEYREJECTED, "%s: does not match the pin: its digest is %s:%s; %s", name,
+            digest_name(digest->kind), digest_hex(digest).text,
+            catalog->context.keys
+                ? "beside key= or ca=, pin= is the signature's own digest, not a seal's"
+                : "it has changed since it was pinned");
     return 0;
 }
 

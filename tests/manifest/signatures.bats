@@ -298,3 +298,10 @@ END
     assert_fails_with 'Input/output error' cat <&5
     exec 5<&-
 }
+
+@test "a seal's pin beside key= is told what a pin means there" {
+    pin=$(weightfs seal src)
+    sign
+    run -1 weightfs verify src -o "key=signer.pub,$pin"
+    assert_contains "$output" "pin= is the signature's own digest"
+}
