@@ -125,6 +125,13 @@ class Trainer:
     def touch(self, folder):
         self.change_one_file(folder, lambda path, _: os.utime(path))
 
+    def finish_saves(self):
+        """A live mount that saw a shard change waits for its index, and a fresh one cannot know."""
+        for index in self.source.glob("*/*.index.json"):
+            shards = index.parent.glob("*.safetensors")
+            if any(shard.stat().st_mtime_ns > index.stat().st_mtime_ns for shard in shards):
+                os.utime(index)
+
     def act(self):
         acts = [self.save, self.save_and_rename, self.rename_over, self.rewrite] * 2
         act = self.random.choice([*acts, self.delete, self.rename, self.truncate, self.touch])
@@ -261,6 +268,7 @@ def churn(options, top):
                 while time.monotonic() < pause:
                     trainer.act()
                     time.sleep(trainer.random.choice([0, 0.005, 0.05]))
+                trainer.finish_saves()
                 compare_with_fresh(mount, top / "src", top / "fresh")
                 memory.append(mount.memory_kib("VmRSS") / 1024)
         finally:
