@@ -1,12 +1,11 @@
 """What a torch file's CRC-32s cost: through a mount beside verify=off, and beside zipfile."""
 
-import argparse
 import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import Command, Report, interleave, mounted, run, timed, warm
+from harness import Command, Report, argument_parser, interleave, mounted, run, timed, warm
 
 ROUNDS = 5
 # In MiB: an embedding, and layers of matrices and norms, about 1 GiB in all.
@@ -55,17 +54,15 @@ def measure(weightfs: Path, model: Path, point: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--weightfs", type=Path, required=True)
-    parser.add_argument("--work", type=Path, required=True)
+    parser = argument_parser(__doc__)
     options = parser.parse_args()
-    work = options.work.resolve()
+    work = options.work
     model, point = work / "model", work / "mnt"
     model.mkdir(parents=True, exist_ok=True)
     point.mkdir(exist_ok=True)
     try:
         run([sys.executable, "-c", SAVE, model / "pytorch_model.bin", *map(str, SIZES)])
-        measure(options.weightfs.resolve(), model, point)
+        measure(options.weightfs, model, point)
     finally:
         shutil.rmtree(model)
 

@@ -1,6 +1,5 @@
 """stats, diff and show of 1 GB models, beside NumPy scripts over safetensors' safe_open."""
 
-import argparse
 import shutil
 import subprocess
 import sys
@@ -131,9 +130,7 @@ def compare_odd_values(report: harness.Report, weightfs: Path, work: Path, round
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--weightfs", type=Path, required=True)
-    parser.add_argument("--work", type=Path, required=True)
+    parser = harness.argument_parser(__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     work = arguments.work / "models"
@@ -142,9 +139,9 @@ def main() -> None:
     report.start()
     try:
         for dtype in ("float16", "float32"):
-            compare(report, arguments.weightfs.resolve(), work, dtype, arguments.rounds)
-        compare_run(report, arguments.weightfs.resolve(), work, arguments.rounds)
-        compare_odd_values(report, arguments.weightfs.resolve(), work, arguments.rounds)
+            compare(report, arguments.weightfs, work, dtype, arguments.rounds)
+        compare_run(report, arguments.weightfs, work, arguments.rounds)
+        compare_odd_values(report, arguments.weightfs, work, arguments.rounds)
     finally:
         shutil.rmtree(work)
     report.finish()

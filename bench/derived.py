@@ -1,6 +1,5 @@
 """merged/ and dequantized/ beside PEFT and each scheme's own dequantiser: make bench-derived"""
 
-import argparse
 import json
 import math
 import os
@@ -327,16 +326,14 @@ class Bench:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--weightfs", type=Path, required=True)
-    parser.add_argument("--work", type=Path, required=True)
+    parser = harness.argument_parser(__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", choices=["merge", *PEERS, ONNX], action="append")
     arguments = parser.parse_args()
-    work = arguments.work.resolve() / "data"
+    work = arguments.work / "data"
     shutil.rmtree(work, ignore_errors=True)
-    bench = Bench(arguments.weightfs.resolve(), work, arguments.rounds)
-    install_lone_peers(arguments.work.resolve() / "peers")
+    bench = Bench(arguments.weightfs, work, arguments.rounds)
+    install_lone_peers(arguments.work / "peers")
     bench.report.start()
     try:
         with harness.resident_free_memory():

@@ -1,7 +1,6 @@
 #!/usr/bin/env python3
 """Exporting training steps with like=, beside a plain copy and beside Python. Needs PyTorch."""
 
-import argparse
 import os
 import shutil
 import sys
@@ -9,7 +8,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import Command, Report, interleave, run, timed, warm, watched
+from harness import Command, Report, argument_parser, interleave, run, timed, warm, watched
 from sharded import MIB, digests_of_ours, run_with_peak
 
 DATA = Path(__file__).with_name("export_data.py")
@@ -128,9 +127,7 @@ class Bench:
 
 def main() -> None:
     parts = {"megatron": Bench.megatron, "fsdp": Bench.fsdp}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--weightfs", type=Path, required=True)
-    parser.add_argument("--work", type=Path, required=True, help="needs 6 GiB")
+    parser = argument_parser(__doc__, gigabytes=6)
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--only", choices=parts)
     options = parser.parse_args()
@@ -139,7 +136,7 @@ def main() -> None:
     report.start()
     for name in [options.only] if options.only else parts:
         with tempfile.TemporaryDirectory(dir=options.work) as work:
-            bench = Bench(options.weightfs.resolve(), Path(work).resolve(), options.rounds)
+            bench = Bench(options.weightfs, Path(work), options.rounds)
             parts[name](bench)
             report.notes += bench.report.notes
     report.finish()

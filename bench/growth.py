@@ -1,7 +1,6 @@
 #!/usr/bin/env python3
 """Work at one and at ten times the size. The cost for each byte or file may at most double."""
 
-import argparse
 import hashlib
 import shutil
 import statistics
@@ -13,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from harness import interleave, run, spread, timed
+from harness import argument_parser, interleave, run, spread, timed
 
 GROWTH = 10
 RATIO_MAX = 2
@@ -89,13 +88,11 @@ class Bench:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--weightfs", type=Path, required=True)
-    parser.add_argument("--work", type=Path, required=True)
+    parser = argument_parser(__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--mebibytes", type=int, default=256, help="of the smaller tensor")
     options = parser.parse_args()
-    bench = Bench(options.weightfs.resolve(), options.work.resolve() / "data", options.rounds)
+    bench = Bench(options.weightfs, options.work / "data", options.rounds)
     shutil.rmtree(bench.work, ignore_errors=True)
     bench.work.mkdir(parents=True)
     print("| Work | Time | At ten times the size | Cost for each byte or file |\n|---|---|---|---|")

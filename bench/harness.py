@@ -1,5 +1,6 @@
 """Timing contenders in turn, mounting, and printing the results."""
 
+import argparse
 import mmap
 import os
 import statistics
@@ -12,6 +13,19 @@ from pathlib import Path
 
 Command = Sequence[str | Path]
 Samples = dict[str, list[float]]
+
+
+def argument_parser(description: str | None, gigabytes: int = 0) -> argparse.ArgumentParser:
+    """With the two options that "make bench" gives to every part."""
+
+    def absolute(path: str) -> Path:
+        return Path(path).resolve()
+
+    room = f" with {gigabytes} GB free" if gigabytes else ""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--weightfs", required=True, type=absolute, help="the program to measure")
+    parser.add_argument("--work", required=True, type=absolute, help=f"a scratch folder{room}")
+    return parser
 
 
 def run(command: Command, cwd: Path | None = None) -> float:
@@ -58,8 +72,16 @@ class Daemon:
         fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
+    def children(self) -> list["Daemon"]:
+        lists = Path(f"/proc/{self.pid}/task").glob("*/children")
+        return [Daemon(int(pid), 0) for path in lists for pid in path.read_text().split()]
+
     def peak_bytes(self) -> int:
         return 1024 * self.figure("status", "VmHWM:")
+
+    def peak_bytes_with_children(self) -> int:
+        """Such as weightfs-fetch."""
+        return sum(process.peak_bytes() for process in [self, *self.children()])
 
     def bytes_read(self) -> int:
         return self.figure("io", "rchar:")

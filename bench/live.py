@@ -1,6 +1,5 @@
 """What a mount of a long training run costs: to start, to keep, and to follow."""
 
-import argparse
 import json
 import os
 import pickle
@@ -13,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from harness import Daemon, Report, interleave, run, watched
+from harness import Daemon, Report, argument_parser, interleave, run, watched
 
 MIB = 1 << 20
 CHECKPOINTS = 2000
@@ -191,12 +190,10 @@ PARTS = [Bench.follow, Bench.flat, Bench.pickles, Bench.unrelated, Bench.turnove
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--weightfs", required=True, type=Path)
-    parser.add_argument("--work", required=True, type=Path)
+    parser = argument_parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=[part.__name__ for part in PARTS])
     options = parser.parse_args()
-    bench = Bench(options.weightfs.resolve(), options.work.resolve() / "data")
+    bench = Bench(options.weightfs, options.work / "data")
     try:
         bench.report.start()
         for part in PARTS:

@@ -2,7 +2,7 @@
 
 A cell is KIND/ORDER/SOURCE. It is compared with one reader that goes forwards through a mount, by
 what other work on the machine hardly disturbs: processor time, bytes read, requests in a row and
-memory. It must also give the same bytes. The whole matrix takes hours; --sample and --cells do not.
+memory. A mount and cat must also give the same bytes. For less than all, see --sample and --cells.
 """
 
 import argparse
@@ -20,9 +20,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
-from harness import Command, Daemon, fetch, files_of, run, watched
+from harness import Command, Daemon, argument_parser, fetch, files_of, run, watched
 from orders_data import KINDS, SHAPES, Shape, Weight
 
 MIB = 1 << 20
@@ -75,7 +75,7 @@ class Cost:
 def cost_of(process: Daemon, start: float, checksum: int | None = None) -> Cost:
     wall = time.perf_counter() - start
     seconds = max(process.processor_seconds(), 0.01)  # the kernel's tick
-    return Cost(seconds, process.bytes_read(), process.peak_bytes(), wall, checksum)
+    return Cost(seconds, process.bytes_read(), process.peak_bytes_with_children(), wall, checksum)
 
 
 def offsets_of(order: str, size: int) -> list[list[int]]:
@@ -106,13 +106,19 @@ def read_in_order(path: Path, order: str) -> int:
             return sum(threads.map(read, shares))
 
 
+def checksum_of(pipe: IO[bytes]) -> int:
+    """As read_in_order gives."""
+    pieces = iter(lambda: pipe.read(READ_BYTES), b"")
+    return sum(zlib.crc32(piece, index * READ_BYTES) for index, piece in enumerate(pieces))
+
+
 def counters(folder: Path) -> list[int]:
     return [int(os.getxattr(folder, f"user.{name}")) for name in ["bytes", "requests", "in_a_row"]]
 
 
 class Bench:
     def __init__(self, weightfs: Path, work: Path) -> None:
-        self.weightfs, self.work = weightfs.resolve(), work.resolve()
+        self.weightfs, self.work = weightfs, work
         self.model, self.point, self.mirror = (
             self.work / name for name in ["data/model", "mnt", "mirror"]
         )
@@ -162,14 +168,19 @@ class Bench:
 
     def through_command(self, *words: str) -> Cost:
         start = time.perf_counter()
-        with subprocess.Popen(
-            self.weightfs_with(*words), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        ) as process:
+        with (
+            subprocess.Popen(
+                self.weightfs_with(*words), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+            ) as process,
+            ThreadPoolExecutor(1) as thread,
+        ):
+            assert process.stdout
+            checksum = thread.submit(checksum_of, process.stdout)
             watch, peak = Daemon(process.pid, 0), 0
             while not os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT | os.WNOHANG):
                 peak = max(peak, watch.peak_bytes())
                 time.sleep(0.005)
-            cost = cost_of(watch, start)
+            cost = cost_of(watch, start, checksum.result() if words[0] == "cat" else None)
         if process.returncode != 0:
             raise RuntimeError(f"{words} ended with status {process.returncode}")
         cost.peak = peak
@@ -181,9 +192,7 @@ class Bench:
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
             if not (process.stdout and process.stdout.readline()):
                 raise RuntimeError("the Python module failed")
-            lists = Path(f"/proc/{process.pid}/task").glob("*/children")
-            child = " ".join(path.read_text() for path in lists).split()[0]
-            return cost_of(Daemon(int(child), 0), start)
+            return cost_of(Daemon(process.pid, 0).children()[0], start)
 
     def read(self, source: str, order: str) -> Cost:
         checkpoint = f"{source}::{self.weight.checkpoint}".removesuffix("::")
@@ -255,9 +264,7 @@ def choose(options: argparse.Namespace) -> list[Cell]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--weightfs", required=True, type=Path)
-    parser.add_argument("--work", required=True, type=Path, help="takes up to 4 GB")
+    parser = argument_parser(__doc__, gigabytes=4)
     parser.add_argument("--cells", nargs="+", default=["*"], help="globs, as 'awq/*/sealed'")
     parser.add_argument("--sample", type=int, help="so many of those cells, drawn by the seed")
     parser.add_argument("--seed", type=int, default=1, help="also draws each kind's shape")

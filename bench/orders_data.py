@@ -1,7 +1,9 @@
 """One weight of a real shape for each kind of reader that orders.py tries."""
 
+import io
 import json
 import math
+import pickle
 import random
 import struct
 import zipfile
@@ -24,6 +26,7 @@ WIDTHS = {"BF16": 2, "F16": 2, "F32": 4, "I32": 4, "U32": 4, "U8": 1, "I8": 1, "
 Spec = tuple[str, tuple[int, ...]] | bytes
 # Every byte is that of a small, finite float of any type, and compresses about as weights do.
 UNIT = bytes(random.Random(0).choices(range(0x20, 0x3C), k=(3 << 20) + 1001))
+SCHEMES = ["gptq", "awq", "nf4", "int8", "fp8", "nvfp4", "mxfp4", "mlx", "int4", "modelopt"]
 MODULE = "model.layers.0.self_attn.q_proj"
 
 
@@ -93,6 +96,30 @@ def orbax(folder: Path, shape: Shape, cuts: Shape, zstd: bool = False) -> Weight
     return Weight("params/w.f16")
 
 
+def dcp(folder: Path, shape: Shape, cuts: Shape) -> Weight:
+    """As torch.distributed.checkpoint saves it from so many ranks, each chunk with its CRC."""
+    import torch
+    from torch.distributed.checkpoint import filesystem, metadata
+
+    size = torch.Size([shape[0] // cuts[0], shape[1] // cuts[1]])
+    data, saved = bytearray(b"".join(filler(2 * size.numel()))), io.BytesIO()
+    torch.save(torch.frombuffer(data, dtype=torch.float16).reshape(size), saved)
+    (folder / "model").mkdir(parents=True)
+    chunks, places = [], {}
+    for rank in range(math.prod(cuts)):
+        corner = torch.Size([rank // cuts[1] * size[0], rank % cuts[1] * size[1]])
+        path = f"__{rank}_0.distcp"
+        (folder / "model" / path).write_bytes(saved.getbuffer())
+        chunks.append(metadata.ChunkStorageMetadata(corner, size))
+        key = metadata.MetadataIndex("w", corner, rank)
+        places[key] = filesystem._StorageInfo(path, 0, saved.tell())
+    properties = metadata.TensorProperties(torch.float16)
+    tensor = metadata.TensorStorageMetadata(properties, torch.Size(shape), chunks)
+    index = metadata.Metadata({"w": tensor}, storage_data=places)
+    (folder / "model/.metadata").write_bytes(pickle.dumps(index))
+    return Weight("params/w.f16")
+
+
 def packed_parts(scheme: str, rows: int, columns: int) -> tuple[dict[str, Spec], dict[str, Any]]:
     """The parts of one weight, and the quantization_config."""
     groups = columns // 128
@@ -129,8 +156,18 @@ def packed_parts(scheme: str, rows: int, columns: int) -> tuple[dict[str, Spec],
             "scales": ("BF16", (rows, groups)),
             "biases": ("BF16", (rows, groups)),
         },
+        "int4": {
+            "weight_packed": ("I32", (rows, columns // 8)),
+            "weight_scale": ("BF16", (rows, groups)),
+        },
+        "modelopt": {
+            "weight": ("U8", (rows, columns // 2)),
+            "weight_scale": ("F8_E4M3", (rows, columns // 16)),
+            "weight_scale_2": ("F32", ()),
+        },
     }
     weights = {"num_bits": 4, "type": "float", "strategy": "tensor_group", "group_size": 16}
+    integers = {"num_bits": 4, "type": "int", "strategy": "group", "group_size": 128}
     settings: dict[str, dict[str, Any]] = {
         "nf4": {"quant_method": "bitsandbytes"},
         "int8": {"quant_method": "bitsandbytes", "load_in_8bit": True},
@@ -140,6 +177,12 @@ def packed_parts(scheme: str, rows: int, columns: int) -> tuple[dict[str, Spec],
             "format": "nvfp4-pack-quantized",
             "config_groups": {"group_0": {"targets": ["Linear"], "weights": weights}},
         },
+        "int4": {
+            "quant_method": "compressed-tensors",
+            "format": "pack-quantized",
+            "config_groups": {"group_0": {"targets": ["Linear"], "weights": integers}},
+        },
+        "modelopt": {"quant_method": "modelopt", "quant_algo": "NVFP4"},
         "mxfp4": {"quant_method": "mxfp4"},
         "mlx": {"bits": 4, "group_size": 128},
     }
@@ -155,6 +198,36 @@ def packed(folder: Path, shape: Shape, scheme: str) -> Weight:
     key = "quantization" if scheme == "mlx" else "quantization_config"
     put_json(folder / "model/config.json", {"dtype": "bfloat16", key: settings})
     return Weight(f"dequantized/params/{MODULE}.weight.bf16", checkpoint="dequantized")
+
+
+def mlc(folder: Path, shape: Shape) -> Weight:
+    """In q4f16_0, which stores a weight transposed."""
+    specs: dict[str, Spec] = {
+        f"{MODULE}.q_weight": ("U32", (shape[1] // 8, shape[0])),
+        f"{MODULE}.q_scale": ("F16", (shape[1] // 32, shape[0])),
+    }
+    put_safetensors(folder / "model/model.safetensors", specs)
+    put_json(folder / "model/mlc-chat-config.json", {"quantization": "q4f16_0"})
+    return Weight(f"dequantized/params/{MODULE}.weight.f16", checkpoint="dequantized")
+
+
+def onnx_linear(folder: Path, shape: Shape) -> Weight:
+    """TensorFlow Lite's constants are decoded by the same code."""
+    import onnx
+    from onnx import TensorProto, helper
+
+    def constant(name: str, kind: int, *sizes: int) -> TensorProto:
+        data = b"".join(filler(math.prod(sizes) * (4 if kind == TensorProto.FLOAT else 1)))
+        return helper.make_tensor(f"w_{name}", kind, sizes, data, raw=True)
+
+    parts = [constant("quantized", TensorProto.INT8, *shape)]
+    parts += [constant("scale", TensorProto.FLOAT, shape[1])]
+    parts += [constant("zero_point", TensorProto.INT8, shape[1])]
+    node = helper.make_node("MatMulInteger", ["x", "w_quantized"], ["y"])
+    (folder / "model").mkdir(parents=True)
+    graph = helper.make_graph([node], "g", [], [], parts)
+    onnx.save(helper.make_model(graph), folder / "model/model.onnx")
+    return Weight("dequantized/params/w.f32", checkpoint="dequantized")
 
 
 def merged(folder: Path, shape: Shape, rank: int) -> Weight:
@@ -175,20 +248,29 @@ def average(folder: Path, shape: Shape) -> Weight:
     return Weight(f"average/params/{MODULE}.weight.bf16", ["average=step_*"], "average")
 
 
-def like(folder: Path, shape: Shape) -> Weight:
-    """A GGUF's query, whose rows llama.cpp has permuted."""
+def put_gguf(folder: Path, shape: Shape, ggml_type: int, size: int) -> None:
+    """One query weight, whose rows llama.cpp has permuted."""
 
     def text(word: str) -> bytes:
         return struct.pack("<Q", len(word)) + word.encode()
 
-    heads = shape[0] // 128
     header = b"GGUF" + struct.pack("<IQQ", 3, 1, 2)
     header += text("general.architecture") + struct.pack("<I", 8) + text("llama")
-    header += text("llama.attention.head_count") + struct.pack("<II", 4, heads)
-    header += text("blk.0.attn_q.weight") + struct.pack("<IQQIQ", 2, *shape[::-1], 30, 0)
+    header += text("llama.attention.head_count") + struct.pack("<II", 4, shape[0] // 128)
+    header += text("blk.0.attn_q.weight") + struct.pack("<IQQIQ", 2, *shape[::-1], ggml_type, 0)
     (folder / "model").mkdir(parents=True)
     with (folder / "model/model.gguf").open("wb") as file:
-        file.writelines([header, bytes(-len(header) % 32), *filler(2 * math.prod(shape))])
+        file.writelines([header, bytes(-len(header) % 32), *filler(size)])
+
+
+def q4_k(folder: Path, shape: Shape) -> Weight:
+    put_gguf(folder, shape, 12, math.prod(shape) // 256 * 144)
+    return Weight("f32/blk.0.attn_q.weight.f32")
+
+
+def like(folder: Path, shape: Shape) -> Weight:
+    heads = shape[0] // 128
+    put_gguf(folder, shape, 30, 2 * math.prod(shape))
     plain(folder, shape, "base")
     put_json(folder / "base/config.json", {"model_type": "llama", "num_attention_heads": heads})
     return Weight(options=[f"like={folder}/base"])
@@ -200,13 +282,15 @@ KINDS: dict[str, Callable[[Path, Shape], Weight]] = {
     "rows": partial(orbax, cuts=(64, 1)),
     "columns4": partial(orbax, cuts=(1, 4)),
     "columns64": partial(orbax, cuts=(1, 64)),
+    "dcp-rows": partial(dcp, cuts=(64, 1)),
+    "dcp-columns": partial(dcp, cuts=(1, 8)),
     "deflate": partial(npz, deflate=True),
     "zstd": partial(orbax, cuts=(1, 1), zstd=True),
     "zstd-columns": partial(orbax, cuts=(1, 64), zstd=True),
-    **{
-        scheme: partial(packed, scheme=scheme)
-        for scheme in ["gptq", "awq", "nf4", "int8", "fp8", "nvfp4", "mxfp4", "mlx"]
-    },
+    **{scheme: partial(packed, scheme=scheme) for scheme in SCHEMES},
+    "mlc": mlc,
+    "onnx": onnx_linear,
+    "q4_k": q4_k,
     **{f"merge{rank}": partial(merged, rank=rank) for rank in [16, 128, 512]},
     "average": average,
     "like": like,

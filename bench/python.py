@@ -1,6 +1,5 @@
 """The Python module, beside safetensors and torch.load."""
 
-import argparse
 import hashlib
 import mmap
 import multiprocessing
@@ -20,7 +19,7 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 from data import once
-from harness import Report, Samples, fetch, interleave, mounted, run, warm
+from harness import Report, Samples, argument_parser, fetch, interleave, mounted, run, warm
 
 PACKAGE = Path(__file__).resolve().parent.parent / "python"
 sys.path.insert(0, str(PACKAGE))
@@ -211,14 +210,12 @@ def memory(models: Path, rounds: int, report: Report) -> None:
 
 def main() -> None:
     parts = {part.__name__: part for part in [whole, pickled, slow, small, memory]}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--weightfs", type=Path, required=True)
-    parser.add_argument("--work", type=Path, required=True)
+    parser = argument_parser(__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", choices=parts, action="append")
     options = parser.parse_args()
-    work = options.work.resolve()
-    os.environ["PATH"] = f"{options.weightfs.resolve().parent}:{os.environ['PATH']}"
+    work = options.work
+    os.environ["PATH"] = f"{options.weightfs.parent}:{os.environ['PATH']}"
     # Bytecode is cached, as it is for an installed package.
     os.environ |= {"PYTHONPATH": str(PACKAGE), "PYTHONPYCACHEPREFIX": str(work / "pycache")}
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

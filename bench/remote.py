@@ -6,7 +6,6 @@ for each connection, and counts the bytes that it sends. The peers are "hf" and 
 most of a minute, since the server's rate decides its time, so each runs once.
 """
 
-import argparse
 import hashlib
 import json
 import os
@@ -22,7 +21,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from harness import Daemon, Report, mounted, run, timed, watched
+from harness import Report, argument_parser, mounted, run, timed, watched
 
 SERVER = Path(__file__).resolve().parents[1] / "tests/remote/server.py"
 MODEL = "hf://test/model"
@@ -87,12 +86,6 @@ def isolate(work: Path, url: str) -> None:
     )
 
 
-def peak_bytes(daemon: Daemon) -> int:
-    """Of weightfs and weightfs-fetch together."""
-    children = Path(f"/proc/{daemon.pid}/task/{daemon.pid}/children").read_text().split()
-    return daemon.peak_bytes() + sum(Daemon(int(pid), 0).peak_bytes() for pid in children)
-
-
 class Bench:
     def __init__(self, weightfs: str, work: Path, url: str) -> None:
         self.weightfs = weightfs
@@ -147,7 +140,7 @@ class Bench:
             files = json.loads((self.point / "status.json").read_text())["files"]
             if [file["state"] for file in files] != ["verified"]:
                 sys.exit(f"the model was not verified: {files}")
-            self.peak = max(self.peak, peak_bytes(daemon))
+            self.peak = max(self.peak, daemon.peak_bytes_with_children())
         return seconds
 
     def load_with_hf(self, digest: str) -> float:
@@ -204,22 +197,20 @@ def measure(bench: Bench, model: Path, header_bytes: int, peers: bool) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--weightfs", required=True, type=Path, help="the program to measure")
-    parser.add_argument("--work", required=True, type=Path, help="a folder with 4 GB free")
+    parser = argument_parser(__doc__, gigabytes=4)
     parser.add_argument("--megabytes", type=int, default=2000, help="the size of the model")
     parser.add_argument("--no-peers", action="store_true", help="measure weightfs alone")
     arguments = parser.parse_args()
     if not arguments.no_peers and not shutil.which("rclone"):
         sys.exit("this needs rclone 1.68 or later on PATH, or --no-peers")
     arguments.work.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=arguments.work.resolve()) as folder:
+    with tempfile.TemporaryDirectory(dir=arguments.work) as folder:
         work = Path(folder)
         model = work / "model/model.safetensors"
         header_bytes = write_model(model, arguments.megabytes * 10**6 // LAYERS)
         with serving(model.parent, work / "server") as url:
             isolate(work, url)
-            bench = Bench(str(arguments.weightfs.resolve()), work, url)
+            bench = Bench(str(arguments.weightfs), work, url)
             measure(bench, model, header_bytes, not arguments.no_peers)
 
 

@@ -19,6 +19,7 @@ from data import QUANTISED, SIDE, Data
 from harness import (
     Command,
     Report,
+    argument_parser,
     evict,
     fetch,
     interleave,
@@ -36,10 +37,10 @@ Contender = Callable[[], Sequence[float]]
 
 class Bench:
     def __init__(self, options: argparse.Namespace) -> None:
-        self.weightfs: str = os.path.abspath(options.weightfs)
+        self.weightfs: str = str(options.weightfs)
         self.reader: str = os.path.abspath(options.reader)
         self.rounds: int = options.rounds
-        self.work: Path = options.work.resolve()
+        self.work: Path = options.work
         self.data = Data(self.work, self.weightfs)
         self.point = self.work / "mnt"
         self.point.mkdir(parents=True, exist_ok=True)
@@ -290,10 +291,8 @@ PARTS: dict[str, Callable[[Bench], None]] = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--weightfs", required=True)
+    parser = argument_parser(__doc__, gigabytes=13)
     parser.add_argument("--reader", required=True)
-    parser.add_argument("--work", required=True, type=Path, help="takes 13 GB of data")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--only", nargs="+", choices=list(PARTS), default=list(PARTS))
     options = parser.parse_args()

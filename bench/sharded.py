@@ -1,7 +1,6 @@
 #!/usr/bin/env python3
 """Checkpoints that are split over ranks, beside their frameworks' converters. Needs DeepSpeed."""
 
-import argparse
 import array
 import hashlib
 import json
@@ -15,7 +14,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import Command, Report, interleave, run, timed, warm, watched
+from harness import Command, Report, argument_parser, interleave, run, timed, warm, watched
 
 MIB = 1 << 20
 SAFETENSORS = "safetensors/model.safetensors"
@@ -173,15 +172,13 @@ class Bench:
 
 def main() -> None:
     parts = {"dcp": Bench.dcp, "zero3": Bench.zero3, "many": Bench.many}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--weightfs", type=Path, required=True)
-    parser.add_argument("--work", type=Path, required=True, help="needs 3 GiB")
+    parser = argument_parser(__doc__, gigabytes=3)
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--only", choices=parts)
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=options.work) as work:
-        bench = Bench(options.weightfs.resolve(), Path(work).resolve(), options.rounds)
+        bench = Bench(options.weightfs, Path(work), options.rounds)
         bench.report.start()
         for name in [options.only] if options.only else parts:
             parts[name](bench)

@@ -1,6 +1,5 @@
 """A signed model: one small tensor, and all of it, beside "model_signing verify"."""
 
-import argparse
 import json
 import os
 import shutil
@@ -9,7 +8,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import Command, Report, interleave, run, warm
+from harness import Command, Report, argument_parser, interleave, run, warm
 
 FILES = 4
 FILE_BYTES = 256 << 20
@@ -78,17 +77,15 @@ def measure(weightfs: Path, model: Path, work: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--weightfs", type=Path, required=True)
-    parser.add_argument("--work", type=Path, required=True)
+    parser = argument_parser(__doc__)
     options = parser.parse_args()
-    work = options.work.resolve()
+    work = options.work
     model = work / "model"
     shutil.rmtree(model, ignore_errors=True)
     try:
         write_model(model)
         sign(model, work)
-        measure(options.weightfs.resolve(), model, work)
+        measure(options.weightfs, model, work)
     finally:
         shutil.rmtree(model, ignore_errors=True)
 

@@ -1,6 +1,5 @@
 """Loading from slow storage, with and without weightfs. The latency is simulated: see slowfs.c."""
 
-import argparse
 import json
 import os
 import shutil
@@ -18,6 +17,7 @@ from data import Data, once
 from harness import (
     Command,
     Report,
+    argument_parser,
     evict,
     fetch,
     files_of,
@@ -240,9 +240,7 @@ PARTS = ["whole", "gpt2", "tensors", "verify", "listing", "lone", "cold"]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--weightfs", type=Path, required=True, help="in its build folder")
-    parser.add_argument("--work", type=Path, required=True, help="needs 4 GiB")
+    parser = argument_parser(__doc__, gigabytes=4)
     parser.add_argument("--keep", action="store_true", help="leave the data for the next run")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
@@ -250,7 +248,7 @@ def main() -> None:
     options.work.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=options.work) as passing:
         work = options.work if options.keep else Path(passing)
-        bench = Bench(options.weightfs.resolve(), work.resolve(), options.rounds)
+        bench = Bench(options.weightfs, work, options.rounds)
         bench.report.start()
         for name in options.only:
             getattr(bench, name)()
