@@ -1,8 +1,13 @@
 /*
  * Strided views. One row of a transposed view takes a little from every row of its storage, and so
  * do a thousand rows. Such a view is therefore gathered in large tiles, which the cache keeps.
+ *
+ * Where short reads are dear, each tile costs a pass over the storage. A view of many tiles is then
+ * made in two steps: slabs of the storage are rearranged in one pass and wait in the spool, and
+ * each tile takes one long run from every slab.
  */
 #include "reader/bands.h"
+#include "reader/chunks/boxes.h"
 #include "reader/gather.h"
 #include "reader/layout.h"
 #include "reader/support.h"
@@ -13,13 +18,19 @@ enum {
     TILE_BYTES_NESTED = 16 * 1024 * 1024, /* beside the band of another reader */
     /* A tile is made once reading without tiles has cost this fraction of making it. */
     TILE_PAYBACK = 4,
+    PASSES_MAX = 2,
+    SLAB_BYTES = TILE_BYTES_NESTED / 2,
+    SWEEP_BYTES_MIN = 64 * 1024, /* a shorter read is taken to be on its own */
 };
 
 struct strided {
     struct banded banded;
     struct view view;
-    bool tiled;                  /* else the view runs through its storage in order */
-    const struct reader *sorted; /* the view with its axes in the storage's order, or NULL */
+    bool tiled;                    /* else the view runs through its storage in order */
+    const struct reader *sorted;   /* the view with its axes in the storage's order, or NULL */
+    const struct reader *by_slabs; /* the same bytes in two steps, or NULL */
+    uint64_t slab_bytes;           /* not 0 if this is the first of those steps */
+    atomic_bool swept;
     _Atomic size_t grain; /* the largest that the storage has had, so that tiles stay in line */
     /* Threads race for these two, which only upsets an estimate. */
     _Atomic uint64_t debt;     /* the cost of the reads since the last tile was made */
@@ -69,6 +80,9 @@ static int strided_make(const struct reader *self, struct read_ctx *ctx, struct 
     struct strided *strided = (struct strided *)self;
     size_t grain;
 
+    if (strided->slab_bytes)
+        return band_make(self, ctx, band_at(self, wanted.start, strided->slab_bytes), wanted.start,
+                         page, error);
     if (!strided->tiled)
         return 0;
     if (reader_grain(strided->view.storage, ctx, &grain, error) < 0)
@@ -89,6 +103,22 @@ static int strided_fill(const struct reader *self, struct read_ctx *ctx, uint64_
     if (reader_grain(view->storage, ctx, &grain, error) < 0)
         return -1;
     return gather(view, ctx, grain, offset, length, out, error);
+}
+
+static int strided_read(const struct reader *self, struct read_ctx *ctx, uint64_t offset,
+                        size_t length, uint8_t *out, struct error *error)
+{
+    struct strided *strided = (struct strided *)self;
+    size_t grain = strided->grain;
+
+    if (strided->by_slabs && (strided->swept || length >= SWEEP_BYTES_MIN) &&
+        (grain > 0 || reader_grain(strided->view.storage, ctx, &grain, error) == 0) && grain > 0 &&
+        band_room(ctx) >= self->size) {
+        strided->swept = true;
+        strided->grain = grain;
+        return reader_read(strided->by_slabs, ctx, offset, length, out, error);
+    }
+    return banded_read(self, ctx, offset, length, out, error);
 }
 
 /* A tile may reach beyond any range, so each range depends on all of the view. */
@@ -140,61 +170,152 @@ static const struct reader *strided_in_any_order(const struct reader *self)
     return sorted ? sorted : self;
 }
 
+/* The arguments of reader_strided. */
+struct layout {
+    const struct reader *storage;
+    size_t element_bytes;
+    uint64_t offset;
+    size_t rank;
+    uint64_t shape[TENSOR_RANK_MAX];
+    uint64_t strides[TENSOR_RANK_MAX];
+};
+
 /* Puts the largest stride first. False if that changes nothing. */
-static bool sort_axes(size_t rank, const uint64_t *shape, const uint64_t *strides,
-                      uint64_t *sorted_shape, uint64_t *sorted_strides)
+static bool sort_axes(const struct layout *layout, struct layout *sorted)
 {
     bool moved = false;
 
-    for (size_t i = 0; i < rank; i++) {
+    *sorted = *layout;
+    for (size_t i = 0; i < layout->rank; i++) {
         size_t at = i;
 
-        for (; at > 0 && sorted_strides[at - 1] < strides[i]; at--) {
-            sorted_shape[at] = sorted_shape[at - 1];
-            sorted_strides[at] = sorted_strides[at - 1];
+        for (; at > 0 && sorted->strides[at - 1] < layout->strides[i]; at--) {
+            sorted->shape[at] = sorted->shape[at - 1];
+            sorted->strides[at] = sorted->strides[at - 1];
             moved = true;
         }
-        sorted_shape[at] = shape[i];
-        sorted_strides[at] = strides[i];
+        sorted->shape[at] = layout->shape[i];
+        sorted->strides[at] = layout->strides[i];
     }
     return moved;
+}
+
+/* If the result is a strided reader, *made is set to it. */
+static const struct reader *view_of(struct arena *arena, const struct layout *layout,
+                                    struct strided **made)
+{
+    static const struct band_ops ops = {
+        .reader = {.read = strided_read,
+                   .parts = strided_parts,
+                   .in_any_order = strided_in_any_order},
+        .make = strided_make,
+        .fill = strided_fill,
+    };
+    const struct reader *storage = layout->storage;
+    size_t width = layout->element_bytes;
+    struct axis room[VIEW_RANK_MAX];
+    uint64_t count;
+
+    if (!storage || !shape_elements(layout->shape, layout->rank, &count))
+        return NULL;
+    if (count == 0)
+        return reader_window(arena, storage, min_u64(layout->offset, storage->size / width) * width,
+                             0);
+
+    const struct axis *axes =
+        simplify(room + VIEW_RANK_MAX, width, layout->rank, layout->shape, layout->strides);
+    struct view view = {storage, layout->offset * width, (size_t)(room + VIEW_RANK_MAX - axes),
+                        NULL};
+    if (view.rank == 1)
+        return reader_window(arena, storage, view.offset, count * width);
+    struct strided *strided = arena_alloc(arena, sizeof *strided);
+    if (!strided || !(view.axes = arena_copy(arena, axes, view.rank * sizeof *axes)))
+        return NULL;
+    *strided = (struct strided){
+        .banded = banded_of(&ops, count * width), .view = view, .tiled = goes_back(&view)};
+    if (made)
+        *made = strided;
+    return &strided->banded.reader;
+}
+
+/* The view in two steps, for an axis that holds a whole number of slabs. */
+static const struct reader *whole_slabs(struct arena *arena, struct layout slabs, size_t cut,
+                                        uint64_t thickness)
+{
+    uint64_t count = slabs.shape[cut] / thickness, step = slabs.strides[cut] * thickness;
+    uint64_t rows = 1, run = 1;
+    struct strided *first = NULL;
+
+    slabs.shape[cut] = thickness;
+    for (size_t i = slabs.rank++; i--;) {
+        *(i < cut ? &rows : &run) *= slabs.shape[i];
+        slabs.shape[i + 1] = slabs.shape[i];
+        slabs.strides[i + 1] = slabs.strides[i];
+    }
+    slabs.shape[0] = count;
+    slabs.strides[0] = step;
+    struct layout joined = {view_of(arena, &slabs, &first),
+                            slabs.element_bytes,
+                            0,
+                            3,
+                            {rows, count, run},
+                            {run, rows * run, 1}};
+    if (first)
+        first->slab_bytes = rows * run * slabs.element_bytes;
+    return view_of(arena, &joined, NULL);
+}
+
+/* Slabs are cut across the axis with the largest stride. False when memory runs out. */
+static bool plan_slabs(struct arena *arena, const struct layout *layout, struct strided *strided)
+{
+    uint64_t size = strided->banded.reader.size, corner[TENSOR_RANK_MAX] = {0}, rows = 1;
+    struct boxes boxes = {
+        .element_bytes = layout->element_bytes, .rank = layout->rank, .shape = layout->shape};
+    size_t cut = 0;
+    const char *fault;
+
+    for (size_t i = 0; i < layout->rank; i++) {
+        if (layout->shape[cut] == 1 ||
+            (layout->shape[i] > 1 && layout->strides[i] > layout->strides[cut]))
+            cut = i;
+    }
+    for (size_t i = 0; i < cut; i++)
+        rows *= layout->shape[i];
+    uint64_t thickness = SLAB_BYTES / (size / layout->shape[cut]);
+    if (size <= PASSES_MAX * BAND_BYTES_MAX || size > layout->storage->size || rows == 1 ||
+        thickness < 2 || layout->rank == TENSOR_RANK_MAX)
+        return true;
+    struct layout part = *layout;
+    part.shape[cut] -= part.shape[cut] % thickness;
+    boxes_add(&boxes, corner, part.shape, whole_slabs(arena, part, cut, thickness));
+    corner[cut] = part.shape[cut];
+    part.offset += corner[cut] * part.strides[cut];
+    part.shape[cut] = layout->shape[cut] % thickness;
+    boxes_add(&boxes, corner, part.shape, view_of(arena, &part, NULL));
+    return (strided->by_slabs = reader_boxes(arena, &boxes, &fault));
 }
 
 const struct reader *reader_strided(struct arena *arena, const struct reader *storage,
                                     size_t element_bytes, uint64_t offset, size_t rank,
                                     const uint64_t *shape, const uint64_t *strides)
 {
-    static const struct band_ops ops = {
-        .reader = {.read = banded_read,
-                   .parts = strided_parts,
-                   .in_any_order = strided_in_any_order},
-        .make = strided_make,
-        .fill = strided_fill,
-    };
-    uint64_t sorted_shape[TENSOR_RANK_MAX], sorted_strides[TENSOR_RANK_MAX];
-    struct axis room[VIEW_RANK_MAX];
-    uint64_t count;
+    struct layout layout = {.storage = storage,
+                            .element_bytes = element_bytes,
+                            .offset = offset,
+                            .rank = rank},
+                  sorted;
+    struct strided *strided = NULL;
 
-    if (!storage || rank > TENSOR_RANK_MAX || !shape_elements(shape, rank, &count))
+    if (rank > TENSOR_RANK_MAX)
         return NULL;
-    if (count == 0)
-        return reader_window(arena, storage,
-                             min_u64(offset, storage->size / element_bytes) * element_bytes, 0);
-
-    const struct axis *axes = simplify(room + VIEW_RANK_MAX, element_bytes, rank, shape, strides);
-    struct view view = {storage, offset * element_bytes, (size_t)(room + VIEW_RANK_MAX - axes),
-                        NULL};
-    if (view.rank == 1)
-        return reader_window(arena, storage, view.offset, count * element_bytes);
-    view.axes = arena_copy(arena, axes, view.rank * sizeof *axes);
-    if (!view.axes)
+    for (size_t i = 0; i < rank; i++) {
+        layout.shape[i] = shape[i];
+        layout.strides[i] = strides[i];
+    }
+    const struct reader *reader = view_of(arena, &layout, &strided);
+    if (!strided || !strided->tiled)
+        return reader;
+    if (sort_axes(&layout, &sorted) && !(strided->sorted = view_of(arena, &sorted, NULL)))
         return NULL;
-
-    struct strided strided = {
-        .banded = banded_of(&ops, count * element_bytes), .view = view, .tiled = goes_back(&view)};
-    if (strided.tiled && sort_axes(rank, shape, strides, sorted_shape, sorted_strides) &&
-        !(strided.sorted = reader_strided(arena, storage, element_bytes, offset, rank, sorted_shape,
-                                          sorted_strides)))
-        return NULL;
-    return arena_copy(arena, &strided, sizeof strided);
+    return plan_slabs(arena, &layout, strided) ? reader : NULL;
 }

@@ -1,5 +1,8 @@
 #include "rig.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include "reader/layout.h"
 
 enum {
@@ -208,6 +211,41 @@ UNIT_TEST(a_failed_read_leaves_no_tile)
     assert_reads(view, expected_of(&transposed, storage), view_bytes(&transposed));
 }
 
+static _Atomic uint64_t numbered_bytes;
+
+/* Each element of 16 bytes holds its own index. */
+static int read_numbered(const struct reader *self, struct read_ctx *ctx, uint64_t offset,
+                         size_t length, uint8_t *out, struct error *error)
+{
+    (void)self, (void)ctx, (void)error;
+    for (size_t at = 0; at < length; at += 16)
+        memcpy(out + at, &(uint64_t){(offset + at) / 16}, 8);
+    numbered_bytes += length;
+    return 0;
+}
+
+UNIT_TEST(a_view_of_many_tiles_passes_over_dear_storage_once)
+{
+    static const struct reader_ops ops = {.read = read_numbered, .grain = 64 * 1024};
+    /* The middle axis has the largest stride, and leaves a slab that is not whole. */
+    const uint64_t shape[] = {1000, 6803, 3}, strides[] = {3, 3000, 1}, row = 6803 * 3;
+    const struct reader storage = {&ops, (5 + 1000 * row) * 16};
+    const struct reader *view = reader_strided(&rig.arena, &storage, 16, 5, 3, shape, strides);
+    uint8_t *out = zeroed(row * 16);
+    int folder = open(".", O_RDONLY);
+    uint64_t wrong = 0;
+
+    read_cache_allow_spool(rig.cache, folder, 1 << 30);
+    for (uint64_t i = 0; i < shape[0]; i++) {
+        assert_int_equal(reader_read(view, rig.ctx, i * row * 16, row * 16, out, &rig.error), 0);
+        for (uint64_t j = 0; j < row; j++)
+            wrong += load_le64(out + j * 16) != 5 + i * 3 + j / 3 * 3000 + j % 3;
+    }
+    close(folder);
+    assert_int_equal(wrong, 0);
+    assert_in_range(numbered_bytes, view->size, view->size * 5 / 4);
+}
+
 int strided_tests(void)
 {
     const struct CMUnitTest tests[] = {
@@ -218,6 +256,7 @@ int strided_tests(void)
         rig_test(a_huge_broadcast_costs_only_what_is_read),
         rig_test(threads_share_the_tiles_of_a_transposed_view),
         rig_test(large_tiles_of_any_element_and_width_are_right),
+        rig_test(a_view_of_many_tiles_passes_over_dear_storage_once),
         rig_test(a_small_read_makes_no_tile),
         rig_test(views_that_are_read_in_step_do_not_evict_each_other),
         rig_test(in_any_order_a_view_is_read_as_it_is_stored),
