@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "reader/bands.h"
+#include "reader/prefetch.h"
 #include "reader/support.h"
 #include "util/checked.h"
 #include "util/lock.h"
@@ -27,13 +28,14 @@ struct pool {
 struct read_cache {
     struct bands *bands;
     struct pool pools[POOL_COUNT];
+    struct stalls stalls;
 };
 
 struct read_cache *read_cache_new(void)
 {
     static const size_t budgets[POOL_COUNT] = {
         [POOL_POINTS] = 24 * MIB, [POOL_FAULTS] = 4 * MIB, [POOL_DECODERS] = 32 * MIB};
-    struct read_cache *cache = malloc(sizeof *cache);
+    struct read_cache *cache = calloc(1, sizeof *cache);
 
     if (!cache || !(cache->bands = bands_new())) {
         free(cache);
@@ -57,6 +59,11 @@ void read_cache_allow_spool(struct read_cache *cache, int folder, uint64_t limit
 struct bands *cache_bands(struct read_cache *cache)
 {
     return cache->bands;
+}
+
+struct stalls *cache_stalls(struct read_cache *cache)
+{
+    return &cache->stalls;
 }
 
 uint64_t cache_owner(void)

@@ -38,6 +38,7 @@ struct cache_entry {
 /* A number that no other reader has had, which cannot be said of an address. */
 uint64_t cache_owner(void);
 struct bands *cache_bands(struct read_cache *cache);
+struct stalls *cache_stalls(struct read_cache *cache);
 
 /*
  * These return an entry that stays until cache_release, or NULL. They wait for one that another

@@ -34,6 +34,7 @@ static struct read_ctx *hire(struct read_ctx *like)
     }
     ctx->checkpoint_key = like->checkpoint_key;
     ctx->purpose = like->purpose;
+    ctx->in_tensor = like->in_tensor;
     store_io_imitate(ctx->io, like->io);
     return ctx;
 }

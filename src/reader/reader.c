@@ -2,6 +2,7 @@
 #include "reader/reader.h"
 
 #include "reader/crew.h"
+#include "reader/prefetch.h"
 #include "reader/support.h"
 #include "util/checked.h"
 #include "util/text.h"
@@ -13,7 +14,10 @@ int reader_read(const struct reader *reader, struct read_ctx *ctx, uint64_t offs
     if (!range_fits(offset, length, reader->size))
         return fail(error, "a read of %s bytes at %s passes the end of the data (%s bytes)",
                     grouped(length).text, grouped(offset).text, grouped(reader->size).text);
-    return length ? reader->ops->read(reader, ctx, offset, length, out, error) : 0;
+    if (length == 0)
+        return 0;
+    return (ctx->in_tensor || reader->ops->bundles ? reader->ops->read : read_with_prefetch)(
+        reader, ctx, offset, length, out, error);
 }
 
 int reader_read_share(const struct reader *reader, struct read_ctx *ctx, uint64_t offset,
@@ -44,11 +48,15 @@ static int visit_needs(void *context, const struct reader *reader, uint64_t offs
     return ops->parts ? ops->parts(reader, offset, length, visit_needs, walk, error) : 0;
 }
 
+int reader_range_needs(const struct reader *reader, uint64_t offset, uint64_t length,
+                       need_list *needs, struct error *error)
+{
+    return visit_needs(&(struct need_walk){needs, 0}, reader, offset, length, error);
+}
+
 int reader_needs(const struct reader *reader, need_list *needs, struct error *error)
 {
-    struct need_walk walk = {needs, 0};
-
-    return visit_needs(&walk, reader, 0, reader->size, error);
+    return reader_range_needs(reader, 0, reader->size, needs, error);
 }
 
 int reader_grain(const struct reader *reader, struct read_ctx *ctx, size_t *grain,

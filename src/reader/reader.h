@@ -76,6 +76,7 @@ struct reader_ops {
     const struct reader *(*in_any_order)(const struct reader *self);
     /* The bytes that a read costs however short it is, if that is more than its parts say. */
     size_t grain;
+    bool bundles; /* its parts are tensors of their own, and one says nothing of the next */
 };
 
 struct reader {
@@ -107,6 +108,9 @@ const struct reader *reader_slice(struct arena *arena, struct source *source, ui
 const struct reader *reader_window(struct arena *arena, const struct reader *inner, uint64_t offset,
                                    uint64_t size);
 const struct reader *reader_concat(struct arena *arena, const struct reader *const *parts,
+                                   size_t count);
+/* The same, for the tensors of a file. */
+const struct reader *reader_bundle(struct arena *arena, const struct reader *const *parts,
                                    size_t count);
 /* Bytes that were generated, or decoded from a header. */
 const struct reader *reader_memory(struct arena *arena, const void *bytes, size_t size);

@@ -116,17 +116,15 @@ static int concat_parts(const struct reader *self, uint64_t offset, uint64_t len
     return 0;
 }
 
-static const struct reader_ops concat_ops = {.read = concat_read, .parts = concat_parts};
-
-const struct reader *reader_concat(struct arena *arena, const struct reader *const *parts,
-                                   size_t count)
+static const struct reader *concat_new(struct arena *arena, const struct reader_ops *ops,
+                                       const struct reader *const *parts, size_t count)
 {
     if (count < 2)
         return count ? parts[0] : reader_memory(arena, "", 0);
     struct concat *concat = arena_alloc(arena, sizeof *concat + count * sizeof(struct joint));
     if (!concat)
         return NULL;
-    concat->reader.ops = &concat_ops;
+    concat->reader.ops = ops;
     concat->count = count;
     for (size_t i = 0; i < count; i++) {
         concat->joints[i] = (struct joint){parts[i], concat->reader.size};
@@ -134,6 +132,23 @@ const struct reader *reader_concat(struct arena *arena, const struct reader *con
             return NULL;
     }
     return &concat->reader;
+}
+
+const struct reader *reader_concat(struct arena *arena, const struct reader *const *parts,
+                                   size_t count)
+{
+    static const struct reader_ops ops = {.read = concat_read, .parts = concat_parts};
+
+    return concat_new(arena, &ops, parts, count);
+}
+
+const struct reader *reader_bundle(struct arena *arena, const struct reader *const *parts,
+                                   size_t count)
+{
+    static const struct reader_ops ops = {
+        .read = concat_read, .parts = concat_parts, .bundles = true};
+
+    return concat_new(arena, &ops, parts, count);
 }
 
 /* ---- A range of another reader ---- */
@@ -198,7 +213,7 @@ const struct reader *reader_window(struct arena *arena, const struct reader *inn
 
         return reader_window(arena, outer->inner, outer->offset + offset, size);
     }
-    if (inner->ops == &concat_ops) {
+    if (inner->ops->read == concat_read) {
         const struct joint *joint = joint_at((const struct concat *)inner, offset);
 
         if (range_fits(offset - joint->start, size, joint->part->size))

@@ -23,7 +23,8 @@ struct read_ctx {
     struct read_cache *cache;
     const void *checkpoint_key;
     struct store_io *io;
-    need_list needs; /* for reader_grain */
+    need_list needs; /* scratch, for one who lists them and reads nothing meanwhile */
+    bool in_tensor;  /* the read at hand is a part of another */
     struct purpose purpose;
     size_t depth;
     struct {
@@ -35,6 +36,10 @@ struct read_ctx {
 /* A read of bytes that will be read again, and of whose use this is the given share. */
 int reader_read_share(const struct reader *reader, struct read_ctx *ctx, uint64_t offset,
                       size_t length, void *out, double share, struct error *error);
+
+/* As reader_needs. Some readers give more than the range needs. */
+int reader_range_needs(const struct reader *reader, uint64_t offset, uint64_t length,
+                       need_list *needs, struct error *error);
 
 /* The bytes that a read costs however short it is; 0 if it costs its length. */
 int reader_grain(const struct reader *reader, struct read_ctx *ctx, size_t *grain,

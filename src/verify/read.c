@@ -18,6 +18,7 @@ struct store_io {
     bool allow_unchecked;
     const need_list *expected;
     struct edge *edge; /* the last that it read */
+    unsigned stalls;
 };
 
 /* A block that has passed its check, and was read for a part of it. */
@@ -61,6 +62,21 @@ bool source_reads_dearly(const struct source *source)
 
     return source_reads_blocks(source) ||
            (state && state->version && ahead_is_slow(state->version));
+}
+
+unsigned store_io_take_stalls(struct store_io *io)
+{
+    unsigned stalls = io->stalls;
+
+    io->stalls = 0;
+    return stalls;
+}
+
+int need_prefetch(const struct need *need)
+{
+    const struct file_state *state = need->source->state;
+
+    return state && state->version ? ahead_prefetch(state->version, need->offset, need->length) : 0;
 }
 
 void store_io_free(struct store_io *io)
@@ -231,8 +247,10 @@ int source_read(struct source *source, struct store_io *io, uint64_t offset, siz
     bool streamed = r.state->state == STATE_STREAMED;
     r.proof = proof_hold(r.state->proof);
     lock_release(&ledger->lock);
-    if (io->expected && io->expected->count > 0)
+    if (io->expected && io->expected->count > 0) {
         r.outlook = expected_range(io->expected, source, offset);
+        r.outlook.stalls = &io->stalls;
+    }
     r.outlook.unguarded = !r.proof;
     if (unchecked)
         result = source_read_header(source, offset, length, out, error) < 0

@@ -6,6 +6,11 @@ load ../stress/common
 
 MIB=$((1 << 20))
 
+teardown() {
+    rm -f faults/*.hold
+    common_teardown
+}
+
 # orders ARG...: see orders.py.
 orders() {
     python3 -B "$BATS_TEST_DIRNAME/orders.py" "$@"
@@ -53,4 +58,29 @@ mount_slow() {
     mount_slow
     cmp -n 4096 mnt/params/w.i32 /dev/zero
     (($(wc -l <faults/model.pt.reads) < 256))
+}
+
+@test "a tensor in many small files has several of them fetched at once" {
+    orders chunks backing 8
+    mount_slow
+    local name
+    for name in 8 9 10 11 12 13 14 15; do
+        hold_reads $name 0
+    done
+    orders read mnt/params/w.u32 backwards 3>&- &
+    wait_until_held 15
+    wait_until_held 12
+    rm faults/*.hold
+    wait $!
+}
+
+@test "a few rows of it fetch only their own files" {
+    orders chunks backing 8
+    mount_slow
+    local block
+    for block in 50 10 30; do
+        dd if=mnt/params/w.u32 bs=4096 skip=$((block * 32)) count=1 status=none |
+            cmp -n 4096 - backing/w/$block
+    done
+    assert_equal "$(find faults -name '[0-9]*.reads' | wc -l)" 3
 }

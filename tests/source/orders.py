@@ -1,7 +1,7 @@
 """Tools for orders.bats. Each block of 128 KiB of the tensor w begins with its own offset.
 
-orders.py zstd|plain|transposed FOLDER MIB     the transposed one is all zeros
-orders.py read FILE backwards|random           all blocks, or 48 of them
+orders.py zstd|chunks|plain|transposed FOLDER MIB     the transposed one is all zeros
+orders.py read FILE backwards|random                  all blocks, or 48 of them
 """
 
 import os
@@ -22,14 +22,25 @@ def block_at(offset):
     return struct.pack("<Q", offset).ljust(BLOCK, b"\0")
 
 
-def zstd(folder, size):
-    """An Orbax array in one frame of raw blocks, whose zeros are holes."""
+def put_orbax_metadata(folder, size, chunk, compressor=None):
     key = {"key_metadata": [{"key": "w", "key_type": 2}]}
     tree = {"('w',)": key | {"value_metadata": {"value_type": "jax.Array"}}}
     writers.put_json(folder / "_METADATA", {"use_zarr3": False, "tree_metadata": tree})
-    array = {"shape": [size // 4], "chunks": [size // 4], "dtype": "<u4", "order": "C"}
-    array |= {"compressor": {"id": "zstd", "level": 1}, "zarr_format": 2}
+    array = {"shape": [size // 4], "chunks": [chunk // 4], "dtype": "<u4", "order": "C"}
+    array |= {"compressor": compressor, "zarr_format": 2}
     writers.put_json(folder / "w/.zarray", array | {"fill_value": None, "filters": None})
+
+
+def chunks(folder, size):
+    """An Orbax array with a file for each block."""
+    put_orbax_metadata(folder, size, BLOCK)
+    for at in range(0, size, BLOCK):
+        writers.put(folder / f"w/{at // BLOCK}", block_at(at))
+
+
+def zstd(folder, size):
+    """An Orbax array in one frame of raw blocks, whose zeros are holes."""
+    put_orbax_metadata(folder, size, size, {"id": "zstd", "level": 1})
     with (folder / "w/0").open("wb") as file:
         file.write(b"\x28\xb5\x2f\xfd\x80\x48" + struct.pack("<I", size))
         for at in range(0, size, BLOCK):
@@ -67,4 +78,5 @@ if __name__ == "__main__":
     if verb == "read":
         read(path, last)
     else:
-        {"zstd": zstd, "plain": plain, "transposed": transposed}[verb](path, int(last) << 20)
+        makers = {"zstd": zstd, "chunks": chunks, "plain": plain, "transposed": transposed}
+        makers[verb](path, int(last) << 20)

@@ -43,6 +43,18 @@ void store_io_imitate(struct store_io *io, const struct store_io *model)
     (void)io, (void)model;
 }
 
+unsigned store_io_take_stalls(struct store_io *io)
+{
+    (void)io;
+    return 0;
+}
+
+int need_prefetch(const struct need *need)
+{
+    (void)need;
+    return 0;
+}
+
 bool source_reads_dearly(const struct source *source)
 {
     return source->reads_blocks;

@@ -22,11 +22,18 @@ struct outlook {
     uint64_t end;   /* 0 to fetch nothing ahead */
     bool checking;  /* all up to there will be read, to be checked, and may be served afterwards */
     bool unguarded; /* no digest guards the file, so the read fails if it has been written to */
+    unsigned *stalls; /* may be NULL; counts the waits for bytes that were not being fetched */
 };
 
 /* Like version_read. */
 int ahead_read(struct version *version, struct outlook outlook, uint64_t offset, size_t length,
                void *out, struct error *error);
+
+/*
+ * Starts to bring a range into the cache below, the page cache or that of remote files. Gives the
+ * number of pieces that had never been asked for, or -1 if there is no room for more just now.
+ */
+int ahead_prefetch(struct version *version, uint64_t offset, uint64_t length);
 
 /* Whether the file is remote, or has lately kept a reader waiting. */
 bool ahead_is_slow(const struct version *version);

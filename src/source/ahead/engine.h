@@ -48,7 +48,6 @@ struct slot {
     struct piece *piece;
     unsigned finished; /* the round in which all of it was read */
     bool fetched;      /* ever */
-    bool stocked;      /* for scattered reads */
 };
 
 /* The engine's part of a version. */
@@ -62,11 +61,6 @@ struct file_ahead {
     unsigned round;    /* counts up when the file is read all over again */
     uint64_t repeated; /* bytes that have been read again in this round */
     bool read_twice;   /* so its pages are worth a place in the page cache */
-    struct stock {
-        uint64_t start;     /* of the tensor that was last read out of order */
-        uint64_t scattered; /* so many bytes of it */
-        uint64_t end;       /* how far it has been fetched because of that */
-    } stock;
     unsigned fetching;
     unsigned quick; /* pieces in a row that came without a wait */
     uint8_t *header;
@@ -80,7 +74,6 @@ struct stream {
     uint64_t position;
     uint64_t bytes;
     uint64_t seen; /* the engine's "progress" at its last read */
-    bool jumped;   /* that read did not go on from the one before */
     bool ended;    /* it reached the end of its tensor */
 };
 

@@ -8,6 +8,7 @@
 
 /* A disk that gives a byte each nanosecond, with the kernel reading ahead, is best left to it. */
 #define LAG_NANOSECONDS_MAX 4000000
+#define STALL_SECONDS 0.001
 
 struct request {
     struct version *version;
@@ -67,6 +68,20 @@ static void follow(const struct request *request, uint64_t offset, size_t length
     lock_release(&engine->lock);
 }
 
+/* Gives the seconds that it waited, or -1. */
+static double read_unaided(const struct request *request, uint64_t offset, size_t length,
+                           uint8_t *out, struct error *error)
+{
+    struct stopwatch watch = stopwatch_start();
+
+    if (descriptor_read(request->descriptor, offset, length, out, error) < 0)
+        return -1;
+    double waited = stopwatch_waited(&watch) ? monotonic_seconds() - watch.start : 0;
+    if (request->outlook.stalls)
+        *request->outlook.stalls += waited > STALL_SECONDS;
+    return waited;
+}
+
 static int read_slow(const struct request *request, uint64_t offset, size_t length, uint8_t *out,
                      struct error *error)
 {
@@ -74,7 +89,7 @@ static int read_slow(const struct request *request, uint64_t offset, size_t leng
         step = (size_t)min_u64(length, PIECE_BYTES - offset % PIECE_BYTES);
         follow(request, offset, step);
         if (!copy_from_piece(request->version, offset, step, out) &&
-            descriptor_read(request->descriptor, offset, step, out, error) < 0)
+            read_unaided(request, offset, step, out, error) < 0)
             return -1;
     }
     return 0;
@@ -92,12 +107,12 @@ static bool falls_behind(struct file_ahead *file, size_t length, double seconds)
 static int read_fast(const struct request *request, uint64_t offset, size_t length, uint8_t *out,
                      struct error *error)
 {
-    struct stopwatch watch = stopwatch_start();
+    double waited = read_unaided(request, offset, length, out, error);
 
-    if (descriptor_read(request->descriptor, offset, length, out, error) < 0)
+    if (waited < 0)
         return -1;
-    double waited = stopwatch_waited(&watch) ? monotonic_seconds() - watch.start : 0;
-    if (falls_behind(&request->version->ahead, length, waited)) {
+    if (request->version->identity.size > PIECE_BYTES &&
+        falls_behind(&request->version->ahead, length, waited)) {
         request->version->ahead.lag = 0;
         request->version->ahead.slow = true;
         follow(request, offset, length);
@@ -130,8 +145,11 @@ static int read_request(const struct request *request, uint64_t offset, size_t l
         return 0;
     }
     version->ahead.missed = true;
-    if (volume->open_files->engine->capacity == 0 || version->identity.size <= PIECE_BYTES)
+    if (volume->open_files->engine->capacity == 0)
         return descriptor_read(request->descriptor, offset, length, out, error);
+    /* Reads that found this out would be fetched again, with their piece. */
+    if (!local && request->outlook.checking && version->identity.size > PIECE_BYTES)
+        version->ahead.slow = true;
     return (version->ahead.slow ? read_slow : read_fast)(request, offset, length, out, error);
 }
 

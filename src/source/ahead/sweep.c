@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "source/open_files.h"
+#include "source/remote/remote.h"
 #include "util/checked.h"
 #include "util/parallel.h"
 
@@ -13,11 +14,9 @@ enum {
     /* What a stream reads unaided: the first of a sweep, and those that follow it. */
     FIRST_RUN_BYTES = 512 << 10,
     LATER_RUN_BYTES = 96 << 10,
-    ACTIVE_BYTES = 32 << 20, /* of progress, after which a stream is taken to have ended */
-    SWEEP_EXTENTS = 3,       /* after so many tensors, the next is likely to be read too */
-    /* Once so much of a tensor is read out of order, a multiple of any more is fetched ahead. */
-    SCATTERED_BYTES = 2 << 20,
-    STOCK_FACTOR = 32,
+    ACTIVE_BYTES = 32 << 20,      /* of progress, after which a stream is taken to have ended */
+    SWEEP_EXTENTS = 3,            /* after so many tensors, the next is likely to be read too */
+    CACHE_BYTES_ENOUGH = 1 << 30, /* to keep what is prefetched of a larger file until it is read */
     STREAMS_FEW = 8,
     DEPTH_MIN = 2,
     DEPTH_USUAL = 16,
@@ -64,13 +63,12 @@ static struct stream *join_stream(struct engine *engine, const struct version *v
             oldest = at;
     }
     if (found) {
-        found->jumped = offset - found->position > SLICE_BYTES;
         /* Short reads with gaps between them, as of one column, cost as much as the gaps would. */
         if (offset > found->position)
             weight = max_u64(length, min_u64(offset - found->position, SLICE_BYTES));
         sweep->bytes += weight;
     } else {
-        *(found = oldest) = (struct stream){.version = version, .origin = offset, .jumped = true};
+        *(found = oldest) = (struct stream){.version = version, .origin = offset};
     }
     engine->progress += weight;
     found->position = offset + length;
@@ -161,7 +159,7 @@ static void ask_range(struct version *version, struct descriptor *descriptor, ui
     uint64_t low = min_u64(near, far) / PIECE_BYTES, high = max_u64(near, far) / PIECE_BYTES;
     /* Not if a piece may well be wanted again after it has had to make room. */
     bool bypass = version->volume->options.long_lived && !file->read_twice &&
-                  file->stock.scattered <= SCATTERED_BYTES && engine->sweep.active <= STREAMS_FEW;
+                  engine->sweep.active <= STREAMS_FEW;
 
     for (uint64_t index = low; index <= high; index++) {
         if (file->slots[index].piece)
@@ -175,33 +173,6 @@ static void ask_range(struct version *version, struct descriptor *descriptor, ui
         if (!slot->piece && slot->finished != file->round &&
             !piece_ask(version, descriptor, index, bypass))
             return;
-    }
-}
-
-/*
- * A reader that goes all over a tensor would wait for each of its reads in turn. So the tensor is
- * brought into the cache below, the page cache or that of remote files, many pieces at a time.
- */
-static void stock_up(struct version *version, struct descriptor *descriptor, struct outlook outlook,
-                     size_t length)
-{
-    struct stock *stock = &version->ahead.stock;
-
-    if (stock->start != outlook.start || stock->scattered == 0)
-        *stock = (struct stock){outlook.start, 0, outlook.start - outlook.start % PIECE_BYTES};
-    stock->scattered += length;
-    uint64_t stake = STOCK_FACTOR * (stock->scattered - min_u64(stock->scattered, SCATTERED_BYTES));
-    uint64_t end = min_u64(min_u64(outlook.start + stake, outlook.end), version->identity.size);
-    for (; stake > 0 && stock->end < end; stock->end += PIECE_BYTES) {
-        struct slot *slot = &version->ahead.slots[stock->end / PIECE_BYTES];
-
-        if (slot->piece || slot->stocked)
-            continue;
-        struct piece *piece = piece_ask(version, descriptor, stock->end / PIECE_BYTES, false);
-        if (!piece)
-            return;
-        piece->unread = 0; /* so that it is the first to be reused */
-        slot->stocked = true;
     }
 }
 
@@ -232,14 +203,10 @@ void sweep_follow(struct version *version, struct descriptor *descriptor, struct
         return;
     version->ahead.read_twice |= outlook.checking;
     note_repeat(&version->ahead, offset, length);
-    const struct slot *slot = &version->ahead.slots[offset / PIECE_BYTES];
     struct stream *stream = join_stream(engine, version, offset, length);
     stream->ended = stream->position >= outlook.end || has_reached_another(sweep, stream);
     sweep->active = count_active(engine);
     uint64_t window = window_of(engine, stream, outlook);
-    if (stream->jumped && offset > outlook.start + SLICE_BYTES && !outlook.checking &&
-        (!slot->piece || slot->stocked))
-        stock_up(version, descriptor, outlook, length);
     sweep->extents += stream->position >= outlook.end && sweep->extents < SWEEP_EXTENTS;
     /* glibc's memcpy goes backwards through many a mapping, above all on AMD's processors. */
     if (offset + SLICE_BYTES < stream->origin && !outlook.checking) {
@@ -254,4 +221,54 @@ void sweep_follow(struct version *version, struct descriptor *descriptor, struct
         end = min_u64(end, outlook.end);
     if (end > stream->position + SLICE_BYTES)
         ask_range(version, descriptor, stream->position, end - 1);
+}
+
+/* The first piece of a range that has never been fetched or read, or the one after the range. */
+static uint64_t first_missing(const struct file_ahead *file, uint64_t index, uint64_t past)
+{
+    while (index < past &&
+           (file->slots[index].fetched || file->slots[index].finished == file->round))
+        index++;
+    return index;
+}
+
+static int ask_missing(struct version *version, struct descriptor *descriptor, uint64_t index,
+                       uint64_t past)
+{
+    struct file_ahead *file = &version->ahead;
+    int asked = 0;
+
+    engine_of(version)->last_read = monotonic_seconds();
+    for (; (index = first_missing(file, index, past)) < past; asked++) {
+        struct piece *piece = piece_ask(version, descriptor, index, false);
+
+        if (!piece)
+            return -1;
+        piece->unread = 0; /* so that it is the first to be reused */
+        file->slow = file->read_twice = true;
+    }
+    return asked;
+}
+
+int ahead_prefetch(struct version *version, uint64_t offset, uint64_t length)
+{
+    struct engine *engine = engine_of(version);
+    uint64_t past = divide_up(min_u64(offset + length, version->identity.size), PIECE_BYTES);
+    struct backend *remote = version_remote(version);
+    struct error unused;
+
+    if (remote && remote_room(remote) < min_u64(version->identity.size, CACHE_BYTES_ENOUGH))
+        return 0;
+    lock_acquire(&engine->lock);
+    bool missing = engine->capacity > 0 && length > 0 && have_slots(version) &&
+                   first_missing(&version->ahead, offset / PIECE_BYTES, past) < past;
+    lock_release(&engine->lock);
+    struct descriptor *descriptor = missing ? descriptor_get(version, &unused) : NULL;
+    if (!descriptor)
+        return 0;
+    lock_acquire(&engine->lock);
+    int asked = ask_missing(version, descriptor, offset / PIECE_BYTES, past);
+    lock_release(&engine->lock);
+    descriptor_put(descriptor);
+    return asked;
 }
