@@ -117,10 +117,60 @@ merged_config() {
     assert_fails_with 'matches nothing' weightfs cat src merged/index.json -o lora=bare
 }
 
+# layers MODULE...: src and the adapter "one", which adds 1 to each of these modules' weights of 0.
+layers() {
+    local module weights=() pairs=()
+    for module; do
+        weights+=("$module.weight f32 [1,1] 0")
+        pairs+=("$module.lora_"{A,B}".weight f32 [1,1] 1")
+    done
+    views_tool write src/model.safetensors "${weights[@]}"
+    views_tool write one/adapter_model.safetensors "${pairs[@]}"
+}
+
+# merged_with SETTINGS: the weights, with these members in adapter_config.json.
+merged_with() {
+    echo "{\"peft_type\": \"LORA\", \"lora_alpha\": 1, $1}" >one/adapter_config.json
+    weightfs cat src merged/safetensors/model.safetensors -o lora=one 2>said | tail -c 16 | floats -
+}
+
+@test "a pair that the configuration leaves out is not merged, and that is said" {
+    layers model.layers.{0,1}.{k,q}_proj
+    assert_equal "$(merged_with '"target_modules": ["q_proj", "0.k_proj", "_proj"]')" '1 1 0 1'
+    assert_contains "$(<said)" 'target_modules leaves out model.layers.1.k_proj'
+    assert_equal "$(merged_with '"target_modules": "(?!.*\\.0).*?_proj|model"')" '0 0 1 1'
+    assert_equal "$(merged_with '"target_modules": "all-linear", "exclude_modules": ["k_proj"]')" '0 1 0 1'
+    assert_equal "$(merged_with '"target_modules": ["q_proj", "model.layers.1.k_proj"], "layers_to_transform": 0')" '0 1 1 0'
+    assert_equal "$(merged_with '"target_modules": ["k_proj"], "layers_to_transform": [1], "layers_pattern": ["h", "layers"]')" '0 0 1 0'
+    merged_with '"target_modules": ["v_proj"]'
+    assert_contains "$(<said)" 'target_modules leaves out every module'
+    merged_with '"target_modules": "(.*)*(.*)*(.*)*\\d"'
+    assert_contains "$(<said)" 'more steps than the limit'
+    echo '{"model_type": "llama"}' >src/config.json
+    assert_equal "$(merged_with '"target_modules": null')" '0 1 0 1'
+}
+
+@test "settings may have a module's old name or its new one, unless that decides" {
+    layers {language_model.model,vision_tower}.{k,q}_proj
+    echo '{"model_type": "llava"}' >src/config.json
+    assert_equal "$(merged_with '"target_modules": "language_model.*"')" '1 1 0 0'
+    assert_equal "$(merged_with '"target_modules": "model.vision_tower.*"')" '0 0 1 1'
+    merged_with '"target_modules": ".*", "exclude_modules": "model.vision_tower.*"'
+    assert_contains "$(<said)" 'vision_tower.k_proj, which exclude_modules leaves out under some versions'
+}
+
+@test "a pair is not merged into a module that the model never calls" {
+    layers model.layers.{0,1}.mamba.{dt,x}_proj
+    assert_equal "$(merged_with '"target_modules": "all-linear"')" '1 1 1 1'
+    echo '{"model_type": "jamba"}' >src/config.json
+    assert_equal "$(merged_with '"target_modules": "all-linear"')" '0 1 0 1'
+    assert_contains "$(<said)" 'model.layers.0.mamba.dt_proj without calling'
+}
+
 @test "a square linear layer beside GPT-2's is not transposed" {
     views_tool write src/model.safetensors 'm.w.weight f32 [2,2] 0' 'h.c_attn.weight f32 [2,6] 0'
     views_tool write one/adapter_model.safetensors 'm.w.lora_A.weight f32 [1,2] 0 1' 'm.w.lora_B.weight f32 [2,1] 1 0'
-    echo '{"peft_type": "LORA", "lora_alpha": 1, "fan_in_fan_out": true}' >one/adapter_config.json
+    echo '{"peft_type": "LORA", "lora_alpha": 1, "fan_in_fan_out": true, "target_modules": ["w"]}' >one/adapter_config.json
     assert_equal "$(floats <(weightfs cat src merged/f32/m.w.weight.f32 -o lora=one))" '0 1 0 0'
     # Nor is one in an architecture that has no such layers.
     tensors_tool edit src/model.safetensors 'del t["h.c_attn.weight"]'
@@ -213,7 +263,7 @@ merged_config() {
     refused_with '.init_lora_weights = "tomorrow"' tomorrow
     refused_with '.use_qalora = true' use_qalora
     refused_with '.use_dora = true' lora_magnitude_vector
-    refused_with '.alpha_pattern = {"(?!k)proj": 1}' '(?!k)proj'
+    refused_with '.alpha_pattern = {"p{,2}roj": 1}' 'p{,2}roj'
     refused_with '.alpha_pattern = {"proj(": 1}' 'proj('
     refused_with '.alpha_pattern = {"((a{99}){99}){99}": 1}' alpha_pattern
     rm src/adapter/adapter_config.json

@@ -45,6 +45,7 @@ class Tuning:
         self.kind, self.added = CLASSES[task_type], added
         self.options = {"num_labels": labels} if labels else {}
         saving = {"save_embedding_layers": lora.pop("save_embedding_layers", "auto")}
+        edits = lora.pop("edits", {})
         task_type = None if task_type == "masked" else task_type
         torch.manual_seed(0)
         model = get_peft_model(self.fresh(), LoraConfig(r=2, task_type=task_type, **lora))
@@ -55,6 +56,8 @@ class Tuning:
             (outputs(model, inputs) * torch.randn_like(untrained)).sum().backward()
             optimizer.step()
         model.save_pretrained(folder / "adapter", **saving)
+        config = folder / "adapter/adapter_config.json"
+        config.write_text(json.dumps(json.loads(config.read_text()) | edits))
         with torch.no_grad():
             loaded = PeftModel.from_pretrained(self.fresh(), folder / "adapter")
             self.expected = outputs(loaded, inputs)
@@ -165,7 +168,54 @@ LINEAR = {"target_modules": "all-linear"}
 MULTIMODAL = {"task_type": None, **LINEAR}
 MLP = {"target_modules": ["gate_proj", "up_proj", "down_proj"]}
 SCORING = {"task_type": "SEQ_CLS", "labels": 3, "added": 2}
+SSM = {"mamba_dt_rank": 4, "num_experts": 1, "attn_layer_period": 2, "attn_layer_offset": 1}
+# B starts at random, as it would otherwise stay 0 in a module that is never called.
+BYPASSED = {"target_modules": ["in_proj", "dt_proj"], "init_lora_weights": False, "lora_alpha": 64}
+EVERYTHING = {
+    "target_modules": ["embed_tokens", "lm_head", "q_proj", "v_proj", "up_proj"],
+    "bias": "lora_only",
+}
+EDITS = {
+    "list": {"target_modules": ["self_attn.q_proj", "model.layers.1.mlp.up_proj", "_proj"]},
+    "expression": {"target_modules": r"^(?!.*\.0\.).*?\.[qv]_proj", "layers_pattern": None},
+    "all-linear": LINEAR,
+    "default": {"target_modules": None},
+    "excluded": {"exclude_modules": ["1.mlp.up_proj", "lm_head"]},
+    "excluded-expression": {"exclude_modules": r".*\d\.self_attn.*"},
+    "layer": {"layers_to_transform": 0},
+    "layers": {
+        "target_modules": ["v_proj", "model.layers.0.mlp.up_proj"],
+        "layers_to_transform": [1],
+        "layers_pattern": ["h", "layers"],
+    },
+}
 ON_SMALL = {
+    **{
+        f"edited-{name}": (
+            "LlamaForCausalLM",
+            TEXT | {"attention_bias": True},
+            {"edits": edits, **EVERYTHING},
+        )
+        for name, edits in EDITS.items()
+    },
+    "edited-tied": (
+        "LlamaForCausalLM",
+        SHARING,
+        {"edits": {"exclude_modules": ["embed_tokens"]}, **EVERYTHING},
+    ),
+    "edited-gemma3": (
+        "Gemma3ForConditionalGeneration",
+        GEMMA,
+        {"edits": {"exclude_modules": r"model\.language_model\.layers\.0\..*"}, **MULTIMODAL},
+    ),
+    "edited-mixtral": (
+        "MixtralForCausalLM",
+        EXPERTS,
+        {"edits": {"layers_to_transform": [1]}, **LINEAR},
+    ),
+    "jamba": ("JambaForCausalLM", TEXT | SSM, BYPASSED),
+    "mamba": ("MambaForCausalLM", TEXT, BYPASSED),
+    "falcon-mamba": ("FalconMambaForCausalLM", TEXT, BYPASSED),
     "qwen3-moe": ("Qwen3MoeForCausalLM", QWEN_MOE, MLP),
     "qwen3-moe-square": (
         "Qwen3MoeForCausalLM",

@@ -20,11 +20,15 @@
 struct rename {
     const char *model_types; /* NULL for all */
     const char *from;        /* with ^, at the start of a name; only the first such row counts */
-    const char *to;
+    const char *to;          /* NULL where a name that has been moved already must stay */
 };
 
 /* clang-format off */
 static const struct rename renames[] = {
+    {LIKE_LLAVA,    "^model.",                  NULL},
+    {LIKE_LLAVA,    "^lm_head.",                NULL},
+    {LIKE_QWEN2_VL, "^model.language_model.",   NULL},
+    {LIKE_QWEN2_VL, "^model.visual.",           NULL},
     {LIKE_LLAVA,    "^language_model.lm_head.", "lm_head."},
     {LIKE_LLAVA,    "^language_model.model.",   "model.language_model."},
     {LIKE_LLAVA,    "^",                        "model."},
@@ -105,6 +109,8 @@ size_t loaded_names(struct arena *arena, const char *model_type, const char *sav
             (rule->model_types && !is_one_of(model_type, rule->model_types)))
             continue;
         moved |= anchored;
+        if (!rule->to)
+            continue;
         name = arena_printf(arena, "%.*s%s%s", (int)(at - name), name, rule->to, at + strlen(from));
         if (!name)
             return 0;

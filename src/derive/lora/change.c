@@ -119,6 +119,14 @@ static bool product_fits(const struct tensor *target, struct factor left, struct
                   (target->rank - 1U) * sizeof(uint64_t)) == 0;
 }
 
+int merge_check_product(const struct merge *merge, const struct target *target, struct factor left,
+                        struct factor right)
+{
+    return product_fits(&target->tensor, left, right)
+               ? 0
+               : merge_misshapen(merge, target, left.tensor, right.tensor);
+}
+
 static const struct reader *one_of(struct arena *arena, const struct reader *stack, uint64_t index,
                                    uint64_t count)
 {
@@ -148,8 +156,8 @@ int merge_add_products(struct merge *merge, struct target *target, const struct 
 int merge_add_product(struct merge *merge, struct target *target, struct factor left,
                       struct factor right, double scale)
 {
-    if (!product_fits(&target->tensor, left, right))
-        return merge_misshapen(merge, target, left.tensor, right.tensor);
+    if (merge_check_product(merge, target, left, right) < 0)
+        return -1;
     return merge_add_products(merge, target, values_of(merge->arena, left),
                               values_of(merge->arena, right), 1, rows_of(right), scale);
 }

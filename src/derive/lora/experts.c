@@ -145,7 +145,7 @@ static int add_to_parts(struct merge *merge, const struct stack *stack, const st
 }
 
 int experts_add(struct peft *peft, const char *parameter, const struct tensor *a,
-                const struct tensor *b)
+                const struct tensor *b, double alpha)
 {
     struct merge *merge = peft->merge;
     struct arena *arena = merge->arena;
@@ -175,7 +175,7 @@ int experts_add(struct peft *peft, const char *parameter, const struct tensor *a
         by_rows ? reader_strided(arena, of_b, sizeof(float), 0, 3,
                                  (uint64_t[]){count, rank, columns}, (uint64_t[]){1, count, all})
                 : of_a;
-    double scale = peft_scale(&peft->config, parameter, rank);
+    double scale = peft_scale(&peft->config, alpha, rank);
     int result = stack.fused
                      ? merge_add_products(merge, stack.fused, left, right, count, rank, scale)
                      : add_to_parts(merge, &stack, left, right, rank, scale);

@@ -57,8 +57,11 @@ static int add_adapter(struct merge *merge)
 
 static int read_config(struct merge *merge)
 {
+    struct json_span unused;
+
     if (config_file_read(merge->base, MODEL_CONFIG, &merge->config, merge->error) < 0)
         return fail_within(merge->error, "%s", source_path(merge->config.source));
+    merge->has_own_code = json_member(merge->config.document, "auto_map", &unused);
     merge->model_type = config_text(merge->arena, merge->config.document, "model_type");
     merge->architecture = config_text(merge->arena, merge->config.document, "architectures");
     return merge->model_type && merge->architecture ? 0 : fail_memory(merge->error);

@@ -41,6 +41,7 @@ struct merge {
     struct model_config config; /* the base's */
     const char *model_type;     /* "" if it names none */
     const char *architecture;   /* the same */
+    bool has_own_code;          /* its classes are not transformers' */
     struct checkpoint *out;
     struct error *error;
     const struct member *adapter; /* the one at hand */
@@ -69,6 +70,9 @@ bool holds_weights(const struct tensor *tensor);
 /* Fails, and describes the adapter's tensor, or the two factors of a product. */
 int merge_misshapen(const struct merge *merge, const struct target *target,
                     const struct tensor *own, const struct tensor *other);
+/* Fails so unless left x right has the target's shape. */
+int merge_check_product(const struct merge *merge, const struct target *target, struct factor left,
+                        struct factor right);
 /* target += the adapter's weight * scale * (left x right) */
 int merge_add_product(struct merge *merge, struct target *target, struct factor left,
                       struct factor right, double scale);

@@ -1,4 +1,4 @@
-/* PEFT's adapters. The tensors say what is adapted; the configuration only says how strongly. */
+/* PEFT's adapters: what each of their tensors does to the base. */
 #include "derive/lora/peft.h"
 
 #include <stdlib.h>
@@ -45,6 +45,9 @@ struct item {
     const char *parameter;      /* of a pair: the name of the tensor that it is added to */
     const struct tensor *first; /* the only one, unless it is a pair */
     const struct tensor *parts[PART_COUNT];
+    double alpha;
+    const char *left_out_by; /* the setting by which PEFT does not wrap a pair's module, or NULL */
+    bool bypassed;           /* it is wrapped, but never called */
 };
 
 struct items {
@@ -134,6 +137,109 @@ static int sort_tensor(struct peft *peft, struct items *items, const struct tens
                : -1;
 }
 
+/* ---- What PEFT leaves out ---- */
+
+/* The adapter's item of this kind for the tensor, or NULL. */
+static struct item *item_for(struct merge *merge, const struct items *items, enum kind kind,
+                             const struct target *target)
+{
+    for (size_t i = 0; target && i < items->list.count; i++) {
+        struct item *item = items->list.items[i];
+        const char *weight =
+            item->kind == kind ? arena_printf(merge->arena, "%s.weight", item->name) : NULL;
+
+        if (weight && target_find(merge, weight) == target)
+            return item;
+    }
+    return NULL;
+}
+
+/* A pair that matches nothing is left for add_pair to refuse. */
+static int judge_pair(struct peft *peft, struct item *pair)
+{
+    struct merge *merge = peft->merge;
+    bool by_parameter = peft_targets_parameter(&peft->config, pair->parameter);
+    const struct target *target = by_parameter ? NULL : target_find(merge, pair->parameter);
+
+    if (peft_alpha(&peft->config, by_parameter ? pair->parameter : pair->name, &pair->alpha,
+                   merge->error) < 0)
+        return -1;
+    if (!target)
+        return 0;
+    pair->bypassed = module_is_bypassed(merge, target);
+    return module_left_out_by(peft, pair->name, target, pair->parts[PART_EMBEDDING_A],
+                              &pair->left_out_by);
+}
+
+/* ensure_weight_tying wraps the head with the embedding, and then takes it out of target_modules.
+ */
+static int follow_tie(const struct peft *peft, const struct items *items)
+{
+    struct merge *merge = peft->merge;
+    struct item *embedding = item_for(merge, items, KIND_PAIR, merge->vocabulary.embedding);
+    struct item *head = item_for(merge, items, KIND_PAIR, merge->vocabulary.head);
+
+    if (!embedding || !head || merge->vocabulary.tie == TIE_NONE)
+        return 0;
+    if (embedding->left_out_by &&
+        (head->left_out_by || strcmp(embedding->left_out_by, "target_modules") != 0))
+        return fail(merge->error, "has ensure_weight_tying, but %s leaves out %.300s",
+                    embedding->left_out_by, embedding->name);
+    embedding->left_out_by = head->left_out_by = NULL;
+    return 0;
+}
+
+static int judge_pairs(struct peft *peft, const struct items *items)
+{
+    struct merge *merge = peft->merge;
+    const struct item *left_out = NULL, *bypassed = NULL;
+    size_t left_count = 0, bypassed_count = 0;
+
+    for (size_t i = 0; i < items->list.count; i++) {
+        if (items->list.items[i]->kind == KIND_PAIR && judge_pair(peft, items->list.items[i]) < 0)
+            return -1;
+    }
+    if (peft->config.keeps_ties && follow_tie(peft, items) < 0)
+        return -1;
+    for (size_t i = items->list.count; i-- > 0;) {
+        const struct item *item = items->list.items[i];
+
+        if (item->left_out_by) {
+            left_out = item;
+            left_count++;
+        } else if (item->bypassed) {
+            bypassed = item;
+            bypassed_count++;
+        }
+    }
+    if (left_out && left_count == items->pairs.count)
+        return fail(merge->error,
+                    "%s leaves out every module that it has a pair for, such as %.300s",
+                    left_out->left_out_by, left_out->name);
+    if (left_out)
+        store_problem(
+            merge->job->store, PROBLEM_NOTE, merge->adapter->label,
+            "%zu of its %zu pairs are not merged, as PEFT does not load them: %s leaves out %.300s",
+            left_count, items->pairs.count, left_out->left_out_by, left_out->name);
+    if (bypassed)
+        store_problem(merge->job->store, PROBLEM_NOTE, merge->adapter->label,
+                      "%zu of its %zu pairs are not merged, as they have no effect under PEFT: "
+                      "transformers reads the weight of %.300s without calling that module",
+                      bypassed_count, items->pairs.count, bypassed->name);
+    return 0;
+}
+
+/* A module's own weight or bias is saved under its wrapper's name, and is lost with the wrapper. */
+static bool lost_its_wrapper(const struct peft *peft, const struct items *items,
+                             const struct item *item)
+{
+    const char *name = peft_own_name(&peft->config, item->first->name);
+    size_t length = length_before(name, strlen(name), ".base_layer.weight .base_layer.bias");
+    const struct item *pair = length == NO_SUFFIX ? NULL : map_get(&items->pairs, name, length);
+
+    return pair && pair->left_out_by;
+}
+
 /* ---- Whole tensors and rows ---- */
 
 static struct target *find_member(struct merge *merge, const struct item *item, const char *member)
@@ -185,21 +291,6 @@ static int add_whole(struct peft *peft, const struct item *item)
     return merge_replace(merge, twin, item->first, true);
 }
 
-/* The adapter's item of this kind for the tensor, or NULL. */
-static const struct item *item_for(struct merge *merge, const struct items *items, enum kind kind,
-                                   const struct target *target)
-{
-    for (size_t i = 0; target && i < items->list.count; i++) {
-        const struct item *item = items->list.items[i];
-        const char *weight =
-            item->kind == kind ? arena_printf(merge->arena, "%s.weight", item->name) : NULL;
-
-        if (weight && target_find(merge, weight) == target)
-            return item;
-    }
-    return NULL;
-}
-
 /* A tied head gets the embedding's rows, unless it has tokens of its own. */
 static int add_rows(struct peft *peft, const struct items *items, const struct item *item)
 {
@@ -241,7 +332,6 @@ static bool keeps_inputs_first(const struct peft *peft, const struct items *item
                                const struct tensor *weight, const struct tensor *a)
 {
     bool named = gpt2_keeps_transposed(weight->name, weight->name_length);
-    struct json_span unused;
 
     if (weight->rank != 2 || a->rank != 2 || !(named || peft->config.fan_in_fan_out))
         return false;
@@ -250,19 +340,15 @@ static bool keeps_inputs_first(const struct peft *peft, const struct items *item
     if (items->conv1d)
         return named;
     /* Only a model with code of its own can have such layers under other names. */
-    return peft->config.fan_in_fan_out &&
-           (!*peft->merge->model_type ||
-            json_member(peft->merge->config.document, "auto_map", &unused));
+    return peft->config.fan_in_fan_out && (!*peft->merge->model_type || peft->merge->has_own_code);
 }
 
 static double scale_of(const struct peft *peft, const struct item *pair, const struct tensor *a)
 {
     uint64_t rank = a->rank > 0 ? max_u64(a->shape[0], 1) : 1;
-    bool by_parameter = peft_targets_parameter(&peft->config, pair->parameter);
 
-    return pair->parts[PART_ALPHA]
-               ? 1 / (double)rank
-               : peft_scale(&peft->config, by_parameter ? pair->parameter : pair->name, rank);
+    return pair->parts[PART_ALPHA] ? 1 / (double)rank
+                                   : peft_scale(&peft->config, pair->alpha, rank);
 }
 
 static const struct tensor *a_of(const struct item *pair)
@@ -319,18 +405,22 @@ static int add_pair(struct peft *peft, const struct items *items, const struct i
         return -1;
     int added = parts[PART_ALPHA] || parts[PART_MAGNITUDE] || parts[PART_BIAS]
                     ? 0
-                    : experts_add(peft, pair->parameter, a, &b);
+                    : experts_add(peft, pair->parameter, a, &b, pair->alpha);
     if (added != 0)
         return added < 0 ? -1 : 0;
     struct target *target = find_member(merge, pair, NULL);
-    if (!target ||
-        (!twin_follows(peft, items, pair, target) && vocabulary_untie(merge, target) < 0))
+    if (!target)
         return -1;
 
     bool transposed = embedding || keeps_inputs_first(peft, items, &target->tensor, a);
+    struct factor left = {transposed ? a : &b, transposed},
+                  right = {transposed ? &b : a, transposed};
     double scale = scale_of(peft, pair, a);
-    if (merge_add_product(merge, target, (struct factor){transposed ? a : &b, transposed},
-                          (struct factor){transposed ? &b : a, transposed}, scale) < 0 ||
+    /* A misfit is a sign of another model, even in a pair that has no effect. */
+    if (pair->left_out_by || pair->bypassed)
+        return merge_check_product(merge, target, left, right);
+    if ((!twin_follows(peft, items, pair, target) && vocabulary_untie(merge, target) < 0) ||
+        merge_add_product(merge, target, left, right, scale) < 0 ||
         (parts[PART_MAGNITUDE] &&
          merge_normalise(merge, target, parts[PART_MAGNITUDE], transposed) < 0))
         return -1;
@@ -352,11 +442,13 @@ static int add_tensors(struct peft *peft, struct items *items)
     for (size_t i = 0; result == 0 && i < list->count; i++)
         result = sort_tensor(peft, items, &list->items[i]);
     task_begin(peft);
+    if (result == 0)
+        result = judge_pairs(peft, items);
     for (enum kind kind = 0; kind < KIND_COUNT; kind++) {
         for (size_t i = 0; result == 0 && i < items->list.count; i++) {
             const struct item *item = items->list.items[i];
 
-            if (item->kind == kind)
+            if (item->kind == kind && !lost_its_wrapper(peft, items, item))
                 result = kind == KIND_PAIR   ? add_pair(peft, items, item)
                          : kind == KIND_ROWS ? add_rows(peft, items, item)
                                              : add_whole(peft, item);

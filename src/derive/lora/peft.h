@@ -17,6 +17,17 @@ struct peft {
     } experts_axis;
 };
 
+/* ---- adapted.c: the pairs that PEFT leaves out ---- */
+
+int module_choice_read(struct merge *merge, const cJSON *root, struct module_choice *choice);
+/*
+ * Sets *setting to the one by which PEFT does not wrap the module whose weight is the target, or to
+ * NULL. Fails if that depends on the version of transformers. "embedding" is the kind of its pair.
+ */
+int module_left_out_by(const struct peft *peft, const char *module, const struct target *target,
+                       bool embedding, const char **setting);
+bool module_is_bypassed(const struct merge *merge, const struct target *target);
+
 /* ---- experts.c: target_parameters ---- */
 
 /* The name of the parameter that a module's pair is for, or NULL with the error set. */
@@ -25,7 +36,7 @@ const char *experts_parameter(const struct peft *peft, const char *module, size_
 void experts_survey(struct peft *peft, const char *parameter, const struct tensor *a);
 /* 0 if the parameter is a plain matrix, and 1 once the pair has been added to each expert. */
 int experts_add(struct peft *peft, const char *parameter, const struct tensor *a,
-                const struct tensor *b);
+                const struct tensor *b, double alpha);
 
 /* ---- task.c: heads for classification and the like ---- */
 

@@ -1,9 +1,10 @@
 #include "derive/lora/peft_config.h"
 
 #include <math.h>
-#include <regex.h>
 #include <stdlib.h>
 
+#include "derive/lora/pattern.h"
+#include "derive/lora/peft.h"
 #include "derive/settings.h"
 #include "util/checked.h"
 #include "util/text.h"
@@ -27,94 +28,19 @@ enum {
     NAMES_MAX = 4096,
     RULES_MAX = 65536,
     EXPRESSIONS_MAX = 256,
-    EXPRESSION_SIZE_MAX = 16384, /* with its repetitions written out, as regcomp does */
 };
 
 struct alpha_rule {
     const char *key;
     size_t length;
     double alpha;
-    bool compiled; /* else the key has no operator but the dot, as a module's full name has */
-    regex_t expression;
+    const struct pattern
+        *pattern; /* NULL if the key has no operator but the dot, as a full name has */
 };
 
 /* ---- alpha_pattern ---- */
 
-/* Python's escape, for POSIX. NULL for one that has no counterpart. */
-static const char *translate_escape(char letter, bool in_set)
-{
-    if (letter == 'd')
-        return in_set ? "0-9" : "[0-9]";
-    if (letter == 'w')
-        return in_set ? "[:alnum:]_" : "[[:alnum:]_]";
-    if (letter == '.')
-        return in_set ? "." : "\\.";
-    return in_set ? NULL : letter == '_' ? "_" : letter == '-' ? "-" : NULL;
-}
-
-/* The most copies that an operator makes of what it follows. */
-static uint64_t copies_made(const char *at)
-{
-    char *end;
-
-    if (*at != '{')
-        return *at == '+' ? 2 : 1;
-    uint64_t copies = strtoull(at + 1, &end, 10);
-    if (*end == ',')
-        copies = max_u64(copies, strtoull(end + 1, NULL, 10));
-    return min_u64(copies, EXPRESSION_SIZE_MAX) + 1;
-}
-
-/* False for a key that uses what POSIX lacks, or that would grow past the limit. */
-static bool translate(const char *key, struct buf *out)
-{
-    uint64_t size = 0;
-    bool in_set = false;
-
-    for (const char *at = key; *at && size <= EXPRESSION_SIZE_MAX; at++) {
-        const char *escape = *at == '\\' ? translate_escape(at[1], in_set) : NULL;
-        bool after_group = at > key && strchr(")*+?}", at[-1]);
-
-        size = after_group ? size * copies_made(at) + 1 : size + copies_made(at);
-        if (*at == '\\' && !escape)
-            return false;
-        if (escape) {
-            buf_puts(out, escape);
-            at++;
-            continue;
-        }
-        buf_putc(out, *at);
-        if (!in_set && starts_with(at, "(?:"))
-            at += 2;
-        else if (!in_set && starts_with(at, "(?"))
-            return false;
-        in_set = in_set ? *at != ']' : *at == '[';
-    }
-    return size <= EXPRESSION_SIZE_MAX;
-}
-
-static int compile_rule(struct alpha_rule *rule, struct error *error)
-{
-    struct buf text = {0};
-
-    buf_puts(&text, "^(.*\\.)?(");
-    bool translated = translate(rule->key, &text);
-    buf_puts(&text, ")$");
-    int status = text.failed  ? REG_ESPACE
-                 : translated ? regcomp(&rule->expression, text.data, REG_EXTENDED | REG_NOSUB)
-                              : REG_BADPAT;
-    buf_free(&text);
-    rule->compiled = status == 0;
-    if (status == REG_ESPACE)
-        return fail_memory(error);
-    return status == 0 ? 0
-                       : fail(error,
-                              "the key \"%.200s\" of alpha_pattern is not a regular expression "
-                              "that is supported",
-                              rule->key);
-}
-
-static int read_rules(struct peft_config *config, struct error *error)
+static int read_rules(struct arena *arena, struct peft_config *config, struct error *error)
 {
     const cJSON *pattern = json_get(config->root, "alpha_pattern"), *item;
     size_t count = cJSON_IsObject(pattern) ? (size_t)cJSON_GetArraySize(pattern) : 0,
@@ -125,7 +51,7 @@ static int read_rules(struct peft_config *config, struct error *error)
     if (count > RULES_MAX)
         return fail(error, "alpha_pattern has more keys than the limit of %s",
                     grouped(RULES_MAX).text);
-    if (!(config->rules = calloc(count, sizeof *config->rules)))
+    if (!(config->rules = arena_array(arena, count, sizeof *config->rules)))
         return fail_memory(error);
     cJSON_ArrayForEach (item, pattern) {
         struct alpha_rule *rule = &config->rules[config->rule_count++];
@@ -139,16 +65,15 @@ static int read_rules(struct peft_config *config, struct error *error)
         if (++expressions > EXPRESSIONS_MAX)
             return fail(error, "alpha_pattern has more regular expressions than the limit of %d",
                         EXPRESSIONS_MAX);
-        if (compile_rule(rule, error) < 0)
-            return -1;
+        if (!(rule->pattern = pattern_new(arena, "(.*\\.)?(", rule->key, ")$", error)))
+            return fail_within(error, "alpha_pattern");
     }
     return 0;
 }
 
-static bool rule_matches(const struct alpha_rule *rule, const char *module, size_t length)
+static bool ends_with_key(const struct alpha_rule *rule, const char *module, size_t length)
 {
-    if (rule->compiled)
-        return regexec(&rule->expression, module, 0, NULL, 0) == 0;
+
     if (rule->length > length)
         return false;
     const char *tail = module + length - rule->length;
@@ -161,16 +86,26 @@ static bool rule_matches(const struct alpha_rule *rule, const char *module, size
     return true;
 }
 
-double peft_scale(const struct peft_config *config, const char *module, uint64_t rank)
+int peft_alpha(const struct peft_config *config, const char *module, double *alpha,
+               struct error *error)
 {
-    size_t length = strlen(module), i = 0;
+    size_t length = strlen(module);
+    int found = 0;
 
-    if (!config->root)
-        return 1;
-    while (i < config->rule_count && !rule_matches(&config->rules[i], module, length))
-        i++;
-    double alpha = i < config->rule_count ? config->rules[i].alpha : config->alpha;
-    return alpha / (config->rank_stabilised ? sqrt((double)rank) : (double)rank);
+    for (size_t i = 0; i < config->rule_count && found == 0; i++) {
+        const struct alpha_rule *rule = &config->rules[i];
+
+        found = rule->pattern ? pattern_match(rule->pattern, module, NULL, error)
+                              : ends_with_key(rule, module, length);
+        *alpha = rule->alpha;
+    }
+    *alpha = found ? *alpha : config->alpha;
+    return found < 0 ? -1 : 0;
+}
+
+double peft_scale(const struct peft_config *config, double alpha, uint64_t rank)
+{
+    return config->root ? alpha / (config->rank_stabilised ? sqrt((double)rank) : (double)rank) : 1;
 }
 
 /* ---- Lists of modules ---- */
@@ -231,7 +166,8 @@ static int refuse_variants(const struct merge *merge, const cJSON *root)
     static const char *const other_sums[] = {"layer_replication", "alora_invocation_tokens",
                                              "use_qalora",        "use_bdlora",
                                              "arrow_config",      "kasa_config"};
-    static const char *const lists[] = {"modules_to_save", "target_parameters"};
+    static const char *const lists[] = {"modules_to_save", "target_parameters",
+                                        "layers_to_transform", "layers_pattern"};
     const char *type = json_get_string(root, "peft_type");
     const char *start = json_get_string(root, "init_lora_weights");
     struct error *error = merge->error;
@@ -273,7 +209,7 @@ int peft_read_settings(const struct merge *merge, struct peft_config *config)
     config->lora_bias = cJSON_IsTrue(json_get(root, "lora_bias"));
     config->keeps_ties = cJSON_IsTrue(json_get(root, "ensure_weight_tying"));
     config->rank_stabilised = cJSON_IsTrue(json_get(root, "use_rslora"));
-    return read_rules(config, error);
+    return read_rules(merge->arena, config, error);
 }
 
 const char *peft_own_name(const struct peft_config *config, const char *name)
@@ -283,28 +219,30 @@ const char *peft_own_name(const struct peft_config *config, const char *name)
     return starts_with(name, WRAPPER) ? name + strlen(WRAPPER) : name;
 }
 
-int peft_config_read(const struct merge *merge, struct peft_config *config)
+int peft_config_read(struct merge *merge, struct peft_config *config)
 {
     struct model_config file = {0};
     struct error *error = merge->error;
     int result = config_file_read(merge->adapter->checkpoint, ADAPTER_CONFIG, &file, error);
 
+    /* diffusers goes by the tensors. */
+    config->choice.all = !file.source;
     if (!(config->source = file.source))
         return diffusers_config_read(merge, config);
     if (result == 0)
         result = (config->root = json_parse(file.document, error))
                      ? peft_read_settings(merge, config)
                      : -1;
+    if (result == 0)
+        result = module_choice_read(merge, config->root, &config->choice);
     model_config_free(&file);
     return result < 0 ? fail_within(error, ADAPTER_CONFIG) : 0;
 }
 
 void peft_config_free(struct peft_config *config)
 {
-    for (size_t i = 0; i < config->rule_count; i++) {
-        if (config->rules[i].compiled)
-            regfree(&config->rules[i].expression);
-    }
-    free(config->rules);
+    map_free(&config->choice.targets.names);
+    map_free(&config->choice.excluded.names);
+    free(config->choice.layer_patterns.items);
     cJSON_Delete(config->root);
 }
