@@ -110,6 +110,7 @@ bool catalog_knows_name(struct catalog *catalog, const char *name)
 struct name_listing {
     struct arena *arena;
     checkpoint_names *names;
+    bool damaged; /* it lists those that are not shown for that reason, and no others */
 };
 
 static int add_name(struct walk *walk, struct match *match)
@@ -117,8 +118,10 @@ static int add_name(struct walk *walk, struct match *match)
     const struct name_listing *job = walk->context;
     int shown = load_shown(&walk->query, match);
 
-    if (shown <= 0)
-        return shown;
+    if (shown < 0)
+        return -1;
+    if (job->damaged ? shown || !match->reading || !is_damaged(match->reading) : !shown)
+        return WALK_ON;
     struct checkpoint_name listed = {.name = arena_string(job->arena, walk->name.data),
                                      .readable = match->reading && match->reading->format,
                                      .training_state = match->entry->training_state,
@@ -132,15 +135,25 @@ static int compare_names(const void *a, const void *b)
                            ((const struct checkpoint_name *)b)->name);
 }
 
-int catalog_names(struct catalog *catalog, struct arena *arena, checkpoint_names *names,
-                  struct error *error)
+static int list_names(struct catalog *catalog, struct name_listing job, struct error *error)
 {
-    struct name_listing job = {arena, names};
     int result = walk_below(
         &(struct walk){.query = {catalog, error, false}, .context = &job, .visit = add_name}, "");
 
-    VEC_SORT(names, compare_names);
+    VEC_SORT(job.names, compare_names);
     return result;
+}
+
+int catalog_names(struct catalog *catalog, struct arena *arena, checkpoint_names *names,
+                  struct error *error)
+{
+    return list_names(catalog, (struct name_listing){arena, names, false}, error);
+}
+
+int catalog_damaged_names(struct catalog *catalog, struct arena *arena, checkpoint_names *names,
+                          struct error *error)
+{
+    return list_names(catalog, (struct name_listing){arena, names, true}, error);
 }
 
 /*

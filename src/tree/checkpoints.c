@@ -95,3 +95,9 @@ int tree_list_checkpoints(const struct tree *tree, struct arena *arena, checkpoi
 {
     return catalog_names(tree->catalog, arena, names, error);
 }
+
+int tree_list_damaged(const struct tree *tree, struct arena *arena, checkpoint_names *names,
+                      struct error *error)
+{
+    return catalog_damaged_names(tree->catalog, arena, names, error);
+}

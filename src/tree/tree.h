@@ -64,6 +64,9 @@ void tree_put_checkpoint(const struct checkpoint *checkpoint);
 /* Those under checkpoints/, in natural order. The texts are in the arena; free names->items. */
 int tree_list_checkpoints(const struct tree *tree, struct arena *arena, checkpoint_names *names,
                           struct error *error);
+/* The same for those that are not there, since their headers cannot be read. */
+int tree_list_damaged(const struct tree *tree, struct arena *arena, checkpoint_names *names,
+                      struct error *error);
 
 /* ---- For commands, which take SOURCE as it is when they ask ---- */
 
