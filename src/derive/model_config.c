@@ -1,5 +1,6 @@
 #include "derive/model_config.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "derive/naming.h"
@@ -47,19 +48,17 @@ bool model_config_get(const struct model_config *config, const char *key, struct
            (json_member(config->document, TEXT_CONFIG, &inner) && find_set(inner, key, value));
 }
 
-const char *config_text(struct arena *arena, struct json_span object, const char *key)
+struct json_word json_word(struct json_span object, const char *key)
 {
+    struct json_word word = {""};
     struct json_span value;
-    struct buf text = {0};
 
     if (!json_member(object, key, &value))
-        return "";
+        return word;
     struct json_iter items = json_iterate(value);
     if ((!json_is_array(value) || json_next(&items, NULL, &value)) && json_is_string(value))
-        json_unquote(&text, value);
-    const char *kept = text.failed ? NULL : arena_string(arena, buf_text(&text));
-    buf_free(&text);
-    return kept;
+        snprintf(word.text, sizeof word.text, "%.*s", (int)value.length - 2, value.text + 1);
+    return word;
 }
 
 cJSON *checkpoint_header_json(const struct checkpoint *checkpoint, const char *key,
@@ -80,25 +79,13 @@ cJSON *checkpoint_header_json(const struct checkpoint *checkpoint, const char *k
     return root;
 }
 
-static bool has_type(struct json_span object, const char *types)
-{
-    struct json_span value;
-    struct buf type = {0};
-
-    if (json_member(object, "model_type", &value) && json_is_string(value))
-        json_unquote(&type, value);
-    bool found = is_one_of(buf_text(&type), types);
-    buf_free(&type);
-    return found;
-}
-
 bool model_config_type_is(const struct model_config *config, const char *types)
 {
     struct json_iter members = json_iterate(config->document);
-    bool found = has_type(config->document, types);
+    bool found = is_one_of(json_word(config->document, "model_type").text, types);
 
     for (struct json_span part; !found && json_next(&members, NULL, &part);)
-        found = has_type(part, types);
+        found = is_one_of(json_word(part, "model_type").text, types);
     return found;
 }
 
@@ -125,4 +112,10 @@ struct json_span checkpoint_metadata(const struct checkpoint *checkpoint)
 bool checkpoint_is_gguf(const struct checkpoint *checkpoint)
 {
     return strcmp(checkpoint->format, "gguf") == 0;
+}
+
+struct json_word gguf_architecture(const struct checkpoint *checkpoint)
+{
+    return json_word(checkpoint_is_gguf(checkpoint) ? checkpoint_metadata(checkpoint) : null_value,
+                     "general.architecture");
 }

@@ -29,8 +29,15 @@ int config_file_read(const struct checkpoint *checkpoint, const char *name,
                      struct model_config *config, struct error *error);
 /* A member that is not null, of the document or else of its text_config. */
 bool model_config_get(const struct model_config *config, const char *key, struct json_span *value);
-/* A member that is a string, or a list that starts with one; else "". NULL when memory runs out. */
-const char *config_text(struct arena *arena, struct json_span object, const char *key);
+
+/* A name such as a model type, returned by value. A longer one is cut, and so is none that is
+ * known. */
+struct json_word {
+    char text[256];
+};
+
+/* A member that is a string, or a list that starts with one, with any escapes; else "". */
+struct json_word json_word(struct json_span object, const char *key);
 /* Whether the model_type of the model, or of a part such as its decoder, is one of these words. */
 bool model_config_type_is(const struct model_config *config, const char *types);
 /* Whether GPT-2 keeps this module, or this weight, as [in, out]. */
@@ -43,5 +50,7 @@ struct json_span checkpoint_metadata(const struct checkpoint *checkpoint);
 cJSON *checkpoint_header_json(const struct checkpoint *checkpoint, const char *key,
                               struct error *error);
 bool checkpoint_is_gguf(const struct checkpoint *checkpoint);
+/* A GGUF's general.architecture; "" if it has none, or is no GGUF. */
+struct json_word gguf_architecture(const struct checkpoint *checkpoint);
 
 #endif

@@ -26,10 +26,10 @@ static bool in_tool_folder(const char *path)
 /* A small file needs a telling word if it is in a crowd, or named like LICENSE and Makefile. */
 static bool is_likely_weights(const char *name, uint64_t size, size_t folder_size)
 {
-    static const char *const words[] = {"model", "ckpt", "checkpoint", "weight", "param",
-                                        "epoch", "step", "best",       "last"};
+    static const char *const words[] = {"epoch", "step", "best", "last"};
     bool likely = size >= LIKELY_BYTES_MIN ||
-                  (folder_size <= CROWD && (!isupper((unsigned char)*name) || strchr(name, '.')));
+                  (folder_size <= CROWD && (!isupper((unsigned char)*name) || strchr(name, '.'))) ||
+                  format_name_suggests_weights(name);
 
     for (size_t i = 0; i < COUNT_OF(words) && !likely; i++)
         likely = strcasestr(name, words[i]);

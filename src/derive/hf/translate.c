@@ -195,34 +195,29 @@ static uint64_t count_of(struct json_span metadata, const char *architecture, co
     struct json_span value;
     uint64_t count;
 
-    snprintf(key, sizeof key, "%s.attention.%s", architecture, what);
+    snprintf(key, sizeof key, "%.40s.attention.%s", architecture, what);
     if (!json_member(metadata, key, &value))
         return fallback;
     return parse_u64(value.text, value.length, &count) && count <= UINT32_MAX ? count : 0;
 }
 
-static int find_family(struct translating *all, struct json_span metadata)
+static int find_family(struct translating *all, const struct checkpoint *checkpoint)
 {
-    struct buf name = {0}, known = {0};
-    struct json_span value;
-    int result = 0;
+    struct json_span metadata = checkpoint_metadata(checkpoint);
+    struct json_word name = gguf_architecture(checkpoint);
+    struct buf known = {0};
 
-    if (json_member(metadata, "general.architecture", &value) && json_is_string(value))
-        json_unquote(&name, value);
-    if ((all->family = family_of(buf_text(&name)))) {
-        all->query_heads = count_of(metadata, name.data, "head_count", 0);
-        all->key_heads = count_of(metadata, name.data, "head_count_kv", all->query_heads);
-    } else {
-        families_list(&known);
-        result = name.failed
-                     ? fail_memory(all->error)
-                     : fail(all->error,
-                            "names=hf does not know the architecture \"%.100s\", only these: %s",
-                            buf_text(&name), buf_text(&known));
+    if ((all->family = family_of(name.text))) {
+        all->query_heads = count_of(metadata, name.text, "head_count", 0);
+        all->key_heads = count_of(metadata, name.text, "head_count_kv", all->query_heads);
+        return 0;
     }
-    buf_free(&name);
+    families_list(&known);
+    error_set(all->error, EINVAL,
+              "names=hf does not know the architecture \"%.100s\", only these: %s", name.text,
+              buf_text(&known));
     buf_free(&known);
-    return result;
+    return -1;
 }
 
 /* Its tensors keep their names, and fail to open. */
@@ -251,8 +246,7 @@ int naming_translate(const struct derivation *job, struct checkpoint *checkpoint
 
     if (gguf_refuse_rotated(checkpoint, error) < 0)
         return refuse_all(job, checkpoint, error);
-    if (find_family(&all, checkpoint_metadata(checkpoint)) < 0 ||
-        gguf_fold_scales(job, checkpoint, list, error) < 0)
+    if (find_family(&all, checkpoint) < 0 || gguf_fold_scales(job, checkpoint, list, error) < 0)
         return -1;
     int result = 0;
     for (size_t i = 0; result == 0 && i < list->count; i++) {

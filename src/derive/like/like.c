@@ -85,9 +85,9 @@ static int survey(struct likening *all)
     if (fit_survey(fit, &checkpoint->params.list, &all->model->params.list) < 0)
         return -1;
     const struct trainer_layout *layout = fit->layout;
-    if (layout->model_types && !is_one_of(fit->check.model_type, layout->model_types))
+    if (layout->model_types && !is_one_of(fit->check.model_type.text, layout->model_types))
         note_fault(&fit->check.differences, "like= reads %s's layout for %s, but not for \"%s\"",
-                   layout->name, layout->model_types, fit->check.model_type);
+                   layout->name, layout->model_types, fit->check.model_type.text);
     /* Losing a file of settings must not pass for having none. */
     for (size_t i = 0; i < COUNT_OF(layout->records) && layout->records[i] && !gguf; i++) {
         struct source *lost = beside->find_lost(beside->context, layout->records[i]);

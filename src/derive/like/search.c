@@ -107,7 +107,7 @@ static int elect_by_names(struct fit *fit, const tensor_list *model, struct elec
 
     for (size_t i = 0; i < model->count && sound; i++) {
         size_t count =
-            loaded_names(&fit->scratch, fit->check.model_type, model->items[i].name, names);
+            loaded_names(&fit->scratch, fit->check.model_type.text, model->items[i].name, names);
 
         for (sound = count > 0; count-- > 0;)
             sound &= map_add(&wanted, names[count].name, fit);
@@ -168,7 +168,7 @@ static void start_key(struct fit *fit)
 static int route_by_names(struct fit *fit, const char *name, struct route *route)
 {
     struct loaded_name names[LOADED_NAMES_MAX];
-    size_t count = loaded_names(&fit->scratch, fit->check.model_type, name, names);
+    size_t count = loaded_names(&fit->scratch, fit->check.model_type.text, name, names);
 
     for (size_t i = 0; i < count && !route->from; i++) {
         start_key(fit);
@@ -280,7 +280,7 @@ static bool unpair(struct fit *fit, const struct tensor *wanted, struct tensor *
     bool queries = strstr(wanted->name, ".q_proj."), keys = strstr(wanted->name, ".k_proj.");
 
     return !(queries || keys) || !fit->layout->paired ||
-           !is_one_of(fit->check.model_type, fit->layout->paired) ||
+           !is_one_of(fit->check.model_type.text, fit->layout->paired) ||
            rows_unpair(fit->arena, tensor,
                        fact_count(&fit->check, keys ? FACT_KEY_HEADS : FACT_HEADS));
 }

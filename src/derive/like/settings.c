@@ -34,13 +34,6 @@ static double configured(const struct model_config *config, const char *key, dou
     return model_config_get(config, key, &value) ? number_in_json(value) : fallback;
 }
 
-static bool member_is(struct json_span object, const char *key, const char *text)
-{
-    struct json_span value;
-
-    return json_member(object, key, &value) && json_string_equals(value, text);
-}
-
 /* transformers 5 has rope_parameters, where 4 had rope_theta and rope_scaling. */
 static void read_rope(const struct model_config *config, double *facts)
 {
@@ -57,8 +50,8 @@ static void read_rope(const struct model_config *config, double *facts)
         facts[FACT_ROPE_BASE] = number_in_json(value);
     if (json_member(rope, "factor", &value))
         facts[FACT_ROPE_FACTOR] = number_in_json(value);
-    facts[FACT_ROPE_LLAMA3] =
-        member_is(rope, "rope_type", "llama3") || member_is(rope, "type", "llama3");
+    facts[FACT_ROPE_LLAMA3] = is_one_of(json_word(rope, "rope_type").text, "llama3") ||
+                              is_one_of(json_word(rope, "type").text, "llama3");
 }
 
 void read_facts(const struct model_config *config, double *facts)
@@ -80,14 +73,11 @@ void settings_check_start(struct settings_check *check, const struct model_confi
                           bool has_head)
 {
     double *facts = check->facts;
-    struct json_span type;
 
     *check = (struct settings_check){.config = config, .facts[FACT_ON] = 1};
-    if (json_member(config->document, "model_type", &type) && json_is_string(type))
-        snprintf(check->model_type, sizeof check->model_type, "%.*s", (int)type.length - 2,
-                 type.text + 1);
+    check->model_type = json_word(config->document, "model_type");
     read_facts(config, facts);
-    if (strcmp(check->model_type, "mixtral") == 0) {
+    if (strcmp(check->model_type.text, "mixtral") == 0) {
         assume(&facts[FACT_ROUTES_RAW], 0);
         assume(&facts[FACT_ROPE_BASE], 1e6);
     }

@@ -53,7 +53,7 @@ struct faults {
 void note_fault(struct faults *faults, const char *format, ...) PRINTF_LIKE(2);
 
 struct settings_check {
-    char model_type[64];
+    struct json_word model_type;
     double facts[FACT_COUNT]; /* NAN where the configuration does not say */
     const struct model_config *config;
     bool heads_recorded;

@@ -93,9 +93,9 @@ static int compare_configs(struct settings_check *check, const struct model_conf
     if (!json_member(ours, "model_type", &type))
         return 0;
     check->heads_recorded = true;
-    if (!json_string_equals(type, check->model_type))
+    if (!json_string_equals(type, check->model_type.text))
         note_fault(&check->differences, "its model_type is %.*s where MODEL's is \"%s\"",
-                   (int)min_u64(type.length, VALUE_SHOWN_MAX), type.text, check->model_type);
+                   (int)min_u64(type.length, VALUE_SHOWN_MAX), type.text, check->model_type.text);
     read_facts(recorded, facts);
     read_facts(check->config, wanted);
     for (size_t fact = FACT_ROPE_BASE; fact < FACT_ON; fact++) {

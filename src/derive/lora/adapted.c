@@ -58,17 +58,19 @@ static const struct {
 };
 /* clang-format on */
 
-static int read_modules(struct merge *merge, const cJSON *setting, struct module_set *set)
+static int read_modules(struct merge *merge, const cJSON *root, const char *key,
+                        struct module_set *set)
 {
+    const cJSON *setting = json_get(root, key);
     const cJSON *names = cJSON_IsArray(setting) ? setting : NULL, *name;
 
     if (cJSON_IsString(setting) && *setting->valuestring)
         return (set->pattern =
                     pattern_new(merge->arena, "(?:", setting->valuestring, ")\\z", merge->error))
                    ? 0
-                   : fail_within(merge->error, "%s", setting->string);
+                   : fail_within(merge->error, "%s", key);
     if (!names && setting_is_set(setting))
-        return fail(merge->error, "%s is neither a list nor a regular expression", setting->string);
+        return fail(merge->error, "%s is neither a list nor a regular expression", key);
     cJSON_ArrayForEach (name, names) {
         if (cJSON_IsString(name) && !map_add(&set->names, name->valuestring, merge))
             return fail_memory(merge->error);
@@ -81,7 +83,7 @@ static int read_default(struct merge *merge, struct module_choice *choice)
     for (size_t i = 0; i < COUNT_OF(defaults); i++) {
         const char *modules = defaults[i].modules;
 
-        if (!is_one_of(merge->model_type, defaults[i].model_types))
+        if (!is_one_of(merge->model_type.text, defaults[i].model_types))
             continue;
         if (*modules == '^')
             return (choice->targets.pattern =
@@ -120,10 +122,10 @@ int module_choice_read(struct merge *merge, const cJSON *root, struct module_cho
     const cJSON *names = json_get(root, "layers_pattern");
 
     choice->linear = cJSON_IsString(targets) && is_one_of(targets->valuestring, "all-linear");
-    if (read_modules(merge, json_get(root, "exclude_modules"), &choice->excluded) < 0 ||
+    if (read_modules(merge, root, "exclude_modules", &choice->excluded) < 0 ||
         (!targets || cJSON_IsNull(targets) ? read_default(merge, choice)
          : choice->linear                  ? 0
-                                           : read_modules(merge, targets, &choice->targets)) < 0)
+                          : read_modules(merge, root, "target_modules", &choice->targets)) < 0)
         return -1;
     if (!cJSON_IsNumber(layers) && !setting_is_set(layers))
         return 0;
@@ -211,7 +213,7 @@ int module_left_out_by(const struct peft *peft, const char *module, const struct
 {
     struct merge *merge = peft->merge;
     struct loaded_name names[LOADED_NAMES_MAX];
-    size_t count = loaded_names(merge->arena, merge->model_type, module, names);
+    size_t count = loaded_names(merge->arena, merge->model_type.text, module, names);
     bool linear = counts_as_linear(merge, target, embedding);
     const char *as_saved;
 

@@ -51,9 +51,10 @@ int compare_bases(const struct peft *peft, int result)
 
         return fail(error, "%s. It names \"%.120s\" as its base", cause.text, named);
     }
+    struct json_word saved = json_word(merge->config.document, "_name_or_path");
     const char *own = hub_name_in(merge->arena, store_root(merge->job->store));
     if (own && !is_hub_name(own))
-        own = config_text(merge->arena, merge->config.document, "_name_or_path");
+        own = saved.text;
     if (!own || !(named = hub_name_in(merge->arena, named)))
         return fail_memory(error);
     if (is_hub_name(own) && is_hub_name(named) && strcasecmp(own, named) != 0)

@@ -116,7 +116,7 @@ static int spans_rows(const struct peft *peft, const struct stack *stack, const 
         return a->shape[1] == stack->rows;
     if (peft->experts_axis != AXIS_UNKNOWN)
         return peft->experts_axis == AXIS_ROWS;
-    if (is_one_of(peft->merge->model_type, "gpt_oss"))
+    if (is_one_of(peft->merge->model_type.text, "gpt_oss"))
         return 1;
     if (stack->parts && version)
         return natural_compare(version, "0.19") < 0;

@@ -3,27 +3,25 @@
 
 #include "derive/lora/merge.h"
 #include "derive/schemes/gguf.h"
-#include "util/checked.h"
 
-#define ARCHITECTURE "general.architecture"
 #define EMBEDDING "token_embd.weight"
 
-static int check_kind(const struct merge *merge, struct json_span own)
+static int check_kind(const struct merge *merge, struct json_span metadata)
 {
-    struct json_span value, wanted;
+    struct json_word own = gguf_architecture(merge->adapter->checkpoint);
+    struct json_word wanted = gguf_architecture(merge->base);
+    struct json_span unused;
 
-    if (!json_member(own, "general.type", &value) || !json_string_equals(value, "adapter") ||
-        !json_member(own, "adapter.type", &value) || !json_string_equals(value, "lora"))
+    if (strcmp(json_word(metadata, "general.type").text, "adapter") != 0 ||
+        strcmp(json_word(metadata, "adapter.type").text, "lora") != 0)
         return fail(merge->error, "is a GGUF file, but no LoRA adapter");
-    if (json_member(own, "adapter.alora.invocation_tokens", &value))
+    if (json_member(metadata, "adapter.alora.invocation_tokens", &unused))
         return fail(merge->error, "is an activated LoRA, which cannot be merged");
-    if (!json_member(checkpoint_metadata(merge->base), ARCHITECTURE, &wanted) ||
-        !json_member(own, ARCHITECTURE, &value) ||
-        (value.length == wanted.length && memcmp(value.text, wanted.text, value.length) == 0))
-        return 0;
-    return fail(merge->error, "is for the architecture %.*s, but the model's is %.*s",
-                (int)min_u64(value.length, 100), value.text, (int)min_u64(wanted.length, 100),
-                wanted.text);
+    if (*own.text && *wanted.text && strcmp(own.text, wanted.text) != 0)
+        return fail(merge->error,
+                    "is for the architecture \"%.100s\", but the model's is \"%.100s\"", own.text,
+                    wanted.text);
+    return 0;
 }
 
 /* llama.cpp multiplies X.weight by X.scale before it adds an adapter. */

@@ -62,9 +62,9 @@ static int read_config(struct merge *merge)
     if (config_file_read(merge->base, MODEL_CONFIG, &merge->config, merge->error) < 0)
         return fail_within(merge->error, "%s", source_path(merge->config.source));
     merge->has_own_code = json_member(merge->config.document, "auto_map", &unused);
-    merge->model_type = config_text(merge->arena, merge->config.document, "model_type");
-    merge->architecture = config_text(merge->arena, merge->config.document, "architectures");
-    return merge->model_type && merge->architecture ? 0 : fail_memory(merge->error);
+    merge->model_type = json_word(merge->config.document, "model_type");
+    merge->architecture = json_word(merge->config.document, "architectures");
+    return 0;
 }
 
 static int start(struct merge *merge)

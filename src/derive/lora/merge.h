@@ -38,10 +38,10 @@ struct merge {
     const struct derivation *job;
     struct arena *arena;
     const struct checkpoint *base;
-    struct model_config config; /* the base's */
-    const char *model_type;     /* "" if it names none */
-    const char *architecture;   /* the same */
-    bool has_own_code;          /* its classes are not transformers' */
+    struct model_config config;    /* the base's */
+    struct json_word model_type;   /* "" if it names none */
+    struct json_word architecture; /* the same */
+    bool has_own_code;             /* its classes are not transformers' */
     struct checkpoint *out;
     struct error *error;
     const struct member *adapter; /* the one at hand */

@@ -340,7 +340,8 @@ static bool keeps_inputs_first(const struct peft *peft, const struct items *item
     if (items->conv1d)
         return named;
     /* Only a model with code of its own can have such layers under other names. */
-    return peft->config.fan_in_fan_out && (!*peft->merge->model_type || peft->merge->has_own_code);
+    return peft->config.fan_in_fan_out &&
+           (!*peft->merge->model_type.text || peft->merge->has_own_code);
 }
 
 static double scale_of(const struct peft *peft, const struct item *pair, const struct tensor *a)

@@ -54,7 +54,7 @@ static bool add_aliases(struct merge *merge, struct target *target)
 {
     struct loaded_name names[LOADED_NAMES_MAX];
     const char *saved = target->tensor.name, *dot = strchr(saved, '.');
-    size_t count = loaded_names(merge->arena, merge->model_type, saved, names);
+    size_t count = loaded_names(merge->arena, merge->model_type.text, saved, names);
 
     for (size_t i = 1; i < count; i++) {
         if (!(names[i].parts ? add_expert(merge, &names[i], target)
@@ -90,7 +90,7 @@ struct target *target_find(const struct merge *merge, const char *name)
     struct loaded_name names[LOADED_NAMES_MAX];
     struct target *target = look_up(merge, name);
     /* The adapter may be the older of the two. */
-    size_t count = target ? 0 : loaded_names(merge->arena, merge->model_type, name, names);
+    size_t count = target ? 0 : loaded_names(merge->arena, merge->model_type.text, name, names);
     const char *dot = strchr(name, '.');
 
     for (size_t i = 1; !target && i < count && !names[i].parts; i++)

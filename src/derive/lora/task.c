@@ -53,7 +53,7 @@ static const char *class_of(const struct peft *peft)
     }
     if (task && is_one_of(task, "FEATURE_EXTRACTION"))
         return "Model";
-    return task && ends_with(task, "LM") ? "ForCausalLM" : peft->merge->architecture;
+    return task && ends_with(task, "LM") ? "ForCausalLM" : peft->merge->architecture.text;
 }
 
 static bool has_task_head(const char *class_name)
@@ -76,7 +76,7 @@ void task_begin(struct peft *peft)
     const char *name = class_of(peft);
     bool backbone = ends_with(name, "Model") && !ends_with(name, "HeadModel") &&
                     !ends_with(name, "DecoderModel");
-    bool other_head = has_task_head(name), is_new = !ends_with(merge->architecture, name);
+    bool other_head = has_task_head(name), is_new = !ends_with(merge->architecture.text, name);
 
     for (size_t i = 0; other_head && is_new && i < merge->targets.count; i++)
         merge->targets.items[i]->hidden |= is_language_head(merge->targets.items[i]);
@@ -95,7 +95,7 @@ void task_note(struct peft *peft, struct target *target)
 /* LlamaForCausalLM, GPT2LMHeadModel and BertModel name their families Llama, GPT2 and Bert. */
 static const char *class_as_json(const struct peft *peft, const char *name)
 {
-    const char *base = peft->merge->architecture, *task = strstr(base, "For");
+    const char *base = peft->merge->architecture.text, *task = strstr(base, "For");
     struct buf text = {0};
     struct json_writer json = {.out = &text};
 
@@ -213,7 +213,7 @@ static int set_labels(const struct peft *peft, bool same_task)
 static bool lacks_pooler(const struct merge *merge, const char *name)
 {
     if (!ends_with(name, "SequenceClassification") ||
-        !is_one_of(merge->model_type, "bert albert deberta deberta-v2"))
+        !is_one_of(merge->model_type.text, "bert albert deberta deberta-v2"))
         return false;
     for (size_t i = 0; i < merge->targets.count; i++) {
         if (strstr(merge->targets.items[i]->tensor.name, "pooler."))
@@ -226,7 +226,7 @@ int task_finish(struct peft *peft)
 {
     struct merge *merge = peft->merge;
     const char *name = class_of(peft);
-    bool same_task = ends_with(merge->architecture, name);
+    bool same_task = ends_with(merge->architecture.text, name);
 
     if (!merge->config.source || (!peft->scores && (same_task || !has_task_head(name))))
         return 0;

@@ -41,8 +41,8 @@ static const struct masked_head {
 
 static bool is_masked(const struct merge *merge)
 {
-    return ends_with(merge->architecture, "MaskedLM") ||
-           ends_with(merge->architecture, "PreTraining");
+    return ends_with(merge->architecture.text, "MaskedLM") ||
+           ends_with(merge->architecture.text, "PreTraining");
 }
 
 static const struct masked_head *find_masked_head(const struct merge *merge)
@@ -50,7 +50,7 @@ static const struct masked_head *find_masked_head(const struct merge *merge)
     for (size_t i = 0; is_masked(merge) && i < COUNT_OF(masked_heads); i++) {
         /* DeBERTa's and ESM's have such a bias in another role. */
         if (map_find(&merge->by_name, masked_heads[i].bias) &&
-            !is_one_of(merge->model_type, "deberta deberta-v2 esm"))
+            !is_one_of(merge->model_type.text, "deberta deberta-v2 esm"))
             return &masked_heads[i];
     }
     return NULL;
@@ -65,9 +65,9 @@ static const char *name_head(const struct merge *merge)
 
     if (ends_with(embedding->name, "embed_in.weight"))
         return "embed_out.weight";
-    if (is_one_of(merge->model_type, "whisper moonshine"))
+    if (is_one_of(merge->model_type.text, "whisper moonshine"))
         return "proj_out.weight";
-    if (is_one_of(merge->model_type, "biogpt"))
+    if (is_one_of(merge->model_type.text, "biogpt"))
         return "output_projection.weight";
     if (prefix == 0 || prefix == NO_SUFFIX)
         return "lm_head.weight";
@@ -85,8 +85,9 @@ static bool is_configured(const struct merge *merge, const char *key, const char
 static bool has_tied_head(const struct merge *merge)
 {
     if (is_configured(merge, TIE_KEY, "false"))
-        return ends_with(merge->architecture, "LM") || ends_with(merge->architecture, "Generation");
-    return *merge->model_type || is_configured(merge, TIE_KEY, "true") ||
+        return ends_with(merge->architecture.text, "LM") ||
+               ends_with(merge->architecture.text, "Generation");
+    return *merge->model_type.text || is_configured(merge, TIE_KEY, "true") ||
            target_is_in(merge->vocabulary.embedding, ".embed_tokens .wte");
 }
 
@@ -130,9 +131,10 @@ int vocabulary_find(struct merge *merge)
     if (!all->embedding) {
         all->head = NULL;
     } else if (all->head) {
-        all->tie = is_configured(merge, TIE_KEY, "true")                           ? TIE_SHARED
-                   : is_configured(merge, TIE_KEY, "false") || !*merge->model_type ? TIE_NONE
-                                                                                   : TIE_UNKNOWN;
+        all->tie = is_configured(merge, TIE_KEY, "true") ? TIE_SHARED
+                   : is_configured(merge, TIE_KEY, "false") || !*merge->model_type.text
+                       ? TIE_NONE
+                       : TIE_UNKNOWN;
     } else if (has_tied_head(merge)) {
         return add_tied_head(merge);
     }
@@ -175,7 +177,7 @@ static bool has_other_ties(const struct merge *merge)
     return (is_masked(merge) &&
             (!find_masked_head(merge) || merge->vocabulary.tie != TIE_SHARED)) ||
            (is_configured(merge, "is_encoder_decoder", "true") &&
-            !is_one_of(merge->model_type, "whisper moonshine"));
+            !is_one_of(merge->model_type.text, "whisper moonshine"));
 }
 
 int vocabulary_untie(struct merge *merge, const struct target *target)

@@ -234,20 +234,15 @@ static int find_scheme(const struct derivation *job, struct checkpoint *checkpoi
                        struct error *error)
 {
     struct model_config config = {0};
-    struct buf name = {0};
-    struct json_span value;
 
     if (job->options->quant)
         return (checkpoint->variant = mlc_scheme_named(job->options->quant, error)) ? 0 : -1;
     int result = config_file_read(checkpoint, MLC_CONFIG, &config, error);
     checkpoint->scheme_source = config.source;
-    if (json_member(config.document, "quantization", &value) && json_is_string(value)) {
-        json_unquote(&name, value);
-        checkpoint->variant = mlc_scheme_named(buf_text(&name), error);
-        result = name.failed ? fail_memory(error) : checkpoint->variant ? 0 : -1;
-    }
+    struct json_word name = json_word(config.document, "quantization");
     model_config_free(&config);
-    buf_free(&name);
+    if (*name.text && !(checkpoint->variant = mlc_scheme_named(name.text, error)))
+        result = -1;
     if (result == 0 || error->code == ENOMEM)
         return result;
     store_problem(job->store, PROBLEM_NOTE, source_path(config.source), "%s", error->text);
