@@ -7,11 +7,16 @@
 #include <unistd.h>
 
 #include "fuse/signals.h"
+#include "util/checked.h"
 #include "util/parallel.h"
 
 /* The retry that follows a probe comes within the first, and is interrupted within the second. */
 #define RETRY_SECONDS 10.0
 #define ECHO_SECONDS 0.5
+
+enum {
+    READS_AT_ONCE = 16 /* or one for each processor */
+};
 
 static const struct fuse_in_header *header_of(const struct call *call)
 {
@@ -88,6 +93,23 @@ static const struct call *find_obstacle(const struct calls *calls, const struct 
     return other;
 }
 
+static bool is_read_of(const struct call *call, uint64_t node)
+{
+    return header_of(call)->opcode == FUSE_READ && header_of(call)->nodeid == node;
+}
+
+static bool has_room(const struct calls *calls, const struct call *call)
+{
+    const struct call *other;
+    size_t reads = 0;
+
+    if (header_of(call)->opcode != FUSE_READ)
+        return true;
+    TAILQ_FOREACH(other, &calls->running, link)
+    reads += is_read_of(other, header_of(call)->nodeid);
+    return reads < calls->reads_max;
+}
+
 /* The kernel takes the first answer to a request, and refuses the handler's with ENOENT. */
 static void answer(const struct calls *calls, const struct call *call, int code)
 {
@@ -110,7 +132,7 @@ static void hold(struct calls *calls, const struct call *call)
     copy->copied = true;
     copy->request = (struct fuse_buf){
         .size = call->request.size, .mem = memcpy(copy + 1, call->request.mem, call->request.size)};
-    TAILQ_INSERT_TAIL(&calls->held, copy, link);
+    TAILQ_INSERT_TAIL(call->behind ? &calls->held : &calls->ready, copy, link);
 }
 
 static bool note_interrupt(struct calls *calls, struct call_list *list, uint64_t unique)
@@ -128,7 +150,9 @@ static bool note_interrupt(struct calls *calls, struct call_list *list, uint64_t
 
 void calls_init(struct calls *calls, int fd)
 {
-    *calls = (struct calls){.fd = fd, .last_probe = -RETRY_SECONDS};
+    *calls = (struct calls){.fd = fd,
+                            .reads_max = (size_t)max_u64(READS_AT_ONCE, processor_count()),
+                            .last_probe = -RETRY_SECONDS};
     TAILQ_INIT(&calls->running);
     TAILQ_INIT(&calls->held);
     TAILQ_INIT(&calls->ready);
@@ -156,16 +180,36 @@ bool calls_admit(struct calls *calls, struct call *call)
     call->arrived = monotonic_seconds();
     call->follows_probe = call->arrived - calls->last_probe < RETRY_SECONDS;
     call->behind = find_obstacle(calls, call);
-    if (call->behind)
-        hold(calls, call);
-    else
+    bool now = !call->behind && has_room(calls, call);
+    if (now)
         TAILQ_INSERT_TAIL(&calls->running, call, link);
-    return !call->behind;
+    else
+        hold(calls, call);
+    return now;
+}
+
+static struct call *first_with_room(const struct calls *calls)
+{
+    struct call *call;
+    uint64_t full = 0; /* is no inode */
+
+    TAILQ_FOREACH(call, &calls->ready, link)
+    {
+        if (!is_read_of(call, full) && has_room(calls, call))
+            break;
+        full = header_of(call)->nodeid;
+    }
+    return call;
+}
+
+bool calls_can_resume(const struct calls *calls)
+{
+    return first_with_room(calls);
 }
 
 struct call *calls_resume(struct calls *calls)
 {
-    for (struct call *call; (call = TAILQ_FIRST(&calls->ready));) {
+    for (struct call *call; (call = first_with_room(calls));) {
         TAILQ_REMOVE(&calls->ready, call, link);
         call->behind = find_obstacle(calls, call);
         TAILQ_INSERT_TAIL(call->behind ? &calls->held : &calls->running, call, link);

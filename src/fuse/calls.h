@@ -5,6 +5,9 @@
  * libfuse, and its handler runs on, abandoned. Until that ends, a retry of its request is held
  * without a thread, and so is a release or a forget of what it is using.
  *
+ * Each thread has buffers of its own. So only a few reads of one file are served at once, and the
+ * rest wait their turn without a thread too.
+ *
  * Nothing here takes a lock: the loop holds its own round each of these.
  */
 #ifndef FUSE_CALLS_H
@@ -31,7 +34,8 @@ struct calls {
     int fd;                   /* the connection */
     struct call_list running; /* oldest first */
     struct call_list held;
-    struct call_list ready; /* held no longer */
+    struct call_list ready; /* behind no call, though a read may have to wait its turn */
+    size_t reads_max;       /* of one file, that run at once */
     size_t abandoned;       /* of those running */
     size_t interrupted;     /* and not answered yet */
     double last_probe;      /* see probe() */
@@ -47,6 +51,7 @@ void calls_free(struct calls *calls);
 bool calls_admit(struct calls *calls, struct call *call);
 /* A call that was held and is to be served now, or NULL. */
 struct call *calls_resume(struct calls *calls);
+bool calls_can_resume(const struct calls *calls);
 void calls_finish(struct calls *calls, struct call *call);
 
 /* Whether a handler has been running for longer than this. */

@@ -173,7 +173,8 @@ static void *serve_requests(void *argument)
         struct call *held = calls_resume(&loop->calls);
 
         if (held) {
-            call_thread(loop); /* for the next of them, or to listen */
+            if (!loop->listening || calls_can_resume(&loop->calls))
+                call_thread(loop);
             serve_call(loop, held);
         } else if (!loop->listening) {
             take_request(loop, &buffer);

@@ -96,6 +96,28 @@ hold_all() {
     assert_the_rest_is_served verified
 }
 
+@test "a crowd that reads one file takes few threads, and any of it can be killed" {
+    mount_fs src mnt -o cache=none
+    dd if=mnt/files/far/slow1 count=0 status=none
+    before=$(thread_count)
+    at_once=$(($(nproc) > 16 ? $(nproc) : 16))
+    hold_reads slow1 0
+    readers=()
+    for ((number = 0; number < at_once + 16; number++)); do
+        start_reader dd if=mnt/files/far/slow1 of="got$number" iflag=direct bs=4096
+        readers+=("$READER")
+    done
+    assert_the_rest_is_served verified
+    (($(thread_count) < before + at_once + 8))
+
+    kill_reader
+    release_reads slow1
+    for ((number = 0; number < at_once + 15; number++)); do
+        wait "${readers[number]}"
+        cmp backing/slow1 "got$number"
+    done
+}
+
 @test "a caller can be killed in open, and its retries cost no thread" {
     mount_fs src mnt -o cache=none
     ls -l mnt/files/far >/dev/null
