@@ -22,8 +22,8 @@ SHAPES: list[Shape] = [
     *[(2048, 7168), (7168, 2048), (16384, 6144), (98304, 2048)],  # experts, alone and stacked
 ]
 WIDTHS = {"BF16": 2, "F16": 2, "F32": 4, "I32": 4, "U32": 4, "U8": 1, "I8": 1, "F8_E4M3": 1}
-# A type's name in safetensors and a shape, or the bytes themselves.
-Spec = tuple[str, tuple[int, ...]] | bytes
+# A type's name in safetensors, a shape, and the bytes if filler will not do.
+Spec = tuple[str, tuple[int, ...]] | tuple[str, tuple[int, ...], bytes]
 # Every byte is that of a small, finite float of any type, and compresses about as weights do.
 UNIT = bytes(random.Random(0).choices(range(0x20, 0x3C), k=(3 << 20) + 1001))
 SCHEMES = ["gptq", "awq", "nf4", "int8", "fp8", "nvfp4", "mxfp4", "mlx", "int4", "modelopt"]
@@ -51,7 +51,7 @@ def put_json(path: Path, value: object) -> None:
 def put_safetensors(path: Path, specs: Mapping[str, Spec]) -> None:
     header, sizes = {}, [0]
     for name, spec in specs.items():
-        kind, shape = ("U8", (len(spec),)) if isinstance(spec, bytes) else spec
+        kind, shape = spec[:2]
         sizes.append(sizes[-1] + math.prod(shape) * WIDTHS[kind])
         header[name] = {"dtype": kind, "shape": shape, "data_offsets": sizes[-2:]}
     text = json.dumps(header).encode()
@@ -59,7 +59,7 @@ def put_safetensors(path: Path, specs: Mapping[str, Spec]) -> None:
     with path.open("wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
         for spec, start, end in zip(specs.values(), sizes, sizes[1:], strict=False):
-            file.writelines([spec] if isinstance(spec, bytes) else filler(end - start))
+            file.writelines(spec[2:] or filler(end - start))
 
 
 def plain(folder: Path, shape: Shape, name: str = "model") -> Weight:
@@ -124,6 +124,7 @@ def packed_parts(scheme: str, rows: int, columns: int) -> tuple[dict[str, Spec],
     """The parts of one weight, and the quantization_config."""
     groups = columns // 128
     state = {"quant_type": "nf4", "blocksize": 64, "dtype": "bfloat16", "shape": [rows, columns]}
+    text = json.dumps(state).encode()
     grouped: dict[str, Spec] = {
         "qzeros": ("I32", (groups, rows // 8)),
         "scales": ("F16", (groups, rows)),
@@ -135,7 +136,7 @@ def packed_parts(scheme: str, rows: int, columns: int) -> tuple[dict[str, Spec],
             "weight": ("U8", (rows * columns // 2, 1)),
             "weight.absmax": ("F32", (rows * columns // 64,)),
             "weight.quant_map": ("F32", (16,)),
-            "weight.quant_state.bitsandbytes__nf4": json.dumps(state).encode(),
+            "weight.quant_state.bitsandbytes__nf4": ("U8", (len(text),), text),
         },
         "int8": {"weight": ("I8", (rows, columns)), "SCB": ("F32", (rows,))},
         "fp8": {
@@ -159,6 +160,7 @@ def packed_parts(scheme: str, rows: int, columns: int) -> tuple[dict[str, Spec],
         "int4": {
             "weight_packed": ("I32", (rows, columns // 8)),
             "weight_scale": ("BF16", (rows, groups)),
+            "weight_shape": ("I32", (2,), struct.pack("<2i", rows, columns)),
         },
         "modelopt": {
             "weight": ("U8", (rows, columns // 2)),
@@ -202,11 +204,16 @@ def packed(folder: Path, shape: Shape, scheme: str) -> Weight:
 
 def mlc(folder: Path, shape: Shape) -> Weight:
     """In q4f16_0, which stores a weight transposed."""
-    specs: dict[str, Spec] = {
-        f"{MODULE}.q_weight": ("U32", (shape[1] // 8, shape[0])),
-        f"{MODULE}.q_scale": ("F16", (shape[1] // 32, shape[0])),
-    }
-    put_safetensors(folder / "model/model.safetensors", specs)
+    records, end = [], 0
+    for name, kind, width, group in [("q_weight", "uint32", 4, 8), ("q_scale", "float16", 2, 32)]:
+        size = math.prod(shape) // group * width
+        record = {"name": f"{MODULE}.{name}", "shape": [shape[1] // group, shape[0]], "dtype": kind}
+        records.append(record | {"format": "raw", "nbytes": size, "byteOffset": end})
+        end += size
+    shard = {"dataPath": "0.bin", "format": "raw-shard", "nbytes": end, "records": records}
+    put_json(folder / "model/ndarray-cache.json", {"records": [shard]})
+    with (folder / "model/0.bin").open("wb") as file:
+        file.writelines(filler(end))
     put_json(folder / "model/mlc-chat-config.json", {"quantization": "q4f16_0"})
     return Weight(f"dequantized/params/{MODULE}.weight.f16", checkpoint="dequantized")
 
