@@ -199,24 +199,61 @@ class Reader(threading.Thread):
 
 
 class Evictor(threading.Thread):
-    """Has large headers parsed anew, again and again, which pushes out those of the readers."""
+    """Has large headers parsed anew, again and again, which pushes out those of the readers.
+
+    They get new names each time, since a mount keeps more once what it dropped is wanted again.
+    """
 
     def __init__(self, source, mount, stop):
         super().__init__()
         self.source, self.mount, self.stop = source, mount, stop
         self.fault, self.counts = None, collections.Counter()
-        record = {"dtype": "U8", "shape": [0], "data_offsets": [0, 0]}
-        text = json.dumps({f"{'n' * 4000}{i}": record for i in range(3500)}).encode()
-        self.names = [f"ballast-{number}.tmp" for number in range(4)]
+        self.unused_names = (f"ballast-{number}.tmp" for number in itertools.count())
+        self.names = list(itertools.islice(self.unused_names, 4))
         for name in self.names:
-            (source / f"{name}.safetensors").write_bytes(struct.pack("<Q", len(text)) + text)
+            self.write(name, 3500)
+
+    def write(self, name, tensors):
+        record = {"dtype": "U8", "shape": [0], "data_offsets": [0, 0]}
+        text = json.dumps({f"{'n' * 4000}{i}": record for i in range(tensors)}).encode()
+        (self.source / "ballast").write_bytes(struct.pack("<Q", len(text)) + text)
+        (self.source / "ballast").rename(self.file(name))
+        return len(text)
+
+    def file(self, name):
+        return self.source / f"{name}.safetensors"
+
+    def parse(self, name):
+        def opens():
+            with contextlib.suppress(FileNotFoundError):
+                (self.mount.path / f"checkpoints/{name}/index.json").open().close()
+                return True
+
+        harness.wait_until(opens, f"{name} opens")
+        self.counts["ballast"] += 1
+
+    def parse_all_anew(self):
+        for index, name in enumerate(self.names):
+            self.names[index] = next(self.unused_names)
+            self.file(name).rename(self.file(self.names[index]))
+        for name in self.names:
+            self.parse(name)
 
     def run(self):
-        while not self.stop.wait(0.5):
-            for name in self.names:
-                os.utime(self.source / f"{name}.safetensors")
-            for name in self.names:
-                self.counts["ballast"] += (self.mount / f"checkpoints/{name}/index.json").exists()
+        try:
+            while not self.stop.wait(0.5):
+                self.parse_all_anew()
+        except Exception as error:
+            self.fault = error
+
+    def check_that_it_evicts(self):
+        """While nothing else reads."""
+        size = self.write("ballast-small.tmp", 50)
+        self.parse("ballast-small.tmp")
+        self.parse_all_anew()
+        before = self.mount.bytes_read()
+        self.parse("ballast-small.tmp")
+        expect(self.mount.bytes_read() - before >= size, "the ballast pushes no header out")
 
 
 def picture(mount):
@@ -258,7 +295,8 @@ def churn(options, top):
     with harness.Mount(top / "src", top / "mnt", "cache=none,allow_empty") as mount:
         readers = [Reader(mount.path, f"{options.seed} {n}", stop) for n in range(options.readers)]
         if options.evict:
-            readers.append(Evictor(top / "src", mount.path, stop))
+            readers.append(Evictor(top / "src", mount, stop))
+            readers[-1].check_that_it_evicts()
         end = time.monotonic() + options.seconds
         try:
             for reader in readers:
