@@ -11,6 +11,7 @@
 
 #include "reader/chunks/lazy.h"
 #include "reader/crew.h"
+#include "reader/layout.h"
 #include "reader/support.h"
 #include "util/checked.h"
 #include "util/parallel.h"
@@ -266,9 +267,13 @@ static int sum_segment(struct segment *segment, struct read_ctx *ctx, struct err
     uint64_t size = self->reader.size, start = unit->place.offset;
     uint64_t at = (uint64_t)(segment - unit->segments) * SEGMENT_BYTES;
     uint64_t end = segment + 1 < unit->segments + unit->segment_count ? at + SEGMENT_BYTES : size;
-    uint8_t *bytes = read_ctx_push(ctx, (size_t)min_u64(size, STEP_BYTES));
     int result = 0;
 
+    if (self->sum.kind == CHECKSUM_CRC32 && reader_inflated_to(self->inner, self->sum.value)) {
+        segment->sum = self->sum.value;
+        return 0;
+    }
+    uint8_t *bytes = read_ctx_push(ctx, (size_t)min_u64(size, STEP_BYTES));
     if (!bytes)
         return fail_memory(error);
     for (; at < end && result == 0; at += STEP_BYTES) {

@@ -24,6 +24,7 @@ struct inflater {
     const struct reader *packed;
     const char *name;
     struct survey *survey;
+    uint32_t crc; /* of what the survey saw, once it has passed */
 };
 
 struct cursor {
@@ -139,6 +140,7 @@ static int inflater_fill(const struct reader *self, struct read_ctx *ctx, uint64
     if (point) {
         work->cursor = *(const struct cursor *)point->data;
         work->cursor.stream.avail_in = 0;
+        work->cursor.stream.crc_flag = ISAL_DEFLATE; /* only the survey sums */
         cache_release(point);
     } else {
         cursor_start(&work->cursor);
@@ -175,13 +177,15 @@ static int check_end(const struct inflater *inflater, const struct cursor *curso
 
 static int survey_stream(const struct reader *self, struct read_ctx *ctx, struct error *error)
 {
-    const struct inflater *inflater = (const struct inflater *)self;
+    struct inflater *inflater = (struct inflater *)self;
     struct workspace *work = read_ctx_push(ctx, sizeof *work);
 
     if (!work)
         return fail_memory(error);
     cursor_start(&work->cursor);
+    work->cursor.stream.crc_flag = ISAL_GZIP_NO_HDR;
     int result = inflate_to(inflater, ctx, work, self->size + 1, NULL, error);
+    inflater->crc = work->cursor.stream.crc;
     if (result == 0)
         result = check_end(inflater, &work->cursor, error);
     read_ctx_pop(ctx);
@@ -202,6 +206,14 @@ static int inflater_parts(const struct reader *self, uint64_t offset, uint64_t l
 
     (void)offset, (void)length;
     return visit(context, packed, 0, packed->size, error);
+}
+
+bool reader_inflated_to(const struct reader *reader, uint32_t crc)
+{
+    const struct inflater *inflater = (const struct inflater *)reader;
+
+    return reader->ops->prepare == inflater_prepare && inflater->survey->passed &&
+           inflater->crc == crc;
 }
 
 const struct reader *reader_inflate(struct arena *arena, const struct reader *packed, uint64_t size,

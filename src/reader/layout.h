@@ -24,6 +24,8 @@ bool dtype_swappable(enum dtype type);
  */
 const struct reader *reader_inflate(struct arena *arena, const struct reader *packed, uint64_t size,
                                     const char *name);
+/* Whether the reader is one of those, and preparing it gave bytes with this CRC-32. */
+bool reader_inflated_to(const struct reader *reader, uint32_t crc);
 
 /* count protobuf varints, each cut to its low element_bytes. Preparing it checks the count. */
 const struct reader *reader_varints(struct arena *arena, const struct reader *packed,

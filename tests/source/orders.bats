@@ -46,6 +46,13 @@ mount_slow() {
     (($(daemon_has_read) < 8 * 192 * MIB))
 }
 
+@test "a deflated array is inflated once for its size and its CRC, and once to be read" {
+    orders deflated src 48
+    mount_fs src mnt
+    orders read mnt/params/w.u32 backwards
+    (($(daemon_has_read) < 48 * MIB * 5 / 2))
+}
+
 @test "a tensor on slow storage that is read at random is fetched in large reads" {
     orders plain backing 64
     mount_slow

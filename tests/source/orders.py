@@ -1,7 +1,7 @@
 """Tools for orders.bats. Each block of 128 KiB of the tensor w begins with its own offset.
 
-orders.py zstd|chunks|plain|transposed FOLDER MIB     the transposed one is all zeros
-orders.py read FILE backwards|random                  all blocks, or 48 of them
+orders.py zstd|chunks|plain|deflated|transposed FOLDER MIB     the transposed one is all zeros
+orders.py read FILE backwards|random                           all blocks, or 48 of them
 """
 
 import os
@@ -9,6 +9,7 @@ import pickle
 import random
 import struct
 import sys
+import zipfile
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "stress"))
@@ -55,6 +56,14 @@ def plain(folder, size):
     writers.put(folder / "model.safetensors", writers.safetensors([tensor]))
 
 
+def deflated(folder, size):
+    """At level 0, so that the file is as large as the array."""
+    data = b"".join(map(block_at, range(0, size, BLOCK)))
+    folder.mkdir()
+    with zipfile.ZipFile(folder / "model.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=0) as file:
+        file.writestr("w.npy", writers.npy(writers.Tensor("w", "u32", (size // 4,), data)))
+
+
 def transposed(folder, size):
     """In the layout before PyTorch 1.6, which has no CRC that would have it read whole."""
     rows, count = 4096, size // 4
@@ -78,5 +87,5 @@ if __name__ == "__main__":
     if verb == "read":
         read(path, last)
     else:
-        makers = {"zstd": zstd, "chunks": chunks, "plain": plain, "transposed": transposed}
+        makers = {make.__name__: make for make in (zstd, chunks, plain, deflated, transposed)}
         makers[verb](path, int(last) << 20)
