@@ -11,9 +11,9 @@
 enum {
     RECENT_BYTES = 4 * PAGE_BYTES, /* of spent pages stay, for reads that overlap or come late */
     /* The budget grows between these, so that the largest band has some room beside it. */
-    BUDGET_BYTES_MIN = 64 * PAGE_BYTES,
+    BUDGET_BYTES_MIN = 52 * PAGE_BYTES,
     BUDGET_BYTES_MAX = BAND_BYTES_MAX + RECENT_BYTES,
-    BESIDE_BYTES = 16 * PAGE_BYTES,
+    BESIDE_BYTES = 8 * PAGE_BYTES,
     OVERHEAD_BYTES = 16 << 10, /* charged for each page, which bounds their number */
     IDLE_LOOKUPS = 2048,       /* a page that so many have passed over has lost its reader */
     CROWDED_LOOKUPS = 16 * IDLE_LOOKUPS,
