@@ -49,7 +49,7 @@ bool parse_u64(const char *text, size_t length, uint64_t *value);
 
 /* Returned by value, for use within one expression: printf("%s", grouped(n).text). */
 struct number_text {
-    char text[32];
+    char text[40];
 };
 
 struct number_text grouped(uint64_t value);    /* 25,861,120 */
