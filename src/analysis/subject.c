@@ -5,6 +5,9 @@
 
 #include "util/text.h"
 
+/* As transformers, Accelerate, Lightning, DeepSpeed and Megatron name it. */
+#define RANDOM_STATE "rng_state random_state rng_tracker"
+
 const struct tensor_set *valued_tensors(const struct checkpoint *checkpoint)
 {
     const struct tensor_set *params = &checkpoint->params, *decoded = checkpoint->decoded;
@@ -60,19 +63,12 @@ bool subject_matches(const struct subject *subject, const char *glob)
     return matches;
 }
 
-/* As transformers, Accelerate, Lightning, DeepSpeed and Megatron name it. */
-static bool names_random_state(const char *name)
-{
-    return strcasestr(name, "rng_state") || strcasestr(name, "random_state") ||
-           strcasestr(name, "rng_tracker");
-}
-
 bool subject_is_incidental(const struct subject *subject)
 {
     const struct tensor *tensor = subject->tensor;
 
     if (tensor->incidental)
         return true;
-    return is_integer(tensor->type) &&
-           (names_random_state(tensor->name) || names_random_state(subject->checkpoint->name));
+    return is_integer(tensor->type) && (has_any_of(tensor->name, RANDOM_STATE) ||
+                                        has_any_of(subject->checkpoint->name, RANDOM_STATE));
 }

@@ -172,11 +172,11 @@ static int list_contents(const struct export_job *job)
         const struct item *item = &files->items.items[i];
 
         buf_printf(&table.rows, "%s\t", human_size(item->size).text);
-        text_escape(&table.rows, item->path, strlen(item->path));
+        put_escaped(&table.rows, item->path);
         table_end_row(&table);
     }
     table_finish(&table);
-    text_escape(&output.text, job->path, strlen(job->path));
+    put_escaped(&output.text, job->path);
     buf_puts(&output.text, ": ");
     put_count(&output.text, files->items.count, "file");
     buf_printf(&output.text, ", %s\n", human_size(plan_bytes(files)).text);

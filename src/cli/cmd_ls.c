@@ -174,7 +174,7 @@ static void list_summary(struct listing *listing)
         if (checkpoint->format && totals.tensors == totals.incidental &&
             (listing->glob || totals.tensors > 0))
             continue;
-        text_escape(&table.rows, checkpoint->name, strlen(checkpoint->name));
+        put_escaped(&table.rows, checkpoint->name);
         if (checkpoint->format) {
             buf_printf(&table.rows, "\t%s\t%s\t%s\t%s\t", checkpoint->format,
                        grouped(totals.tensors).text, grouped(totals.elements).text,

@@ -29,9 +29,9 @@ struct report {
 static void put_line(struct buf *out, const char *label, const char *path, const char *text)
 {
     buf_printf(out, "%-8s ", label);
-    text_escape(out, path, strlen(path));
+    put_escaped(out, path);
     buf_puts(out, *path ? ": " : "");
-    text_escape(out, text, strlen(text));
+    put_escaped(out, text);
 }
 
 static void put_damaged(struct buf *out, const struct verdict *verdict)
@@ -146,7 +146,7 @@ static void put_summary(struct report *report, int status)
     }
     if (signer) {
         buf_puts(out, "signed by ");
-        text_escape(out, signer, strlen(signer));
+        put_escaped(out, signer);
         buf_putc(out, '\n');
     }
     if (report->checksums_held + report->checksums_failed > 0)

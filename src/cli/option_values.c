@@ -32,15 +32,10 @@ static bool parse_number(const char *text, double *number)
 /* The value's place among the row's words, or -1. */
 static int choose(const struct given *given)
 {
-    const char *word = given->spec->words;
+    int place = word_place_any_case(given->value, given->spec->words);
 
-    for (int index = 0; *word; index++) {
-        size_t length = strcspn(word, " ");
-
-        if (length == strlen(given->value) && strncasecmp(word, given->value, length) == 0)
-            return index;
-        word += length + (word[length] == ' ');
-    }
+    if (place >= 0)
+        return place;
     fail_unknown(given->error, "value", given->value, given->spec->words);
     return fail_within(given->error, "takes %s", given->spec->value);
 }

@@ -173,11 +173,6 @@ int take_option(const struct option_spec *spec, struct invocation *invocation, c
 
 /* ---- The list after -o ---- */
 
-static bool is_listed(const char *name, const char *list)
-{
-    return is_one_of(name, list) && strstr(list, name);
-}
-
 static int pass_to_fuse(struct invocation *invocation, const char *option, struct error *error)
 {
     struct buf *out = &invocation->fuse_options;
@@ -224,10 +219,10 @@ static int take_listed(struct invocation *invocation, char *option, struct error
         return fail_memory(error);
     if (spec && !option_is_flag(spec))
         return take_option(spec, invocation, option[length] ? option + length + 1 : NULL, error);
-    if (!*option || is_listed(name, IGNORED_OPTIONS) || strncasecmp(name, "x-", 2) == 0)
+    if (!*option || word_place(name, IGNORED_OPTIONS) >= 0 || strncasecmp(name, "x-", 2) == 0)
         return 0;
-    return is_listed(name, FUSE_OPTIONS) ? pass_to_fuse(invocation, option, error)
-                                         : fail_unknown_option(option, error);
+    return word_place(name, FUSE_OPTIONS) >= 0 ? pass_to_fuse(invocation, option, error)
+                                               : fail_unknown_option(option, error);
 }
 
 /* "\," is a comma within a value, and so is one between the quotes of an SELinux context. */

@@ -163,7 +163,7 @@ void table_finish(struct table *table)
 void put_subject(struct buf *out, const struct subject *subject, bool qualified)
 {
     if (qualified) {
-        text_escape(out, subject->checkpoint->name, strlen(subject->checkpoint->name));
+        put_escaped(out, subject->checkpoint->name);
         buf_putc(out, '/');
     }
     text_escape(out, subject->tensor->name, subject->tensor->name_length);

@@ -1,6 +1,5 @@
 /* Messages, to standard error or to syslog. */
 #include <pthread.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <syslog.h>
@@ -62,7 +61,7 @@ static void say_text(const char *text, bool once)
 {
     struct buf line = {0};
 
-    text_escape(&line, text, strlen(text));
+    put_escaped(&line, text);
     lock_acquire(&voice.lock);
     if (line.failed || !once || !said_lately(buf_text(&line)))
         emit(line.failed ? "out of memory" : buf_text(&line));
@@ -75,11 +74,8 @@ static void say_text(const char *text, bool once)
 void say(const char *format, ...)
 {
     char text[4 * ERROR_TEXT_MAX];
-    va_list args;
 
-    va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
-    va_end(args);
+    PRINT_ARGUMENTS(text, format);
     say_text(text, false);
 }
 

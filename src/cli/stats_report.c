@@ -112,7 +112,7 @@ static void put_overview(struct stats_report *report, const struct overview *ove
 {
     struct buf *out = &report->table.rows;
 
-    text_escape(out, overview->checkpoint->name, strlen(overview->checkpoint->name));
+    put_escaped(out, overview->checkpoint->name);
     buf_printf(out, "\t%s", grouped(overview->tensors).text);
     put_figures(out, &overview->floats, false);
     buf_puts(out, overview->unread + overview->nonfinite > 0 ? "\t" : "\t-");

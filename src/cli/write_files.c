@@ -82,10 +82,8 @@ static void note_status(struct writer *job, int status)
 static struct handle *open_item(struct writer *job, const struct item *item, size_t worker,
                                 struct error *error)
 {
-    if (!job->contexts[worker] && !(job->contexts[worker] = tree_read_ctx(job->tree))) {
-        error_set(error, ENOMEM, "out of memory");
-        return NULL;
-    }
+    if (!job->contexts[worker] && !(job->contexts[worker] = tree_read_ctx(job->tree)))
+        return fail_memory_null(error);
     return tree_open(job->tree, item->node, &(struct opening){.ctx = job->contexts[worker]}, error);
 }
 

@@ -1,7 +1,5 @@
 #include "format/cursor.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "format/format.h"
@@ -67,15 +65,11 @@ void cursor_close(struct cursor *cursor)
 
 void cursor_refuse(struct cursor *cursor, const char *format, ...)
 {
-    va_list args;
-
     if (cursor->failed)
         return;
     cursor->failed = true;
     cursor->error->code = EINVAL;
-    va_start(args, format);
-    vsnprintf(cursor->error->text, sizeof cursor->error->text, format, args);
-    va_end(args);
+    PRINT_ARGUMENTS(cursor->error->text, format);
 }
 
 static void overrun(struct cursor *cursor)

@@ -1,6 +1,5 @@
 #include "format/entry.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 
 #include "format/bounds.h"
@@ -11,14 +10,10 @@ enum {
     NAME_SHOWN_MAX = 200
 };
 
-struct complaint {
-    char text[ERROR_TEXT_MAX];
-};
-
-static void report(struct parse *parse, const char *text)
+static void report(struct parse *parse, enum problem_kind kind, const char *text)
 {
     if (++parse->bad_records <= BAD_RECORDS_NAMED)
-        parse->problem(parse->context, parse->source, PROBLEM_NOTE, text);
+        parse->problem(parse->context, parse->source, kind, text);
 }
 
 static int check_bad_records(const struct parse *parse, struct error *error)
@@ -29,17 +24,14 @@ static int check_bad_records(const struct parse *parse, struct error *error)
     return 0;
 }
 
-__attribute__((format(printf, 4, 0))) static struct complaint
-complain(struct parse *parse, const char *name, size_t length, const char *format, va_list args)
+/* Reports the fault, and puts the tensor's name before it. */
+static void complain(struct parse *parse, const char *name, size_t length, struct error *fault)
 {
-    struct complaint complaint;
-    int used = snprintf(complaint.text, sizeof complaint.text, "tensor \"%.*s%s\" ",
-                        (int)min_u64(length, NAME_SHOWN_MAX), length ? name : "",
-                        length > NAME_SHOWN_MAX ? "..." : "");
+    const struct error own = *fault;
 
-    vsnprintf(complaint.text + used, sizeof complaint.text - (size_t)used, format, args);
-    report(parse, complaint.text);
-    return complaint;
+    error_set(fault, EINVAL, "tensor \"%.*s%s\" %s", (int)min_u64(length, NAME_SHOWN_MAX),
+              length ? name : "", length > NAME_SHOWN_MAX ? "..." : "", own.text);
+    report(parse, PROBLEM_NOTE, fault->text);
 }
 
 static const struct reader *broken_reader(struct parse *parse, uint64_t size, const char *reason)
@@ -123,11 +115,10 @@ int entry_unreadable(struct parse *parse, const struct entry *entry, const char 
 int entry_broken(struct parse *parse, const struct entry *entry, struct error *error,
                  const char *format, ...)
 {
-    va_list args;
+    struct error complaint;
 
-    va_start(args, format);
-    struct complaint complaint = complain(parse, entry->name, entry->name_length, format, args);
-    va_end(args);
+    PRINT_ARGUMENTS(complaint.text, format);
+    complain(parse, entry->name, entry->name_length, &complaint);
     if (check_bad_records(parse, error) < 0)
         return -1;
     return entry_unreadable(parse, entry, complaint.text, error);
@@ -136,11 +127,10 @@ int entry_broken(struct parse *parse, const struct entry *entry, struct error *e
 int tensor_break(struct parse *parse, struct tensor *tensor, struct error *error,
                  const char *format, ...)
 {
-    va_list args;
+    struct error complaint;
 
-    va_start(args, format);
-    struct complaint complaint = complain(parse, tensor->name, tensor->name_length, format, args);
-    va_end(args);
+    PRINT_ARGUMENTS(complaint.text, format);
+    complain(parse, tensor->name, tensor->name_length, &complaint);
     tensor->data = broken_reader(parse, tensor->data->size, complaint.text);
     return tensor->data ? check_bad_records(parse, error) : fail_memory(error);
 }
@@ -148,11 +138,10 @@ int tensor_break(struct parse *parse, struct tensor *tensor, struct error *error
 int entry_drop(struct parse *parse, const struct entry *entry, struct error *error,
                const char *format, ...)
 {
-    va_list args;
+    struct error complaint;
 
-    va_start(args, format);
-    complain(parse, entry->name, entry->name_length, format, args);
-    va_end(args);
+    PRINT_ARGUMENTS(complaint.text, format);
+    complain(parse, entry->name, entry->name_length, &complaint);
     parse->incomplete = true;
     return check_bad_records(parse, error);
 }
@@ -168,31 +157,24 @@ int entry_not_numbers(struct parse *parse, const struct entry *entry, struct err
 
 void parse_problem(struct parse *parse, const char *format, ...)
 {
-    struct complaint complaint;
-    va_list args;
+    struct error complaint;
 
-    va_start(args, format);
-    vsnprintf(complaint.text, sizeof complaint.text, format, args);
-    va_end(args);
-    report(parse, complaint.text);
+    PRINT_ARGUMENTS(complaint.text, format);
+    report(parse, PROBLEM_NOTE, complaint.text);
 }
 
 void parse_unfinished(struct parse *parse, const char *format, ...)
 {
-    struct complaint complaint;
-    va_list args;
+    struct error complaint;
 
-    va_start(args, format);
-    vsnprintf(complaint.text, sizeof complaint.text, format, args);
-    va_end(args);
+    PRINT_ARGUMENTS(complaint.text, format);
     parse->incomplete = true;
-    if (++parse->bad_records <= BAD_RECORDS_NAMED)
-        parse->problem(parse->context, parse->source, PROBLEM_UNFINISHED, complaint.text);
+    report(parse, PROBLEM_UNFINISHED, complaint.text);
 }
 
 int parse_distrust(struct parse *parse, const char *reason, struct error *error)
 {
-    report(parse, reason);
+    report(parse, PROBLEM_NOTE, reason);
     for (size_t i = parse->first_tensor; i < parse->tensors->count; i++) {
         struct tensor *tensor = &parse->tensors->items[i];
 
@@ -205,7 +187,7 @@ int parse_distrust(struct parse *parse, const char *reason, struct error *error)
 
 void parse_cut_short(struct parse *parse, uint64_t whole_size)
 {
-    struct complaint complaint;
+    struct error complaint;
 
     if (parse->end < source_found_size(parse->source)) {
         parse->member_cut = true;
@@ -255,7 +237,7 @@ void metadata_close(struct parse *parse)
 
 int parse_finish(struct parse *parse, struct error *error)
 {
-    struct complaint complaint;
+    struct error complaint;
 
     if (parse->metadata.failed)
         return fail_memory(error);

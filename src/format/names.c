@@ -184,13 +184,7 @@ const struct format *format_promised(const char *name)
 
 bool format_name_suggests_weights(const char *name)
 {
-    static const char *const words[] = {"model", "ckpt", "checkpoint", "weight", "param"};
-
-    for (size_t i = 0; i < COUNT_OF(words); i++) {
-        if (strcasestr(name, words[i]))
-            return true;
-    }
-    return false;
+    return has_any_of(name, "model ckpt checkpoint weight param");
 }
 
 /* A data set has thousands of .npy files, and numbers them. */
@@ -257,26 +251,13 @@ const struct format *format_folder_marked_by(const char *name)
     return NULL;
 }
 
-/* The stem's place in a list, or -1. */
-static int place_among(const char *stem, const char *stems)
-{
-    for (int place = 0; stems && *stems; place++) {
-        size_t length = strcspn(stems, " ");
-
-        if (strlen(stem) == length && memcmp(stem, stems, length) == 0)
-            return place;
-        stems += length + (stems[length] == ' ');
-    }
-    return -1;
-}
-
 bool format_stem_is_conventional(const char *stem)
 {
     for (size_t i = 0; formats[i]; i++) {
-        if (formats[i]->sniff && place_among(stem, formats[i]->stems) >= 0)
+        if (formats[i]->sniff && formats[i]->stems && word_place(stem, formats[i]->stems) >= 0)
             return true;
     }
-    return place_among(stem, USUAL_STEMS) >= 0;
+    return word_place(stem, USUAL_STEMS) >= 0;
 }
 
 int format_precedence(const struct format *format, const char *stem)
@@ -285,7 +266,8 @@ int format_precedence(const struct format *format, const char *stem)
 
     format = format ? format : &unknown;
     int first = 1 + format->rank * PLACES_PER_RANK;
-    int own = place_among(stem, format->stems), usual = place_among(stem, USUAL_STEMS);
+    int own = format->stems ? word_place(stem, format->stems) : -1;
+    int usual = word_place(stem, USUAL_STEMS);
 
     if (own >= 0)
         return first + own;

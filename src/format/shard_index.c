@@ -272,10 +272,9 @@ static enum load_result load_listed(struct loading *loading, const struct weight
 static bool is_difference(struct json_span document)
 {
     static const char *const key[] = {"delta_encoding"};
-    struct json_span metadata, encoding = {"", 0};
+    struct json_span encoding;
 
-    if (json_member(document, "metadata", &metadata))
-        record_fields(metadata, key, 1, &encoding);
+    record_fields(json_find(document, "metadata"), key, 1, &encoding);
     return encoding.length > 0 && encoding.text[0] != 'f' && !json_string_equals(encoding, "");
 }
 

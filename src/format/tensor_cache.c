@@ -78,12 +78,11 @@ static const char *remark(const char *name)
 
 static bool lists_shards(struct json_span document)
 {
-    struct json_span records, first, path;
-
-    if (!json_member(document, "records", &records) || !json_is_array(records))
-        return false;
+    struct json_span records = json_find(document, "records"), first;
     struct json_iter iter = json_iterate(records);
-    return json_next(&iter, NULL, &first) && json_member(first, "dataPath", &path);
+
+    return json_is_array(records) && json_next(&iter, NULL, &first) &&
+           json_find(first, "dataPath").length > 0;
 }
 
 static bool matches(const struct parse *parse)

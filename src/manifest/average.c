@@ -113,7 +113,7 @@ static int read_members(struct manifest *manifest, const struct manifest_documen
 {
     const cJSON *list = json_get(document->root, "checkpoints"), *item;
     int count = cJSON_GetArraySize(list);
-    struct json_span text = {0};
+    struct json_span text;
 
     if (count == 0)
         return fail(error, "is an averaging record that lists no checkpoint");
@@ -122,8 +122,7 @@ static int read_members(struct manifest *manifest, const struct manifest_documen
     record->members = arena_array(manifest->arena, (size_t)count, sizeof *record->members);
     if (!record->members)
         return fail_memory(error);
-    json_member(document->json, "checkpoints", &text);
-    struct json_iter texts = json_iterate(text);
+    struct json_iter texts = json_iterate(json_find(document->json, "checkpoints"));
     cJSON_ArrayForEach (item, list) {
         struct average_member *member = &record->members[record->count++];
         const char *path = cJSON_IsString(item) ? item->valuestring : entry_path(item);

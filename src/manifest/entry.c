@@ -1,6 +1,7 @@
 #include "manifest/entry.h"
 
 #include <ctype.h>
+#include <limits.h>
 #include <string.h>
 
 #include "util/checked.h"
@@ -39,33 +40,20 @@ struct key plain_key(const cJSON *item)
     return plain_text(item->string, item->string ? strlen(item->string) : 0);
 }
 
-/* The position of a word in a space-separated list; SIZE_MAX if it is not there. */
-static size_t position_in(const char *word, const char *words)
-{
-    size_t length = strlen(word);
-
-    for (size_t at = 0, size; words[at]; at += size + (words[at + size] == ' ')) {
-        size = strcspn(words + at, " ");
-        if (size == length && memcmp(words + at, word, size) == 0)
-            return at;
-    }
-    return SIZE_MAX;
-}
-
 /* The member whose key comes first in the list. A URL is not a path, so it is passed over. */
 static const cJSON *member(const cJSON *object, const char *words)
 {
     const cJSON *best = NULL;
-    size_t best_position = SIZE_MAX;
+    int best_place = INT_MAX;
 
     for (const cJSON *item = object && cJSON_IsObject(object) ? object->child : NULL; item;
          item = item->next) {
-        size_t position = position_in(plain_key(item).text, words);
+        int place = word_place(plain_key(item).text, words);
 
-        if (position < best_position && !cJSON_IsNull(item) &&
+        if (place >= 0 && place < best_place && !cJSON_IsNull(item) &&
             !(cJSON_IsString(item) && strstr(item->valuestring, "://"))) {
             best = item;
-            best_position = position;
+            best_place = place;
         }
     }
     return best;

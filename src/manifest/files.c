@@ -9,6 +9,7 @@
 #include "util/text.h"
 
 #define TABLE_KEYS "files artifacts assets shards entries hashes checksums digests manifest"
+#define NAME_WORDS "manifest integrity checksum sha256 hashes digests release average -cache"
 
 enum {
     DIGITS_MIN = 16 /* below this, a string is not even a damaged digest */
@@ -196,7 +197,7 @@ static void record_stem(const char *name, struct buf *stem)
 
     buf_add(stem, name, length - (length > 0 && name[length - 1] == '.'));
     const char *word = path_extension(buf_text(stem));
-    if (strcasestr(word, "meta") || strcasestr(word, "info") || is_one_of(word, "civitai"))
+    if (has_any_of(word, "meta info") || is_one_of(word, "civitai"))
         buf_truncate(stem, stem->length - strlen(word) - 1);
 }
 
@@ -274,18 +275,6 @@ static enum manifest_result read_files(struct manifest *manifest,
     return result == 0 && walk.claims.count == 0 ? MANIFEST_OTHER : manifest_outcome(result);
 }
 
-static bool name_suggests_manifest(const char *name)
-{
-    static const char *const words[] = {"manifest", "integrity", "checksum", "sha256", "hashes",
-                                        "digests",  "release",   "average",  "-cache"};
-
-    for (size_t i = 0; i < COUNT_OF(words); i++) {
-        if (strcasestr(name, words[i]))
-            return true;
-    }
-    return false;
-}
-
 static enum manifest_hint hint(const char *name)
 {
     const char *extension = path_extension(name);
@@ -294,7 +283,7 @@ static enum manifest_hint hint(const char *name)
     if (is_one_of(name, "tokenizer.json vocab.json tekken.json encoder.json trainer_state.json"))
         return HINT_NONE;
     if (is_one_of(extension, "manifest") ||
-        (name_suggests_manifest(name) &&
+        (has_any_of(name, NAME_WORDS) &&
          (!*extension || is_one_of(extension, "json txt asc " JSON_LINES_EXTENSIONS))))
         return HINT_POSSIBLE;
     return is_one_of(extension, "json lock") ? HINT_JSON : HINT_NONE;

@@ -51,12 +51,8 @@ cJSON *manifest_load(struct source *source, struct error *error)
     struct buf text = {0};
     cJSON *root = NULL;
 
-    if (source_read_text(source, MANIFEST_BYTES_MAX, &text, error) == 0) {
-        struct json_span document = {text.data, text.length};
-
-        if (json_validate(&document, error) == 0)
-            root = json_parse(document, error);
-    }
+    if (source_read_text(source, MANIFEST_BYTES_MAX, &text, error) == 0)
+        root = json_load(text.data, text.length, error);
     buf_free(&text);
     return root;
 }

@@ -81,10 +81,8 @@ static struct source *claim_blob(const struct image *image, const cJSON *descrip
     struct claim claim = {0};
     char path[BLOB_PATH_BYTES];
 
-    if (!text || !digest_parse(text, strlen(text), DIGEST_NONE, &claim.digest)) {
-        error_set(error, EINVAL, "lists a blob whose digest is malformed or not supported");
-        return NULL;
-    }
+    if (!text || !digest_parse(text, strlen(text), DIGEST_NONE, &claim.digest))
+        return fail_null(error, "lists a blob whose digest is malformed or not supported");
     claim.has_size = json_get_u64(descriptor, "size", &claim.size);
     manifest.folder = image->root;
     name_blob(path, &claim.digest, ':');

@@ -288,8 +288,7 @@ static int read_statement(struct statement *statement, struct error *error)
 static int read_payload(struct manifest *manifest, const struct buf *payload, const char *signer,
                         struct error *error)
 {
-    struct json_span text = {payload->data, payload->length};
-    cJSON *root = json_validate(&text, error) == 0 ? json_parse(text, error) : NULL;
+    cJSON *root = json_load(payload->data, payload->length, error);
     struct statement statement = {.manifest = manifest, .root = root};
     int result = root ? read_statement(&statement, error) : fail_within(error, "its payload");
 

@@ -1,7 +1,5 @@
 #include "util/error.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 /* Appends ": cause". A long context, such as a name from a file, is cut so the cause shows. */
@@ -21,23 +19,16 @@ static void join(struct error *error, const char *context, const char *cause)
 
 void error_set(struct error *error, int code, const char *format, ...)
 {
-    va_list args;
-
     error->code = code;
-    va_start(args, format);
-    vsnprintf(error->text, sizeof error->text, format, args);
-    va_end(args);
+    PRINT_ARGUMENTS(error->text, format);
 }
 
 void error_set_errno(struct error *error, const char *format, ...)
 {
     int code = errno;
     char context[ERROR_TEXT_MAX];
-    va_list args;
 
-    va_start(args, format);
-    vsnprintf(context, sizeof context, format, args);
-    va_end(args);
+    PRINT_ARGUMENTS(context, format);
     /* EINVAL is kept for verdicts. */
     error->code = code == EINVAL || code == 0 ? EIO : code;
     join(error, context, strerror(code));
@@ -46,10 +37,7 @@ void error_set_errno(struct error *error, const char *format, ...)
 void error_prefix(struct error *error, const char *format, ...)
 {
     char context[ERROR_TEXT_MAX];
-    va_list args;
 
-    va_start(args, format);
-    vsnprintf(context, sizeof context, format, args);
-    va_end(args);
+    PRINT_ARGUMENTS(context, format);
     join(error, context, error->text);
 }

@@ -46,6 +46,8 @@ struct json_iter json_iterate(struct json_span container);
 bool json_next(struct json_iter *iter, struct json_span *key, struct json_span *value);
 /* The first member with this name. */
 bool json_member(struct json_span object, const char *name, struct json_span *value);
+/* The same, or an empty span, which is no object, array or string. */
+struct json_span json_find(struct json_span object, const char *name);
 /* Appends a string's bytes. NULs are kept, and a lone surrogate becomes invalid UTF-8. */
 void json_unquote(struct buf *out, struct json_span string);
 bool json_string_equals(struct json_span string, const char *text);
@@ -55,6 +57,8 @@ bool json_string_equals(struct json_span string, const char *text);
  * and \u0000, which cJSON would misread.
  */
 cJSON *json_parse(struct json_span span, struct error *error);
+/* json_validate, and then that. */
+cJSON *json_load(const char *text, size_t length, struct error *error);
 
 /* These take NULL or a value of the wrong type, and then give NULL or false. */
 const cJSON *json_get(const cJSON *object, const char *name);

@@ -282,6 +282,13 @@ static uint32_t unescape(const char **at)
     return code;
 }
 
+struct json_span json_find(struct json_span object, const char *name)
+{
+    struct json_span value;
+
+    return json_member(object, name, &value) ? value : (struct json_span){"", 0};
+}
+
 void json_unquote(struct buf *out, struct json_span string)
 {
     if (!json_is_string(string))

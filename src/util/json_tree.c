@@ -94,6 +94,13 @@ cJSON *json_parse(struct json_span span, struct error *error)
     return tree;
 }
 
+cJSON *json_load(const char *text, size_t length, struct error *error)
+{
+    struct json_span document = {text, length};
+
+    return json_validate(&document, error) == 0 ? json_parse(document, error) : NULL;
+}
+
 const cJSON *json_get(const cJSON *object, const char *name)
 {
     return cJSON_IsObject(object) ? cJSON_GetObjectItemCaseSensitive(object, name) : NULL;

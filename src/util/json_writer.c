@@ -97,3 +97,11 @@ void json_write_raw(struct json_writer *json, const char *key, const char *value
 {
     buf_puts(json_write_key(json, key), value ? value : "null");
 }
+
+void json_write_span(struct json_writer *json, const char *key, struct json_span value)
+{
+    if (value.length > 0)
+        json_put_span(json_write_key(json, key), value);
+    else
+        json_write_raw(json, key, NULL);
+}

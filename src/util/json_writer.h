@@ -45,5 +45,7 @@ void json_write_double(struct json_writer *json, const char *key, double value);
 void json_write_bool(struct json_writer *json, const char *key, bool value);
 /* A value that is JSON already. NULL gives null. */
 void json_write_raw(struct json_writer *json, const char *key, const char *value);
+/* The same for a validated span, which may be empty. */
+void json_write_span(struct json_writer *json, const char *key, struct json_span value);
 
 #endif

@@ -1,6 +1,5 @@
 #include "util/log.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -56,15 +55,12 @@ void log_line(struct log *log, const char *format, ...)
 {
     char text[LINE_MAX_BYTES];
     struct buf escaped = {0};
-    va_list args;
 
     if (!log || !log->sink)
         return;
-    va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
-    va_end(args);
+    PRINT_ARGUMENTS(text, format);
     uint64_t hash = hash_bytes(text, strlen(text));
-    text_escape(&escaped, text, strlen(text));
+    put_escaped(&escaped, text);
     const char *line = escaped.failed ? "out of memory" : buf_text(&escaped);
 
     lock_acquire(&log->lock);

@@ -29,16 +29,45 @@ bool ends_with_any_case(const char *text, const char *suffix)
     return length >= tail && strcasecmp(text + length - tail, suffix) == 0;
 }
 
-bool is_one_of(const char *text, const char *words)
+static int find_word(const char *text, const char *words,
+                     int (*compare)(const char *, const char *, size_t))
 {
     size_t length = strlen(text);
 
-    while (*words) {
+    for (int place = 0; *words; place++) {
         size_t word = strcspn(words, " ");
 
-        if (word == length && strncasecmp(text, words, length) == 0)
-            return true;
+        if (word == length && compare(text, words, length) == 0)
+            return place;
         words += word + (words[word] == ' ');
+    }
+    return -1;
+}
+
+int word_place(const char *text, const char *words)
+{
+    return find_word(text, words, strncmp);
+}
+
+int word_place_any_case(const char *text, const char *words)
+{
+    return find_word(text, words, strncasecmp);
+}
+
+bool is_one_of(const char *text, const char *words)
+{
+    return word_place_any_case(text, words) >= 0;
+}
+
+bool has_any_of(const char *text, const char *words)
+{
+    for (size_t length; *words; words += length + (words[length] == ' ')) {
+        char word[32];
+
+        length = strcspn(words, " ");
+        *(char *)mempcpy(word, words, min_u64(length, sizeof word - 1)) = '\0';
+        if (strcasestr(text, word))
+            return true;
     }
     return false;
 }
@@ -179,6 +208,11 @@ void text_escape(struct buf *out, const char *text, size_t length)
             at += size;
         }
     }
+}
+
+void put_escaped(struct buf *out, const char *text)
+{
+    text_escape(out, text, strlen(text));
 }
 
 int natural_compare(const char *a, const char *b)

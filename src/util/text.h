@@ -9,8 +9,13 @@
 bool starts_with(const char *text, const char *prefix);
 bool ends_with(const char *text, const char *suffix);
 bool ends_with_any_case(const char *text, const char *suffix);
-/* Whether text is one of the words of a space-separated list, in any letter case. */
+
+/* These take a list of words with spaces between them. The first two give -1 for none. */
+int word_place(const char *text, const char *words);
+int word_place_any_case(const char *text, const char *words);
+/* Whether text is one of them, and whether it has one anywhere in it, in any letter case. */
 bool is_one_of(const char *text, const char *words);
+bool has_any_of(const char *text, const char *words);
 
 bool is_ascii(const char *text);
 /* The length of the valid UTF-8 sequence at text, or 0. code may be NULL. */
@@ -31,6 +36,7 @@ void text_preload(void);
 
 /* Appends text with controls and invalid UTF-8 as \xNN, fit for a terminal or a log line. */
 void text_escape(struct buf *out, const char *text, size_t length);
+void put_escaped(struct buf *out, const char *text);
 
 /* strcmp, except that runs of digits compare as numbers. Those padded with 0 come first. */
 int natural_compare(const char *a, const char *b);

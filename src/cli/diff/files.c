@@ -86,15 +86,12 @@ static bool compare_keys(struct file_differences *found, const char *name, const
     return sound;
 }
 
-static cJSON *parse_object(struct buf *text)
+static cJSON *parse_config(struct buf *text)
 {
     struct error ignored;
 
-    if (text_to_utf8(text, &ignored) < 0)
-        return NULL;
-    struct json_span span = {buf_text(text), text->length};
-    return json_validate(&span, &ignored) == 0 && json_is_object(span) ? json_parse(span, &ignored)
-                                                                       : NULL;
+    return text_to_utf8(text, &ignored) < 0 ? NULL
+                                            : json_load(buf_text(text), text->length, &ignored);
 }
 
 static bool compare_file(struct file_differences *found, const struct plan plans[2],
@@ -110,8 +107,9 @@ static bool compare_file(struct file_differences *found, const struct plan plans
         status = "unread";
     if (!status &&
         (a->size != b->size || memcmp(texts[0].data, texts[1].data, texts->length) != 0)) {
-        if (strcmp(path, MODEL_CONFIG) == 0 && (configs[0] = parse_object(&texts[0])) &&
-            (configs[1] = parse_object(&texts[1])))
+        if (strcmp(path, MODEL_CONFIG) == 0 && (configs[0] = parse_config(&texts[0])) &&
+            (configs[1] = parse_config(&texts[1])) && cJSON_IsObject(configs[0]) &&
+            cJSON_IsObject(configs[1]))
             sound = compare_keys(found, "", configs[0], configs[1]);
         else
             status = "differs";

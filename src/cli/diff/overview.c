@@ -59,7 +59,7 @@ static void put_kinds(struct output *output, struct groups *kinds)
     for (size_t i = 0; i < shown; i++) {
         const struct group *kind = kinds->list.items[i];
 
-        text_escape(&table.rows, kind->name, strlen(kind->name));
+        put_escaped(&table.rows, kind->name);
         put_figures(&table.rows, kind);
         table_end_row(&table);
     }
@@ -119,7 +119,7 @@ static void put_span(struct buf *out, const struct span *span, double largest)
     bool several = span->last->name != span->sum.name;
     double error = error_of(&span->sum);
 
-    text_escape(out, span->sum.name, strlen(span->sum.name));
+    put_escaped(out, span->sum.name);
     if (several)
         buf_printf(out, "-%s", span->last->name + stem);
     put_figures(out, &span->sum);

@@ -96,7 +96,7 @@ static void put_line(struct buf *out, const struct outcome *outcome, bool qualif
         buf_puts(out, " -> ");
         put_form(out, outcome->sides[1].tensor);
     } else if (outcome->failure) {
-        text_escape(out, outcome->failure->text, strlen(outcome->failure->text));
+        put_escaped(out, outcome->failure->text);
     } else {
         put_values(out, outcome);
     }
@@ -147,7 +147,7 @@ static void put_keys(struct buf *out, const difference_list *keys, size_t most)
 {
     for (size_t i = 0; i < keys->count && i < most; i++) {
         buf_puts(out, "config.json: ");
-        text_escape(out, keys->items[i].name, strlen(keys->items[i].name));
+        put_escaped(out, keys->items[i].name);
         buf_puts(out, " is ");
         put_key_value(out, keys->items[i].values[0]);
         buf_puts(out, " in A, ");
@@ -175,7 +175,7 @@ static void put_files(struct buf *out, const difference_list *files)
             if (strcmp(files->items[i].status, phrases[kind][0]) != 0)
                 continue;
             buf_puts(out, count++ == 0 ? phrases[kind][1] : ", ");
-            text_escape(out, files->items[i].name, strlen(files->items[i].name));
+            put_escaped(out, files->items[i].name);
         }
         buf_puts(out, count > 0 ? "\n" : "");
     }

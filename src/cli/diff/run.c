@@ -154,7 +154,7 @@ static bool measure_steps(struct run *run)
 static void put_moves(struct table *table, const struct layer_moves *layer, size_t first,
                       size_t end)
 {
-    text_escape(&table->rows, layer->name, strlen(layer->name));
+    put_escaped(&table->rows, layer->name);
     for (size_t i = first; i < end; i++) {
         if (isfinite(layer->moves[i]))
             buf_printf(&table->rows, "\t%.3g", layer->moves[i]);
@@ -175,7 +175,7 @@ static void put_tables(struct output *output, const struct run *run)
         buf_puts(&heading, "LAYER");
         for (size_t i = first; i < end; i++) {
             buf_puts(&heading, "\t>");
-            text_escape(&heading, run->steps.items[i + 1], strlen(run->steps.items[i + 1]));
+            put_escaped(&heading, run->steps.items[i + 1]);
         }
         struct table table = {.output = output, .heading = buf_text(&heading)};
         for (size_t i = 0; i < movement->layers.count; i++)

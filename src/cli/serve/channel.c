@@ -53,7 +53,7 @@ static bool send_reply(const struct channel *channel, const struct error *failur
     store_progress(tree_store(channel->contents->tree), &reply.checked, &reply.to_check);
     buf_add(&out, &reply, sizeof reply);
     if (failure)
-        text_escape(&out, failure->text, strlen(failure->text));
+        put_escaped(&out, failure->text);
     bool sent = !out.failed && send_all(channel->socket, out.data, out.length);
     buf_free(&out);
     return sent;

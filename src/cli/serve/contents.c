@@ -92,8 +92,7 @@ static struct handle *open_tensor(struct open_window *opened, const struct conte
     opened->tensor = *content->tensor;
     if ((opened->tensor.data = reader_concat(&opened->arena, parts, COUNT_OF(parts))))
         return tree_open_tensor(contents->tree, contents->checkpoint, &opened->tensor, how, error);
-    error_set(error, ENOMEM, "out of memory");
-    return NULL;
+    return fail_memory_null(error);
 }
 
 int window_open(struct open_window *opened, const struct contents *contents, struct window window,

@@ -42,10 +42,8 @@ static struct zip_entry *find_storage(struct saved *saved, const struct object *
     struct zip_entry *member = saved_member(saved, object);
     struct zip_stream stream;
 
-    if (!member || member->method != ZIP_STORED) {
-        (void)fail(saved->torch.error, "has no stored tensor");
-        return NULL;
-    }
+    if (!member || member->method != ZIP_STORED)
+        return fail_null(saved->torch.error, "has no stored tensor");
     zip_stream_open(&stream, &saved->torch.zip, member, saved->torch.error);
     zip_stream_close(&stream);
     return stream.cursor.failed ? NULL : member;

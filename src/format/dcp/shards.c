@@ -132,15 +132,13 @@ static int add_pieces(struct shards *shards, const tensor_list *tensors, struct 
 static int read_file(struct shards *shards, struct parse *own)
 {
     struct error *error = shards->assembly.error;
-    struct json_span string;
     struct buf text = {0};
 
     if (format_parse_as(&format_safetensors, own, error) < 0)
         return -1;
-    if (own->metadata.length == 0 ||
-        !json_member((struct json_span){own->metadata.data, own->metadata.length},
-                     "DCP_SHARDING_INFO", &string) ||
-        !json_is_string(string)) {
+    struct json_span metadata = {own->metadata.data, own->metadata.length};
+    struct json_span string = json_find(metadata, "DCP_SHARDING_INFO");
+    if (!json_is_string(string)) {
         shards->plain = true;
         return 0;
     }

@@ -96,9 +96,7 @@ static enum file_role role(const char *name)
 
 static bool matches(const struct parse *parse)
 {
-    struct json_span table;
-
-    return role(parse->name) == ROLE_INDEX && json_member(parse->json, "weight_map", &table);
+    return role(parse->name) == ROLE_INDEX && json_find(parse->json, "weight_map").length > 0;
 }
 
 /* A shard that cannot be read leaves the others. "seen" has the shards as they are spelt. */
@@ -133,11 +131,10 @@ static int read_shard(struct parse *parse, struct json_span name, struct map *se
 /* The index gives each layer a shard, or a list of them. */
 static int read_shards(struct parse *parse, struct error *error)
 {
-    struct json_span table, shards, name;
+    struct json_span table = json_find(parse->json, "weight_map"), shards, name;
     struct map seen = {0};
     int result = 0;
 
-    json_member(parse->json, "weight_map", &table);
     for (struct json_iter layers = json_iterate(table);
          result == 0 && json_next(&layers, NULL, &shards);) {
         if (!json_is_array(shards))

@@ -77,8 +77,7 @@ static const struct reader *join_grid(struct arena *arena, const struct zarr *za
     const struct reader *whole = reader_boxes(arena, &boxes, &fault);
     if (!fault)
         return or_out_of_memory(whole, error);
-    error_set(error, EINVAL, "%s", fault);
-    return NULL;
+    return fail_null(error, "%s", fault);
 }
 
 /* A chunk that passes the edge is stored at its full size. */
@@ -89,10 +88,8 @@ static const struct reader *decode_chunk(struct arena *arena, const struct zarr 
     uint64_t bytes = box_bytes(zarr, zarr->chunk_shape), strides[TENSOR_RANK_MAX], stride = 1;
     const struct reader *chunk = stored.bytes;
 
-    if (chunk && (zarr->compressed ? chunk->size == 0 : chunk->size != bytes)) {
-        error_set(error, EINVAL, "has a chunk of the wrong size in %.400s", stored.file);
-        return NULL;
-    }
+    if (chunk && (zarr->compressed ? chunk->size == 0 : chunk->size != bytes))
+        return fail_null(error, "has a chunk of the wrong size in %.400s", stored.file);
     if (zarr->compressed)
         chunk = reader_zstd(arena, chunk, bytes, stored.file);
     for (size_t i = 0; i < zarr->rank; i++) {
@@ -109,10 +106,8 @@ static const struct reader *absent_chunk(struct arena *arena, const struct zarr 
                                          const uint64_t *sizes, const char *where,
                                          struct error *error)
 {
-    if (!zarr->fills_with_zero) {
-        error_set(error, EINVAL, "lacks a chunk (%.400s)", where);
-        return NULL;
-    }
+    if (!zarr->fills_with_zero)
+        return fail_null(error, "lacks a chunk (%.400s)", where);
     uint64_t bytes = box_bytes(zarr, sizes), stride = 0;
 
     return or_out_of_memory(
@@ -150,10 +145,8 @@ static const struct reader *chunk_of_shard(void *context, const struct place_in_
 
     if (offset == UINT64_MAX && length == UINT64_MAX)
         return absent_chunk(open->arena, zarr, place->sizes, "by its own index", error);
-    if (!range_fits(offset, length, open->data_bytes)) {
-        error_set(error, EINVAL, "has a chunk that lies past its end");
-        return NULL;
-    }
+    if (!range_fits(offset, length, open->data_bytes))
+        return fail_null(error, "has a chunk that lies past its end");
     struct cell_value stored = {reader_window(open->arena, shard->lazy.stored, offset, length),
                                 shard->file};
     return decode_chunk(open->arena, zarr, stored, place->sizes, error);
@@ -164,10 +157,8 @@ static const struct reader *join_shard(struct open_shard *open, size_t index_byt
 {
     const struct shard *shard = open->shard;
 
-    if (crc32c(0, open->index, index_bytes) != load_le32(open->index + index_bytes)) {
-        error_set(error, EINVAL, "has an index that differs from its CRC-32C");
-        return NULL;
-    }
+    if (crc32c(0, open->index, index_bytes) != load_le32(open->index + index_bytes))
+        return fail_null(error, "has an index that differs from its CRC-32C");
     open->arena = lazy_lock(&shard->lazy);
     const struct reader *joined = join_grid(open->arena, shard->zarr, shard->sizes,
                                             shard->zarr->chunk_shape, chunk_of_shard, open, error);
@@ -209,10 +200,8 @@ static const struct reader *lazy_shard(const struct cells *cells, const struct z
 
     if (!shard)
         return or_out_of_memory(NULL, error);
-    if (value.bytes->size < zarr->chunks_per_cell * INDEX_ENTRY_BYTES + CRC_BYTES) {
-        error_set(error, EINVAL, "has a shard that is cut short in %.400s", value.file);
-        return NULL;
-    }
+    if (value.bytes->size < zarr->chunks_per_cell * INDEX_ENTRY_BYTES + CRC_BYTES)
+        return fail_null(error, "has a shard that is cut short in %.400s", value.file);
     shard->zarr = zarr;
     shard->file = value.file;
     memcpy(shard->sizes, sizes, zarr->rank * sizeof *sizes);

@@ -40,24 +40,16 @@ static bool is_true(struct json_span value)
     return value.length > 0 && value.text[0] == 't';
 }
 
-/* Empty if there is none. */
-static struct json_span member(struct json_span object, const char *name)
-{
-    struct json_span value;
-
-    return json_member(object, name, &value) ? value : (struct json_span){"", 0};
-}
-
 /* A leaf's name is its keys, joined with dots. */
 static void put_name(struct buf *out, struct json_span leaf)
 {
     struct json_span part;
     const char *joint = "";
 
-    for (struct json_iter parts = json_iterate(member(leaf, "key_metadata"));
+    for (struct json_iter parts = json_iterate(json_find(leaf, "key_metadata"));
          json_next(&parts, NULL, &part); joint = ".") {
         buf_puts(out, joint);
-        json_unquote(out, member(part, "key"));
+        json_unquote(out, json_find(part, "key"));
     }
 }
 
@@ -114,7 +106,8 @@ static int add_leaf(struct orbax *orbax, struct json_span leaf, const char *docu
 {
     struct array_store *store = &orbax->store;
     struct buf *key = &orbax->key;
-    struct json_span value = member(leaf, "value_metadata"), type = member(value, "value_type");
+    struct json_span value = json_find(leaf, "value_metadata"),
+                     type = json_find(value, "value_type");
     bool array = json_string_equals(type, "jax.Array") || json_string_equals(type, "np.ndarray");
 
     buf_truncate(key, 0);
@@ -129,7 +122,7 @@ static int add_leaf(struct orbax *orbax, struct json_span leaf, const char *docu
         return entry_drop(store->parse, &entry, error, "has a NUL in its name");
     if (array_store_has(store, key->data))
         return store->in_ocdbt ? 0 : array_store_add(store, key->data, name_length, error);
-    if (is_true(member(value, "skip_deserialize")))
+    if (is_true(json_find(value, "skip_deserialize")))
         return add_aggregated(orbax, &entry, array, error);
     /* This reports what is missing. */
     return array || json_string_equals(type, "scalar")

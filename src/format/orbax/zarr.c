@@ -204,7 +204,7 @@ int zarr_describe(struct parse *parse, struct json_span document, struct entry *
                   struct zarr *zarr, struct error *error)
 {
     struct description found = {.entry = entry, .zarr = zarr};
-    cJSON *root = json_validate(&document, error) == 0 ? json_parse(document, error) : NULL;
+    cJSON *root = json_load(document.text, document.length, error);
 
     if (!root && error->code != EINVAL)
         return -1;

@@ -103,11 +103,9 @@ static struct value *read_zipped_pickle(struct torch *torch)
     struct zip_entry *entry = torch_member(torch, "data.pkl");
     struct zip_stream stream;
 
-    if (entry->size > HEADER_BYTES_MAX) {
-        error_set(torch->error, EINVAL, "has a pickle of %s bytes, larger than the limit of %s",
-                  grouped(entry->size).text, human_size(HEADER_BYTES_MAX).text);
-        return NULL;
-    }
+    if (entry->size > HEADER_BYTES_MAX)
+        return fail_null(torch->error, "has a pickle of %s bytes, larger than the limit of %s",
+                         grouped(entry->size).text, human_size(HEADER_BYTES_MAX).text);
     zip_stream_open(&stream, &torch->zip, entry, torch->error);
     struct value *root = pickle_read(&torch->pickle, &stream.cursor);
     torch->pickle_damaged = root && zip_stream_damaged(&stream);

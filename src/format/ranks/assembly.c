@@ -1,7 +1,5 @@
 #include "format/ranks/assembly.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "format/ranks/replicas.h"
@@ -56,16 +54,12 @@ static struct whole *add_whole(struct assembly *assembly, const struct entry *en
     struct whole *whole = arena_copy(&assembly->arena, &first, sizeof first);
 
     if (!whole || !first.name || !first.boxes.shape || !VEC_PUSH(&assembly->wholes, whole) ||
-        !map_put(&assembly->by_name, whole->name, whole->name_length, whole)) {
-        (void)fail_memory(assembly->error);
-        return NULL;
-    }
-    if (assembly->arena.total > ASSEMBLY_BYTES_MAX) {
-        (void)fail(assembly->error,
-                   "is part of a checkpoint whose names and shapes pass the limit of %s",
-                   human_size(ASSEMBLY_BYTES_MAX).text);
-        return NULL;
-    }
+        !map_put(&assembly->by_name, whole->name, whole->name_length, whole))
+        return fail_memory_null(assembly->error);
+    if (assembly->arena.total > ASSEMBLY_BYTES_MAX)
+        return fail_null(assembly->error,
+                         "is part of a checkpoint whose names and shapes pass the limit of %s",
+                         human_size(ASSEMBLY_BYTES_MAX).text);
     return admit(assembly, whole, refusal) < 0 ? NULL : whole;
 }
 
@@ -111,13 +105,10 @@ int assembly_add(struct assembly *assembly, struct whole *whole, const struct pi
 int assembly_break(struct assembly *assembly, struct whole *whole, const char *format, ...)
 {
     char text[ERROR_TEXT_MAX];
-    va_list args;
 
     if (whole->fault)
         return 0;
-    va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
-    va_end(args);
+    PRINT_ARGUMENTS(text, format);
     whole->fault = arena_string(&assembly->arena, text);
     return whole->fault ? 0 : fail_memory(assembly->error);
 }

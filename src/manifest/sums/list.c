@@ -186,7 +186,7 @@ static void record_name(struct list *list, const struct sums_line *line, const c
 static bool gives_revision(const struct sums_line *line, const char *text)
 {
     return line->digest_count == 1 && line->digests[0].kind == DIGEST_SHA1 &&
-           (strcasestr(text, "commit") || strcasestr(text, "revision"));
+           has_any_of(text, "commit revision");
 }
 
 /* Older versions of certutil print "04 c4 d0". */

@@ -43,8 +43,7 @@ static bool is_surely_list(const char *name)
         return false;
     return list_name_algorithm(name) != DIGEST_NONE ||
            is_one_of(plain_text(name, first_word(name)).text, "checksum checksums shasums") ||
-           strcasestr(name, "sha256sum") || strcasestr(name, "md5sum") ||
-           strcasestr(name, "sha512sum") || strcasestr(name, "shasums");
+           has_any_of(name, "sha256sum md5sum sha512sum shasums");
 }
 
 static bool has_list_word(const char *name)
