@@ -132,28 +132,28 @@ static struct number_text shortest(double value, bool wide)
 }
 
 /* JSON has no number for these. Python's float() and JavaScript's Number() read the strings. */
-static void put_json_real(struct buf *out, double value)
+static void write_real(struct json_writer *json, const char *key, double value)
 {
     if (isfinite(value))
-        json_put_double(out, value);
+        json_write_double(json, key, value);
     else
-        json_put_string(out, isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity");
+        json_write_string(json, key, isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity");
 }
 
-static void put_json_element(struct buf *out, enum dtype type, struct element element)
+static void write_element(struct json_writer *json, const char *key, enum dtype type,
+                          struct element element)
 {
     if (type == DTYPE_BOOL) {
-        buf_puts(out, element.real != 0 ? "true" : "false");
+        json_write_bool(json, key, element.real != 0);
     } else if (is_integer(type)) {
-        buf_printf(out, "%.0Lf", element.real);
+        buf_printf(json_write_key(json, key), "%.0Lf", element.real);
     } else if (dtype_info(type)->class == CLASS_COMPLEX) {
-        buf_putc(out, '[');
-        put_json_real(out, (double)element.real);
-        buf_puts(out, ", ");
-        put_json_real(out, element.imaginary);
-        buf_putc(out, ']');
+        json_begin_array(json, key, JSON_INLINE);
+        write_real(json, NULL, (double)element.real);
+        write_real(json, NULL, element.imaginary);
+        json_end(json);
     } else {
-        put_json_real(out, (double)element.real);
+        write_real(json, key, (double)element.real);
     }
 }
 
@@ -180,7 +180,7 @@ static int put_element(struct showing *showing, const char *key, int64_t place, 
     if (excerpt_read(showing->reader, place, following, &element, &showing->error) < 0)
         return -1;
     if (showing->json)
-        put_json_element(json_write_key(&showing->output.json, key), type, element);
+        write_element(&showing->output.json, key, type, element);
     else
         put_text_element(&showing->output.text, type, element, showing->aligned);
     return 0;

@@ -213,32 +213,23 @@ void metadata_json(struct parse *parse, struct json_span value)
         json_put_span(&parse->metadata, value);
 }
 
-bool metadata_key(struct parse *parse, const char *key, size_t length)
+struct buf *metadata_key(struct parse *parse, const char *key, size_t length)
 {
+    struct json_writer *json = &parse->metadata_members;
+
     if (!metadata_has_room(parse, length))
-        return false;
-    buf_putc(&parse->metadata, parse->metadata.length ? ',' : '{');
-    json_put_text(&parse->metadata, key, length);
-    buf_putc(&parse->metadata, ':');
-    return true;
-}
-
-void metadata_text(struct parse *parse, const char *text, size_t length)
-{
-    if (metadata_has_room(parse, length))
-        json_put_text(&parse->metadata, text, length);
-}
-
-void metadata_close(struct parse *parse)
-{
-    if (parse->metadata.length)
-        buf_putc(&parse->metadata, '}');
+        return NULL;
+    json->out = &parse->metadata;
+    if (json->depth == 0)
+        json_begin_object(json, NULL, JSON_COMPACT);
+    return json_write_key_text(json, key, length);
 }
 
 int parse_finish(struct parse *parse, struct error *error)
 {
     struct error complaint;
 
+    json_end(&parse->metadata_members);
     if (parse->metadata.failed)
         return fail_memory(error);
     if (parse->member_cut)

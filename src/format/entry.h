@@ -61,13 +61,11 @@ void parse_cut_short(struct parse *parse, uint64_t whole_size);
 
 /* Appends a JSON value: all of the metadata, or that of the member just started. */
 void metadata_json(struct parse *parse, struct json_span value);
-/* Starts a member, whose value the caller appends. False once the metadata is past its limit. */
-bool metadata_key(struct parse *parse, const char *key, size_t length);
-void metadata_text(struct parse *parse, const char *text, size_t length);
-/* Ends the object that metadata_key began, if it did. */
-void metadata_close(struct parse *parse);
+/* Starts a member. The caller appends its value to the buffer, which is NULL past the limit. */
+struct buf *metadata_key(struct parse *parse, const char *key, size_t length);
 
-/* After a parser has succeeded: applies the limit on metadata and sums up unnamed problems. */
+/* After a parser has succeeded: ends the metadata, applies its limit, and sums up unnamed problems.
+ */
 int parse_finish(struct parse *parse, struct error *error);
 
 #endif

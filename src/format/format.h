@@ -4,7 +4,7 @@
 
 #include "format/model.h"
 #include "format/names.h"
-#include "util/json.h"
+#include "util/json_writer.h"
 #include "verify/store.h"
 
 /* The most bytes of one header, JSON document or pickle. */
@@ -48,6 +48,7 @@ struct parse {
     uint64_t bad_records;
     uint64_t siblings;
     uint64_t strings;
+    struct json_writer metadata_members;
     bool metadata_dropped;
     bool member_cut; /* its data would run on into what follows it in its container */
 };

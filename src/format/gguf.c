@@ -84,37 +84,36 @@ static const struct value_type *read_value_type(struct cursor *cursor)
     return cursor->failed ? NULL : &value_types[id];
 }
 
-static void read_value(struct gguf *gguf, const struct value_type *type, struct buf *out,
+static void read_value(struct gguf *gguf, const struct value_type *type, struct json_writer *out,
                        int depth);
 
 /* What stands for a value that is too long to show. "of" may be NULL. */
-static void put_summary(struct buf *out, const char *type, const char *of, uint64_t length)
+static void write_summary(struct json_writer *out, const char *type, const char *of,
+                          uint64_t length)
 {
-    struct json_writer json = {.out = out};
-
-    json_begin_object(&json, NULL, JSON_COMPACT);
-    json_write_string(&json, "type", type);
+    json_begin_object(out, NULL, JSON_COMPACT);
+    json_write_string(out, "type", type);
     if (of)
-        json_write_string(&json, "of", of);
-    json_write_u64(&json, "length", length);
-    json_end(&json);
+        json_write_string(out, "of", of);
+    json_write_u64(out, "length", length);
+    json_end(out);
 }
 
-static void read_string(struct gguf *gguf, struct buf *out)
+static void read_string(struct gguf *gguf, struct json_writer *out)
 {
     uint64_t length = cursor_number(&gguf->cursor, 8);
 
     if (out && length <= GGUF_STRING_SHOWN_MAX) {
         if (read_text(gguf, length))
-            json_put_text(out, buf_text(&gguf->text), gguf->text.length);
+            json_write_text(out, NULL, buf_text(&gguf->text), gguf->text.length);
         return;
     }
     if (out)
-        put_summary(out, "string", NULL, length);
+        write_summary(out, "string", NULL, length);
     cursor_skip(&gguf->cursor, length);
 }
 
-static void read_array(struct gguf *gguf, struct buf *out, int depth)
+static void read_array(struct gguf *gguf, struct json_writer *out, int depth)
 {
     struct cursor *cursor = &gguf->cursor;
     const struct value_type *type = read_value_type(cursor);
@@ -125,7 +124,7 @@ static void read_array(struct gguf *gguf, struct buf *out, int depth)
     if (!type || !cursor_holds(cursor, count, type->bytes))
         return;
     if (out && count > GGUF_ARRAY_SHOWN_MAX) {
-        put_summary(out, "array", type->name, count);
+        write_summary(out, "array", type->name, count);
         out = NULL;
     }
     if (!out && type->class != STRING && type->class != ARRAY) {
@@ -133,22 +132,20 @@ static void read_array(struct gguf *gguf, struct buf *out, int depth)
         return;
     }
     if (out)
-        buf_putc(out, '[');
-    for (uint64_t i = 0; i < count && !cursor->failed; i++) {
-        if (out && i > 0)
-            buf_putc(out, ',');
+        json_begin_array(out, NULL, JSON_COMPACT);
+    for (uint64_t i = 0; i < count && !cursor->failed; i++)
         read_value(gguf, type, out, depth + 1);
-    }
     if (out)
-        buf_putc(out, ']');
+        json_end(out);
 }
 
-/* Appends the value as JSON, or with no out steps over it. */
-static void read_value(struct gguf *gguf, const struct value_type *type, struct buf *out, int depth)
+/* Writes the value, or with no out steps over it. */
+static void read_value(struct gguf *gguf, const struct value_type *type, struct json_writer *out,
+                       int depth)
 {
     struct cursor *cursor = &gguf->cursor;
 
-    if (out && out->length > METADATA_BYTES_MAX)
+    if (gguf->parse->metadata.length > METADATA_BYTES_MAX)
         out = NULL;
     if (type->class == STRING)
         read_string(gguf, out);
@@ -157,13 +154,13 @@ static void read_value(struct gguf *gguf, const struct value_type *type, struct 
     else if (!out)
         cursor_skip(cursor, type->bytes);
     else if (type->class == UNSIGNED)
-        buf_put_u64(out, cursor_number(cursor, type->bytes));
+        json_write_u64(out, NULL, cursor_number(cursor, type->bytes));
     else if (type->class == SIGNED)
-        buf_printf(out, "%" PRId64, cursor_signed(cursor, type->bytes));
+        buf_printf(json_write_key(out, NULL), "%" PRId64, cursor_signed(cursor, type->bytes));
     else if (type->class == REAL)
-        json_put_double(out, cursor_real(cursor, type->bytes));
+        json_write_double(out, NULL, cursor_real(cursor, type->bytes));
     else
-        buf_puts(out, cursor_number(cursor, 1) ? "true" : "false");
+        json_write_bool(out, NULL, cursor_number(cursor, 1) != 0);
 }
 
 /* The value of a key that decides how the file is read. The cursor stays where it is. */
@@ -205,8 +202,9 @@ static void read_pair(struct gguf *gguf)
         gguf->parts = read_setting(gguf, type);
     else if (key_is(gguf, "split.tensors.count"))
         parse->tensors_in_all_parts = read_setting(gguf, type);
-    bool shown = metadata_key(parse, buf_text(&gguf->text), gguf->text.length);
-    read_value(gguf, type, shown ? &parse->metadata : NULL, 0);
+    struct json_writer value = {.out =
+                                    metadata_key(parse, buf_text(&gguf->text), gguf->text.length)};
+    read_value(gguf, type, value.out ? &value : NULL, 0);
 }
 
 static bool find_type(uint64_t id, enum dtype *type)
@@ -323,7 +321,6 @@ static int read_header(struct gguf *gguf, struct error *error)
     cursor_holds(cursor, pairs, PAIR_BYTES_MIN);
     for (uint64_t i = 0; i < pairs && !cursor->failed; i++)
         read_pair(gguf);
-    metadata_close(gguf->parse);
     /* A merged file keeps the keys of a split. */
     if (gguf->parts <= 1)
         gguf->parse->tensors_in_all_parts = 0;

@@ -274,12 +274,14 @@ int place_dataset(struct reading *reading, struct error *error)
 
     for (size_t i = 0; i < record->shards.count && result == 0; i++)
         result = tell_apart(&job, record->shards.items[i].path);
-    buf_printf(&summary, "{\n%s  \"shards\": ", record->facts);
-    json_begin_array(&json, NULL, JSON_LINES);
+    json_begin_object(&json, NULL, JSON_LINES);
+    dataset_write_facts(&json, record);
+    json_begin_array(&json, "shards", JSON_LINES);
     for (size_t i = 0; i < record->shards.count && result == 0; i++)
         result = place_shard(&job, &record->shards.items[i], &json);
     json_end(&json);
-    buf_puts(&summary, "\n}\n");
+    json_end(&json);
+    buf_putc(&summary, '\n');
     if (result == 0) {
         placed_sort(&dataset->shards);
         dataset->record = record->source;

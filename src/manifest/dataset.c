@@ -89,59 +89,39 @@ static int add_shards(struct manifest *manifest, const cJSON *rank, uint64_t num
     return 0;
 }
 
-static void put_member(struct buf *out, const char *name, struct json_span object, const char *key)
-{
-    struct json_span value = {"null", 4};
-
-    json_member(object, key, &value);
-    buf_printf(out, "  \"%s\": ", name);
-    json_put_span(out, value);
-    buf_puts(out, ",\n");
-}
-
 /* The members of an object whose keys end in one of two ways. */
-static void put_matching(struct buf *out, struct json_span object, const char *ending,
-                         const char *other)
+static void write_matching(struct json_writer *json, const char *title, struct json_span object,
+                           const char *ending, const char *other)
 {
     struct json_span key, value;
     struct buf name = {0};
 
+    json_begin_object(json, title, JSON_COMPACT);
     for (struct json_iter iter = json_iterate(object); json_next(&iter, &key, &value);) {
         buf_truncate(&name, 0);
         json_unquote(&name, key);
-        if (!ends_with(buf_text(&name), ending) && !ends_with(buf_text(&name), other))
-            continue;
-        if (out->length > 0 && out->data[out->length - 1] != '{')
-            buf_putc(out, ',');
-        json_put_span(out, key);
-        buf_putc(out, ':');
-        json_put_span(out, value);
+        if (ends_with(buf_text(&name), ending) || ends_with(buf_text(&name), other))
+            json_write_span(json, buf_text(&name), value);
     }
-    out->failed |= name.failed;
+    json_end(json);
+    json->out->failed |= name.failed;
     buf_free(&name);
 }
 
-static const char *describe(struct manifest *manifest, struct json_span root)
+void dataset_write_facts(struct json_writer *json, const struct dataset_record *record)
 {
-    struct json_span config = {0};
-    struct buf out = {0};
+    struct json_span root = {record->json, strlen(record->json)};
+    struct json_span config = json_find(root, "config");
 
-    json_member(root, "config", &config);
-    put_member(&out, "schema", root, "schema");
-    put_member(&out, "samples", root, "samples");
-    put_member(&out, "splits", root, "splits");
-    put_member(&out, "configs", root, "config_splits");
-    put_member(&out, "group_leakage", root, "group_leakage");
-    put_member(&out, "ranks", root, "rank_stats");
-    buf_puts(&out, "  \"revisions\": {");
-    put_matching(&out, config, "revision", "_commit");
+    json_write_span(json, "schema", json_find(root, "schema"));
+    json_write_span(json, "samples", json_find(root, "samples"));
+    json_write_span(json, "splits", json_find(root, "splits"));
+    json_write_span(json, "configs", json_find(root, "config_splits"));
+    json_write_span(json, "group_leakage", json_find(root, "group_leakage"));
+    json_write_span(json, "ranks", json_find(root, "rank_stats"));
+    write_matching(json, "revisions", config, "revision", "_commit");
     /* Nobody knows what these are digests of, so they are shown and never checked. */
-    buf_puts(&out, "},\n  \"provenance\": {");
-    put_matching(&out, config, "_sha256", "_fingerprint");
-    buf_puts(&out, "},\n");
-    const char *facts = out.failed ? NULL : arena_string(manifest->arena, out.data);
-    buf_free(&out);
-    return facts;
+    write_matching(json, "provenance", config, "_sha256", "_fingerprint");
 }
 
 static enum manifest_result read_dataset(struct manifest *manifest,
@@ -172,9 +152,9 @@ static enum manifest_result read_dataset(struct manifest *manifest,
             result = add_shards(manifest, rank, number, &owned, error);
     }
     map_free(&owned);
-    record->facts = describe(manifest, document->json);
+    record->json = manifest_keep(manifest, document->json);
     record->source_root = root ? arena_string(manifest->arena, root) : NULL;
-    if (result < 0 || !record->facts || (root && !record->source_root))
+    if (result < 0 || !record->json || (root && !record->source_root))
         return manifest_outcome(fail_memory(error));
     check_counts(manifest, document->root, record->shards.count);
     record->source = manifest->source;

@@ -2,6 +2,7 @@
 #ifndef MANIFEST_FINDINGS_H
 #define MANIFEST_FINDINGS_H
 
+#include "util/json_writer.h"
 #include "util/map.h"
 #include "verify/source.h"
 
@@ -50,9 +51,12 @@ struct dataset_record {
     struct source *source;
     const char *folder;
     const char *source_root; /* where the shards were, or NULL */
-    const char *facts;       /* members of summary.json, each followed by a comma */
+    const char *json;
     VEC(struct dataset_shard) shards;
 };
+
+/* The members of summary.json that the manifest alone settles. */
+void dataset_write_facts(struct json_writer *json, const struct dataset_record *record);
 
 /* What the manifests of one SOURCE have said, besides the claims that went to the store. */
 struct findings {

@@ -252,8 +252,7 @@ static void write_file_differences(struct json_writer *json, const struct file_d
             const char *value = key->values[side];
 
             if (value)
-                json_put_span(json_write_key(json, side ? "b" : "a"),
-                              (struct json_span){value, strlen(value)});
+                json_write_span(json, side ? "b" : "a", (struct json_span){value, strlen(value)});
         }
         json_end(json);
     }

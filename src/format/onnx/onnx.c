@@ -271,7 +271,7 @@ static void add_string(struct onnx *onnx, const char *key, size_t length, struct
     if (!metadata_key(onnx->parse, key, length))
         return;
     protobuf_text(&onnx->protobuf, value, METADATA_BYTES_MAX, &onnx->text);
-    metadata_text(onnx->parse, buf_text(&onnx->text), onnx->text.length);
+    json_put_text(&onnx->parse->metadata, buf_text(&onnx->text), onnx->text.length);
 }
 
 static void read_property(struct onnx *onnx, struct message pair)
@@ -327,7 +327,6 @@ static int read_model(struct onnx *onnx)
             read_metadata(onnx, &field);
         }
     }
-    metadata_close(onnx->parse);
     onnx->parse->unfinished =
         cursor->overran || (cursor_status(cursor) == 0 && result == 0 && !has_graph);
     if (result == 0 && !has_graph)

@@ -104,4 +104,7 @@ const char *value_global(const struct value *value, const char *package);
 /* Whether it is an object made by calling this global. */
 bool value_is_call(const struct value *value, const char *package, const char *name);
 
+/* Appends a scalar as JSON, and anything else as null. A longer text is cut. */
+void value_put_json(struct buf *out, const struct value *value, size_t text_max);
+
 #endif

@@ -1,7 +1,10 @@
 /* Looks into the values that a pickle gave. */
+#include <inttypes.h>
 #include <string.h>
 
 #include "format/pickle/pickle.h"
+#include "util/checked.h"
+#include "util/json.h"
 
 bool value_is_text(const struct value *value, const char *text)
 {
@@ -64,4 +67,16 @@ bool value_is_call(const struct value *value, const char *package, const char *n
 {
     return value_is(value, VALUE_OBJECT) &&
            strcmp(value_global(value->object->callable, package), name) == 0;
+}
+
+void value_put_json(struct buf *out, const struct value *value, size_t text_max)
+{
+    if (value->kind == VALUE_TEXT)
+        json_put_text(out, value->text, (size_t)min_u64(value->count, text_max));
+    else if (value->kind == VALUE_INTEGER)
+        buf_printf(out, "%" PRId64, value->integer);
+    else if (value->kind == VALUE_REAL)
+        json_put_double(out, value->real);
+    else
+        buf_puts(out, value->kind != VALUE_BOOL ? "null" : value->integer ? "true" : "false");
 }

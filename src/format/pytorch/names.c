@@ -1,6 +1,7 @@
 /* Spells a pickle's keys as tensor names, and its scalars as metadata. */
 #include <inttypes.h>
 
+#include "format/bounds.h"
 #include "format/pytorch/pytorch.h"
 #include "util/checked.h"
 
@@ -92,23 +93,6 @@ void torch_spell(struct buf *name, struct step *path)
     }
 }
 
-static void put_scalar(struct parse *parse, const struct value *key, const struct value *value)
-{
-    struct buf *out = &parse->metadata;
-
-    if (value->kind == VALUE_HUGE || value->kind > VALUE_TEXT ||
-        !metadata_key(parse, key->text, key->count))
-        return;
-    if (value->kind == VALUE_TEXT)
-        metadata_text(parse, value->text, value->count);
-    else if (value->kind == VALUE_INTEGER)
-        buf_printf(out, "%" PRId64, value->integer);
-    else if (value->kind == VALUE_REAL)
-        json_put_double(out, value->real);
-    else
-        buf_puts(out, value->kind == VALUE_NONE ? "null" : value->integer ? "true" : "false");
-}
-
 void torch_metadata(struct parse *parse, struct value *root)
 {
     const struct value *dict = value_dict(root);
@@ -117,8 +101,10 @@ void torch_metadata(struct parse *parse, struct value *root)
     for (size_t i = 0; dict && i < dict->count && !parse->metadata_dropped; i += 2) {
         const struct value *key = dict->items[i], *value = dict->items[i + 1];
 
-        if (key->kind == VALUE_TEXT)
-            put_scalar(parse, key, torch_numpy_scalar(value, &scalar) ? &scalar : value);
+        if (torch_numpy_scalar(value, &scalar))
+            value = &scalar;
+        if (key->kind == VALUE_TEXT && value->kind <= VALUE_TEXT && value->kind != VALUE_HUGE &&
+            metadata_key(parse, key->text, key->count))
+            value_put_json(&parse->metadata, value, METADATA_BYTES_MAX);
     }
-    metadata_close(parse);
 }

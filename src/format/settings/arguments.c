@@ -11,18 +11,10 @@ enum {
 
 static void write_value(struct buf *out, const struct value *value)
 {
-    if (value->kind == VALUE_BOOL)
-        buf_puts(out, value_is_true(value) ? "true" : "false");
-    else if (value->kind == VALUE_INTEGER)
-        json_put_double(out, (double)value->integer);
-    else if (value->kind == VALUE_REAL)
-        json_put_double(out, value->real);
-    else if (value->kind == VALUE_TEXT)
-        json_put_text(out, value->text, (size_t)min_u64(value->count, TEXT_MAX));
-    else if (value->kind >= VALUE_TUPLE && value->kind <= VALUE_DICT)
+    if (value->kind >= VALUE_TUPLE && value->kind <= VALUE_DICT)
         buf_puts(out, value->count > 0 ? "true" : "false");
     else
-        buf_puts(out, "null");
+        value_put_json(out, value, TEXT_MAX);
 }
 
 static int write_arguments(struct value *root, struct buf *out, struct error *error)

@@ -256,7 +256,6 @@ static void read_metadata(struct parse *parse)
         if (fields[i].length && metadata_key(parse, names[i], strlen(names[i])))
             metadata_json(parse, fields[i]);
     }
-    metadata_close(parse);
 }
 
 static int parse_tfjs(struct parse *parse, struct error *error)

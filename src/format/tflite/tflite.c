@@ -355,8 +355,7 @@ static void read_model(struct tflite *tflite)
               &tflite->text);
     if (tflite->text.length > 0 &&
         metadata_key(tflite->parse, "description", strlen("description")))
-        metadata_text(tflite->parse, tflite->text.data, tflite->text.length);
-    metadata_close(tflite->parse);
+        json_put_text(&tflite->parse->metadata, tflite->text.data, tflite->text.length);
 }
 
 static int parse_tflite(struct parse *parse, struct error *error)
