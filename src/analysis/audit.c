@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "format/checksums.h"
+#include "load/reading.h"
 #include "util/path.h"
 
 static struct verdict *verdict_on(const struct audit *audit, const struct source *source)
@@ -136,7 +137,7 @@ static int each_checkpoint(struct audit *audit,
 
     for (size_t i = 0; i < audit->names.count && result == 0; i++) {
         const char *name =
-            arena_printf(&audit->arena, "checkpoints/%s", audit->names.items[i].name);
+            arena_printf(&audit->arena, CHECKPOINTS "/%s", audit->names.items[i].name);
         const struct checkpoint *checkpoint = NULL;
 
         result =

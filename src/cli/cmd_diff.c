@@ -142,7 +142,7 @@ int cmd_diff(struct invocation *invocation)
     if (status != EXIT_DONE || invocation->operand_count == 1)
         return status == EXIT_DONE ? diff_run(invocation) : status;
     invocation->tree.derive.select_optional = true;
-    invocation->tree.views |= view_named("safetensors", strlen("safetensors"));
+    invocation->tree.views |= LOADER_VIEW_BIT;
     status = open_selections(invocation, job.sides, 2);
     if (status == EXIT_DONE)
         status = compare(&job, invocation);

@@ -131,7 +131,7 @@ static void list_tables(struct listing *listing)
             continue;
         if (headed)
             buf_printf(out, "%s%s (%s%s)\n",
-                       selection_is_average(selection, checkpoint) ? "" : "checkpoints/",
+                       selection_is_average(selection, checkpoint) ? "" : CHECKPOINTS "/",
                        checkpoint->name, checkpoint->format,
                        checkpoint == selection_get(selection, "") ? ", main" : "");
         put_tensors(listing, checkpoint);

@@ -4,11 +4,9 @@
 
 #include "util/text.h"
 
-#define VIEW "safetensors"
-
 bool item_has_tensors(const struct item *item)
 {
-    return ends_with(item->path, "." VIEW);
+    return ends_with(item->path, ".safetensors");
 }
 
 /* The options that only dequantized/ obeys choose it too. */
@@ -53,7 +51,7 @@ int finished_open(struct finished *model, struct invocation *invocation)
     struct selection *selection = &model->selection;
 
     invocation->tree.lazy = invocation->tree.derive.exporting = true;
-    invocation->tree.views |= view_named(VIEW, strlen(VIEW));
+    invocation->tree.views |= LOADER_VIEW_BIT;
     int status = open_as_written(invocation, selection);
     if (status == EXIT_DONE)
         status = choose_step(selection);
@@ -61,12 +59,12 @@ int finished_open(struct finished *model, struct invocation *invocation)
         status = selection_check_decoded(selection);
     if (status != EXIT_DONE)
         return status;
-    node_id folder = selection_resolve(selection, selection->folder, VIEW);
+    node_id folder = selection_resolve(selection, selection->folder, LOADER_VIEW);
     /* After a failed look, it may have chosen the wrong step. */
     if (selection->status != EXIT_DONE)
         return selection->status;
     if (!folder) {
-        say("%s: holds no tensor that can be written as " VIEW, selection->label);
+        say("%s: holds no tensor that can be written as safetensors", selection->label);
         return EXIT_SOURCE;
     }
     model->files = (struct plan){.invocation = invocation, .selection = selection};

@@ -151,8 +151,7 @@ static int check_usage(const struct command *command, struct invocation *invocat
         if (flags->seen[i] && !command_takes(command, option_at(i)))
             return fail(error, "%s does not take %s", command->name, option_at(i)->name);
     }
-    bool has_view = command != command_at(0) ||
-                    invocation->tree.views & view_named("safetensors", strlen("safetensors"));
+    bool has_view = command != command_at(0) || invocation->tree.views & LOADER_VIEW_BIT;
     if (invocation->tree.derive.shard && (!command->shards || !has_view))
         return fail(error, "shard= changes only safetensors/, which %s does not show",
                     has_view ? command->name : "views=");

@@ -92,11 +92,11 @@ void option_use_add(struct option_use *use, struct selection *selection, const c
 
     path = without_leading_dots(path);
     use->first = use->first ? use->first : path;
-    use->sharded |= has_component(path, "safetensors");
+    use->sharded |= has_component(path, LOADER_VIEW);
     if (!step || strcmp(selection->folder, step) == 0 || strcmp(path, "status.json") == 0)
         use->derived = true;
     else if (strcmp(step, DEQUANTIZED) == 0)
-        use->derived |= has_component(path, step) || path_within(path, "checkpoints");
+        use->derived |= has_component(path, step) || path_within(path, CHECKPOINTS);
     else
         use->derived |= path_within(path, step) != NULL;
 }
@@ -120,7 +120,7 @@ int option_use_check(const struct option_use *use, struct selection *selection)
             strcmp(step, MERGED) == 0    ? "lora="
             : strcmp(step, AVERAGE) == 0 ? "average="
                                          : "dtype= or like=, since the model is quantised",
-            step, inner ? inner : "safetensors");
+            step, inner ? inner : LOADER_VIEW);
         return EXIT_USAGE;
     }
     if (selection->options->derive.shard && !use->sharded) {

@@ -4,13 +4,12 @@
 
 #include "analysis/subject.h"
 #include "cli/cli.h"
+#include "load/reading.h"
 #include "util/map.h"
 
 #define MERGED "merged"
 #define AVERAGE "average"
-#define DEQUANTIZED "dequantized"
 #define LATEST "latest"
-#define CHECKPOINTS "checkpoints"
 
 struct selection {
     const char *label; /* for messages */

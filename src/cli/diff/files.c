@@ -130,7 +130,7 @@ bool compare_files(struct file_differences *found, struct invocation *invocation
     bool listed = true, sound = true;
 
     for (size_t side = 0; side < 2 && listed; side++) {
-        node_id folder = selection_resolve(&sides[side], sides[side].folder, "safetensors");
+        node_id folder = selection_resolve(&sides[side], sides[side].folder, LOADER_VIEW);
 
         listed = folder && plan_folder(&plans[side], folder) == EXIT_DONE;
     }
