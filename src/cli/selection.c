@@ -1,5 +1,6 @@
 #include "cli/selection.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -156,14 +157,60 @@ int selection_close(struct selection *selection, int status)
 
 /* ---- All of them ---- */
 
+const char *selection_family(struct selection *selection, const char *name)
+{
+    char *family = arena_string(&selection->arena, name), *end = family;
+
+    if (!family) {
+        note_no_memory(selection);
+        return name;
+    }
+    for (; *name; name++) {
+        if (!isdigit((unsigned char)*name))
+            *end++ = *name;
+    }
+    *end = '\0';
+    return family;
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return natural_compare(((const struct checkpoint_name *)a)->name,
+                           ((const struct checkpoint_name *)b)->name);
+}
+
+/* Any other file that cannot be read may be a spare copy, in a format that is not supported. */
+static bool add_damaged_steps(struct selection *selection, const checkpoint_names *damaged)
+{
+    checkpoint_names *names = &selection->names;
+    struct map families = {0};
+    bool sound = true;
+
+    for (size_t i = 0; sound && i < names->count; i++)
+        sound = map_add(&families, selection_family(selection, names->items[i].name), names);
+    for (size_t i = 0; sound && i < damaged->count; i++) {
+        if (map_find(&families, selection_family(selection, damaged->items[i].name)))
+            sound = VEC_PUSH(names, damaged->items[i]);
+    }
+    map_free(&families);
+    VEC_SORT(names, by_name);
+    return sound;
+}
+
 const checkpoint_names *selection_names(struct selection *selection)
 {
+    checkpoint_names damaged = {0};
     struct error error;
 
-    if (!selection->listed &&
-        tree_list_checkpoints(selection->tree, &selection->arena, &selection->names, &error) < 0)
-        note_failure(selection, &error);
+    if (selection->listed)
+        return &selection->names;
     selection->listed = true;
+    if (tree_list_checkpoints(selection->tree, &selection->arena, &selection->names, &error) < 0 ||
+        tree_list_damaged(selection->tree, &selection->arena, &damaged, &error) < 0)
+        note_failure(selection, &error);
+    else if (damaged.count > 0 && !add_damaged_steps(selection, &damaged))
+        note_no_memory(selection);
+    free(damaged.items);
     return &selection->names;
 }
 
@@ -256,9 +303,12 @@ const struct checkpoint *selection_sole(struct selection *selection)
 
 bool all_listed(const struct checkpoint *checkpoint)
 {
+    struct error error;
+
     if (checkpoint->format && !checkpoint->incomplete)
         return true;
-    say("%s: holds tensors that could not be listed", checkpoint->name);
+    error_set(&error, EINVAL, "%s: holds tensors that could not be listed", checkpoint->name);
+    say_error(&error);
     return false;
 }
 

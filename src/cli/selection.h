@@ -41,8 +41,10 @@ int selection_check_decoded(struct selection *selection);
 /* Frees it and its tree, if any. Returns the status, or a worse one if a part could not be read. */
 int selection_close(struct selection *selection, int status);
 
-/* All those under checkpoints/, whatever it stands for. */
+/* All those under checkpoints/, whatever it stands for, and the steps that cannot be read. */
 const checkpoint_names *selection_names(struct selection *selection);
+/* What the names of a run's steps have in common: all but their digits. */
+const char *selection_family(struct selection *selection, const char *name);
 
 /* The checkpoints that these give last until they are released, or it is closed. */
 

@@ -121,6 +121,32 @@ in all 0.224 0 inf'
     run -1 weightfs diff run
 }
 
+@test "a step whose header cannot be read is named, and fails the command" {
+    for step in 1 2 3 4; do
+        views_tool write "run/step_$step/model.safetensors" "w f32 [1] $step"
+    done
+    # No step, so it fails nothing.
+    echo other >run/rust_model.ot
+    run -0 weightfs stats run --check
+    truncate -s 30 run/step_2/model.safetensors
+
+    run -1 --separate-stderr weightfs diff run
+    assert_contains "$(tr -s ' ' <<<"$output")" 'LAYER step_2 step_3 step_4' 'w - - 0.333' \
+        'could not be read whole: step_2'
+    assert_lacks "$stderr" 'no match'
+    run -1 --separate-stderr weightfs diff run --json
+    assert_json "$output" '[.steps[1], .unread, .rel_l2[:2], (.error | contains("step_2"))]' \
+        '["step_2", ["step_2"], [null, null], true]'
+
+    run -1 --separate-stderr weightfs stats run --check
+    assert_lacks "$output" 'all values are finite'
+    run -1 --separate-stderr weightfs stats run --summary --json
+    assert_json "$output" '.error | contains("step_2")' true
+    run -1 weightfs diff run run
+    run -0 --separate-stderr weightfs ls run --summary
+    assert_contains "$(tr -s ' ' <<<"$output")" 'step_2 cannot be read'
+}
+
 @test "--png draws them, with labels" {
     make_run
     run -2 weightfs diff run --png run/moves.png

@@ -292,7 +292,7 @@ static void write_json(struct output *output, const struct differences *found, b
 int print_differences(const struct differences *found, const struct invocation *invocation,
                       int status)
 {
-    struct output output = {.failure = found->partial ? "some tensors could not be listed" : NULL};
+    struct output output = {0};
     bool same = !found->partial;
 
     for (size_t i = FINDING_TIED + 1; i < FINDING_COUNT; i++)

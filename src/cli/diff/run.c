@@ -1,6 +1,5 @@
 #include "cli/diff/run.h"
 
-#include <ctype.h>
 #include <fcntl.h>
 #include <math.h>
 #include <stdlib.h>
@@ -23,7 +22,8 @@ enum {
 struct run {
     struct invocation *invocation;
     struct selection selection;
-    VEC(const char *) steps;
+    path_list steps;
+    path_list unread; /* those of them whose tensors could not all be listed */
     struct movement movement;
     struct meter meter;
     int folder; /* of the picture, or -1 */
@@ -32,52 +32,57 @@ struct run {
 
 /* ---- Which checkpoints are its steps ---- */
 
-/* What the names of a run's steps have in common: all but their digits. */
-static struct group *family_of_name(struct groups *families, const char *name)
-{
-    struct buf pattern = {0};
-
-    for (const char *at = name; *at; at++) {
-        if (!isdigit((unsigned char)*at))
-            buf_putc(&pattern, *at);
-    }
-    struct group *family = groups_get(families, &pattern);
-    buf_free(&pattern);
-    return family;
-}
-
 static bool is_model(const struct checkpoint_name *checkpoint)
 {
-    return checkpoint->readable && !checkpoint->training_state && !checkpoint->temporary;
+    return !checkpoint->training_state && !checkpoint->temporary;
 }
 
-/* The largest family. A final model, or a copy of the best, has no place in the order of steps. */
+/* NULL if there is no model. */
+static const char *largest_family(struct selection *selection)
+{
+    const checkpoint_names *all = selection_names(selection);
+    const char *largest = NULL;
+    struct map counts = {0};
+    struct arena arena = {0};
+    size_t most = 0;
+
+    for (size_t i = 0; i < all->count; i++) {
+        const char *family = selection_family(selection, all->items[i].name);
+        size_t *count = map_find(&counts, family);
+
+        if (!count &&
+            (!(count = arena_alloc(&arena, sizeof *count)) || !map_add(&counts, family, count))) {
+            selection->status = out_of_memory();
+            break;
+        }
+        if (is_model(&all->items[i]) && ++*count > most) {
+            most = *count;
+            largest = family;
+        }
+    }
+    map_free(&counts);
+    arena_free(&arena);
+    return largest;
+}
+
+/* A final model, or a copy of the best, has no place in the order of steps. */
 static int choose_steps(struct run *run)
 {
     const checkpoint_names *all = selection_names(&run->selection);
-    const struct group *largest = NULL;
-    struct groups families = {0};
-    const char *other = NULL;
-    bool sound = true;
+    const char *family = largest_family(&run->selection), *other = NULL;
 
-    for (size_t i = 0; sound && i < all->count; i++) {
-        struct group *family = family_of_name(&families, all->items[i].name);
-
-        if ((sound = family) && is_model(&all->items[i]) &&
-            ++family->tensors > (largest ? largest->tensors - (largest == family) : 0))
-            largest = family;
-    }
-    for (size_t i = 0; sound && i < all->count; i++) {
+    if (run->selection.status != EXIT_DONE)
+        return run->selection.status;
+    for (size_t i = 0; family && i < all->count; i++) {
         const char *name = all->items[i].name;
 
-        if (is_model(&all->items[i]) && family_of_name(&families, name) == largest)
-            sound = VEC_PUSH(&run->steps, name);
-        else if (is_model(&all->items[i]) && !other)
-            other = name;
+        if (!is_model(&all->items[i]))
+            continue;
+        if (strcmp(selection_family(&run->selection, name), family) != 0)
+            other = other ? other : name;
+        else if (!VEC_PUSH(&run->steps, name))
+            return out_of_memory();
     }
-    groups_free(&families);
-    if (!sound)
-        return out_of_memory();
     if (run->steps.count < 2 || run->selection.named) {
         say("%s: is no run of two or more numbered steps; to compare two models, run \"weightfs "
             "diff A B\"",
@@ -106,14 +111,16 @@ static void note_gaps(struct run *run, const struct comparison *comparison, size
             run->steps.items[step], unmatched);
 }
 
+/* NULL if it cannot be read. */
 static const struct checkpoint *open_step(struct run *run, size_t step)
 {
-    const char *path =
-        arena_printf(&run->invocation->arena, CHECKPOINTS "/%s", run->steps.items[step]);
+    const char *name = run->steps.items[step];
+    const char *path = arena_printf(&run->invocation->arena, CHECKPOINTS "/%s", name);
     const struct checkpoint *checkpoint = path ? selection_get(&run->selection, path) : NULL;
 
-    if (!checkpoint || !all_listed(checkpoint))
-        raise_status(&run->status, path ? EXIT_FAILED : out_of_memory());
+    if (!all_listed(checkpoint ? checkpoint : &(struct checkpoint){.name = name}))
+        raise_status(&run->status,
+                     path && VEC_PUSH(&run->unread, name) ? EXIT_FAILED : out_of_memory());
     return checkpoint;
 }
 
@@ -136,9 +143,9 @@ static bool measure_steps(struct run *run)
         const struct checkpoint *later = open_step(run, step);
         struct comparison comparison = {
             .meter = &run->meter, .grouped = true, .weights_only = true, .rel_l2_only = true};
+        const struct subject pair[] = {{tree, later, NULL}, {tree, earlier, NULL}};
 
-        sound = compare_checkpoints(
-                    &comparison, (struct subject[]){{tree, later, NULL}, {tree, earlier, NULL}}) &&
+        sound = (!earlier || !later || compare_checkpoints(&comparison, pair)) &&
                 movement_add(&run->movement, step - 1, &comparison);
         note_gaps(run, &comparison, step);
         comparison_free(&comparison);
@@ -187,6 +194,11 @@ static void put_tables(struct output *output, const struct run *run)
         buf_free(&heading);
     }
     buf_puts(&output->text, "Each figure is the rel_l2 from the step before.\n");
+    for (size_t i = 0; i < run->unread.count; i++) {
+        buf_puts(&output->text, i == 0 ? "Steps that could not be read whole: " : ", ");
+        put_escaped(&output->text, run->unread.items[i]);
+    }
+    buf_puts(&output->text, run->unread.count > 0 ? "\n" : "");
 }
 
 static void write_moves(struct json_writer *json, const double *moves, size_t count)
@@ -197,15 +209,21 @@ static void write_moves(struct json_writer *json, const double *moves, size_t co
     json_end(json);
 }
 
+static void write_names(struct json_writer *json, const char *key, const path_list *names)
+{
+    json_begin_array(json, key, JSON_INLINE);
+    for (size_t i = 0; i < names->count; i++)
+        json_write_string(json, NULL, names->items[i]);
+    json_end(json);
+}
+
 static void write_json(struct output *output, const struct run *run)
 {
     const struct movement *movement = &run->movement;
     struct json_writer *json = output_begin_json(output, JSON_LINES);
 
-    json_begin_array(json, "steps", JSON_INLINE);
-    for (size_t i = 0; i < run->steps.count; i++)
-        json_write_string(json, NULL, run->steps.items[i]);
-    json_end(json);
+    write_names(json, "steps", &run->steps);
+    write_names(json, "unread", &run->unread);
     write_moves(json, movement->whole.moves, movement->move_count);
     json_begin_array(json, "layers", JSON_LINES);
     for (size_t i = 0; i < movement->layers.count && output_flush(output); i++) {
@@ -296,5 +314,6 @@ int diff_run(struct invocation *invocation)
         close(run.folder);
     movement_free(&run.movement);
     free(run.steps.items);
+    free(run.unread.items);
     return selection_close(&run.selection, status);
 }
