@@ -2,6 +2,7 @@
 # weightfs stats.
 
 load ../helpers
+load ../formats
 load ../views
 
 # figures SOURCE [ARG...]: [nan, inf, min, max, mean, rms] of each tensor, by name.
@@ -116,4 +117,21 @@ figures() {
     run -1 --separate-stderr weightfs stats run --summary --check --json
     assert_json "$output" '.checkpoints[-1] | [.name, .nonfinite_tensors, .first_nonfinite]' \
         '["step_100", 2, "a"]'
+}
+
+@test "a run is held a few steps at a time" {
+    ! sanitized || skip 'a sanitizer keeps what is freed'
+    # A step takes 8 MiB once it is parsed, so all of them would take 192.
+    mkdir -p run/step_{1..24}
+    forge 'onnx("run/step_1/model.onnx", w=(1, [2], field(9, bytes(8))))
+open("run/step_1/model.onnx", "ab").write(field(6, b"a" * (8 << 20)))'
+    for step in {2..24}; do
+        ln run/step_1/model.onnx "run/step_$step"
+    done
+    peak_kib=$(python3 -c 'import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=open("report", "w"), check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)' "$WEIGHTFS" stats run)
+    assert_contains "$(<report)" '24 tensors; all values are finite'
+    echo "$peak_kib KiB"
+    ((peak_kib < 160 * 1024))
 }
