@@ -8,24 +8,17 @@
 #include "util/checked.h"
 #include "util/path.h"
 
-static int fetch_unverified(void *source, uint64_t offset, size_t length, void *out,
-                            struct error *error)
-{
-    return source_read_unverified(source, offset, length, out, error);
-}
-
 /* Under an ambiguous name, only what torch.save began is taken for weights. */
 static int open_if_zip(struct zip *zip, struct source *file, enum file_role role,
                        struct error *error)
 {
     uint8_t head[HEAD_BYTES];
-    size_t length = (size_t)min_u64(source_found_size(file), sizeof head), name_length;
+    size_t length = (size_t)min_u64(source_found_size(file), sizeof head);
 
     if (source_read_unverified(file, 0, length, head, error) < 0)
         return -1;
-    const char *first = zip_first_name(head, length, &name_length);
     if (!zip_sniff(head, length) ||
-        (role == ROLE_HABIT && !memmem(first, name_length, "/data.pkl", strlen("/data.pkl"))))
+        (role == ROLE_HABIT && !zip_first_name_has(head, length, "/data.pkl")))
         return 0;
     return zip_open_over(zip, file, fetch_unverified, file, source_found_size(file), error);
 }

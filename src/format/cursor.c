@@ -9,10 +9,14 @@ enum {
     AHEAD_MIN = 128
 };
 
-static int fetch_header(void *source, uint64_t offset, size_t length, void *out,
-                        struct error *error)
+int fetch_header(void *source, uint64_t offset, size_t length, void *out, struct error *error)
 {
     return source_read_header(source, offset, length, out, error);
+}
+
+int fetch_unverified(void *source, uint64_t offset, size_t length, void *out, struct error *error)
+{
+    return source_read_unverified(source, offset, length, out, error);
 }
 
 struct cursor cursor_over(cursor_fetch fetch, void *context, uint64_t start, uint64_t end,

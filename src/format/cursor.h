@@ -16,6 +16,10 @@ enum {
 typedef int (*cursor_fetch)(void *context, uint64_t offset, size_t length, void *out,
                             struct error *error);
 
+/* These two take a source. Nothing may rest on what the second gives. */
+int fetch_header(void *source, uint64_t offset, size_t length, void *out, struct error *error);
+int fetch_unverified(void *source, uint64_t offset, size_t length, void *out, struct error *error);
+
 struct cursor {
     uint64_t position;
     uint64_t end;

@@ -42,6 +42,18 @@ static const struct reader *broken_reader(struct parse *parse, uint64_t size, co
     return reader_broken(parse->arena, size, text.text);
 }
 
+bool entry_set_type(struct entry *entry, const struct numbered_type *table, size_t rows,
+                    uint64_t number)
+{
+    for (size_t i = 0; i < rows; i++) {
+        if (table[i].number == number) {
+            entry->type = table[i].type;
+            return true;
+        }
+    }
+    return false;
+}
+
 void entry_add_dimension(struct entry *entry, uint64_t size)
 {
     if (entry->rank < TENSOR_RANK_MAX)
@@ -122,6 +134,13 @@ int entry_broken(struct parse *parse, const struct entry *entry, struct error *e
     if (check_bad_records(parse, error) < 0)
         return -1;
     return entry_unreadable(parse, entry, complaint.text, error);
+}
+
+int entry_missized(struct parse *parse, const struct entry *entry, uint64_t held, uint64_t needed,
+                   struct error *error)
+{
+    return entry_broken(parse, entry, error, "has %s bytes, but its shape needs %s",
+                        grouped(held).text, grouped(needed).text);
 }
 
 int tensor_break(struct parse *parse, struct tensor *tensor, struct error *error,

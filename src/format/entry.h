@@ -20,6 +20,15 @@ struct entry {
     uint64_t bytes;
 };
 
+/* A row of the table of a format that numbers its types. */
+struct numbered_type {
+    uint32_t number;
+    enum dtype type;
+};
+
+/* False if the table has no such number. */
+bool entry_set_type(struct entry *entry, const struct numbered_type *table, size_t rows,
+                    uint64_t number);
 void entry_add_dimension(struct entry *entry, uint64_t size);
 
 /* Returns 1 if the entry is within the limits, 0 having reported that it is not, or -1. */
@@ -37,7 +46,10 @@ int entry_add(struct parse *parse, const struct entry *entry, const struct reade
 /* A measured entry that contradicts its file: it is listed, and fails to open. */
 int entry_broken(struct parse *parse, const struct entry *entry, struct error *error,
                  const char *format, ...) PRINTF_LIKE(4);
-/* The same for a tensor that has been listed already. */
+/* One whose file holds another number of bytes for it than its shape needs. */
+int entry_missized(struct parse *parse, const struct entry *entry, uint64_t held, uint64_t needed,
+                   struct error *error);
+/* As entry_broken, for a tensor that has been listed already. */
 int tensor_break(struct parse *parse, struct tensor *tensor, struct error *error,
                  const char *format, ...) PRINTF_LIKE(4);
 /* An entry that cannot be listed, which leaves the checkpoint incomplete. */

@@ -39,10 +39,7 @@ static const struct value_type {
     {"f64", REAL, 8},
 };
 
-static const struct {
-    uint32_t id;
-    enum dtype type;
-} tensor_types[] = {
+static const struct numbered_type tensor_types[] = {
     {0, DTYPE_F32},      {1, DTYPE_F16},     {2, DTYPE_Q4_0},     {3, DTYPE_Q4_1},
     {6, DTYPE_Q5_0},     {7, DTYPE_Q5_1},    {8, DTYPE_Q8_0},     {9, DTYPE_Q8_1},
     {10, DTYPE_Q2_K},    {11, DTYPE_Q3_K},   {12, DTYPE_Q4_K},    {13, DTYPE_Q5_K},
@@ -207,17 +204,6 @@ static void read_pair(struct gguf *gguf)
     read_value(gguf, type, value.out ? &value : NULL, 0);
 }
 
-static bool find_type(uint64_t id, enum dtype *type)
-{
-    for (size_t i = 0; i < COUNT_OF(tensor_types); i++) {
-        if (tensor_types[i].id == id) {
-            *type = tensor_types[i].type;
-            return true;
-        }
-    }
-    return false;
-}
-
 static int add_tensor(struct gguf *gguf, const struct entry *entry, uint64_t offset,
                       struct error *error)
 {
@@ -262,7 +248,7 @@ static int read_tensor(struct gguf *gguf, struct error *error)
 
     if (cursor->failed)
         return -1;
-    if (!find_type(id, &entry.type))
+    if (!entry_set_type(&entry, tensor_types, COUNT_OF(tensor_types), id))
         return entry_drop(gguf->parse, &entry, error, "has the unsupported ggml type %" PRIu64, id);
     int result = entry_measure(gguf->parse, &entry, error);
     return result > 0 ? add_tensor(gguf, &entry, offset, error) : result;

@@ -30,6 +30,18 @@ enum {
 /* What Hugging Face's libraries call a folder's weights, in whichever format, best first. */
 #define USUAL_STEMS "model pytorch_model diffusion_pytorch_model adapter_model flax_model tf_model"
 
+bool name_fits(const char *name, const char *pattern, uint64_t *numbers)
+{
+    for (; *pattern; pattern++) {
+        size_t length = *pattern == '#' ? strspn(name, DIGITS) : *name == *pattern;
+
+        if (length == 0 || (*pattern == '#' && !parse_u64(name, length, numbers++)))
+            return false;
+        name += length;
+    }
+    return *name == '\0';
+}
+
 bool find_shard_number(const char *name, struct shard_number *shard)
 {
     for (const char *of = strstr(name, "-of-"); of; of = strstr(of + 1, "-of-")) {

@@ -39,6 +39,9 @@ int format_precedence(const struct format *format, const char *stem);
 /* Whether loaders take a checkpoint with this stem for an adapter. */
 bool format_stem_is_adapter(const char *stem);
 
+/* Whether the name is the pattern, in which each # stands for a number. Those go to numbers. */
+bool name_fits(const char *name, const char *pattern, uint64_t *numbers);
+
 struct shard_number {
     size_t start; /* of "-00001-of-00003" in the name */
     size_t length;

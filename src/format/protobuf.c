@@ -75,6 +75,18 @@ bool field_is(const struct field *field, uint64_t number, enum wire wire)
     return field->number == number && field->wire == wire;
 }
 
+struct field protobuf_find(struct protobuf *protobuf, struct message message, uint64_t number,
+                           enum wire wire)
+{
+    struct field field, found = {0};
+
+    while (protobuf_next(protobuf, &message, &field)) {
+        if (field_is(&field, number, wire))
+            found = field;
+    }
+    return found;
+}
+
 void protobuf_text(struct protobuf *protobuf, struct message value, uint64_t limit,
                    struct buf *text)
 {

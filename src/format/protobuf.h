@@ -32,6 +32,9 @@ struct field {
 /* Takes the next field from a message. False at its end, or if the cursor has failed. */
 bool protobuf_next(struct protobuf *protobuf, struct message *message, struct field *field);
 bool field_is(const struct field *field, uint64_t number, enum wire wire);
+/* The last such field of a message, which is the one that counts. All zeros if it has none. */
+struct field protobuf_find(struct protobuf *protobuf, struct message message, uint64_t number,
+                           enum wire wire);
 /* Takes a varint from the start of a range. */
 uint64_t protobuf_varint(struct protobuf *protobuf, struct message *range);
 /* Replaces text with a string, or with its first "limit" bytes. */

@@ -79,8 +79,7 @@ static int add_tensor(struct header *header, struct entry *entry, struct extent 
     if (!extent)
         return entry_broken(parse, entry, error, "has data_offsets that are not a range");
     if (extent->end - extent->begin != entry->bytes)
-        return entry_broken(parse, entry, error, "has %s bytes, but its shape needs %s",
-                            grouped(extent->end - extent->begin).text, grouped(entry->bytes).text);
+        return entry_missized(parse, entry, extent->end - extent->begin, entry->bytes, error);
     extent->tensor = parse->tensors->count;
     uint64_t offset = header->data_start + extent->begin;
     return entry_add(parse, entry, reader_slice(parse->arena, parse->source, offset, entry->bytes),

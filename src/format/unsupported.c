@@ -14,23 +14,11 @@
 #define PARTIAL_EXTENSIONS "incomplete part partial crdownload download opdownload"
 #define PACKED_EXTENSIONS "gz bz2 xz zst lz4 7z rar"
 
-/* Whether text is exactly the pattern, in which each # stands for a run of digits. */
-static bool fits_pattern(const char *text, const char *pattern)
-{
-    for (; *pattern; pattern++) {
-        size_t length = *pattern == '#' ? strspn(text, "0123456789") : *text == *pattern;
-
-        if (length == 0)
-            return false;
-        text += length;
-    }
-    return *text == '\0';
-}
-
 static bool is_byte_cut(const char *name)
 {
     return strcasestr(name, ".gguf-split-") ||
-           (strcasestr(name, ".gguf.") && fits_pattern(path_extension(name), "part#of#"));
+           (strcasestr(name, ".gguf.") &&
+            name_fits(path_extension(name), "part#of#", (uint64_t[2]){0}));
 }
 
 struct file_name {

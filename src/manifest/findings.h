@@ -13,15 +13,12 @@ struct listed_checkpoint {
     uint64_t tensor_count;
 };
 
-/* What some versions of Ollama call the one tensor of every blob. */
-#define ALIAS_TENSOR "data"
-
 /* A blob, under the name that its manifest gives it. */
 struct alias {
     const char *path;
     struct source *file;
     struct source *manifest;
-    const char *tensor; /* if not NULL, the real name of the blob's tensor ALIAS_TENSOR */
+    const char *tensor; /* if not NULL, the real name of the blob's one tensor, "data" */
 };
 
 struct average_member {

@@ -36,19 +36,6 @@ static void ignore_problem(void *context, const struct source *file, enum proble
     (void)context, (void)file, (void)kind, (void)text;
 }
 
-/* Reads the local header of the member that holds the elements. */
-static struct zip_entry *find_storage(struct saved *saved, const struct object *object)
-{
-    struct zip_entry *member = saved_member(saved, object);
-    struct zip_stream stream;
-
-    if (!member || member->method != ZIP_STORED)
-        return fail_null(saved->torch.error, "has no stored tensor");
-    zip_stream_open(&stream, &saved->torch.zip, member, saved->torch.error);
-    zip_stream_close(&stream);
-    return stream.cursor.failed ? NULL : member;
-}
-
 static int view_storage(const struct opening *opening, struct saved *saved,
                         const struct object *object, struct zip_entry *member,
                         struct tensor *tensor)
@@ -84,8 +71,10 @@ static int read_tensor(struct opening *opening, struct saved *saved, struct tens
         return -1;
     if (!saved_unwrap(saved->root, &object))
         return fail(error, "is not a plain tensor");
-    struct zip_entry *member = find_storage(saved, &object);
-    if (!member)
+    struct zip_entry *member = saved_member(saved, &object);
+    if (!member || member->method != ZIP_STORED)
+        return fail(error, "has no stored tensor");
+    if (zip_find_start(&saved->torch.zip, member, error) < 0)
         return -1;
     saved->parse.arena = lazy_lock(&chunk->lazy);
     int result = view_storage(opening, saved, &object, member, tensor);

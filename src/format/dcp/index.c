@@ -166,12 +166,6 @@ static int fold(void *context, struct value *value, struct error *error)
     return strcmp(class, "_StorageInfo") == 0 ? fold_item(index, value, error) : 0;
 }
 
-static int fetch_unverified(void *source, uint64_t offset, size_t length, void *out,
-                            struct error *error)
-{
-    return source_read_unverified(source, offset, length, out, error);
-}
-
 static struct value *read_pickle(struct dcp_index *index, struct parse *parse, struct error *error)
 {
     struct cursor cursor = cursor_open(parse->source, 0, parse->end, error);

@@ -140,8 +140,7 @@ static int add_tensor(struct parse *parse, struct entry *entry, const char *type
     if (result <= 0)
         return result;
     if (held->size != numpy_held_bytes(entry))
-        return entry_broken(parse, entry, error, "has %s bytes, but its shape needs %s",
-                            grouped(held->size).text, grouped(numpy_held_bytes(entry)).text);
+        return entry_missized(parse, entry, held->size, numpy_held_bytes(entry), error);
     return entry_add(parse, entry, numpy_packed(parse->arena, held, entry->type), error);
 }
 

@@ -46,8 +46,7 @@ static int add_dataset(struct hdf5 *hdf5, struct hdf5_object *object, struct err
     if (object->address == HDF5_NO_ADDRESS)
         return entry_broken(parse, entry, error, "was never written");
     if (object->size != entry->bytes)
-        return entry_broken(parse, entry, error, "has %s bytes, but its shape needs %s",
-                            grouped(object->size).text, grouped(entry->bytes).text);
+        return entry_missized(parse, entry, object->size, entry->bytes, error);
     if (!range_fits(object->address, object->size, hdf5->cursor.end))
         return entry_broken(parse, entry, error, "lies past the end of the file");
     const struct reader *stored =

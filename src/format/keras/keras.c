@@ -28,9 +28,8 @@ static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
     if (!zip_sniff(head, length))
         return head_has_at(head, length, 0, HDF5_MAGIC);
     const char *first = zip_first_name(head, length, &first_length);
-    return (named_as_archive(parse) &&
-            !memmem(first, first_length, "/data.pkl", strlen("/data.pkl")) &&
-            !memmem(first, first_length, ".npy", strlen(".npy"))) ||
+    return (named_as_archive(parse) && !zip_first_name_has(head, length, "/data.pkl") &&
+            !zip_first_name_has(head, length, ".npy")) ||
            (first_length == strlen(metadata) && memcmp(first, metadata, first_length) == 0);
 }
 
@@ -56,15 +55,10 @@ static struct zip_entry *find_member(const struct zip *zip, const char *name)
 static int read_member(struct parse *parse, const struct zip *zip, struct zip_entry *member,
                        struct error *error)
 {
-    struct zip_stream stream;
-
     if (member->method == ZIP_DEFLATED)
         return fail(error, "has been zipped again with compression, which is not supported; "
                            "unzip its " WEIGHTS);
-    /* This finds where the member starts. */
-    zip_stream_open(&stream, zip, member, error);
-    zip_stream_close(&stream);
-    if (stream.cursor.failed)
+    if (zip_find_start(zip, member, error) < 0)
         return -1;
     const struct reader *bytes = zip_reader(parse->arena, zip, member);
     return hdf5_read(parse, &(struct hdf5_file){parse->source, member->start, bytes}, error);

@@ -32,7 +32,7 @@ static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
         return !parse->by_habit || !ends_with_any_case(parse->name, ".zip") ||
                !memchr(first, '/', name_length);
     return format_promised(parse->name) == &format_npz &&
-           !memmem(first, name_length, "/data.pkl", strlen("/data.pkl"));
+           !zip_first_name_has(head, length, "/data.pkl");
 }
 
 /* Returns the header's length, or 0 with the cause. */
@@ -106,8 +106,7 @@ static int add_array(struct parse *parse, const struct zip *zip, struct zip_entr
     if (result <= 0)
         return result;
     if (member->size - header != entry.bytes)
-        return entry_broken(parse, &entry, error, "has %s bytes, but its shape needs %s",
-                            grouped(member->size - header).text, grouped(entry.bytes).text);
+        return entry_missized(parse, &entry, member->size - header, entry.bytes, error);
     const struct reader *stored =
         reader_window(parse->arena, zip_reader(parse->arena, zip, member), header, entry.bytes);
     return entry_add(parse, &entry, npy_reader(parse->arena, &array, &entry, stored), error);

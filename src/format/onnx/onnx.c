@@ -24,10 +24,7 @@ enum {
     FUNCTION_NODE = 7,
     NODE_OUTPUT = 2,
     NODE_OPERATOR = 4,
-    NODE_ATTRIBUTE = 5,
-    ATTRIBUTE_NAME = 1,
     ATTRIBUTE_FLOAT = 2,
-    ATTRIBUTE_INT = 3,
     ATTRIBUTE_TENSOR = 5,
     ATTRIBUTE_GRAPH = 6,
     ATTRIBUTE_FLOATS = 7,
@@ -36,8 +33,6 @@ enum {
     ATTRIBUTE_GRAPHS = 11,
     ATTRIBUTE_REFERENCE = 21,
     ATTRIBUTE_SPARSE = 22,
-    PAIR_KEY = 1,
-    PAIR_VALUE = 2,
 };
 
 enum {
@@ -276,17 +271,12 @@ static void add_string(struct onnx *onnx, const char *key, size_t length, struct
 
 static void read_property(struct onnx *onnx, struct message pair)
 {
-    struct message key = {0}, value = {0};
-    struct field field;
+    if (onnx->parse->metadata_dropped)
+        return;
+    const char *key = onnx_key(onnx, pair, PAIR_KEY, METADATA_BYTES_MAX);
 
-    while (!onnx->parse->metadata_dropped && protobuf_next(&onnx->protobuf, &pair, &field)) {
-        if (field_is(&field, PAIR_KEY, WIRE_BYTES))
-            key = field.value;
-        else if (field_is(&field, PAIR_VALUE, WIRE_BYTES))
-            value = field.value;
-    }
-    protobuf_text(&onnx->protobuf, key, METADATA_BYTES_MAX, &onnx->key);
-    add_string(onnx, buf_text(&onnx->key), onnx->key.length, value);
+    add_string(onnx, key, onnx->key.length,
+               protobuf_find(&onnx->protobuf, pair, PAIR_VALUE, WIRE_BYTES).value);
 }
 
 static void read_metadata(struct onnx *onnx, const struct field *field)

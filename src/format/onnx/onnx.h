@@ -1,9 +1,18 @@
-/* What the two parts of the ONNX parser share. */
+/* What the parts of the ONNX parser share. */
 #ifndef FORMAT_ONNX_ONNX_H
 #define FORMAT_ONNX_ONNX_H
 
 #include "format/entry.h"
 #include "format/protobuf.h"
+
+/* The numbers of the fields that several parts read, from onnx.proto. */
+enum {
+    NODE_ATTRIBUTE = 5,
+    ATTRIBUTE_NAME = 1,
+    ATTRIBUTE_INT = 3,
+    PAIR_KEY = 1,
+    PAIR_VALUE = 2,
+};
 
 struct onnx {
     struct parse *parse;
@@ -29,6 +38,8 @@ void onnx_gather(struct onnx *onnx, struct values *values, const struct field *f
 /* The gathered bytes, as they are encoded. */
 const struct reader *onnx_values_reader(struct onnx *onnx, const struct values *values);
 
+/* Puts a message's field of this number in onnx->key, up to the limit, and returns that text. */
+const char *onnx_key(struct onnx *onnx, struct message message, uint64_t number, uint64_t limit);
 /* Sets the entry's name, which lasts until the next call. */
 void onnx_name(struct onnx *onnx, struct message name, struct entry *entry);
 

@@ -10,9 +10,6 @@
 
 enum {
     NODE_INPUT = 1,
-    NODE_ATTRIBUTE = 5,
-    ATTRIBUTE_NAME = 1,
-    ATTRIBUTE_INT = 3,
 };
 
 static const char *const operators[] = {
@@ -23,28 +20,13 @@ static const char *const operators[] = {
 
 static void read_attribute(struct onnx *onnx, struct message attribute, struct quantizer *node)
 {
-    const struct {
-        const char *name;
-        int64_t *value;
-    } wanted[] = {{"axis", &node->axis},
-                  {"block_size", &node->block_size},
-                  {"bits", &node->bits},
-                  {"K", &node->k},
-                  {"N", &node->n}};
-    struct field field;
-    uint64_t value = 0;
+    int64_t *const values[] = {&node->axis, &node->block_size, &node->bits, &node->k, &node->n};
+    int place = word_place(onnx_key(onnx, attribute, ATTRIBUTE_NAME, sizeof "block_size"),
+                           "axis block_size bits K N");
 
-    buf_truncate(&onnx->key, 0);
-    while (protobuf_next(&onnx->protobuf, &attribute, &field)) {
-        if (field_is(&field, ATTRIBUTE_NAME, WIRE_BYTES))
-            protobuf_text(&onnx->protobuf, field.value, sizeof "block_size", &onnx->key);
-        else if (field_is(&field, ATTRIBUTE_INT, WIRE_VARINT))
-            value = field.integer;
-    }
-    for (size_t i = 0; i < COUNT_OF(wanted); i++) {
-        if (strcmp(wanted[i].name, buf_text(&onnx->key)) == 0)
-            *wanted[i].value = (int64_t)value;
-    }
+    if (place >= 0)
+        *values[place] =
+            (int64_t)protobuf_find(&onnx->protobuf, attribute, ATTRIBUTE_INT, WIRE_VARINT).integer;
 }
 
 static int read_quantizer(struct onnx *onnx, struct message message, enum quantizer_kind kind)

@@ -25,32 +25,21 @@ enum tensor_field {
 enum {
     TYPE_STRING = 8,
     LOCATION_EXTERNAL = 1,
-    PAIR_KEY = 1,
-    PAIR_VALUE = 2,
     SPARSE_VALUES = 1,
     SETTING_BYTES_MAX = 4096,
 };
 
-/* Without raw_data, each type keeps its values in one field. */
-static const struct onnx_type {
-    uint64_t id;
-    enum dtype type;
-    enum tensor_field field;
-} types[] = {
-    {1, DTYPE_F32, FLOAT_DATA},          {2, DTYPE_U8, INT32_DATA},
-    {3, DTYPE_I8, INT32_DATA},           {4, DTYPE_U16, INT32_DATA},
-    {5, DTYPE_I16, INT32_DATA},          {6, DTYPE_I32, INT32_DATA},
-    {7, DTYPE_I64, INT64_DATA},          {9, DTYPE_BOOL, INT32_DATA},
-    {10, DTYPE_F16, INT32_DATA},         {11, DTYPE_F64, DOUBLE_DATA},
-    {12, DTYPE_U32, UINT64_DATA},        {13, DTYPE_U64, UINT64_DATA},
-    {14, DTYPE_C64, FLOAT_DATA},         {15, DTYPE_C128, DOUBLE_DATA},
-    {16, DTYPE_BF16, INT32_DATA},        {17, DTYPE_F8_E4M3FN, INT32_DATA},
-    {18, DTYPE_F8_E4M3FNUZ, INT32_DATA}, {19, DTYPE_F8_E5M2, INT32_DATA},
-    {20, DTYPE_F8_E5M2FNUZ, INT32_DATA}, {21, DTYPE_U4, INT32_DATA},
-    {22, DTYPE_I4, INT32_DATA},          {23, DTYPE_F4, INT32_DATA},
-    {24, DTYPE_F8_E8M0, INT32_DATA},     {27, DTYPE_F6_E2M3, INT32_DATA},
-    {28, DTYPE_F6_E3M2, INT32_DATA},
+static const struct numbered_type types[] = {
+    {1, DTYPE_F32},          {2, DTYPE_U8},       {3, DTYPE_I8},           {4, DTYPE_U16},
+    {5, DTYPE_I16},          {6, DTYPE_I32},      {7, DTYPE_I64},          {9, DTYPE_BOOL},
+    {10, DTYPE_F16},         {11, DTYPE_F64},     {12, DTYPE_U32},         {13, DTYPE_U64},
+    {14, DTYPE_C64},         {15, DTYPE_C128},    {16, DTYPE_BF16},        {17, DTYPE_F8_E4M3FN},
+    {18, DTYPE_F8_E4M3FNUZ}, {19, DTYPE_F8_E5M2}, {20, DTYPE_F8_E5M2FNUZ}, {21, DTYPE_U4},
+    {22, DTYPE_I4},          {23, DTYPE_F4},      {24, DTYPE_F8_E8M0},     {27, DTYPE_F6_E2M3},
+    {28, DTYPE_F6_E3M2},
 };
+
+#define SETTING_NAMES "location offset length checksum"
 
 enum setting {
     LOCATION,
@@ -109,6 +98,14 @@ const struct reader *onnx_values_reader(struct onnx *onnx, const struct values *
     return slice(onnx, values->first);
 }
 
+const char *onnx_key(struct onnx *onnx, struct message message, uint64_t number, uint64_t limit)
+{
+    struct field key = protobuf_find(&onnx->protobuf, message, number, WIRE_BYTES);
+
+    protobuf_text(&onnx->protobuf, key.value, limit, &onnx->key);
+    return buf_text(&onnx->key);
+}
+
 void onnx_name(struct onnx *onnx, struct message name, struct entry *entry)
 {
     protobuf_text(&onnx->protobuf, name, TENSOR_NAME_MAX + 1, &onnx->name);
@@ -124,21 +121,11 @@ static void read_dimensions(struct onnx *onnx, struct message packed, struct ent
 
 static void read_setting(struct onnx *onnx, struct message pair, struct proto *proto)
 {
-    static const char *const names[SETTINGS] = {"location", "offset", "length", "checksum"};
-    struct message value = {0};
-    struct field field;
+    int setting = word_place(onnx_key(onnx, pair, PAIR_KEY, 16), SETTING_NAMES);
 
-    buf_truncate(&onnx->key, 0);
-    while (protobuf_next(&onnx->protobuf, &pair, &field)) {
-        if (field_is(&field, PAIR_KEY, WIRE_BYTES))
-            protobuf_text(&onnx->protobuf, field.value, 16, &onnx->key);
-        else if (field_is(&field, PAIR_VALUE, WIRE_BYTES))
-            value = field.value;
-    }
-    for (size_t i = 0; i < SETTINGS; i++) {
-        if (strcmp(buf_text(&onnx->key), names[i]) == 0)
-            proto->settings[i] = value;
-    }
+    if (setting >= 0)
+        proto->settings[setting] =
+            protobuf_find(&onnx->protobuf, pair, PAIR_VALUE, WIRE_BYTES).value;
 }
 
 static bool holds_values(const struct field *field)
@@ -225,8 +212,7 @@ static int add_external(struct onnx *onnx, struct proto *proto, struct error *er
         !setting_number(onnx, proto, LENGTH, &length) || !range_fits(offset, length, INT64_MAX))
         return entry_broken(parse, entry, error, "has a malformed offset or length");
     if (length != entry->bytes)
-        return entry_broken(parse, entry, error, "has %s bytes, but its shape needs %s",
-                            grouped(length).text, grouped(entry->bytes).text);
+        return entry_missized(parse, entry, length, entry->bytes, error);
     int claimed = claim_checksum(onnx, proto, error);
     if (claimed <= 0)
         return claimed < 0 ? -1 : entry_broken(parse, entry, error, "has a malformed checksum");
@@ -237,11 +223,23 @@ static int add_external(struct onnx *onnx, struct proto *proto, struct error *er
                      error);
 }
 
-static int add_inline(struct onnx *onnx, const struct proto *proto, enum tensor_field field,
-                      struct error *error)
+/* Without raw_data, each type keeps its values in one field. */
+static enum tensor_field field_for(enum dtype type)
+{
+    if (type == DTYPE_F32 || type == DTYPE_C64)
+        return FLOAT_DATA;
+    if (type == DTYPE_F64 || type == DTYPE_C128)
+        return DOUBLE_DATA;
+    if (type == DTYPE_U32 || type == DTYPE_U64)
+        return UINT64_DATA;
+    return type == DTYPE_I64 ? INT64_DATA : INT32_DATA;
+}
+
+static int add_inline(struct onnx *onnx, const struct proto *proto, struct error *error)
 {
     struct parse *parse = onnx->parse;
     const struct entry *entry = &proto->entry;
+    enum tensor_field field = field_for(entry->type);
     bool varints =
         !proto->has_raw && field != FLOAT_DATA && field != DOUBLE_DATA && entry->count > 0;
 
@@ -252,8 +250,7 @@ static int add_inline(struct onnx *onnx, const struct proto *proto, enum tensor_
     if (!stored)
         return fail_memory(error);
     if (!varints && stored->size != entry->bytes)
-        return entry_broken(parse, entry, error, "has %s bytes, but its shape needs %s",
-                            grouped(stored->size).text, grouped(entry->bytes).text);
+        return entry_missized(parse, entry, stored->size, entry->bytes, error);
     if (!varints)
         return entry_add(parse, entry, stored, error);
 
@@ -275,25 +272,18 @@ static int add_proto(struct onnx *onnx, struct proto *proto, struct error *error
 {
     struct parse *parse = onnx->parse;
     struct entry *entry = &proto->entry;
-    const struct onnx_type *type = NULL;
 
-    for (size_t i = 0; i < COUNT_OF(types); i++) {
-        if (types[i].id == proto->type)
-            type = &types[i];
-    }
     if (proto->type == TYPE_STRING)
         return entry_not_numbers(parse, entry, error);
-    if (!type)
+    if (!entry_set_type(entry, types, COUNT_OF(types), proto->type))
         return entry_drop(parse, entry, error, "has the unsupported ONNX type %" PRIu64,
                           proto->type);
-    entry->type = type->type;
     int result = entry_measure(parse, entry, error);
     if (result <= 0)
         return result;
     if (proto->unusual)
         return entry_broken(parse, entry, error, "is a segment, or has values of two types");
-    return proto->external ? add_external(onnx, proto, error)
-                           : add_inline(onnx, proto, type->field, error);
+    return proto->external ? add_external(onnx, proto, error) : add_inline(onnx, proto, error);
 }
 
 int onnx_add_tensor(struct onnx *onnx, struct message message, const struct message *name)
@@ -315,17 +305,10 @@ int onnx_add_tensor(struct onnx *onnx, struct message message, const struct mess
 
 int onnx_refuse_sparse(struct onnx *onnx, struct message message, const struct message *name)
 {
-    struct message own = {0};
-    struct field field, inner;
+    struct field values = protobuf_find(&onnx->protobuf, message, SPARSE_VALUES, WIRE_BYTES);
+    struct message own = protobuf_find(&onnx->protobuf, values.value, NAME, WIRE_BYTES).value;
     struct entry entry = {0};
 
-    while (protobuf_next(&onnx->protobuf, &message, &field)) {
-        while (field_is(&field, SPARSE_VALUES, WIRE_BYTES) &&
-               protobuf_next(&onnx->protobuf, &field.value, &inner)) {
-            if (field_is(&inner, NAME, WIRE_BYTES))
-                own = inner.value;
-        }
-    }
     onnx_name(onnx, name ? *name : own, &entry);
     if (onnx->protobuf.cursor.failed)
         return -1;

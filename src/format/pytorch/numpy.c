@@ -179,8 +179,7 @@ int torch_add_array(struct torch *torch, const struct object *object, struct ent
                           "is a NumPy array with a malformed order of axes");
     const struct reader *stored = keep_bytes(torch, bytes, encoded);
     if (stored && stored->size != numpy_held_bytes(entry))
-        return entry_broken(parse, entry, torch->error, "has %s bytes, but its shape needs %s",
-                            grouped(stored->size).text, grouped(numpy_held_bytes(entry)).text);
+        return entry_missized(parse, entry, stored->size, numpy_held_bytes(entry), torch->error);
     if (parts.axes)
         stored = reader_strided(parse->arena, stored, dtype_info(entry->type)->block_bytes, 0,
                                 entry->rank, entry->shape, strides);

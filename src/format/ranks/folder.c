@@ -7,18 +7,6 @@
 #include "util/path.h"
 #include "util/text.h"
 
-bool name_fits(const char *name, const char *pattern, uint64_t *numbers)
-{
-    for (; *pattern; pattern++) {
-        size_t length = *pattern == '#' ? strspn(name, "0123456789") : *name == *pattern;
-
-        if (length == 0 || (*pattern == '#' && !parse_u64(name, length, numbers++)))
-            return false;
-        name += length;
-    }
-    return *name == '\0';
-}
-
 struct file_visitor {
     int (*visit)(void *, const char *, struct error *);
     void *context;

@@ -11,9 +11,6 @@ enum {
     MISSING_NAMED_MAX = 100, /* one name can promise a hundred thousand files */
 };
 
-/* Whether the name is the pattern, in which each # stands for a number. Those go to numbers. */
-bool name_fits(const char *name, const char *pattern, uint64_t *numbers);
-
 /* Visits the names of the files beside the one being parsed. */
 int folder_visit(struct parse *parse, int (*visit)(void *, const char *, struct error *),
                  void *context, struct error *error);

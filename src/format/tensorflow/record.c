@@ -1,6 +1,5 @@
 #include "format/tensorflow/record.h"
 
-#include "format/numpy/types.h"
 #include "util/checked.h"
 
 enum {
@@ -22,48 +21,25 @@ enum {
 };
 
 /* TensorFlow's DataType. Its quantised types (11 to 13, 15 and 16) are plain integers. */
-static const char *const type_names[] = {
-    [1] = "float32",
-    [2] = "float64",
-    [3] = "int32",
-    [4] = "uint8",
-    [5] = "int16",
-    [6] = "int8",
-    [8] = "complex64",
-    [9] = "int64",
-    [10] = "bool",
-    [11] = "int8",
-    [12] = "uint8",
-    [13] = "int32",
-    [14] = "bfloat16",
-    [15] = "int16",
-    [16] = "uint16",
-    [17] = "uint16",
-    [18] = "complex128",
-    [19] = "float16",
-    [22] = "uint32",
-    [23] = "uint64",
-    [24] = "float8_e5m2",
-    [25] = "float8_e4m3fn",
-    [26] = "float8_e4m3fnuz",
-    [27] = "float8_e4m3b11fnuz",
-    [28] = "float8_e5m2fnuz",
-    [29] = "int4",
-    [30] = "uint4",
+static const struct numbered_type types[] = {
+    {1, DTYPE_F32},          {2, DTYPE_F64},          {3, DTYPE_I32},
+    {4, DTYPE_U8},           {5, DTYPE_I16},          {6, DTYPE_I8},
+    {8, DTYPE_C64},          {9, DTYPE_I64},          {10, DTYPE_BOOL},
+    {11, DTYPE_I8},          {12, DTYPE_U8},          {13, DTYPE_I32},
+    {14, DTYPE_BF16},        {15, DTYPE_I16},         {16, DTYPE_U16},
+    {17, DTYPE_U16},         {18, DTYPE_C128},        {19, DTYPE_F16},
+    {22, DTYPE_U32},         {23, DTYPE_U64},         {24, DTYPE_F8_E5M2},
+    {25, DTYPE_F8_E4M3FN},   {26, DTYPE_F8_E4M3FNUZ}, {27, DTYPE_F8_E4M3B11FNUZ},
+    {28, DTYPE_F8_E5M2FNUZ}, {29, DTYPE_I4},          {30, DTYPE_U4},
 };
 
 /* A message's varint of this number, or "absent". */
 static uint64_t varint_in(struct protobuf *protobuf, struct message message, uint64_t number,
                           uint64_t absent)
 {
-    struct field field;
-    uint64_t value = absent;
+    struct field field = protobuf_find(protobuf, message, number, WIRE_VARINT);
 
-    while (protobuf_next(protobuf, &message, &field)) {
-        if (field_is(&field, number, WIRE_VARINT))
-            value = field.integer;
-    }
-    return value;
+    return field.number ? field.integer : absent;
 }
 
 static void read_shape(struct protobuf *protobuf, struct message shape, struct entry *entry)
@@ -104,8 +80,7 @@ void bundle_read_record(struct protobuf *protobuf, struct message value,
 
     if (type == TYPE_STRING || type == TYPE_VARIANT)
         record->content = BUNDLE_NOT_NUMBERS;
-    else if (type < COUNT_OF(type_names) && type_names[type] &&
-             numpy_type_named(type_names[type], &record->entry.type))
+    else if (entry_set_type(&record->entry, types, COUNT_OF(types), type))
         record->content = BUNDLE_NUMBERS;
 }
 

@@ -64,15 +64,10 @@ static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
 static void read_header(struct bundle *bundle, struct message value)
 {
     struct cursor *cursor = &bundle->protobuf.cursor;
-    struct field field;
-    uint64_t count = 0;
+    uint64_t count = protobuf_find(&bundle->protobuf, value, HEADER_FILES, WIRE_VARINT).integer;
 
-    while (protobuf_next(&bundle->protobuf, &value, &field)) {
-        if (field_is(&field, HEADER_FILES, WIRE_VARINT))
-            count = field.integer;
-        if (field_is(&field, HEADER_BIG_ENDIAN, WIRE_VARINT) && field.integer)
-            cursor_refuse(cursor, "is a big-endian TensorFlow checkpoint, which is not supported");
-    }
+    if (protobuf_find(&bundle->protobuf, value, HEADER_BIG_ENDIAN, WIRE_VARINT).integer)
+        cursor_refuse(cursor, "is a big-endian TensorFlow checkpoint, which is not supported");
     if (count > BUNDLE_FILES_MAX)
         cursor_refuse(cursor, "has more than the limit of %s data files",
                       grouped(BUNDLE_FILES_MAX).text);

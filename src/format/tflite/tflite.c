@@ -144,8 +144,7 @@ static int add_tensor(struct tflite *tflite, const struct flat_table *tensor, st
     if (result <= 0)
         return result;
     if (data.count != entry.bytes)
-        return entry_broken(parse, &entry, error, "has %s bytes, but its shape needs %s",
-                            grouped(data.count).text, grouped(entry.bytes).text);
+        return entry_missized(parse, &entry, data.count, entry.bytes, error);
     return entry_add(parse, &entry, slice(tflite, data.start, data.count), error);
 }
 

@@ -245,3 +245,12 @@ void zip_stream_close(struct zip_stream *stream)
     cursor_close(&stream->packed);
     cursor_close(&stream->cursor);
 }
+
+int zip_find_start(const struct zip *zip, struct zip_entry *entry, struct error *error)
+{
+    struct zip_stream stream;
+
+    zip_stream_open(&stream, zip, entry, error);
+    zip_stream_close(&stream);
+    return cursor_status(&stream.cursor);
+}

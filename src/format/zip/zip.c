@@ -42,6 +42,14 @@ const char *zip_first_name(const uint8_t *head, size_t length, size_t *name_leng
     return "";
 }
 
+bool zip_first_name_has(const uint8_t *head, size_t length, const char *text)
+{
+    size_t name_length;
+    const char *name = zip_first_name(head, length, &name_length);
+
+    return memmem(name, name_length, text, strlen(text)) != NULL;
+}
+
 /* Looks in the last "span" bytes for the last end record whose comment fits in the file. */
 static bool search_end(struct cursor *cursor, uint64_t span, struct directory *directory)
 {
@@ -207,12 +215,6 @@ static int read_directory(struct zip *zip, uint64_t start, uint64_t end, struct 
     }
     cursor_close(&cursor);
     return cursor_status(&cursor);
-}
-
-static int fetch_header(void *source, uint64_t offset, size_t length, void *out,
-                        struct error *error)
-{
-    return source_read_header(source, offset, length, out, error);
 }
 
 int zip_open(struct zip *zip, struct source *source, uint64_t start, uint64_t end,

@@ -39,6 +39,7 @@ struct zip {
 bool zip_sniff(const uint8_t *head, size_t length);
 /* The name of the first member, which is empty if it does not lie within these bytes. */
 const char *zip_first_name(const uint8_t *head, size_t length, size_t *name_length);
+bool zip_first_name_has(const uint8_t *head, size_t length, const char *text);
 /*
  * Reads the directory alone, of a zip that is [start, end) of a file. The entries' places count
  * from the start of the file. Close the zip whatever happens.
@@ -47,7 +48,7 @@ int zip_open(struct zip *zip, struct source *source, uint64_t start, uint64_t en
              struct error *error);
 /*
  * The same for a zip of "size" bytes that fetch gives, which lies in the source in some other way.
- * Before zip_reader, the caller opens a stream on the entry, and sets its data from its start.
+ * Before zip_reader, the caller finds the start of the entry, and sets its data from that.
  */
 int zip_open_over(struct zip *zip, struct source *source, cursor_fetch fetch, void *context,
                   uint64_t size, struct error *error);
@@ -84,5 +85,7 @@ void zip_stream_open(struct zip_stream *stream, const struct zip *zip, struct zi
 /* Whether all of the member has been read, and differs from its CRC-32. */
 bool zip_stream_damaged(const struct zip_stream *stream);
 void zip_stream_close(struct zip_stream *stream);
+/* Reads the local header alone, which sets entry->start. */
+int zip_find_start(const struct zip *zip, struct zip_entry *entry, struct error *error);
 
 #endif
