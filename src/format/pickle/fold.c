@@ -119,29 +119,15 @@ static void note_recall(struct folding *folding, struct cursor *cursor, uint64_t
         ((uint8_t *)marks->data)[index / 8] |= (uint8_t)(1 << index % 8);
 }
 
-/* The size of the number that follows an opcode, and whether that counts further bytes. */
-static const struct {
-    uint8_t number;
-    bool counts;
-} arguments[UINT8_MAX + 1] = {
-    [PROTO] = {1, false},       [FRAME] = {8, false},          [BININT1] = {1, false},
-    [BININT2] = {2, false},     [BININT] = {4, false},         [BINFLOAT] = {8, false},
-    [BINGET] = {1, false},      [LONG_BINGET] = {4, false},    [BINPUT] = {1, false},
-    [LONG_BINPUT] = {4, false}, [LONG1] = {1, true},           [LONG4] = {4, true},
-    [BINUNICODE] = {4, true},   [BINUNICODE8] = {8, true},     [SHORT_BINUNICODE] = {1, true},
-    [BINSTRING] = {4, true},    [SHORT_BINSTRING] = {1, true}, [BINBYTES] = {4, true},
-    [BINBYTES8] = {8, true},    [SHORT_BINBYTES] = {1, true},  [BYTEARRAY8] = {8, true},
-};
-
 static void skim(struct folding *folding, struct cursor *cursor)
 {
-    for (uint64_t opcode = 0; opcode != STOP && !cursor->failed;) {
-        opcode = cursor_number(cursor, 1);
-        uint64_t number =
-            arguments[opcode].number ? cursor_number(cursor, arguments[opcode].number) : 0;
+    for (enum opcode opcode = MARK; opcode != STOP && !cursor->failed;) {
+        uint64_t number;
+
+        opcode = pickle_next(cursor, &number);
         int lines = opcode == GLOBAL ? 2 : opcode == INT || opcode == LONG;
 
-        if (arguments[opcode].counts)
+        if (opcode_arguments[opcode].counts)
             cursor_skip(cursor, number);
         else if (opcode == BINGET || opcode == LONG_BINGET)
             note_recall(folding, cursor, number);

@@ -1,5 +1,8 @@
+/* A pickle's opcodes, and the numbers that follow them. */
 #ifndef FORMAT_PICKLE_OPCODES_H
 #define FORMAT_PICKLE_OPCODES_H
+
+#include "format/cursor.h"
 
 /* As CPython's pickletools names them. */
 enum opcode {
@@ -61,5 +64,29 @@ enum opcode {
     BYTEARRAY8 = 0x96,
     READONLY_BUFFER = 0x98,
 };
+
+/* The size of the number that follows an opcode, and whether that counts further bytes. */
+static const struct {
+    uint8_t number;
+    bool counts;
+} opcode_arguments[UINT8_MAX + 1] = {
+    [PROTO] = {1, false},       [FRAME] = {8, false},          [BININT1] = {1, false},
+    [BININT2] = {2, false},     [BININT] = {4, false},         [BINFLOAT] = {8, false},
+    [BINGET] = {1, false},      [LONG_BINGET] = {4, false},    [BINPUT] = {1, false},
+    [LONG_BINPUT] = {4, false}, [LONG1] = {1, true},           [LONG4] = {4, true},
+    [BINUNICODE] = {4, true},   [BINUNICODE8] = {8, true},     [SHORT_BINUNICODE] = {1, true},
+    [BINSTRING] = {4, true},    [SHORT_BINSTRING] = {1, true}, [BINBYTES] = {4, true},
+    [BINBYTES8] = {8, true},    [SHORT_BINBYTES] = {1, true},  [BYTEARRAY8] = {8, true},
+};
+
+/* Reads an opcode, and its number or else 0. */
+static inline enum opcode pickle_next(struct cursor *cursor, uint64_t *number)
+{
+    enum opcode opcode = (enum opcode)cursor_number(cursor, 1);
+    size_t bytes = opcode_arguments[opcode].number;
+
+    *number = bytes ? cursor_number(cursor, bytes) : 0;
+    return opcode;
+}
 
 #endif

@@ -47,14 +47,14 @@ static void push_bool(struct machine *machine, bool truth)
                 truth);
 }
 
-static void push_real(struct machine *machine)
+/* It alone is big-endian. */
+static void push_real(struct machine *machine, uint64_t number)
 {
     struct value *value = machine_value(machine, VALUE_REAL);
+    uint64_t bits = __builtin_bswap64(number);
 
-    machine->cursor->big_endian = true;
     if (value)
-        value->real = cursor_real(machine->cursor, 8);
-    machine->cursor->big_endian = false;
+        memcpy(&value->real, &bits, sizeof bits);
     machine_push(machine, value);
 }
 
@@ -71,16 +71,10 @@ static void push_bytes(struct machine *machine, enum value_kind kind, uint64_t l
     machine_push(machine, value);
 }
 
-static void push_sized(struct machine *machine, enum value_kind kind, size_t length_bytes)
-{
-    push_bytes(machine, kind, cursor_number(machine->cursor, length_bytes));
-}
-
-/* Bytes, or a string of Python 2, with a length of 4 or 8 bytes: the data of an array. */
-static void push_data(struct machine *machine, enum value_kind kind, size_t length_bytes)
+/* Bytes, or a string of Python 2. Long ones are the data of an array. */
+static void push_data(struct machine *machine, enum value_kind kind, uint64_t length)
 {
     struct cursor *cursor = machine->cursor;
-    uint64_t length = cursor_number(cursor, length_bytes);
 
     if (!machine->pickle->standalone || length <= UINT8_MAX) {
         push_bytes(machine, kind, length);
@@ -96,10 +90,8 @@ static void push_data(struct machine *machine, enum value_kind kind, size_t leng
     machine_push(machine, value);
 }
 
-static void push_long(struct machine *machine, size_t length_bytes)
+static void push_long(struct machine *machine, uint64_t length)
 {
-    uint64_t length = cursor_number(machine->cursor, length_bytes);
-
     if (length <= sizeof(int64_t))
         push_integer(machine, cursor_signed(machine->cursor, (size_t)length));
     else
@@ -227,34 +219,25 @@ static void instance(struct machine *machine)
     machine_call(machine, false);
 }
 
-static bool step_scalar(struct machine *machine, enum opcode opcode)
+static bool step_scalar(struct machine *machine, enum opcode opcode, uint64_t number)
 {
-    struct cursor *cursor = machine->cursor;
-
-    if (opcode == BININT1 || opcode == BININT2)
-        push_integer(machine, (int64_t)cursor_number(cursor, opcode == BININT1 ? 1 : 2));
-    else if (opcode == BININT)
-        push_integer(machine, cursor_signed(cursor, 4));
-    else if (opcode == BINUNICODE)
-        push_sized(machine, VALUE_TEXT, 4);
-    else if (opcode == BINSTRING)
-        push_data(machine, VALUE_TEXT, 4);
-    else if (opcode == SHORT_BINUNICODE || opcode == SHORT_BINSTRING)
-        push_sized(machine, VALUE_TEXT, 1);
-    else if (opcode == BINUNICODE8)
-        push_sized(machine, VALUE_TEXT, 8);
-    else if (opcode == SHORT_BINBYTES)
-        push_sized(machine, VALUE_BYTES, 1);
-    else if (opcode == BINBYTES || opcode == BINBYTES8 || opcode == BYTEARRAY8)
-        push_data(machine, VALUE_BYTES, opcode == BINBYTES ? 4 : 8);
+    if (opcode == BININT1 || opcode == BININT2 || opcode == BININT)
+        push_integer(machine, (int32_t)number);
+    else if (opcode == BINUNICODE || opcode == SHORT_BINUNICODE || opcode == BINUNICODE8)
+        push_bytes(machine, VALUE_TEXT, number);
+    else if (opcode == BINSTRING || opcode == SHORT_BINSTRING)
+        push_data(machine, VALUE_TEXT, number);
+    else if (opcode == BINBYTES || opcode == SHORT_BINBYTES || opcode == BINBYTES8 ||
+             opcode == BYTEARRAY8)
+        push_data(machine, VALUE_BYTES, number);
     else if (opcode == NEWTRUE || opcode == NEWFALSE)
         push_bool(machine, opcode == NEWTRUE);
     else if (opcode == NONE)
         push_shared(machine, &machine->constants[CONSTANT_NONE], VALUE_NONE, 0);
     else if (opcode == BINFLOAT)
-        push_real(machine);
+        push_real(machine, number);
     else if (opcode == LONG1 || opcode == LONG4)
-        push_long(machine, opcode == LONG1 ? 1 : 4);
+        push_long(machine, number);
     else if (opcode == INT || opcode == LONG)
         push_decimal(machine);
     else
@@ -306,16 +289,12 @@ static bool step_object(struct machine *machine, enum opcode opcode)
     return true;
 }
 
-static bool step_control(struct machine *machine, enum opcode opcode)
+static bool step_control(struct machine *machine, enum opcode opcode, uint64_t number)
 {
-    struct cursor *cursor = machine->cursor;
-
-    if (opcode == BINPUT || opcode == LONG_BINPUT) {
-        machine_remember(machine, cursor_number(cursor, opcode == BINPUT ? 1 : 4));
-    } else if (opcode == MEMOIZE) {
-        machine_remember(machine, machine->memo_used);
+    if (opcode == BINPUT || opcode == LONG_BINPUT || opcode == MEMOIZE) {
+        machine_remember(machine, opcode == MEMOIZE ? machine->memo_used : number);
     } else if (opcode == BINGET || opcode == LONG_BINGET) {
-        machine_recall(machine, cursor_number(cursor, opcode == BINGET ? 1 : 4));
+        machine_recall(machine, number);
     } else if (opcode == MARK) {
         machine_mark(machine);
     } else if (opcode == POP_MARK || (opcode == POP && machine_marked(machine) == 0)) {
@@ -326,13 +305,11 @@ static bool step_control(struct machine *machine, enum opcode opcode)
         machine_pop(machine);
     } else if (opcode == DUP) {
         machine_push_again(machine, machine_top(machine));
-    } else if (opcode == FRAME) {
-        cursor_number(cursor, 8);
-    } else if (opcode == PROTO) {
-        if (cursor_number(cursor, 1) > PROTOCOL_MAX)
-            cursor_refuse(cursor, "has a pickle of a protocol after 5, which is not supported");
+    } else if (opcode == PROTO && number > PROTOCOL_MAX) {
+        cursor_refuse(machine->cursor,
+                      "has a pickle of a protocol after 5, which is not supported");
     } else {
-        return opcode == READONLY_BUFFER;
+        return opcode == PROTO || opcode == FRAME || opcode == READONLY_BUFFER;
     }
     return true;
 }
@@ -342,14 +319,15 @@ struct value *machine_run(struct machine *machine)
     struct cursor *cursor = machine->cursor;
 
     while (!cursor->failed) {
-        enum opcode opcode = (enum opcode)cursor_number(cursor, 1);
+        uint64_t number;
+        enum opcode opcode = pickle_next(cursor, &number);
 
         if (opcode == STOP)
             break;
         if (++machine->pickle->opcodes > PICKLE_OPCODES_MAX && !machine->folding)
             cursor_refuse(cursor, "has a pickle of more than the limit of %s opcodes",
                           grouped(PICKLE_OPCODES_MAX).text);
-        else if (!step_control(machine, opcode) && !step_scalar(machine, opcode) &&
+        else if (!step_control(machine, opcode, number) && !step_scalar(machine, opcode, number) &&
                  !step_container(machine, opcode) && !step_object(machine, opcode))
             cursor_refuse(cursor, "has a damaged or unsupported pickle: opcode 0x%02x", opcode);
     }
