@@ -257,13 +257,9 @@ static void measure_distance(const void *context, const struct piece *pieces, si
             memcmp(pieces[0].bytes, pieces[1].bytes, (size_t)bytes_of(pieces[0].type, count)) != 0;
         return;
     }
-    for (size_t first = 0; first < count; first += SLICE_ELEMENTS) {
-        struct distance part = compare_slices(
-            *(const struct tolerance *)context, piece_from(pieces[0], first),
-            piece_from(pieces[1], first), (size_t)min_u64(SLICE_ELEMENTS, count - first));
-
-        distance_add(distance, &part);
-    }
+    struct distance part =
+        compare_slices(*(const struct tolerance *)context, pieces[0], pieces[1], count);
+    distance_add(distance, &part);
 }
 
 struct sweep distance_sweep(const struct tolerance *tolerance)
@@ -316,19 +312,10 @@ static bool add_squares_quickly(struct distance *distance, struct piece first, s
 static void measure_rel_l2(const void *context, const struct piece *pieces, size_t count,
                            void *partial)
 {
-    static const struct tolerance none = {0};
-    bool floats = fits_float(pieces[0].type) && fits_float(pieces[1].type);
-
-    (void)context;
-    for (size_t first = 0; first < count; first += SLICE_ELEMENTS) {
-        const struct piece slices[] = {piece_from(pieces[0], first), piece_from(pieces[1], first)};
-        size_t length = (size_t)min_u64(SLICE_ELEMENTS, count - first);
-
-        if (!floats || length < SLICE_ELEMENTS ||
-            !add_squares_quickly(partial, slices[0], slices[1]))
-            measure_distance(&none, slices, length, partial);
-    }
+    if (count < SLICE_ELEMENTS || !fits_float(pieces[0].type) || !fits_float(pieces[1].type) ||
+        !add_squares_quickly(partial, pieces[0], pieces[1]))
+        measure_distance(context, pieces, count, partial);
 }
 
 const struct sweep rel_l2_sweep = {sizeof(struct distance), false, measure_rel_l2, merge_distance,
-                                   NULL};
+                                   &(const struct tolerance){0}};

@@ -11,11 +11,6 @@ uint64_t bytes_of(enum dtype type, uint64_t count)
     return bytes;
 }
 
-struct piece piece_from(struct piece piece, size_t first)
-{
-    return (struct piece){piece.type, piece.bytes + bytes_of(piece.type, first)};
-}
-
 void piece_decode(struct piece piece, size_t count, double *real, double *imaginary)
 {
     if (piece.type == DTYPE_C64) {

@@ -14,8 +14,6 @@ enum {
     SLICE_ELEMENTS = 1024 /* a multiple of every block */
 };
 
-/* The part of a piece that starts at a multiple of SLICE_ELEMENTS. */
-struct piece piece_from(struct piece piece, size_t first);
 /* Decodes up to SLICE_ELEMENTS. For a complex type these are the real parts. */
 void piece_decode(struct piece piece, size_t count, double *real, double *imaginary);
 

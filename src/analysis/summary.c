@@ -123,10 +123,14 @@ static size_t set_aside_nonfinite(struct summary *summary, double *values, size_
     return count;
 }
 
-static void add_slice(struct summary *summary, struct piece piece, size_t count)
+static void measure_summary(const void *context, const struct piece *pieces, size_t count,
+                            void *partial)
 {
+    struct summary *summary = partial;
+    struct piece piece = pieces[0];
     double values[SLICE_ELEMENTS];
 
+    (void)context;
     if (piece.type == DTYPE_I64 || piece.type == DTYPE_U64) {
         add_long_integers(summary, piece, count);
         return;
@@ -138,15 +142,6 @@ static void add_slice(struct summary *summary, struct piece piece, size_t count)
     size_t whole = count - count % 8;
     for (size_t i = whole > 0 && add_ordinary(summary, values, whole) ? whole : 0; i < count; i++)
         add_value(summary, values[i]);
-}
-
-static void measure_summary(const void *context, const struct piece *pieces, size_t count,
-                            void *partial)
-{
-    (void)context;
-    for (size_t first = 0; first < count; first += SLICE_ELEMENTS)
-        add_slice(partial, piece_from(pieces[0], first),
-                  (size_t)min_u64(SLICE_ELEMENTS, count - first));
 }
 
 const struct sweep summary_sweep = {sizeof(struct summary), true, measure_summary, merge_summary,
@@ -172,17 +167,13 @@ static void measure_histogram(const void *context, const struct piece *pieces, s
     struct histogram *histogram = partial;
     double values[SLICE_ELEMENTS];
 
-    for (size_t first = 0; first < count; first += SLICE_ELEMENTS) {
-        size_t step = (size_t)min_u64(SLICE_ELEMENTS, count - first);
+    decode_magnitudes(pieces[0], count, values);
+    for (size_t i = 0; i < count; i++) {
+        /* Halved first, since the difference of two doubles may overflow. */
+        double bin = (values[i] / 2 - plan->start / 2) / plan->width * 2;
 
-        decode_magnitudes(piece_from(pieces[0], first), step, values);
-        for (size_t i = 0; i < step; i++) {
-            /* Halved first, since the difference of two doubles may overflow. */
-            double bin = (values[i] / 2 - plan->start / 2) / plan->width * 2;
-
-            if (isfinite(values[i]))
-                histogram->counts[(size_t)fmax(0, fmin(bin, (double)(plan->bins - 1)))]++;
-        }
+        if (isfinite(values[i]))
+            histogram->counts[(size_t)fmax(0, fmin(bin, (double)(plan->bins - 1)))]++;
     }
 }
 

@@ -98,7 +98,12 @@ static int measure_segment(struct run *run, const struct segment *segment, size_
             pieces[side] = (struct piece){type, inputs[side].buffer};
             run->meter->done += length;
         }
-        run->sweep->measure(run->sweep->context, pieces, count, partial);
+        for (size_t done = 0; done < count; done += SLICE_ELEMENTS) {
+            run->sweep->measure(run->sweep->context, pieces,
+                                (size_t)min_u64(SLICE_ELEMENTS, count - done), partial);
+            for (size_t side = 0; side < sides && done + SLICE_ELEMENTS < count; side++)
+                pieces[side].bytes += bytes_of(pieces[side].type, SLICE_ELEMENTS);
+        }
     }
     return 0;
 }

@@ -17,7 +17,7 @@ struct pass {
 struct sweep {
     size_t result_size;
     bool any_order; /* the result does not depend on where in the tensor an element is */
-    /* Adds count elements to a partial result, which starts zeroed. Called on any thread. */
+    /* Adds up to SLICE_ELEMENTS to a partial result, which starts zeroed. Called on any thread. */
     void (*measure)(const void *context, const struct piece *pieces, size_t count, void *partial);
     /* Called in the order of the elements, so results do not depend on the number of threads. */
     void (*merge)(void *result, const void *partial);
