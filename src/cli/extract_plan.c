@@ -130,6 +130,8 @@ static int plan_tensors(struct plan *plan)
             &plan->invocation->arena, "%s%s/params",
             selection_is_average(selection, checkpoint) ? "" : CHECKPOINTS "/", checkpoint->name);
 
+        if (!checkpoint->format && !all_listed(checkpoint))
+            raise_status(&selection->status, EXIT_FAILED);
         if (checkpoint->params.list.count > 0)
             status = path ? plan_path(plan, path) : out_of_memory();
     }

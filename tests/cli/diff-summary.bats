@@ -143,6 +143,8 @@ in all 0.224 0 inf'
     run -1 --separate-stderr weightfs stats run --summary --json
     assert_json "$output" '.error | contains("step_2")' true
     run -1 weightfs diff run run
+    run -1 weightfs extract run out
+    assert_equal "$(ls out/checkpoints)" $'step_1\nstep_3\nstep_4'
     run -0 --separate-stderr weightfs ls run --summary
     assert_contains "$(tr -s ' ' <<<"$output")" 'step_2 cannot be read'
 }
