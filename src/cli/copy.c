@@ -73,8 +73,8 @@ static int write_piece(struct copy *copy, size_t piece, const struct slot *slot)
     if (copy->to_disk && (piece + 1) % FLUSH_PIECES == 0)
         sync_file_range(copy->fd, (off_t)(piece + 1 - FLUSH_PIECES) * PIECE_BYTES,
                         (off_t)FLUSH_PIECES * PIECE_BYTES, SYNC_FILE_RANGE_WRITE);
-    if (copy->done)
-        *copy->done += length;
+    if (copy->meter)
+        copy->meter->done += length;
     return EXIT_DONE;
 }
 

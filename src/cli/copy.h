@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "analysis/sweep.h"
 #include "cli/nan_guard.h"
 
 struct copy {
@@ -11,13 +12,13 @@ struct copy {
     const struct handle *handle;
     struct read_ctx *ctx; /* the calling thread's */
     int fd;
-    const char *name;           /* of fd, for messages */
-    size_t threads;             /* the most that it may use */
-    atomic_uint_fast64_t *done; /* counts the bytes that are written; may be NULL */
-    const atomic_bool *halted;  /* once set, the copy ends with EXIT_FAILED, unsaid; may be NULL */
-    struct nan_guard *guard;    /* may be NULL */
-    bool to_disk;               /* fd is a new file that will be synced */
-    int write_errno;            /* set if a write fails */
+    const char *name;          /* of fd, for messages */
+    size_t threads;            /* the most that it may use */
+    struct meter *meter;       /* counts the bytes that are written; may be NULL */
+    const atomic_bool *halted; /* once set, the copy ends with EXIT_FAILED, unsaid; may be NULL */
+    struct nan_guard *guard;   /* may be NULL */
+    bool to_disk;              /* fd is a new file that will be synced */
+    int write_errno;           /* set if a write fails */
 };
 
 /*

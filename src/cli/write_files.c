@@ -31,12 +31,11 @@ struct writer {
     const struct file_writing *how;
     const struct item *items;
     size_t count;
-    uint64_t bytes;
     struct tree *tree;
     size_t threads;          /* for each file */
     struct waiting *waiting; /* for each item; NULL if none waits */
     struct read_ctx *contexts[WRITERS];
-    atomic_uint_fast64_t done;
+    struct meter meter;
     atomic_int status;
     atomic_size_t named;
     atomic_bool halted;
@@ -161,7 +160,7 @@ static void write_one(void *context, size_t index, size_t worker)
                         .ctx = job->contexts[worker],
                         .name = item->path,
                         .threads = job->threads,
-                        .done = &job->done,
+                        .meter = &job->meter,
                         .halted = &job->halted,
                         .to_disk = true,
                         .guard = guarded ? &guard : NULL};
@@ -248,21 +247,13 @@ static void name_waiting(struct writer *job)
 
 /* ---- All of them ---- */
 
-static void measure(void *context, uint64_t *done, uint64_t *total)
-{
-    const struct writer *job = context;
-
-    *done = job->done;
-    *total = job->bytes;
-}
-
 int write_files(const struct file_writing *how)
 {
     const struct selection *selection = how->plan->selection;
     struct writer job = {.how = how,
                          .items = how->plan->items.items,
                          .count = how->plan->items.count,
-                         .bytes = plan_bytes(how->plan),
+                         .meter.total = plan_bytes(how->plan),
                          .tree = selection->tree};
     bool streamed = selection->options->store.verify == VERIFY_STREAM;
     /* Whole shards of a remote model go one by one, so that what was checked is still cached. */
@@ -272,7 +263,7 @@ int write_files(const struct file_writing *how)
     if (streamed || how->all_or_none)
         job.status = open_folders(&job);
     if (job.status == EXIT_DONE) {
-        struct progress *progress = progress_start(how->verb, measure, &job);
+        struct progress *progress = progress_start(how->verb, measure_meter, &job.meter);
 
         parallel_for(job.count, writers, write_one, &job);
         progress_stop(progress);
