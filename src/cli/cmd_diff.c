@@ -1,10 +1,8 @@
 /* weightfs diff: matches the tensors of two sources by name, and compares them. */
 #include <string.h>
 
-#include "cli/diff/advice.h"
-#include "cli/diff/report.h"
-#include "cli/diff/run.h"
-#include "cli/open.h"
+#include "cli/diff/diff.h"
+#include "cli/selection.h"
 #include "util/text.h"
 
 struct job {

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/open.h"
 #include "cli/output.h"
+#include "cli/selection.h"
 #include "tree/status.h"
 #include "util/text.h"
 

@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "analysis/excerpt.h"
-#include "cli/open.h"
 #include "cli/output.h"
+#include "cli/selection.h"
 #include "util/path.h"
 #include "util/text.h"
 

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "cli/open.h"
+#include "cli/selection.h"
 #include "cli/stats_report.h"
 
 /* Checkpoints are read some at a time: enough to keep all processors hashing, and few to keep. */

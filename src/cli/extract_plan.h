@@ -2,7 +2,7 @@
 #ifndef CLI_EXTRACT_PLAN_H
 #define CLI_EXTRACT_PLAN_H
 
-#include "cli/open.h"
+#include "cli/selection.h"
 
 struct item {
     const char *path;

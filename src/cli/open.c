@@ -1,5 +1,4 @@
-#include "cli/open.h"
-
+/* From an operand to a tree, and to the checkpoints that it stands for. */
 #include <limits.h>
 #include <linux/magic.h>
 #include <mntent.h>
@@ -9,6 +8,7 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "cli/selection.h"
 #include "util/path.h"
 #include "util/text.h"
 

@@ -1,12 +1,11 @@
 /* The ways in which an option's value is read. */
-#include "cli/option_values.h"
-
 #include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "cli/options.h"
 #include "cli/suggest.h"
 #include "derive/mlc.h"
 #include "util/text.h"

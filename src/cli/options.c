@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/option_values.h"
 #include "cli/suggest.h"
 #include "source/remote/remote.h"
 #include "util/checked.h"

@@ -2,7 +2,7 @@
 #ifndef CLI_PATHS_H
 #define CLI_PATHS_H
 
-#include "cli/open.h"
+#include "cli/selection.h"
 
 /* Opens SOURCE for the operands from "first" on. Returns as open_selections does. */
 int open_for_paths(struct invocation *invocation, struct selection *selection, size_t first);

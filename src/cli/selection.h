@@ -72,4 +72,14 @@ bool all_listed(const struct checkpoint *checkpoint);
 /* Says that no tensor matches "what" and then "wanted" in quotes, and gives the nearest names. */
 void say_no_match(struct selection *selections, size_t count, const char *what, const char *wanted);
 
+/* ---- open.c ---- */
+
+/*
+ * Opens the first "count" operands. One to which lora= applies stands for its merged model. Returns
+ * an exit status, having said what failed. Whatever that is, the caller closes them.
+ */
+int open_selections(struct invocation *invocation, struct selection *selections, size_t count);
+/* The same for the first operand, which stands for just what it names. */
+int open_as_written(struct invocation *invocation, struct selection *selection);
+
 #endif

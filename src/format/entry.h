@@ -71,6 +71,19 @@ int parse_distrust(struct parse *parse, const char *reason, struct error *error)
 /* Reports that the file ends before its data does, and has its tensors wait for the rest. */
 void parse_cut_short(struct parse *parse, uint64_t whole_size);
 
+/* A file that an index places tensors in. If it is lost or short, only those that need it fail. */
+struct data_file {
+    struct source *source; /* from parse->sibling */
+    bool reported;
+};
+
+/*
+ * A range of the file, as reader_slice gives. If the range is not all there, the checkpoint is
+ * incomplete, and that is reported once for the file.
+ */
+const struct reader *data_file_slice(struct parse *parse, struct data_file *file, uint64_t offset,
+                                     uint64_t size);
+
 /* Appends a JSON value: all of the metadata, or that of the member just started. */
 void metadata_json(struct parse *parse, struct json_span value);
 /* Starts a member. The caller appends its value to the buffer, which is NULL past the limit. */

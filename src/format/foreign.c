@@ -1,11 +1,11 @@
-#include "format/foreign.h"
-
+/* Weights in formats that are not read. They are named, with a way to get at them. */
 #include <ctype.h>
 #include <limits.h>
 #include <stdio.h>
 
 #include "format/protobuf.h"
 #include "format/tensorflow/table.h"
+#include "format/unsupported.h"
 #include "util/checked.h"
 #include "util/path.h"
 #include "util/text.h"

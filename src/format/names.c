@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "format/foreign.h"
 #include "format/format.h"
 #include "format/names.h"
 #include "format/unsupported.h"

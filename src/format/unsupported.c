@@ -4,7 +4,6 @@
 #include <limits.h>
 #include <stdio.h>
 
-#include "format/foreign.h"
 #include "source/lfs.h"
 #include "util/checked.h"
 #include "util/path.h"

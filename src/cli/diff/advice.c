@@ -1,8 +1,8 @@
-#include "cli/diff/advice.h"
-
+/* What to do about names that do not match. */
 #include <string.h>
 
 #include "analysis/compare.h"
+#include "cli/diff/diff.h"
 #include "derive/hf/families.h"
 #include "derive/like/like.h"
 #include "derive/model_config.h"

@@ -1,8 +1,8 @@
-#include "cli/diff/files.h"
-
+/* How the configurations and the tokenizers of two models differ. */
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/diff/diff.h"
 #include "cli/extract_plan.h"
 #include "derive/model_config.h"
 #include "util/text.h"

@@ -1,5 +1,5 @@
-#include "cli/diff/heat_map.h"
-
+/* The picture of diff RUN: a row for each layer, and a column for each step but the first. */
+#include <ctype.h>
 #include <float.h>
 #include <math.h>
 #include <png.h>
@@ -7,12 +7,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/diff/font.h"
+#include "cli/diff/diff.h"
 #include "util/checked.h"
 
 #define TITLE "rel_l2 from the step before"
 
 enum {
+    GLYPH_WIDTH = 5,
+    GLYPH_HEIGHT = 8,
     SCALE = 2, /* pixels for each dot of a letter */
     LETTER = (GLYPH_WIDTH + 1) * SCALE,
     LINE = (GLYPH_HEIGHT + 2) * SCALE,
@@ -48,6 +50,35 @@ struct axis {
     size_t length;
     size_t cells;
 };
+
+/* Enough letters to label a picture, which a confined process cannot take from the system. */
+static const char letters[] = "? .,-_/=+:0123456789abcdefghijklmnopqrstuvwxyz";
+
+/* For each of those, a byte for each row from the top down. A row's leftmost dot is its 0x10. */
+static const uint64_t glyphs[sizeof letters - 1] = {
+    0x0e11010204000400, 0x0000000000000000, 0x0000000000000400, 0x0000000000040408,
+    0x0000000e00000000, 0x000000000000001f, 0x0102020408081000, 0x00001f001f000000,
+    0x0004041f04040000, 0x0000040000040000, 0x0e11111511110e00, 0x040c140404041f00,
+    0x0e11010608101f00, 0x1e01010e01011e00, 0x02060a121f020200, 0x1f101e0101011e00,
+    0x0708101e11110e00, 0x1f01020204040400, 0x0e11110e11110e00, 0x0e11110f01021c00,
+    0x00000e010f110f00, 0x10101e1111111e00, 0x00000f1010100f00, 0x01010f1111110f00,
+    0x00000e111f100f00, 0x07081e0808080800, 0x00000f11110f011e, 0x10101e1111111100,
+    0x04000c0404040e00, 0x020006020202021c, 0x101012141c121100, 0x0c04040404040700,
+    0x00001e1515151500, 0x00001e1111111100, 0x00000e1111110e00, 0x00001e11111e1010,
+    0x00000f11110f0101, 0x0000171810101000, 0x00000f100e011e00, 0x08081e0808080700,
+    0x0000111111110f00, 0x000011110a0a0400, 0x0000111515150a00, 0x0000110a040a1100,
+    0x00001111110f011e, 0x00001f0204081f00,
+};
+
+/* Capitals are drawn as small letters, and what it lacks as a question mark. */
+static bool glyph_has_dot(char letter, size_t row, size_t column)
+{
+    const char *found = memchr(letters, tolower((unsigned char)letter), sizeof letters - 1);
+
+    return glyphs[found ? found - letters : 0] >>
+               (8 * (GLYPH_HEIGHT - 1 - row) + GLYPH_WIDTH - 1 - column) &
+           1;
+}
 
 static size_t cell_start(struct axis axis, size_t cell)
 {

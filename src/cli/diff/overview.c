@@ -1,8 +1,8 @@
-#include "cli/diff/overview.h"
-
+/* diff --summary: one screen, by kind of module and by layer. */
 #include <math.h>
 #include <string.h>
 
+#include "cli/diff/diff.h"
 #include "util/checked.h"
 #include "util/text.h"
 

@@ -1,8 +1,7 @@
-#include "cli/diff/report.h"
-
+/* What diff prints of two models. */
 #include <string.h>
 
-#include "cli/diff/overview.h"
+#include "cli/diff/diff.h"
 #include "util/checked.h"
 #include "util/text.h"
 

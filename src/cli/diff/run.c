@@ -1,5 +1,4 @@
-#include "cli/diff/run.h"
-
+/* weightfs diff RUN */
 #include <fcntl.h>
 #include <math.h>
 #include <stdlib.h>
@@ -7,9 +6,9 @@
 #include <unistd.h>
 
 #include "cli/destination.h"
-#include "cli/diff/heat_map.h"
-#include "cli/open.h"
+#include "cli/diff/diff.h"
 #include "cli/output.h"
+#include "cli/selection.h"
 #include "util/checked.h"
 #include "util/file.h"
 #include "util/path.h"

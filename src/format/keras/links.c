@@ -1,5 +1,8 @@
-#include "format/keras/links.h"
-
+/*
+ * The members of a group that has no symbol table. HDF5 changes to this layout at the first name
+ * that is not ASCII. A failure shows in the cursor.
+ */
+#include "format/keras/object.h"
 #include "util/checked.h"
 
 #define UNUSUAL "has a group that is stored in an unusual way, " HDF5_REPACK

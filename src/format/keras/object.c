@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "format/keras/links.h"
 #include "util/checked.h"
 
 #define NEWER "is in a newer HDF5 layout (track_order or libver), " HDF5_REPACK

@@ -54,4 +54,12 @@ struct hdf5_object {
 /* A failure shows in the cursor. */
 void hdf5_read_object(struct hdf5 *hdf5, uint64_t address, struct hdf5_object *object);
 
+/* ---- links.c ---- */
+
+/* Adds the link that a message describes. */
+void hdf5_add_link(struct hdf5 *hdf5, const uint8_t *body, size_t length,
+                   struct hdf5_object *group);
+/* Past eight, links are kept in a fractal heap, with a B-tree that says where. Adds those. */
+void hdf5_add_dense_links(struct hdf5 *hdf5, struct hdf5_object *group);
+
 #endif

@@ -1,6 +1,6 @@
 /* NumPy's .npz: a zip of .npy arrays. */
 #include "format/numpy/npy.h"
-#include "format/pytorch/plain.h"
+#include "format/pytorch/pytorch.h"
 #include "format/zip/zip.h"
 #include "util/checked.h"
 #include "util/text.h"

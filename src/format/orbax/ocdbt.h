@@ -2,7 +2,7 @@
 #ifndef FORMAT_ORBAX_OCDBT_H
 #define FORMAT_ORBAX_OCDBT_H
 
-#include "format/data_file.h"
+#include "format/entry.h"
 #include "format/orbax/node.h"
 #include "util/map.h"
 

@@ -1,6 +1,4 @@
 /* A plain pickle of NumPy or JAX arrays. The walk is the one that finds PyTorch's tensors. */
-#include "format/pytorch/plain.h"
-
 #include "format/pytorch/pytorch.h"
 #include "util/checked.h"
 #include "util/text.h"

@@ -2,6 +2,7 @@
 #ifndef FORMAT_PYTORCH_PYTORCH_H
 #define FORMAT_PYTORCH_PYTORCH_H
 
+#include "format/cursor.h"
 #include "format/entry.h"
 #include "format/pickle/pickle.h"
 #include "format/zip/zip.h"
@@ -133,5 +134,10 @@ struct step {
 void torch_spell(struct buf *name, struct step *path);
 /* Puts the scalars at the top of a checkpoint in its metadata. */
 void torch_metadata(struct parse *parse, struct value *root);
+
+/* ---- plain.c ---- */
+
+/* Lists the arrays within the array of objects that is pickled at the cursor, under its name. */
+int plain_add_objects(struct parse *parse, struct cursor *cursor, const struct entry *array);
 
 #endif

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "format/ranks/replicas.h"
 #include "util/checked.h"
 #include "util/text.h"
 

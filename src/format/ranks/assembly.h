@@ -4,6 +4,7 @@
 
 #include "format/ranks/folder.h"
 #include "reader/chunks/boxes.h"
+#include "reader/reader.h"
 #include "util/map.h"
 
 /* Shapes and boxes are as PyTorch counts them: an element of type f4 is a byte of two values. */
@@ -62,5 +63,15 @@ int assembly_break(struct assembly *assembly, struct whole *whole, const char *f
 /* Lists the tensors in the order in which they were first named. */
 int assembly_list(struct assembly *assembly);
 void assembly_free(struct assembly *assembly);
+
+/* ---- replicas.c ---- */
+
+/*
+ * For struct boxes. Their checksums are compared at once if both are known, and else those or the
+ * bytes when the result is prepared.
+ */
+const struct reader *reader_replicated(struct arena *arena, const struct reader *kept,
+                                       const struct reader *replica, const char *name,
+                                       const char **fault);
 
 #endif

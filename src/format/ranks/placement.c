@@ -1,5 +1,4 @@
-#include "format/ranks/placement.h"
-
+/* Which box of a DTensor one rank holds. */
 #include "format/ranks/saved.h"
 #include "util/checked.h"
 

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "format/ranks/assembly.h"
-#include "format/ranks/placement.h"
 #include "format/ranks/saved.h"
 #include "util/text.h"
 

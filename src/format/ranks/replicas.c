@@ -1,7 +1,7 @@
-#include "format/ranks/replicas.h"
-
+/* Pieces that several ranks saved for one place in a tensor, which must then be equal. */
 #include <string.h>
 
+#include "format/ranks/assembly.h"
 #include "reader/checksum.h"
 #include "reader/support.h"
 #include "util/checked.h"

@@ -2,6 +2,7 @@
 #ifndef FORMAT_RANKS_SAVED_H
 #define FORMAT_RANKS_SAVED_H
 
+#include "format/pickle/pickle.h"
 #include "format/pytorch/pytorch.h"
 #include "format/ranks/folder.h"
 
@@ -41,5 +42,16 @@ bool read_numbers(const struct value *value, size_t rank, uint64_t *numbers);
 /* Whether a tensor has this type, and these sizes as PyTorch counts them. */
 bool tensor_has_form(const struct tensor *tensor, enum dtype type, size_t rank,
                      const uint64_t *sizes);
+
+/* ---- placement.c ---- */
+
+/*
+ * Cuts the box, which starts as all of a tensor of this rank, as a DTensorSpec says. It may come
+ * out empty. Returns NULL, or a fault such as "is a partial sum".
+ */
+const char *place_local_tensor(const struct value *spec, size_t rank, uint64_t *offsets,
+                               uint64_t *sizes);
+/* Whether the rank that saved the spec is in its mesh at all. */
+bool spec_has_place(const struct value *spec);
 
 #endif

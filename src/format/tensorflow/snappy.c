@@ -1,9 +1,9 @@
-#include "format/tensorflow/snappy.h"
-
+/* Snappy, by way of libsnappy. That needs the C++ library, so it is loaded only when it is used. */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <snappy-c.h>
 
+#include "format/tensorflow/table.h"
 #include "util/checked.h"
 #include "util/text.h"
 

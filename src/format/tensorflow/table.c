@@ -1,7 +1,6 @@
 #include "format/tensorflow/table.h"
 
 #include "format/bounds.h"
-#include "format/tensorflow/snappy.h"
 #include "reader/checksum.h"
 #include "util/checked.h"
 #include "util/text.h"

@@ -4,6 +4,7 @@
 
 #include "format/format.h"
 #include "format/protobuf.h"
+#include "util/buf.h"
 
 /* Whether the file ends with a table's magic number. */
 bool table_sniff(const struct parse *parse);
@@ -20,5 +21,11 @@ void table_walk(struct buf *bytes, struct cursor *cursor, table_visit visit, voi
 
 /* A CRC-32C, from the scrambled form in which the table and its entries keep one. */
 uint32_t table_unmask(uint32_t masked);
+
+/* ---- snappy.c ---- */
+
+/* Appends what a range of "bytes" expands to, to "bytes", which may grow to the limit. */
+int snappy_append(struct buf *bytes, size_t start, size_t size, uint64_t limit,
+                  struct error *error);
 
 #endif

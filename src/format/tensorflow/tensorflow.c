@@ -2,7 +2,7 @@
 #include <limits.h>
 #include <stdio.h>
 
-#include "format/data_file.h"
+#include "format/entry.h"
 #include "format/numpy/types.h"
 #include "format/tensorflow/record.h"
 #include "format/tensorflow/table.h"
