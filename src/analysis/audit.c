@@ -1,7 +1,6 @@
 #include "analysis/audit.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "format/checksums.h"
 #include "load/reading.h"

@@ -1,6 +1,4 @@
 /* weightfs diff: matches the tensors of two sources by name, and compares them. */
-#include <string.h>
-
 #include "cli/diff/diff.h"
 #include "cli/selection.h"
 #include "util/text.h"

@@ -1,6 +1,5 @@
 /* weightfs ls */
 #include <stdlib.h>
-#include <string.h>
 
 #include "cli/output.h"
 #include "cli/selection.h"

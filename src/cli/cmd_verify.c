@@ -1,6 +1,4 @@
 /* weightfs verify */
-#include <string.h>
-
 #include "analysis/audit.h"
 #include "cli/cli.h"
 #include "cli/output.h"

@@ -1,12 +1,10 @@
 /* Steps that several commands take. */
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "cli/cli.h"
 #include "source/remote/remote.h"
 #include "util/file.h"
-#include "util/path.h"
 #include "util/text.h"
 
 const char *source_label(struct invocation *invocation, const char *source)

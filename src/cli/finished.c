@@ -1,7 +1,5 @@
 #include "cli/finished.h"
 
-#include <string.h>
-
 #include "util/text.h"
 
 bool item_has_tensors(const struct item *item)

@@ -10,7 +10,6 @@
 
 #include "cli/selection.h"
 #include "util/path.h"
-#include "util/text.h"
 
 #define PART_MARK "::"
 

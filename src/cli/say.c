@@ -1,5 +1,4 @@
 /* Messages, to standard error or to syslog. */
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <syslog.h>

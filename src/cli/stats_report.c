@@ -1,7 +1,6 @@
 #include "cli/stats_report.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "util/checked.h"
 #include "util/text.h"

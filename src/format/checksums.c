@@ -1,7 +1,6 @@
 #include "format/checksums.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "format/format.h"
 #include "format/zip/zip.h"

@@ -4,7 +4,6 @@
 
 #include "manifest/entry.h"
 #include "manifest/kind.h"
-#include "util/checked.h"
 #include "util/path.h"
 #include "util/text.h"
 

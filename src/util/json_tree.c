@@ -1,6 +1,5 @@
 /* Turns validated JSON into a cJSON tree, and reads values from it. */
 #include <math.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 

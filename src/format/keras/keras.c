@@ -1,8 +1,9 @@
 /* Keras's three containers: an HDF5 file, a zip round one, and an index of several. */
+#include <string.h>
+
 #include "format/keras/hdf5.h"
 #include "format/record.h"
 #include "format/zip/zip.h"
-#include "util/checked.h"
 #include "util/map.h"
 #include "util/path.h"
 #include "util/text.h"

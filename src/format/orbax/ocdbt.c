@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "format/bounds.h"
-#include "util/checked.h"
 #include "util/text.h"
 
 enum {

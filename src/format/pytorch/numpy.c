@@ -1,11 +1,11 @@
 /* NumPy arrays and scalars, whose bytes are in the pickle itself. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "format/numpy/npy.h"
 #include "format/numpy/types.h"
 #include "format/pytorch/pytorch.h"
 #include "reader/layout.h"
-#include "util/checked.h"
 #include "util/text.h"
 
 struct parts {

@@ -1,7 +1,6 @@
 /* A plain pickle of NumPy or JAX arrays. The walk is the one that finds PyTorch's tensors. */
 #include "format/pytorch/pytorch.h"
 #include "util/checked.h"
-#include "util/text.h"
 
 /* Libraries that keep weights in a pickle in a way of their own. */
 static const struct {

@@ -8,9 +8,9 @@
 #include "format/pytorch/walk.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "format/bounds.h"
-#include "util/checked.h"
 #include "util/text.h"
 
 int walk_spend(struct walk *walk, uint64_t visits)

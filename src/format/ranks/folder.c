@@ -1,7 +1,6 @@
 #include "format/ranks/folder.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "util/checked.h"
 #include "util/path.h"

@@ -1,9 +1,9 @@
 #include "format/tar/members.h"
 
 #include <stddef.h>
+#include <string.h>
 
 #include "format/format.h"
-#include "util/checked.h"
 #include "util/text.h"
 
 #define DAMAGED "is damaged: its tar header at byte %s is malformed; " DOWNLOAD_AGAIN

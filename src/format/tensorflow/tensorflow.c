@@ -1,6 +1,7 @@
 /* TensorFlow's tensor bundle: PREFIX.index, and the bytes in PREFIX.data-00000-of-0000N. */
 #include <limits.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "format/entry.h"
 #include "format/numpy/types.h"
@@ -8,7 +9,6 @@
 #include "format/tensorflow/table.h"
 #include "reader/checksum.h"
 #include "reader/chunks/boxes.h"
-#include "util/checked.h"
 #include "util/map.h"
 #include "util/path.h"
 #include "util/text.h"
