@@ -16,10 +16,10 @@ static void report(struct parse *parse, enum problem_kind kind, const char *text
         parse->problem(parse->context, parse->source, kind, text);
 }
 
-static int check_bad_records(const struct parse *parse, struct error *error)
+static int check_bad_records(const struct parse *parse)
 {
     if (parse->bad_records > BAD_RECORDS_MAX)
-        return fail(error, "has more than the limit of %s bad records",
+        return fail(parse->error, "has more than the limit of %s bad records",
                     grouped(BAD_RECORDS_MAX).text);
     return 0;
 }
@@ -61,20 +61,20 @@ void entry_add_dimension(struct entry *entry, uint64_t size)
     entry->rank++;
 }
 
-int entry_measure(struct parse *parse, struct entry *entry, struct error *error)
+int entry_measure(struct parse *parse, struct entry *entry)
 {
     if (entry->name_length > TENSOR_NAME_MAX)
-        return entry_drop(parse, entry, error, "has a name longer than the limit of %s bytes",
+        return entry_drop(parse, entry, "has a name longer than the limit of %s bytes",
                           grouped(TENSOR_NAME_MAX).text);
     if (entry->rank > TENSOR_RANK_MAX)
-        return entry_drop(parse, entry, error, "has more than the limit of %d dimensions",
+        return entry_drop(parse, entry, "has more than the limit of %d dimensions",
                           TENSOR_RANK_MAX);
     bool counted = shape_elements(entry->shape, entry->rank, &entry->count);
     if (counted && !dtype_bytes(entry->type, entry->count, &entry->bytes))
-        return entry_drop(parse, entry, error, "has a shape that is not whole %s blocks",
+        return entry_drop(parse, entry, "has a shape that is not whole %s blocks",
                           dtype_info(entry->type)->name);
     if (!counted || entry->bytes > TENSOR_SIZE_MAX)
-        return entry_drop(parse, entry, error, "has a shape larger than the limit of %s",
+        return entry_drop(parse, entry, "has a shape larger than the limit of %s",
                           human_size(TENSOR_SIZE_MAX).text);
     return 1;
 }
@@ -93,14 +93,14 @@ static const uint64_t *keep_shape(struct parse *parse, const struct entry *entry
     return arena_copy(parse->arena, entry->shape, size);
 }
 
-int entry_add(struct parse *parse, const struct entry *entry, const struct reader *data,
-              struct error *error)
+int entry_add(struct parse *parse, const struct entry *entry, const struct reader *data)
 {
     if (parse->tensors->count - parse->first_tensor >= TENSOR_COUNT_MAX)
-        return fail(error, "has more than the limit of %s tensors", grouped(TENSOR_COUNT_MAX).text);
+        return fail(parse->error, "has more than the limit of %s tensors",
+                    grouped(TENSOR_COUNT_MAX).text);
     parse->name_bytes += entry->name_length;
     if (parse->name_bytes > NAME_BYTES_MAX)
-        return fail(error, "has more than the limit of %s of tensor names",
+        return fail(parse->error, "has more than the limit of %s of tensor names",
                     human_size(NAME_BYTES_MAX).text);
 
     struct tensor tensor = {
@@ -114,61 +114,56 @@ int entry_add(struct parse *parse, const struct entry *entry, const struct reade
         .header = parse->source,
     };
     if (!tensor.name || !tensor.shape || !data || !VEC_PUSH(parse->tensors, tensor))
-        return fail_memory(error);
+        return fail_memory(parse->error);
     return 0;
 }
 
-int entry_unreadable(struct parse *parse, const struct entry *entry, const char *reason,
-                     struct error *error)
+int entry_unreadable(struct parse *parse, const struct entry *entry, const char *reason)
 {
-    return entry_add(parse, entry, broken_reader(parse, entry->bytes, reason), error);
+    return entry_add(parse, entry, broken_reader(parse, entry->bytes, reason));
 }
 
-int entry_broken(struct parse *parse, const struct entry *entry, struct error *error,
-                 const char *format, ...)
+int entry_broken(struct parse *parse, const struct entry *entry, const char *format, ...)
 {
     struct error complaint;
 
     PRINT_ARGUMENTS(complaint.text, format);
     complain(parse, entry->name, entry->name_length, &complaint);
-    if (check_bad_records(parse, error) < 0)
+    if (check_bad_records(parse) < 0)
         return -1;
-    return entry_unreadable(parse, entry, complaint.text, error);
+    return entry_unreadable(parse, entry, complaint.text);
 }
 
-int entry_missized(struct parse *parse, const struct entry *entry, uint64_t held, uint64_t needed,
-                   struct error *error)
+int entry_missized(struct parse *parse, const struct entry *entry, uint64_t held, uint64_t needed)
 {
-    return entry_broken(parse, entry, error, "has %s bytes, but its shape needs %s",
-                        grouped(held).text, grouped(needed).text);
+    return entry_broken(parse, entry, "has %s bytes, but its shape needs %s", grouped(held).text,
+                        grouped(needed).text);
 }
 
-int tensor_break(struct parse *parse, struct tensor *tensor, struct error *error,
-                 const char *format, ...)
+int tensor_break(struct parse *parse, struct tensor *tensor, const char *format, ...)
 {
     struct error complaint;
 
     PRINT_ARGUMENTS(complaint.text, format);
     complain(parse, tensor->name, tensor->name_length, &complaint);
     tensor->data = broken_reader(parse, tensor->data->size, complaint.text);
-    return tensor->data ? check_bad_records(parse, error) : fail_memory(error);
+    return tensor->data ? check_bad_records(parse) : fail_memory(parse->error);
 }
 
-int entry_drop(struct parse *parse, const struct entry *entry, struct error *error,
-               const char *format, ...)
+int entry_drop(struct parse *parse, const struct entry *entry, const char *format, ...)
 {
     struct error complaint;
 
     PRINT_ARGUMENTS(complaint.text, format);
     complain(parse, entry->name, entry->name_length, &complaint);
     parse->incomplete = true;
-    return check_bad_records(parse, error);
+    return check_bad_records(parse);
 }
 
-int entry_not_numbers(struct parse *parse, const struct entry *entry, struct error *error)
+int entry_not_numbers(struct parse *parse, const struct entry *entry)
 {
     bool incomplete = parse->incomplete;
-    int result = entry_drop(parse, entry, error, "holds strings or objects, which are not shown");
+    int result = entry_drop(parse, entry, "holds strings or objects, which are not shown");
 
     parse->incomplete = incomplete;
     return result;
@@ -191,7 +186,7 @@ void parse_unfinished(struct parse *parse, const char *format, ...)
     report(parse, PROBLEM_UNFINISHED, complaint.text);
 }
 
-int parse_distrust(struct parse *parse, const char *reason, struct error *error)
+int parse_distrust(struct parse *parse, const char *reason)
 {
     report(parse, PROBLEM_NOTE, reason);
     for (size_t i = parse->first_tensor; i < parse->tensors->count; i++) {
@@ -199,7 +194,7 @@ int parse_distrust(struct parse *parse, const char *reason, struct error *error)
 
         tensor->data = broken_reader(parse, tensor->data->size, reason);
         if (!tensor->data)
-            return fail_memory(error);
+            return fail_memory(parse->error);
     }
     return 0;
 }
@@ -266,15 +261,15 @@ struct buf *metadata_key(struct parse *parse, const char *key, size_t length)
     return json_write_key_text(json, key, length);
 }
 
-int parse_finish(struct parse *parse, struct error *error)
+int parse_finish(struct parse *parse)
 {
     struct error complaint;
 
     json_end(&parse->metadata_members);
     if (parse->metadata.failed)
-        return fail_memory(error);
+        return fail_memory(parse->error);
     if (parse->member_cut)
-        return fail_unfinished(parse, error, "was cut short before it was packed");
+        return fail_unfinished(parse, "was cut short before it was packed");
     if (!metadata_has_room(parse, 0)) {
         buf_free(&parse->metadata);
         parse_problem(parse, "has more than the limit of %s of metadata, which is left out",
@@ -285,5 +280,5 @@ int parse_finish(struct parse *parse, struct error *error)
                  grouped(parse->bad_records - BAD_RECORDS_NAMED).text);
         parse->problem(parse->context, parse->source, PROBLEM_NOTE, complaint.text);
     }
-    return check_bad_records(parse, error);
+    return check_bad_records(parse);
 }

@@ -32,11 +32,10 @@ bool entry_set_type(struct entry *entry, const struct numbered_type *table, size
 void entry_add_dimension(struct entry *entry, uint64_t size);
 
 /* Returns 1 if the entry is within the limits, 0 having reported that it is not, or -1. */
-int entry_measure(struct parse *parse, struct entry *entry, struct error *error);
+int entry_measure(struct parse *parse, struct entry *entry);
 
 /* Lists a measured entry. data is NULL if memory ran out. */
-int entry_add(struct parse *parse, const struct entry *entry, const struct reader *data,
-              struct error *error);
+int entry_add(struct parse *parse, const struct entry *entry, const struct reader *data);
 
 /*
  * These report a problem as "tensor NAME " and the text. They return 0 unless the whole file must
@@ -44,30 +43,28 @@ int entry_add(struct parse *parse, const struct entry *entry, const struct reade
  */
 
 /* A measured entry that contradicts its file: it is listed, and fails to open. */
-int entry_broken(struct parse *parse, const struct entry *entry, struct error *error,
-                 const char *format, ...) PRINTF_LIKE(4);
+int entry_broken(struct parse *parse, const struct entry *entry, const char *format, ...)
+    PRINTF_LIKE(3);
 /* One whose file holds another number of bytes for it than its shape needs. */
-int entry_missized(struct parse *parse, const struct entry *entry, uint64_t held, uint64_t needed,
-                   struct error *error);
+int entry_missized(struct parse *parse, const struct entry *entry, uint64_t held, uint64_t needed);
 /* As entry_broken, for a tensor that has been listed already. */
-int tensor_break(struct parse *parse, struct tensor *tensor, struct error *error,
-                 const char *format, ...) PRINTF_LIKE(4);
+int tensor_break(struct parse *parse, struct tensor *tensor, const char *format, ...)
+    PRINTF_LIKE(3);
 /* An entry that cannot be listed, which leaves the checkpoint incomplete. */
-int entry_drop(struct parse *parse, const struct entry *entry, struct error *error,
-               const char *format, ...) PRINTF_LIKE(4);
+int entry_drop(struct parse *parse, const struct entry *entry, const char *format, ...)
+    PRINTF_LIKE(3);
 /* An array of strings or objects. No weight is lost with it. */
-int entry_not_numbers(struct parse *parse, const struct entry *entry, struct error *error);
+int entry_not_numbers(struct parse *parse, const struct entry *entry);
 
 /* Lists a measured entry as failing for a reason that has been reported once for many. */
-int entry_unreadable(struct parse *parse, const struct entry *entry, const char *reason,
-                     struct error *error);
+int entry_unreadable(struct parse *parse, const struct entry *entry, const char *reason);
 
 /* Reports a problem that is not one tensor's. */
 void parse_problem(struct parse *parse, const char *format, ...) PRINTF_LIKE(2);
 /* The same for a file that it names and that ends too soon. */
 void parse_unfinished(struct parse *parse, const char *format, ...) PRINTF_LIKE(2);
 /* Reports a fault that puts every offset in doubt. The tensors stay listed, and fail to open. */
-int parse_distrust(struct parse *parse, const char *reason, struct error *error);
+int parse_distrust(struct parse *parse, const char *reason);
 /* Reports that the file ends before its data does, and has its tensors wait for the rest. */
 void parse_cut_short(struct parse *parse, uint64_t whole_size);
 
@@ -91,6 +88,6 @@ struct buf *metadata_key(struct parse *parse, const char *key, size_t length);
 
 /* After a parser has succeeded: ends the metadata, applies its limit, and sums up unnamed problems.
  */
-int parse_finish(struct parse *parse, struct error *error);
+int parse_finish(struct parse *parse);
 
 #endif

@@ -28,7 +28,6 @@ struct data_layout {
  * Breaks tensors that overlap. Tensors that run on in order past the end of the file mean that it
  * is cut short; one that lies out there by itself is a bad record. Names holes. Sorts the list.
  */
-int extents_check(struct parse *parse, extent_list *extents, struct data_layout layout,
-                  struct error *error);
+int extents_check(struct parse *parse, extent_list *extents, struct data_layout layout);
 
 #endif

@@ -209,14 +209,14 @@ static bool has_content(const struct kind *kind, const struct sample *file)
            memcmp(file->head + kind->offset, kind->magic, kind->magic_length) == 0;
 }
 
-int foreign_refuse(struct parse *parse, const uint8_t *head, size_t length, struct error *error)
+int foreign_refuse(struct parse *parse, const uint8_t *head, size_t length)
 {
     const struct sample file = {parse, head, length};
     bool named = foreign_name(parse->name);
 
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         if (named ? has_extension(&kinds[i], parse->name) : has_content(&kinds[i], &file))
-            return fail(error, "is %s, which is not supported; %s", kinds[i].what,
+            return fail(parse->error, "is %s, which is not supported; %s", kinds[i].what,
                         kinds[i].way_out);
     }
     if (is_npy(&file))

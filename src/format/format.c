@@ -5,11 +5,11 @@
 #include "format/unsupported.h"
 #include "util/checked.h"
 
-int format_parse_as(const struct format *format, struct parse *parse, struct error *error)
+int format_parse_as(const struct format *format, struct parse *parse)
 {
     parse->format = format;
     parse->first_tensor = parse->tensors->count;
-    if (format->parse(parse, error) == 0 && parse_finish(parse, error) == 0)
+    if (format->parse(parse) == 0 && parse_finish(parse) == 0)
         return 0;
     parse->tensors->count = parse->first_tensor;
     buf_free(&parse->metadata);
@@ -17,14 +17,14 @@ int format_parse_as(const struct format *format, struct parse *parse, struct err
 }
 
 /* Returns 1 if the format settles what the file is, 0 with the parse as it was, or -1. */
-static int offer(const struct format *format, struct parse *parse, struct error *error)
+static int offer(const struct format *format, struct parse *parse)
 {
     const struct parse untouched = *parse;
 
     if (parse->start > 0 && !format->nests)
-        return fail(error, "is %s within another file, which is not supported; unpack it",
+        return fail(parse->error, "is %s within another file, which is not supported; unpack it",
                     format->name);
-    if (format_parse_as(format, parse, error) < 0)
+    if (format_parse_as(format, parse) < 0)
         return -1;
     if (parse->format || parse->remark)
         return 1;
@@ -33,25 +33,25 @@ static int offer(const struct format *format, struct parse *parse, struct error 
     return 0;
 }
 
-int format_parse_binary(struct parse *parse, struct error *error)
+int format_parse_binary(struct parse *parse)
 {
     uint64_t size = parse->end - parse->start;
     uint8_t head[HEAD_BYTES];
     size_t length = (size_t)min_u64(size, sizeof head);
 
     if (!format_promised(parse->name) && unsupported_name(parse->name))
-        return unsupported_by_name(parse, error);
+        return unsupported_by_name(parse);
     /* These bytes only pick the parser, and a file that is not ours must stay free to change. */
-    if (source_read_unverified(parse->source, parse->start, length, head, error) < 0)
+    if (source_read_unverified(parse->source, parse->start, length, head, parse->error) < 0)
         return -1;
     for (size_t i = 0; formats[i]; i++) {
         bool likely = formats[i]->sniff && formats[i]->sniff(parse, head, length);
-        int settled = likely ? offer(formats[i], parse, error) : 0;
+        int settled = likely ? offer(formats[i], parse) : 0;
 
         if (settled != 0)
             return settled < 0 ? -1 : 0;
     }
-    if (unsupported_by_content(parse, head, length, error) < 0)
+    if (unsupported_by_content(parse, head, length) < 0)
         return -1;
     for (size_t i = 0; formats[i]; i++) {
         const char *remark = formats[i]->remark ? formats[i]->remark(parse->name) : NULL;
@@ -67,11 +67,11 @@ bool parse_has_beside(const struct parse *parse, const char *name)
     return parse->neighbours->find(parse->neighbours->context, name) != NULL;
 }
 
-int format_parse_json(struct parse *parse, struct error *error)
+int format_parse_json(struct parse *parse)
 {
     for (size_t i = 0; formats[i]; i++) {
         if (formats[i]->matches && formats[i]->matches(parse))
-            return format_parse_as(formats[i], parse, error);
+            return format_parse_as(formats[i], parse);
     }
     return 0;
 }
@@ -82,6 +82,7 @@ struct parse parse_of_member(const struct parse *outer, const char *name, uint64
     start = min_u64(start, outer->end);
     return (struct parse){
         .arena = outer->arena,
+        .error = outer->error,
         .source = outer->source,
         .start = start,
         .end = start + min_u64(size, outer->end - start),

@@ -15,6 +15,7 @@
 /* The parse of one file. The caller sets the first group and zeroes the rest. */
 struct parse {
     struct arena *arena; /* for all that the tensors point to */
+    struct error *error; /* takes the failure that ends the parse */
     struct source *source;
     uint64_t start; /* these bytes of it are the file: all, unless it is a member of another */
     uint64_t end;
@@ -95,7 +96,7 @@ struct format {
      * One that finds the file to be something else after all clears parse->format. The formats
      * after it are then tried, unless it leaves a remark.
      */
-    int (*parse)(struct parse *parse, struct error *error);
+    int (*parse)(struct parse *parse);
 };
 
 /* Every format, and then NULL. */
@@ -105,13 +106,13 @@ extern const struct format *const formats[];
 const struct format *format_promised(const char *name);
 
 /*
- * Both return 0 and leave parse->format NULL if the file is simply something else. They return -1,
+ * These return 0 and leave parse->format NULL if the file is simply something else. They return -1,
  * having added no tensor, if it is damaged, unsupported, past a limit or a Git LFS pointer; the
  * error does not name the file.
  */
-int format_parse_binary(struct parse *parse, struct error *error);
-int format_parse_json(struct parse *parse, struct error *error);
-int format_parse_as(const struct format *format, struct parse *parse, struct error *error);
+int format_parse_binary(struct parse *parse);
+int format_parse_json(struct parse *parse);
+int format_parse_as(const struct format *format, struct parse *parse);
 
 /*
  * The parse of "size" bytes of the outer one's file, for format_parse_binary. Its tensors go to the
@@ -128,6 +129,6 @@ bool head_mentions(const uint8_t *head, size_t length, const char *text);
 bool parse_has_beside(const struct parse *parse, const char *name);
 
 /* As fail, for a file that a download did not finish, or that only stands in for the weights. */
-#define fail_unfinished(parse, error, ...) ((parse)->unfinished = true, fail(error, __VA_ARGS__))
+#define fail_unfinished(parse, ...) ((parse)->unfinished = true, fail((parse)->error, __VA_ARGS__))
 
 #endif

@@ -204,8 +204,7 @@ static void read_pair(struct gguf *gguf)
     read_value(gguf, type, value.out ? &value : NULL, 0);
 }
 
-static int add_tensor(struct gguf *gguf, const struct entry *entry, uint64_t offset,
-                      struct error *error)
+static int add_tensor(struct gguf *gguf, const struct entry *entry, uint64_t offset)
 {
     /* Stands in until the header has ended, and so says where the data starts. */
     static const struct reader unplaced;
@@ -213,23 +212,21 @@ static int add_tensor(struct gguf *gguf, const struct entry *entry, uint64_t off
     const struct dtype_info *type = dtype_info(entry->type);
 
     if (entry->rank > 0 && entry->shape[entry->rank - 1] % type->block_elements != 0)
-        return entry_broken(parse, entry, error, "has rows that are not whole %s blocks",
-                            type->name);
+        return entry_broken(parse, entry, "has rows that are not whole %s blocks", type->name);
     if (offset >= EXTENT_OFFSET_MAX - TENSOR_SIZE_MAX)
-        return entry_broken(parse, entry, error, "lies past the end of the file");
+        return entry_broken(parse, entry, "lies past the end of the file");
     if (offset % gguf->alignment != 0)
-        return entry_broken(parse, entry, error, "has an offset that is not a multiple of %" PRIu64,
+        return entry_broken(parse, entry, "has an offset that is not a multiple of %" PRIu64,
                             gguf->alignment);
     if (gguf->cursor.big_endian && type->block_bytes > 1 && !dtype_swappable(entry->type))
-        return entry_broken(parse, entry, error, "is big-endian %s, which is not supported",
-                            type->name);
+        return entry_broken(parse, entry, "is big-endian %s, which is not supported", type->name);
     if (!VEC_PUSH(&gguf->extents,
                   (struct extent){offset, offset + entry->bytes, parse->tensors->count}))
-        return fail_memory(error);
-    return entry_add(parse, entry, &unplaced, error);
+        return fail_memory(parse->error);
+    return entry_add(parse, entry, &unplaced);
 }
 
-static int read_tensor(struct gguf *gguf, struct error *error)
+static int read_tensor(struct gguf *gguf)
 {
     struct cursor *cursor = &gguf->cursor;
     struct entry entry = {0};
@@ -249,12 +246,12 @@ static int read_tensor(struct gguf *gguf, struct error *error)
     if (cursor->failed)
         return -1;
     if (!entry_set_type(&entry, tensor_types, COUNT_OF(tensor_types), id))
-        return entry_drop(gguf->parse, &entry, error, "has the unsupported ggml type %" PRIu64, id);
-    int result = entry_measure(gguf->parse, &entry, error);
-    return result > 0 ? add_tensor(gguf, &entry, offset, error) : result;
+        return entry_drop(gguf->parse, &entry, "has the unsupported ggml type %" PRIu64, id);
+    int result = entry_measure(gguf->parse, &entry);
+    return result > 0 ? add_tensor(gguf, &entry, offset) : result;
 }
 
-static int place_tensors(struct gguf *gguf, struct error *error)
+static int place_tensors(struct gguf *gguf)
 {
     struct parse *parse = gguf->parse;
     struct data_layout layout = {
@@ -272,9 +269,9 @@ static int place_tensors(struct gguf *gguf, struct error *error)
         tensor->data =
             reader_little_endian(parse->arena, stored, tensor->type, gguf->cursor.big_endian);
         if (!tensor->data)
-            return fail_memory(error);
+            return fail_memory(parse->error);
     }
-    return extents_check(parse, &gguf->extents, layout, error);
+    return extents_check(parse, &gguf->extents, layout);
 }
 
 static void read_version(struct cursor *cursor)
@@ -293,7 +290,7 @@ static void read_version(struct cursor *cursor)
             version);
 }
 
-static int read_header(struct gguf *gguf, struct error *error)
+static int read_header(struct gguf *gguf)
 {
     struct cursor *cursor = &gguf->cursor;
 
@@ -315,20 +312,20 @@ static int read_header(struct gguf *gguf, struct error *error)
     if (!cursor_holds(cursor, tensors, INFO_BYTES_MIN))
         return -1;
     for (uint64_t i = 0; i < tensors; i++) {
-        if (read_tensor(gguf, error) < 0)
+        if (read_tensor(gguf) < 0)
             return -1;
     }
-    return place_tensors(gguf, error);
+    return place_tensors(gguf);
 }
 
-static int parse_gguf(struct parse *parse, struct error *error)
+static int parse_gguf(struct parse *parse)
 {
     struct gguf gguf = {
         .parse = parse,
-        .cursor = cursor_open_header(parse->source, parse->start, parse->end, error),
+        .cursor = cursor_open_header(parse->source, parse->start, parse->end, parse->error),
         .alignment = DEFAULT_ALIGNMENT,
     };
-    int result = read_header(&gguf, error);
+    int result = read_header(&gguf);
 
     parse->unfinished = gguf.cursor.overran && gguf.cursor.end == parse->end;
     cursor_close(&gguf.cursor);

@@ -137,6 +137,7 @@ static enum load_result parse_file(struct loading *loading, struct source *sourc
     struct error *error = loading->error;
     struct parse parse = {
         .arena = load->arena,
+        .error = error,
         .source = source,
         .end = source_found_size(source),
         .name = path_name(path),
@@ -154,9 +155,9 @@ static enum load_result parse_file(struct loading *loading, struct source *sourc
 
     loading->source = source;
     loading->path = path;
-    int parsed = format ? format_parse_as(format, &parse, error)
-                 : json ? format_parse_json(&parse, error)
-                        : format_parse_binary(&parse, error);
+    int parsed = format ? format_parse_as(format, &parse)
+                 : json ? format_parse_json(&parse)
+                        : format_parse_binary(&parse);
     if (parsed < 0 ? error->code == ENOMEM : parse.metadata.failed) {
         result = loading_out_of_memory(loading);
         error_prefix(error, "%s", source_path(source));

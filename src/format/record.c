@@ -87,26 +87,26 @@ bool record_name(struct json_span string, struct buf *scratch, struct entry *ent
     return !scratch->failed;
 }
 
-int record_count_files(struct parse *parse, struct json_iter items, struct error *error)
+int record_count_files(struct parse *parse, struct json_iter items)
 {
     struct json_span item;
 
     while (json_next(&items, NULL, &item)) {
         if (++parse->siblings > SIBLINGS_MAX)
-            return fail(error, "lists more than the limit of %s files", grouped(SIBLINGS_MAX).text);
+            return fail(parse->error, "lists more than the limit of %s files",
+                        grouped(SIBLINGS_MAX).text);
     }
     return 0;
 }
 
-int record_sibling(struct parse *parse, struct json_span string, struct source **source,
-                   struct error *error)
+int record_sibling(struct parse *parse, struct json_span string, struct source **source)
 {
     struct buf path = {0};
 
     json_unquote(&path, string);
     bool usable = path.length > 0 && strlen(buf_text(&path)) == path.length;
     *source = usable && !path.failed ? parse->sibling(parse->context, path.data) : NULL;
-    int result = *source ? 1 : usable || path.failed ? fail_memory(error) : 0;
+    int result = *source ? 1 : usable || path.failed ? fail_memory(parse->error) : 0;
     buf_free(&path);
     return result;
 }

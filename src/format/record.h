@@ -19,10 +19,9 @@ bool record_shape(struct json_span array, struct entry *entry);
 /* Names the entry by a string, decoded into scratch. False when memory runs out. */
 bool record_name(struct json_span string, struct buf *scratch, struct entry *entry);
 /* Counts items that each name a file. Finding files is slow, so the limit is applied first. */
-int record_count_files(struct parse *parse, struct json_iter items, struct error *error);
+int record_count_files(struct parse *parse, struct json_iter items);
 /* Returns 1 and the file that a string names, 0 if the value is no path, or -1. */
-int record_sibling(struct parse *parse, struct json_span string, struct source **source,
-                   struct error *error);
+int record_sibling(struct parse *parse, struct json_span string, struct source **source);
 
 /* The arguments of a "%.*s" that shows the start of a value. */
 #define SPAN_SHOWN(span) (int)((span).length < 60 ? (span).length : 60), (span).text

@@ -71,23 +71,20 @@ static bool read_offsets(struct json_span array, struct extent *extent)
            extent->end < EXTENT_OFFSET_MAX;
 }
 
-static int add_tensor(struct header *header, struct entry *entry, struct extent *extent,
-                      struct error *error)
+static int add_tensor(struct header *header, struct entry *entry, struct extent *extent)
 {
     struct parse *parse = header->parse;
 
     if (!extent)
-        return entry_broken(parse, entry, error, "has data_offsets that are not a range");
+        return entry_broken(parse, entry, "has data_offsets that are not a range");
     if (extent->end - extent->begin != entry->bytes)
-        return entry_missized(parse, entry, extent->end - extent->begin, entry->bytes, error);
+        return entry_missized(parse, entry, extent->end - extent->begin, entry->bytes);
     extent->tensor = parse->tensors->count;
     uint64_t offset = header->data_start + extent->begin;
-    return entry_add(parse, entry, reader_slice(parse->arena, parse->source, offset, entry->bytes),
-                     error);
+    return entry_add(parse, entry, reader_slice(parse->arena, parse->source, offset, entry->bytes));
 }
 
-static int read_record(struct header *header, struct json_span key, struct json_span record,
-                       struct error *error)
+static int read_record(struct header *header, struct json_span key, struct json_span record)
 {
     enum {
         TYPE,
@@ -103,32 +100,32 @@ static int read_record(struct header *header, struct json_span key, struct json_
     int result;
 
     if (!record_name(key, &header->name, &entry))
-        return fail_memory(error);
+        return fail_memory(parse->error);
     if (!record_fields(record, names, FIELDS, fields))
-        return entry_drop(parse, &entry, error, "has a malformed record");
+        return entry_drop(parse, &entry, "has a malformed record");
     bool placed = read_offsets(fields[OFFSETS], &extent);
 
     if (!find_type(header, fields[TYPE], &entry.type))
-        result = entry_drop(parse, &entry, error, "has the unsupported type %.*s",
-                            SPAN_SHOWN(fields[TYPE]));
+        result =
+            entry_drop(parse, &entry, "has the unsupported type %.*s", SPAN_SHOWN(fields[TYPE]));
     else if (!record_shape(fields[SHAPE], &entry))
-        result = entry_drop(parse, &entry, error, "has a malformed shape");
-    else if ((result = entry_measure(parse, &entry, error)) > 0)
-        result = add_tensor(header, &entry, placed ? &extent : NULL, error);
+        result = entry_drop(parse, &entry, "has a malformed shape");
+    else if ((result = entry_measure(parse, &entry)) > 0)
+        result = add_tensor(header, &entry, placed ? &extent : NULL);
     if (result == 0 && placed && !VEC_PUSH(&header->extents, extent))
-        return fail_memory(error);
+        return fail_memory(parse->error);
     return result;
 }
 
-static int read_records(struct header *header, struct json_span text, struct error *error)
+static int read_records(struct header *header, struct json_span text)
 {
     struct json_span key, value;
 
-    if (json_validate(&text, error) < 0)
-        return fail_within(error, "has a damaged safetensors header");
+    if (json_validate(&text, header->parse->error) < 0)
+        return fail_within(header->parse->error, "has a damaged safetensors header");
     for (struct json_iter iter = json_iterate(text); json_next(&iter, &key, &value);) {
         if (!json_string_equals(key, "__metadata__")) {
-            if (read_record(header, key, value, error) < 0)
+            if (read_record(header, key, value) < 0)
                 return -1;
         } else if (json_is_object(value) && header->parse->metadata.length == 0) {
             metadata_json(header->parse, value);
@@ -138,10 +135,11 @@ static int read_records(struct header *header, struct json_span text, struct err
 }
 
 /* The caller frees the text. */
-static char *read_header(struct parse *parse, uint64_t *length, struct error *error)
+static char *read_header(struct parse *parse, uint64_t *length)
 {
-    struct cursor cursor = cursor_open(parse->source, parse->start,
-                                       min_u64(parse->start + LENGTH_BYTES, parse->end), error);
+    struct cursor cursor =
+        cursor_open(parse->source, parse->start, min_u64(parse->start + LENGTH_BYTES, parse->end),
+                    parse->error);
     char *text = NULL;
 
     *length = cursor_number(&cursor, LENGTH_BYTES);
@@ -160,21 +158,20 @@ static char *read_header(struct parse *parse, uint64_t *length, struct error *er
     return text;
 }
 
-static int parse_safetensors(struct parse *parse, struct error *error)
+static int parse_safetensors(struct parse *parse)
 {
     uint64_t length;
-    char *text = read_header(parse, &length, error);
+    char *text = read_header(parse, &length);
 
     if (!text)
         return -1;
     struct header header = {.parse = parse, .data_start = parse->start + LENGTH_BYTES + length};
-    int result = read_records(&header, (struct json_span){text, (size_t)length}, error);
+    int result = read_records(&header, (struct json_span){text, (size_t)length});
 
     free(text);
     if (result == 0)
-        result =
-            extents_check(parse, &header.extents,
-                          (struct data_layout){.start = header.data_start, .exact = true}, error);
+        result = extents_check(parse, &header.extents,
+                               (struct data_layout){.start = header.data_start, .exact = true});
     free(header.extents.items);
     buf_free(&header.name);
     return result;

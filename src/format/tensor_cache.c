@@ -149,18 +149,18 @@ static const struct reader *decode(struct arena *arena, const struct entry *entr
     return is_four_bit(entry->type) ? reader_nibbles_swapped(arena, stored) : stored;
 }
 
-static int claim_size(struct shard *shard, uint64_t size, struct error *error)
+static int claim_size(struct shard *shard, uint64_t size)
 {
     struct claim claim = {
         .origin = source_path(shard->parse->source), .has_size = true, .size = size};
 
     shard->has_size = true;
     shard->size = size;
-    return source_claim(shard->source, &claim, error);
+    return source_claim(shard->source, &claim, shard->parse->error);
 }
 
 static int place_record(struct shard *shard, const struct json_span *fields,
-                        const struct entry *entry, struct error *error)
+                        const struct entry *entry)
 {
     struct parse *parse = shard->parse;
     bool narrowed = is_narrowed(fields);
@@ -168,29 +168,29 @@ static int place_record(struct shard *shard, const struct json_span *fields,
 
     if (fields[FORMAT].length && !json_string_equals(fields[FORMAT], "raw") &&
         !json_string_equals(fields[FORMAT], "f32-to-bf16"))
-        return entry_broken(parse, entry, error, "has the unsupported format %.*s",
+        return entry_broken(parse, entry, "has the unsupported format %.*s",
                             SPAN_SHOWN(fields[FORMAT]));
     if ((!shard->flat || fields[NBYTES].length) && !record_u64(fields[NBYTES], &stored))
-        return entry_broken(parse, entry, error, "has no valid nbytes");
+        return entry_broken(parse, entry, "has no valid nbytes");
     if ((!shard->flat || fields[OFFSET].length) && !record_u64(fields[OFFSET], &offset))
-        return entry_broken(parse, entry, error, "has no valid byteOffset");
+        return entry_broken(parse, entry, "has no valid byteOffset");
     if (stored != needed && !(is_sub_byte(entry->type) && stored == entry->count))
-        return entry_broken(parse, entry, error,
+        return entry_broken(parse, entry,
                             "has nbytes %s, but its shape needs %s; convert the model again",
                             grouped(stored).text, grouped(needed).text);
-    if (shard->flat && claim_size(shard, stored, error) < 0)
+    if (shard->flat && claim_size(shard, stored) < 0)
         return -1;
     if (!range_fits(offset, stored, shard->has_size ? shard->size : INT64_MAX))
-        return entry_broken(parse, entry, error,
+        return entry_broken(parse, entry,
                             "(%s bytes at %s) ends past the end of %s; convert the model again",
                             grouped(stored).text, grouped(offset).text, source_path(shard->source));
     if (!shard->has_size)
         source_expect_extent(shard->source, offset + stored);
     const struct reader *slice = reader_slice(parse->arena, shard->source, offset, stored);
-    return entry_add(parse, entry, decode(parse->arena, entry, slice, narrowed), error);
+    return entry_add(parse, entry, decode(parse->arena, entry, slice, narrowed));
 }
 
-static int read_record(struct shard *shard, struct json_span record, struct error *error)
+static int read_record(struct shard *shard, struct json_span record)
 {
     struct parse *parse = shard->parse;
     struct json_span fields[FIELDS];
@@ -198,20 +198,19 @@ static int read_record(struct shard *shard, struct json_span record, struct erro
     bool sound = record_fields(record, field_names, FIELDS, fields);
 
     if (!record_name(fields[NAME], shard->scratch, &entry))
-        return fail_memory(error);
+        return fail_memory(parse->error);
     if (!sound || !json_is_string(fields[NAME]))
-        return entry_drop(parse, &entry, error, "has a malformed record");
+        return entry_drop(parse, &entry, "has a malformed record");
     if (!record_shape(fields[SHAPE], &entry))
-        return entry_drop(parse, &entry, error, "has a malformed shape");
+        return entry_drop(parse, &entry, "has a malformed shape");
     if (!read_type(fields[TYPE], &entry))
-        return entry_drop(parse, &entry, error, "has the unsupported type %.*s",
-                          SPAN_SHOWN(fields[TYPE]));
-    int result = entry_measure(parse, &entry, error);
+        return entry_drop(parse, &entry, "has the unsupported type %.*s", SPAN_SHOWN(fields[TYPE]));
+    int result = entry_measure(parse, &entry);
     if (result <= 0)
         return result;
     if (shard->unusable)
-        return entry_unreadable(parse, &entry, shard->reason.text, error);
-    return place_record(shard, fields, &entry, error);
+        return entry_unreadable(parse, &entry, shard->reason.text);
+    return place_record(shard, fields, &entry);
 }
 
 static void refuse_shard(struct shard *shard, const char *field, struct json_span value)
@@ -224,7 +223,7 @@ static void refuse_shard(struct shard *shard, const char *field, struct json_spa
     parse_problem(shard->parse, "%s", shard->reason.text);
 }
 
-static int claim_digest(struct shard *shard, struct json_span md5, struct error *error)
+static int claim_digest(struct shard *shard, struct json_span md5)
 {
     struct claim claim = {.origin = source_path(shard->parse->source)};
 
@@ -232,55 +231,54 @@ static int claim_digest(struct shard *shard, struct json_span md5, struct error 
         return 0;
     if (json_is_string(md5) &&
         digest_parse(md5.text + 1, md5.length - 2, DIGEST_MD5, &claim.digest))
-        return source_claim(shard->source, &claim, error);
+        return source_claim(shard->source, &claim, shard->parse->error);
     refuse_shard(shard, "md5sum", md5);
     return 0;
 }
 
-static int open_shard(struct shard *shard, const struct json_span *fields, struct error *error)
+static int open_shard(struct shard *shard, const struct json_span *fields)
 {
     uint64_t size;
-    int found = record_sibling(shard->parse, fields[PATH], &shard->source, error);
+    int found = record_sibling(shard->parse, fields[PATH], &shard->source);
 
     if (found == 0)
         refuse_shard(shard, "dataPath", fields[PATH]);
     if (found <= 0)
         return found;
-    if (claim_digest(shard, fields[MD5], error) < 0)
+    if (claim_digest(shard, fields[MD5]) < 0)
         return -1;
     if (shard->flat)
         return 0;
     if (fields[FORMAT].length && !json_string_equals(fields[FORMAT], "raw-shard"))
         refuse_shard(shard, "format", fields[FORMAT]);
     if (record_u64(fields[NBYTES], &size))
-        return claim_size(shard, size, error);
+        return claim_size(shard, size);
     if (fields[NBYTES].length)
         refuse_shard(shard, "nbytes", fields[NBYTES]);
     return 0;
 }
 
-static int read_shard(struct parse *parse, struct json_span object, struct buf *scratch,
-                      struct error *error)
+static int read_shard(struct parse *parse, struct json_span object, struct buf *scratch)
 {
     struct json_span fields[FIELDS], record;
     bool sound = record_fields(object, field_names, FIELDS, fields);
     struct shard shard = {.parse = parse, .scratch = scratch, .flat = fields[NAME].length > 0};
 
     if (!sound || shard.flat == json_is_array(fields[RECORDS]))
-        return fail(error, "has an entry that is not a shard, or repeats a key: %.*s",
+        return fail(parse->error, "has an entry that is not a shard, or repeats a key: %.*s",
                     SPAN_SHOWN(object));
-    if (open_shard(&shard, fields, error) < 0)
+    if (open_shard(&shard, fields) < 0)
         return -1;
     if (shard.flat)
-        return read_record(&shard, object, error);
+        return read_record(&shard, object);
     for (struct json_iter iter = json_iterate(fields[RECORDS]); json_next(&iter, NULL, &record);) {
-        if (read_record(&shard, record, error) < 0)
+        if (read_record(&shard, record) < 0)
             return -1;
     }
     return 0;
 }
 
-static int parse_tensor_cache(struct parse *parse, struct error *error)
+static int parse_tensor_cache(struct parse *parse)
 {
     static const char *const names[] = {"records", "metadata"};
     struct json_span fields[COUNT_OF(names)], shard;
@@ -288,16 +286,16 @@ static int parse_tensor_cache(struct parse *parse, struct error *error)
     int result = 0;
 
     if (is_own_name(parse->name) && !lists_shards(parse->json))
-        return fail(error, "lists no shards under \"records\"; convert the model again");
+        return fail(parse->error, "lists no shards under \"records\"; convert the model again");
     if (!record_fields(parse->json, names, COUNT_OF(names), fields))
-        return fail(error, "repeats the key \"records\" or \"metadata\"");
+        return fail(parse->error, "repeats the key \"records\" or \"metadata\"");
     metadata_json(parse, fields[1]);
     struct json_iter iter = json_iterate(fields[0]);
     for (size_t count = 1; result == 0 && json_next(&iter, NULL, &shard); count++) {
-        result = read_shard(parse, shard, &scratch, error);
+        result = read_shard(parse, shard, &scratch);
         if (result == 0 && count == SHARDS_UNCOUNTED) {
             parse->siblings = count;
-            result = record_count_files(parse, iter, error);
+            result = record_count_files(parse, iter);
         }
     }
     buf_free(&scratch);

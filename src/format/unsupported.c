@@ -49,21 +49,20 @@ bool unsupported_name(const char *name)
     return is_byte_cut(name) || wraps_weights(name, PARTIAL_EXTENSIONS " " PACKED_EXTENSIONS);
 }
 
-int unsupported_by_name(struct parse *parse, struct error *error)
+int unsupported_by_name(struct parse *parse)
 {
     const char *name = parse->name;
 
     if (is_byte_cut(name))
-        return fail(error,
+        return fail(parse->error,
                     "is a byte cut of a GGUF file, not a split GGUF; join the parts with cat");
     /* What is left over from getting a file that is now there does no harm. */
     if (parse_has_beside(parse, without_extension(name).text))
         return 0;
     if (wraps_weights(name, PACKED_EXTENSIONS))
-        return fail(error, "is compressed (%s); unpack it",
+        return fail(parse->error, "is compressed (%s); unpack it",
                     ends_with(name, ".gz") ? "gzip" : path_extension(name));
-    return fail_unfinished(parse, error,
-                           "is an incomplete download; let it finish, or start it again");
+    return fail_unfinished(parse, "is an incomplete download; let it finish, or start it again");
 }
 
 /* In any encoding that extends ASCII. */
@@ -128,39 +127,37 @@ static const char *describe_archive(const uint8_t *head, size_t length)
 }
 
 /* What lies where the weights should be, when they never arrived. */
-static int refuse_stand_in(struct parse *parse, const uint8_t *head, size_t length,
-                           struct error *error)
+static int refuse_stand_in(struct parse *parse, const uint8_t *head, size_t length)
 {
     const struct format *promised = format_promised(parse->name);
     uint64_t size = parse->end - parse->start;
 
     if (lfs_is_pointer(head, length, size))
         return fail_unfinished(
-            parse, error, "is a Git LFS pointer (%s bytes), not the weights; run \"git lfs pull\"",
+            parse, "is a Git LFS pointer (%s bytes), not the weights; run \"git lfs pull\"",
             grouped(size).text);
     if (is_link_as_text(head, length))
-        return fail_unfinished(parse, error,
+        return fail_unfinished(parse,
                                "is a symbolic link that was copied as text, not the weights; "
                                "copy the model again, following its links");
     if (is_web_page(head, length))
-        return fail_unfinished(parse, error, "is a web page, not %s; " DOWNLOAD_AGAIN,
+        return fail_unfinished(parse, "is a web page, not %s; " DOWNLOAD_AGAIN,
                                promised ? promised->promise : "the weights");
     if (length == 0 && (promised || strstr(parse->name, "model")))
-        return fail_unfinished(parse, error, "is empty; " DOWNLOAD_AGAIN);
+        return fail_unfinished(parse, "is empty; " DOWNLOAD_AGAIN);
     return 0;
 }
 
-int unsupported_by_content(struct parse *parse, const uint8_t *head, size_t length,
-                           struct error *error)
+int unsupported_by_content(struct parse *parse, const uint8_t *head, size_t length)
 {
     const struct format *promised = format_promised(parse->name);
     const char *archive = describe_archive(head, length);
 
-    if (foreign_refuse(parse, head, length, error) < 0)
+    if (foreign_refuse(parse, head, length) < 0)
         return -1;
     if (archive && promised)
-        return fail(error, "%s", archive);
-    if (!parse->by_habit && refuse_stand_in(parse, head, length, error) < 0)
+        return fail(parse->error, "%s", archive);
+    if (!parse->by_habit && refuse_stand_in(parse, head, length) < 0)
         return -1;
     /* Python keeps lists of folders in .pth files. */
     if (!promised || (is_text(head, length) && ends_with(parse->name, ".pth"))) {
@@ -169,10 +166,10 @@ int unsupported_by_content(struct parse *parse, const uint8_t *head, size_t leng
     }
     /* A server's short excuse, a start too short to tell, or room that was never filled. */
     if (length < HEAD_BYTES || is_zeros(head, length))
-        return fail_unfinished(parse, error, "is not %s: %s; " DOWNLOAD_AGAIN, promised->promise,
+        return fail_unfinished(parse, "is not %s: %s; " DOWNLOAD_AGAIN, promised->promise,
                                length < HEAD_BYTES ? "it is only a few bytes long"
                                                    : "it starts with zeros");
-    return fail(error,
+    return fail(parse->error,
                 "is not %s, and does not start like any format that weightfs reads; if the program "
                 "that wrote it can load it, save the weights as safetensors",
                 promised->promise);

@@ -8,15 +8,14 @@
 bool unsupported_name(const char *name);
 
 /* These fail with the cause. They return 0, perhaps with a remark, if it is not worth a problem. */
-int unsupported_by_name(struct parse *parse, struct error *error);
-int unsupported_by_content(struct parse *parse, const uint8_t *head, size_t length,
-                           struct error *error);
+int unsupported_by_name(struct parse *parse);
+int unsupported_by_content(struct parse *parse, const uint8_t *head, size_t length);
 
 /* ---- foreign.c ---- */
 
 /* Whether the name is one that only such a format has. */
 bool foreign_name(const char *name);
 /* Fails if the file, which starts with head, is such weights. It may leave a remark instead. */
-int foreign_refuse(struct parse *parse, const uint8_t *head, size_t length, struct error *error);
+int foreign_refuse(struct parse *parse, const uint8_t *head, size_t length);
 
 #endif

@@ -50,19 +50,19 @@ static int view_storage(const struct opening *opening, struct saved *saved,
         reader_with_checksum(arena, bytes, form->source,
                              zip_checksum(member, form->offset, opening->chunk->lazy.stored->size));
     if (!member->data)
-        return fail_memory(saved->torch.error);
+        return fail_memory(saved->parse.error);
     int found = saved_object(saved, object, "chunk", tensor);
     if (found < 0)
         return -1;
     if (!found || !tensor_has_form(tensor, form->type, form->rank, form->sizes))
-        return fail(saved->torch.error, "has another type or shape than the index gives");
+        return fail(saved->parse.error, "has another type or shape than the index gives");
     return 0;
 }
 
 static int read_tensor(struct opening *opening, struct saved *saved, struct tensor *tensor)
 {
     const struct chunk *chunk = opening->chunk;
-    struct error *error = saved->torch.error;
+    struct error *error = saved->parse.error;
     struct object object;
 
     if (zip_open_over(&saved->torch.zip, chunk->form.source, fetch, opening, opening->zip->size,
@@ -103,8 +103,9 @@ static const struct reader *open_chunk(const struct lazy *lazy, struct read_ctx 
     struct opening opening = {chunk, chunk->form.zstd ? unpack(chunk, ctx, error) : lazy->stored,
                               ctx, false};
     struct saved saved = {
-        .torch = {.parse = &saved.parse, .error = error},
-        .parse = {.source = chunk->form.source,
+        .torch = {.parse = &saved.parse},
+        .parse = {.error = error,
+                  .source = chunk->form.source,
                   .name = "",
                   .tensors = &saved.tensors,
                   .problem = ignore_problem},

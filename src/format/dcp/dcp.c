@@ -68,9 +68,9 @@ static int find_file(struct dcp *dcp, struct dcp_name *path)
     if (path->file.source)
         return 0;
     if (++dcp->files > SIBLINGS_MAX)
-        return fail(dcp->assembly.error, "names more than the limit of %s files",
+        return fail(dcp->assembly.parse->error, "names more than the limit of %s files",
                     grouped(SIBLINGS_MAX).text);
-    return rank_file_find(dcp->assembly.parse, path->text, &path->file, dcp->assembly.error);
+    return rank_file_find(dcp->assembly.parse, path->text, &path->file);
 }
 
 /* dcp.save leaves the old index in place until every rank has written over its files. */
@@ -89,8 +89,8 @@ static int review_file(struct dcp *dcp, const struct source *index, struct dcp_n
     if (!path->saved_over)
         return 0;
     parse->incomplete = true;
-    error_set(dcp->assembly.error, EINVAL, SAVED_OVER, source_path(index));
-    return rank_file_lose(parse, &path->file, dcp->assembly.error);
+    error_set(parse->error, EINVAL, SAVED_OVER, source_path(index));
+    return rank_file_lose(parse, &path->file);
 }
 
 /* Items that are not tensors count too: a step is whole only once they have been written. */
@@ -144,7 +144,7 @@ static int add_chunk(struct dcp *dcp, struct whole *whole, const struct dcp_box 
     uint64_t bytes = count * whole->boxes.element_bytes;
     /* Then the length leaves no room for a zip, and the offset is not that of the bytes. */
     if (!item->transform && item->length == bytes)
-        return fail(assembly->error,
+        return fail(assembly->parse->error,
                     "was saved with serialization_format=SAFETENSORS, which records "
                     "wrong offsets; save it with HuggingFaceStorageWriter");
     const struct rank_file *file = &item->path->file;
@@ -167,7 +167,8 @@ static int add_chunks(struct dcp *dcp, const struct dcp_index *index, struct who
                       const struct dcp_name *name, const struct value *chunks)
 {
     struct assembly *assembly = &dcp->assembly;
-    int result = folder_count_pieces(&assembly->mentions, value_length(chunks), assembly->error);
+    int result =
+        folder_count_pieces(&assembly->mentions, value_length(chunks), assembly->parse->error);
 
     for (size_t i = 0; i < value_length(chunks) && result == 0 && whole_is_sound(whole); i++) {
         const struct dcp_box *box = dcp_box(chunks->items[i]);
@@ -214,7 +215,7 @@ static int attach(struct dcp *dcp, const struct dcp_index *index, const struct v
     struct attachment attachment = {parse->attachments, arena_string(parse->arena, name->text),
                                     item->path->file.source, item->offset, item->length};
     parse->attachments = arena_copy(parse->arena, &attachment, sizeof attachment);
-    return attachment.name && parse->attachments ? 0 : fail_memory(dcp->assembly.error);
+    return attachment.name && parse->attachments ? 0 : fail_memory(parse->error);
 }
 
 static int add_tensors(struct dcp *dcp, const struct dcp_index *index, struct source *header)
@@ -228,7 +229,7 @@ static int add_tensors(struct dcp *dcp, const struct dcp_index *index, struct so
             continue;
         }
         if (!value_is(pairs[i], VALUE_TEXT) || pairs[i]->count > TENSOR_NAME_MAX)
-            return fail(dcp->assembly.error,
+            return fail(dcp->assembly.parse->error,
                         "has a name that is not text, or is past the limit of %s bytes",
                         grouped(TENSOR_NAME_MAX).text);
         result = add_tensor(dcp, index, header, pairs[i], pairs[i + 1]);
@@ -252,22 +253,20 @@ static int read_index(struct dcp *dcp, const char *name)
     struct dcp_index index = {0};
     struct rank_file file;
 
-    if (rank_file_find(parse, name, &file, assembly->error) < 0)
+    if (rank_file_find(parse, name, &file) < 0)
         return -1;
     dcp->count.unlisted |= !dcp->has_index && !file.lost && !source_in_manifest(file.source);
     struct parse own = rank_file_parse(parse, &file, NULL);
-    int result =
-        file.lost || !is_pickle(file.source) ? 0 : dcp_index_read(&index, &own, assembly->error);
+    int result = file.lost || !is_pickle(file.source) ? 0 : dcp_index_read(&index, &own);
 
     if (result == 0 && index.root)
         result = add_tensors(dcp, &index, file.source);
     else if (result == 0 && !file.lost && dcp->has_data)
-        result =
-            fail_unfinished(&own, assembly->error,
-                            "is not the index of a torch.distributed checkpoint; " DOWNLOAD_AGAIN);
+        result = fail_unfinished(
+            &own, "is not the index of a torch.distributed checkpoint; " DOWNLOAD_AGAIN);
     /* One rank's index can be done without, unless some of it has been used. */
     if (result < 0 && !dcp->has_index && !index.root)
-        result = rank_file_lose(parse, &file, assembly->error);
+        result = rank_file_lose(parse, &file);
     parse->unfinished = own.unfinished;
     parse->incomplete |= file.lost != NULL;
     if (!assembly->lost)
@@ -290,7 +289,7 @@ static int read_rank_indexes(struct dcp *dcp)
     size_t missing = 0, next = 0;
 
     if (given > 0 && !VEC_PUSH(&dcp->ranks, given - 1))
-        return fail_memory(dcp->assembly.error);
+        return fail_memory(dcp->assembly.parse->error);
     VEC_SORT(&dcp->ranks, compare_ranks);
     dcp->count.ranks = min_u64(dcp->ranks.items[dcp->ranks.count - 1], RANKS_MAX) + 1;
     for (uint64_t rank = 0; next < dcp->ranks.count && dcp->count.ranks <= RANKS_MAX; rank++) {
@@ -304,21 +303,20 @@ static int read_rank_indexes(struct dcp *dcp)
         if (read_index(dcp, name) < 0)
             return -1;
     }
-    return folder_settle_ranks(dcp->assembly.parse, &dcp->count, dcp->assembly.error);
+    return folder_settle_ranks(dcp->assembly.parse, &dcp->count);
 }
 
 static int read_folder(struct dcp *dcp)
 {
     struct parse *parse = dcp->assembly.parse;
-    struct error *error = dcp->assembly.error;
+    struct error *error = parse->error;
 
-    if (folder_visit(parse, note_name, dcp, error) < 0)
+    if (folder_visit(parse, note_name, dcp) < 0)
         return -1;
     if (!dcp->has_index && !dcp->has_rank_indexes)
         return fail_unfinished(
-            parse, error,
-            "is a piece of a torch.distributed checkpoint whose " INDEX_NAME
-            " is missing; that hidden file is written last, and must be copied too");
+            parse, "is a piece of a torch.distributed checkpoint whose " INDEX_NAME
+                   " is missing; that hidden file is written last, and must be copied too");
     if (!dcp->has_index && source_each_lost_sibling(parse->source, note_rank, dcp, error) < 0)
         return -1;
     if (!(dcp->group = dcp_chunk_group(parse->arena)))
@@ -330,9 +328,9 @@ static int read_folder(struct dcp *dcp)
     return assembly_list(&dcp->assembly);
 }
 
-static int parse_dcp(struct parse *parse, struct error *error)
+static int parse_dcp(struct parse *parse)
 {
-    struct dcp dcp = {.assembly = {.parse = parse, .error = error}};
+    struct dcp dcp = {.assembly = {.parse = parse}};
     int result = read_folder(&dcp);
 
     free(dcp.ranks.items);

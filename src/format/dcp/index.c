@@ -166,10 +166,10 @@ static int fold(void *context, struct value *value, struct error *error)
     return strcmp(class, "_StorageInfo") == 0 ? fold_item(index, value, error) : 0;
 }
 
-static struct value *read_pickle(struct dcp_index *index, struct parse *parse, struct error *error)
+static struct value *read_pickle(struct dcp_index *index, struct parse *parse)
 {
-    struct cursor cursor = cursor_open(parse->source, 0, parse->end, error);
-    struct cursor ahead = cursor_over(fetch_unverified, parse->source, 0, parse->end, error);
+    struct cursor cursor = cursor_open(parse->source, 0, parse->end, parse->error);
+    struct cursor ahead = cursor_over(fetch_unverified, parse->source, 0, parse->end, parse->error);
     struct value *root = pickle_read_folded(
         &index->pickle, &cursor, parse->end < SKIM_FROM_BYTES ? NULL : &ahead, fold, index);
 
@@ -191,11 +191,12 @@ static int map_places(struct dcp_index *index, struct error *error)
     return 0;
 }
 
-int dcp_index_read(struct dcp_index *index, struct parse *parse, struct error *error)
+int dcp_index_read(struct dcp_index *index, struct parse *parse)
 {
     if (parse->end > INDEX_BYTES_MAX)
-        return fail(error, "is larger than the limit of %s", human_size(INDEX_BYTES_MAX).text);
-    struct value *root = read_pickle(index, parse, error);
+        return fail(parse->error, "is larger than the limit of %s",
+                    human_size(INDEX_BYTES_MAX).text);
+    struct value *root = read_pickle(index, parse);
 
     if (!value_is_call(root, MODULE, "Metadata") &&
         !value_is_call(root, "megatron", "MCoreMetadata"))
@@ -204,9 +205,10 @@ int dcp_index_read(struct dcp_index *index, struct parse *parse, struct error *e
     index->tensors = value_dict(attribute(root, "state_dict_metadata"));
     index->items = value_dict(attribute(root, "storage_data"));
     if (!index->tensors || !index->items)
-        return fail(error, "does not say where its chunks lie; only what FileSystemWriter and its "
-                           "like have written is supported");
-    return map_places(index, error);
+        return fail(parse->error,
+                    "does not say where its chunks lie; only what FileSystemWriter and its "
+                    "like have written is supported");
+    return map_places(index, parse->error);
 }
 
 const struct dcp_name *dcp_index_name(const struct dcp_index *index, const struct value *text)

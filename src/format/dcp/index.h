@@ -43,7 +43,7 @@ struct dcp_index {
 };
 
 /* Leaves root NULL if the file is some other pickle. Free the index whatever happens. */
-int dcp_index_read(struct dcp_index *index, struct parse *parse, struct error *error);
+int dcp_index_read(struct dcp_index *index, struct parse *parse);
 void dcp_index_free(struct dcp_index *index);
 
 /* These give NULL for a value that is not one, or is malformed. */

@@ -75,16 +75,16 @@ static int add_piece(struct shards *shards, const struct tensor *tensor, const s
         piece.outline = arena_alloc(&shards->arena, sizeof *piece.outline + bytes);
         if (!piece.outline ||
             !map_put(&shards->outlines, tensor->name, tensor->name_length, piece.outline))
-            return fail_memory(shards->assembly.error);
+            return fail_memory(shards->assembly.parse->error);
         piece.outline->rank = tensor->rank;
     }
     if (place && place->rank == tensor->rank && piece.outline->rank == tensor->rank &&
         !(piece.offsets = arena_copy(&shards->arena, place->shape, bytes)))
-        return fail_memory(shards->assembly.error);
+        return fail_memory(shards->assembly.parse->error);
     for (size_t axis = 0; piece.offsets && axis < tensor->rank; axis++)
         piece.outline->shape[axis] =
             max_u64(piece.outline->shape[axis], piece.offsets[axis] + tensor->shape[axis]);
-    return VEC_PUSH(&shards->pieces, piece) ? 0 : fail_memory(shards->assembly.error);
+    return VEC_PUSH(&shards->pieces, piece) ? 0 : fail_memory(shards->assembly.parse->error);
 }
 
 /* Maps each name to its array of offsets. */
@@ -110,7 +110,7 @@ static bool map_places(struct json_span document, struct arena *arena, struct ma
 
 static int add_pieces(struct shards *shards, const tensor_list *tensors, struct json_span document)
 {
-    struct error *error = shards->assembly.error;
+    struct error *error = shards->assembly.parse->error;
     struct arena arena = {0};
     struct map places = {0};
     int result = map_places(document, &arena, &places) ? 0 : fail_memory(error);
@@ -131,10 +131,10 @@ static int add_pieces(struct shards *shards, const tensor_list *tensors, struct 
 /* The metadata holds a string, which holds JSON. */
 static int read_file(struct shards *shards, struct parse *own)
 {
-    struct error *error = shards->assembly.error;
+    struct error *error = shards->assembly.parse->error;
     struct buf text = {0};
 
-    if (format_parse_as(&format_safetensors, own, error) < 0)
+    if (format_parse_as(&format_safetensors, own) < 0)
         return -1;
     struct json_span metadata = {own->metadata.data, own->metadata.length};
     struct json_span string = json_find(metadata, "DCP_SHARDING_INFO");
@@ -191,11 +191,11 @@ static int visit_file(void *context, const char *name, struct error *error)
 
     if (!name_fits(name, PATTERN, numbers))
         return 0;
-    if (find_set(shards, numbers, error) < 0 || rank_file_find(parse, name, &file, error) < 0)
+    if (find_set(shards, numbers, error) < 0 || rank_file_find(parse, name, &file) < 0)
         return -1;
     struct parse own = rank_file_parse(parse, &file, &tensors);
     if (!file.lost && read_file(shards, &own) < 0)
-        result = rank_file_lose(parse, &file, error);
+        result = rank_file_lose(parse, &file);
     if (file.lost)
         shards->assembly.lost = shards->set->lost = file.lost;
     shards->count.unlisted |= !source_in_manifest(file.source);
@@ -264,7 +264,7 @@ static int report_gaps(struct shards *shards)
                                  ".safetensors is missing, so tensors may lack rows or be absent",
                                  set->shards_in_a_row + 1, number, shards->set_count);
         if (!set->lost)
-            return fail_memory(shards->assembly.error);
+            return fail_memory(parse->error);
         parse_unfinished(parse, "%s", set->lost);
     }
     return 0;
@@ -274,19 +274,18 @@ static int read_folder(struct shards *shards)
 {
     struct assembly *assembly = &shards->assembly;
 
-    if (folder_visit(assembly->parse, visit_file, shards, assembly->error) < 0)
+    if (folder_visit(assembly->parse, visit_file, shards) < 0)
         return -1;
     if (!shards->stamped) {
         assembly->parse->format = shards->plain ? NULL : assembly->parse->format;
         return 0;
     }
     if (shards->plain)
-        return fail(assembly->error,
+        return fail(assembly->parse->error,
                     "is one of several shards, of which some lack DCP_SHARDING_INFO");
-    if (source_each_lost_sibling(assembly->parse->source, visit_file, shards, assembly->error) <
-            0 ||
-        folder_settle_ranks(assembly->parse, &shards->count, assembly->error) < 0 ||
-        report_gaps(shards) < 0)
+    if (source_each_lost_sibling(assembly->parse->source, visit_file, shards,
+                                 assembly->parse->error) < 0 ||
+        folder_settle_ranks(assembly->parse, &shards->count) < 0 || report_gaps(shards) < 0)
         return -1;
     assembly->parse->incomplete |= assembly->lost != NULL;
     for (size_t i = 0; i < shards->pieces.count; i++)
@@ -295,9 +294,9 @@ static int read_folder(struct shards *shards)
     return assembly_list(assembly);
 }
 
-static int parse_shards(struct parse *parse, struct error *error)
+static int parse_shards(struct parse *parse)
 {
-    struct shards shards = {.assembly = {.parse = parse, .error = error}};
+    struct shards shards = {.assembly = {.parse = parse}};
     int result = read_folder(&shards);
 
     assembly_free(&shards.assembly);

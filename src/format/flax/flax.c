@@ -124,10 +124,10 @@ static const struct reader *array_bytes(struct flax *flax, const struct array *a
 }
 
 static int add_tensor(struct parse *parse, struct entry *entry, const char *type,
-                      const struct reader *held, struct error *error)
+                      const struct reader *held)
 {
     if (!held)
-        return fail_memory(error);
+        return fail_memory(parse->error);
     if (entry->name_length == 0) {
         entry->name = "tensor";
         entry->name_length = strlen(entry->name);
@@ -135,13 +135,13 @@ static int add_tensor(struct parse *parse, struct entry *entry, const char *type
     if (starts_with(type, "str") || starts_with(type, "bytes"))
         return 0;
     if (!numpy_type_named(type, &entry->type))
-        return entry_drop(parse, entry, error, "has the unsupported type %s", type);
-    int result = entry_measure(parse, entry, error);
+        return entry_drop(parse, entry, "has the unsupported type %s", type);
+    int result = entry_measure(parse, entry);
     if (result <= 0)
         return result;
     if (held->size != numpy_held_bytes(entry))
-        return entry_missized(parse, entry, held->size, numpy_held_bytes(entry), error);
-    return entry_add(parse, entry, numpy_packed(parse->arena, held, entry->type), error);
+        return entry_missized(parse, entry, held->size, numpy_held_bytes(entry));
+    return entry_add(parse, entry, numpy_packed(parse->arena, held, entry->type));
 }
 
 /* A map that stands for a list has the keys "0", "1" and so on, in any order. */
@@ -221,7 +221,7 @@ static void walk_chunked(struct flax *flax)
         read_shape(flax, &entry);
     }
     if (!cursor->failed)
-        cursor->failed = add_tensor(flax->parse, &entry, type.text, held, cursor->error) < 0;
+        cursor->failed = add_tensor(flax->parse, &entry, type.text, held) < 0;
 }
 
 static void walk_extension(struct flax *flax, struct msgpack_head head)
@@ -235,8 +235,8 @@ static void walk_extension(struct flax *flax, struct msgpack_head head)
     }
     read_array(flax, head.number, &array);
     if (!cursor->failed)
-        cursor->failed = add_tensor(flax->parse, &array.entry, array.type.text,
-                                    array_bytes(flax, &array), cursor->error) < 0;
+        cursor->failed =
+            add_tensor(flax->parse, &array.entry, array.type.text, array_bytes(flax, &array)) < 0;
 }
 
 static void append_key(struct flax *flax)
@@ -327,12 +327,13 @@ static void walk(struct flax *flax, int depth)
     }
 }
 
-int flax_read(struct parse *parse, flax_placeholder placeholder, void *context, struct error *error)
+int flax_read(struct parse *parse, flax_placeholder placeholder, void *context)
 {
     struct flax flax = {.parse = parse,
                         .placeholder = placeholder,
                         .context = context,
-                        .cursor = cursor_open(parse->source, parse->start, parse->end, error)};
+                        .cursor =
+                            cursor_open(parse->source, parse->start, parse->end, parse->error)};
     struct cursor *cursor = &flax.cursor;
 
     cursor->big_endian = true;
@@ -343,7 +344,8 @@ int flax_read(struct parse *parse, flax_placeholder placeholder, void *context, 
 
     bool has_arrays =
         parse->tensors->count > parse->first_tensor || parse->bad_records > 0 || flax.stand_ins > 0;
-    if (!has_arrays && (!cursor->failed || (error->code == EINVAL && !has_extension(parse)))) {
+    if (!has_arrays &&
+        (!cursor->failed || (parse->error->code == EINVAL && !has_extension(parse)))) {
         parse->format = NULL;
         parse->remark = has_extension(parse) ? "is MessagePack with no array in it" : NULL;
         return 0;
@@ -360,13 +362,13 @@ int flax_read(struct parse *parse, flax_placeholder placeholder, void *context, 
     }
     if (cursor->position < cursor->end)
         return parse_distrust(
-            parse, "has bytes after its end, so its own loader refuses it; " DOWNLOAD_AGAIN, error);
+            parse, "has bytes after its end, so its own loader refuses it; " DOWNLOAD_AGAIN);
     return 0;
 }
 
-static int parse_flax(struct parse *parse, struct error *error)
+static int parse_flax(struct parse *parse)
 {
-    return flax_read(parse, NULL, NULL, error);
+    return flax_read(parse, NULL, NULL);
 }
 
 const struct format format_flax = {

@@ -10,7 +10,6 @@ extern const struct format format_flax;
 typedef int (*flax_placeholder)(void *context, const struct buf *name, struct error *error);
 
 /* As format_flax's parse. With no function for them, placeholders leave it incomplete. */
-int flax_read(struct parse *parse, flax_placeholder placeholder, void *context,
-              struct error *error);
+int flax_read(struct parse *parse, flax_placeholder placeholder, void *context);
 
 #endif

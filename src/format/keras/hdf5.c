@@ -29,31 +29,31 @@ struct group {
     struct buf names;
 };
 
-static int add_dataset(struct hdf5 *hdf5, struct hdf5_object *object, struct error *error)
+static int add_dataset(struct hdf5 *hdf5, struct hdf5_object *object)
 {
     struct parse *parse = hdf5->parse;
     struct entry *entry = &object->entry;
 
     if (object->type.content != HDF5_NUMBERS)
-        return entry_drop(parse, entry, error, "has an unsupported HDF5 type");
+        return entry_drop(parse, entry, "has an unsupported HDF5 type");
     entry->type = object->type.type;
     entry->source = hdf5->file->source;
-    int result = entry_measure(parse, entry, error);
+    int result = entry_measure(parse, entry);
     if (result <= 0)
         return result;
     if (entry->bytes == 0)
         object->address = object->size = 0;
     if (object->address == HDF5_NO_ADDRESS)
-        return entry_broken(parse, entry, error, "was never written");
+        return entry_broken(parse, entry, "was never written");
     if (object->size != entry->bytes)
-        return entry_missized(parse, entry, object->size, entry->bytes, error);
+        return entry_missized(parse, entry, object->size, entry->bytes);
     if (!range_fits(object->address, object->size, hdf5->cursor.end))
-        return entry_broken(parse, entry, error, "lies past the end of the file");
+        return entry_broken(parse, entry, "lies past the end of the file");
     const struct reader *stored =
         reader_window(parse->arena, hdf5->file->bytes, object->address, object->size);
     return entry_add(
         parse, entry,
-        reader_little_endian(parse->arena, stored, entry->type, object->type.big_endian), error);
+        reader_little_endian(parse->arena, stored, entry->type, object->type.big_endian));
 }
 
 static void walk_object(struct hdf5 *hdf5, const struct group *parent, uint64_t address, int depth);
@@ -146,10 +146,9 @@ static void add_object(struct hdf5 *hdf5, struct group *group, struct hdf5_objec
     object->entry.name = buf_text(&hdf5->name);
     object->entry.name_length = hdf5->name.length;
     if (object->fault) {
-        cursor->failed =
-            entry_drop(hdf5->parse, &object->entry, cursor->error, "%s", object->fault) < 0;
+        cursor->failed = entry_drop(hdf5->parse, &object->entry, "%s", object->fault) < 0;
     } else if (object->kind == OBJECT_DATASET) {
-        cursor->failed = add_dataset(hdf5, object, cursor->error) < 0;
+        cursor->failed = add_dataset(hdf5, object) < 0;
     } else if (object->kind == OBJECT_GROUP) {
         read_names(hdf5, object->heap, &group->names);
         walk_node(hdf5, group, object->tree, depth);
@@ -210,15 +209,15 @@ static int fetch(void *context, uint64_t offset, size_t length, void *out, struc
     return source_read_header(file->source, file->start + offset, length, out, error);
 }
 
-int hdf5_read(struct parse *parse, const struct hdf5_file *file, struct error *error)
+int hdf5_read(struct parse *parse, const struct hdf5_file *file)
 {
     if (!file->bytes)
-        return fail_memory(error);
+        return fail_memory(parse->error);
     uint64_t size = min_u64(file->bytes->size, HEADER_BYTES_MAX);
     struct hdf5 hdf5 = {
         .parse = parse,
         .file = file,
-        .cursor = cursor_over(fetch, (void *)file, 0, file->bytes->size, error),
+        .cursor = cursor_over(fetch, (void *)file, 0, file->bytes->size, parse->error),
         .budget = min_u64(HDF5_VISITS_BASE + HDF5_VISITS_PER_BYTE * size, HEADER_BYTES_MAX),
     };
 

@@ -16,6 +16,6 @@ struct hdf5_file {
 };
 
 /* Lists each dataset of numbers by its path, with dots for slashes. The error names no file. */
-int hdf5_read(struct parse *parse, const struct hdf5_file *file, struct error *error);
+int hdf5_read(struct parse *parse, const struct hdf5_file *file);
 
 #endif

@@ -34,12 +34,11 @@ static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
            (first_length == strlen(metadata) && memcmp(first, metadata, first_length) == 0);
 }
 
-static int read_plain(struct parse *parse, struct source *source, uint64_t start, uint64_t end,
-                      struct error *error)
+static int read_plain(struct parse *parse, struct source *source, uint64_t start, uint64_t end)
 {
     struct hdf5_file file = {source, start, reader_slice(parse->arena, source, start, end - start)};
 
-    return hdf5_read(parse, &file, error);
+    return hdf5_read(parse, &file);
 }
 
 /* ---- .keras ---- */
@@ -53,29 +52,28 @@ static struct zip_entry *find_member(const struct zip *zip, const char *name)
     return NULL;
 }
 
-static int read_member(struct parse *parse, const struct zip *zip, struct zip_entry *member,
-                       struct error *error)
+static int read_member(struct parse *parse, const struct zip *zip, struct zip_entry *member)
 {
     if (member->method == ZIP_DEFLATED)
-        return fail(error, "has been zipped again with compression, which is not supported; "
-                           "unzip its " WEIGHTS);
-    if (zip_find_start(zip, member, error) < 0)
+        return fail(parse->error, "has been zipped again with compression, which is not supported; "
+                                  "unzip its " WEIGHTS);
+    if (zip_find_start(zip, member, parse->error) < 0)
         return -1;
     const struct reader *bytes = zip_reader(parse->arena, zip, member);
-    return hdf5_read(parse, &(struct hdf5_file){parse->source, member->start, bytes}, error);
+    return hdf5_read(parse, &(struct hdf5_file){parse->source, member->start, bytes});
 }
 
-static int read_archive(struct parse *parse, struct error *error)
+static int read_archive(struct parse *parse)
 {
     struct zip zip;
-    int result = zip_open(&zip, parse->source, parse->start, parse->end, error);
+    int result = zip_open(&zip, parse->source, parse->start, parse->end, parse->error);
     struct zip_entry *member = result == 0 ? find_member(&zip, WEIGHTS) : NULL;
 
     parse->unfinished = zip.cut;
     if (member)
-        result = read_member(parse, &zip, member, error);
+        result = read_member(parse, &zip, member);
     else if (result == 0 && named_as_archive(parse))
-        result = fail(error, "is a zip with no " WEIGHTS " at its top; unzip its weights");
+        result = fail(parse->error, "is a zip with no " WEIGHTS " at its top; unzip its weights");
     else if (result == 0)
         parse->format = NULL;
     zip_close(&zip);
@@ -95,36 +93,36 @@ static bool matches(const struct parse *parse)
 }
 
 /* A shard that cannot be read leaves the others. "seen" has the shards as they are spelt. */
-static int read_shard(struct parse *parse, struct json_span name, struct map *seen,
-                      struct error *error)
+static int read_shard(struct parse *parse, struct json_span name, struct map *seen)
 {
     struct source *shard;
     size_t before = parse->tensors->count;
 
     if (map_get(seen, name.text, name.length))
         return 0;
-    int found = record_sibling(parse, name, &shard, error);
+    int found = record_sibling(parse, name, &shard);
     if (found <= 0)
-        return found < 0 ? -1 : fail(error, "has %.*s for the name of a shard", SPAN_SHOWN(name));
+        return found < 0 ? -1
+                         : fail(parse->error, "has %.*s for the name of a shard", SPAN_SHOWN(name));
     if (!map_put(seen, name.text, name.length, shard))
-        return fail_memory(error);
+        return fail_memory(parse->error);
     if (seen->count > KERAS_SHARDS_MAX)
-        return fail(error, "lists more than the limit of %s shards",
+        return fail(parse->error, "lists more than the limit of %s shards",
                     grouped(KERAS_SHARDS_MAX).text);
     if (!source_present(shard))
-        error_set(error, EINVAL, "is missing");
-    else if (read_plain(parse, shard, 0, source_found_size(shard), error) == 0)
+        error_set(parse->error, EINVAL, "is missing");
+    else if (read_plain(parse, shard, 0, source_found_size(shard)) == 0)
         return 0;
-    if (error->code != EINVAL)
+    if (parse->error->code != EINVAL)
         return -1;
     parse->tensors->count = before;
     parse->incomplete = true;
-    parse_unfinished(parse, "needs %.300s, which %.400s", source_path(shard), error->text);
+    parse_unfinished(parse, "needs %.300s, which %.400s", source_path(shard), parse->error->text);
     return 0;
 }
 
 /* The index gives each layer a shard, or a list of them. */
-static int read_shards(struct parse *parse, struct error *error)
+static int read_shards(struct parse *parse)
 {
     struct json_span table = json_find(parse->json, "weight_map"), shards, name;
     struct map seen = {0};
@@ -133,25 +131,25 @@ static int read_shards(struct parse *parse, struct error *error)
     for (struct json_iter layers = json_iterate(table);
          result == 0 && json_next(&layers, NULL, &shards);) {
         if (!json_is_array(shards))
-            result = read_shard(parse, shards, &seen, error);
+            result = read_shard(parse, shards, &seen);
         for (struct json_iter list = json_iterate(shards);
              result == 0 && json_next(&list, NULL, &name);)
-            result = read_shard(parse, name, &seen, error);
+            result = read_shard(parse, name, &seen);
     }
     map_free(&seen);
     return result;
 }
 
-static int parse_keras(struct parse *parse, struct error *error)
+static int parse_keras(struct parse *parse)
 {
     char first;
 
     if (parse->json.length > 0)
-        return read_shards(parse, error);
-    if (source_read_header(parse->source, parse->start, 1, &first, error) < 0)
+        return read_shards(parse);
+    if (source_read_header(parse->source, parse->start, 1, &first, parse->error) < 0)
         return -1;
-    return first == 'P' ? read_archive(parse, error)
-                        : read_plain(parse, parse->source, parse->start, parse->end, error);
+    return first == 'P' ? read_archive(parse)
+                        : read_plain(parse, parse->source, parse->start, parse->end);
 }
 
 const struct format format_keras = {

@@ -53,78 +53,75 @@ static uint64_t read_header(const struct zip *zip, struct zip_entry *member, str
 
 /* numpy.savez pickles a dict of arrays, or a list of unequal ones, as an array of objects. */
 static int add_objects(struct parse *parse, const struct zip *zip, struct zip_entry *member,
-                       const struct entry *entry, uint64_t *fetched, struct error *error)
+                       const struct entry *entry, uint64_t *fetched)
 {
     uint64_t cost = max_u64(member->size, PICKLE_COST_MIN);
     size_t before = parse->tensors->count;
     struct zip_stream stream;
-    struct error cause;
 
     if (!range_fits(*fetched, cost, HEADER_BYTES_MAX - PICKLE_COST_MIN))
-        return entry_drop(parse, entry, error, "holds pickled objects past the limit of %s",
+        return entry_drop(parse, entry, "holds pickled objects past the limit of %s",
                           human_size(HEADER_BYTES_MAX).text);
     *fetched += cost;
-    zip_stream_open(&stream, zip, member, &cause);
+    zip_stream_open(&stream, zip, member, parse->error);
     npy_read_header(&stream.cursor, &(struct npy){0}, &(struct entry){0});
     int result = plain_add_objects(parse, &stream.cursor, entry);
     if (result == 0 && zip_stream_damaged(&stream))
-        result = fail(&cause, "differs from its CRC-32; " DOWNLOAD_AGAIN);
+        result = fail(parse->error, "differs from its CRC-32; " DOWNLOAD_AGAIN);
     zip_stream_close(&stream);
     if (result == 0)
-        return parse->tensors->count > before ? 0 : entry_not_numbers(parse, entry, error);
+        return parse->tensors->count > before ? 0 : entry_not_numbers(parse, entry);
     parse->tensors->count = before;
-    return cause.code == EINVAL ? entry_drop(parse, entry, error, "%s", cause.text)
-                                : fail_code(error, cause.code, "%s", cause.text);
+    return parse->error->code == EINVAL ? entry_drop(parse, entry, "%s", parse->error->text) : -1;
 }
 
 static int add_array(struct parse *parse, const struct zip *zip, struct zip_entry *member,
-                     uint64_t *fetched, struct error *error)
+                     uint64_t *fetched)
 {
     bool suffixed = is_array_name(member->name, member->name_length);
     struct entry entry = {.name = member->name,
                           .name_length = member->name_length - (suffixed ? SUFFIX_LENGTH : 0U)};
     struct npy array = {0};
-    struct error cause;
 
     if (zip_fault(member))
-        return suffixed ? entry_drop(parse, &entry, error, "%s", zip_fault(member)) : 0;
-    uint64_t header = read_header(zip, member, &array, &entry, fetched, &cause);
-    if (header == 0 && cause.code != EINVAL)
-        return fail_code(error, cause.code, "%s", cause.text);
+        return suffixed ? entry_drop(parse, &entry, "%s", zip_fault(member)) : 0;
+    uint64_t header = read_header(zip, member, &array, &entry, fetched, parse->error);
+    if (header == 0 && parse->error->code != EINVAL)
+        return -1;
     /* As in numpy.load, the magic number makes a member an array, whatever its name. */
     if (!suffixed && !array.has_magic)
         return 0;
     if (header == 0)
-        return entry_drop(parse, &entry, error, "%s", cause.text);
+        return entry_drop(parse, &entry, "%s", parse->error->text);
     if (starts_with(array.descr, "|O"))
-        return add_objects(parse, zip, member, &entry, fetched, error);
+        return add_objects(parse, zip, member, &entry, fetched);
     if (array.content == NPY_NOT_NUMBERS)
-        return entry_not_numbers(parse, &entry, error);
+        return entry_not_numbers(parse, &entry);
     if (array.content == NPY_UNSUPPORTED)
-        return entry_drop(parse, &entry, error, "has an unsupported type (%s)", array.descr);
-    int result = entry_measure(parse, &entry, error);
+        return entry_drop(parse, &entry, "has an unsupported type (%s)", array.descr);
+    int result = entry_measure(parse, &entry);
     if (result <= 0)
         return result;
     if (member->size - header != entry.bytes)
-        return entry_missized(parse, &entry, member->size - header, entry.bytes, error);
+        return entry_missized(parse, &entry, member->size - header, entry.bytes);
     const struct reader *stored =
         reader_window(parse->arena, zip_reader(parse->arena, zip, member), header, entry.bytes);
-    return entry_add(parse, &entry, npy_reader(parse->arena, &array, &entry, stored), error);
+    return entry_add(parse, &entry, npy_reader(parse->arena, &array, &entry, stored));
 }
 
-static int parse_npz(struct parse *parse, struct error *error)
+static int parse_npz(struct parse *parse)
 {
     struct zip zip;
     uint64_t fetched = 0;
-    int result = zip_open(&zip, parse->source, parse->start, parse->end, error);
+    int result = zip_open(&zip, parse->source, parse->start, parse->end, parse->error);
 
     for (size_t i = 0; i < zip.entries.count && result == 0; i++) {
         struct zip_entry *member = &zip.entries.items[i];
 
         if (!starts_with(member->name, "__MACOSX/"))
-            result = add_array(parse, &zip, member, &fetched, error);
+            result = add_array(parse, &zip, member, &fetched);
         if (fetched > HEADER_BYTES_MAX)
-            result = fail(error, "has more than the limit of %s of .npy headers",
+            result = fail(parse->error, "has more than the limit of %s of .npy headers",
                           human_size(HEADER_BYTES_MAX).text);
     }
     parse->unfinished = zip.cut;

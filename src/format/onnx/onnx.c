@@ -70,14 +70,14 @@ static uint64_t count_varints(struct onnx *onnx, struct values *values)
     return count;
 }
 
-static int add_zero(struct parse *parse, struct entry *entry, struct error *error)
+static int add_zero(struct parse *parse, struct entry *entry)
 {
     static const uint64_t zero;
-    int result = entry_measure(parse, entry, error);
+    int result = entry_measure(parse, entry);
 
     if (result <= 0)
         return result;
-    return entry_add(parse, entry, reader_memory(parse->arena, &zero, (size_t)entry->bytes), error);
+    return entry_add(parse, entry, reader_memory(parse->arena, &zero, (size_t)entry->bytes));
 }
 
 /* A Constant may give value_float, value_floats, value_int or value_ints in place of a tensor. */
@@ -92,7 +92,7 @@ static int add_numbers(struct onnx *onnx, struct values *values, struct message 
     /* Writers of proto3 leave a zero out. */
     if (scalar && values->pieces == 0) {
         onnx_name(onnx, name, &entry);
-        return cursor->failed ? -1 : add_zero(parse, &entry, cursor->error);
+        return cursor->failed ? -1 : add_zero(parse, &entry);
     }
     uint64_t count = real ? 0 : count_varints(onnx, values);
 
@@ -104,15 +104,15 @@ static int add_numbers(struct onnx *onnx, struct values *values, struct message 
         count = data->size / sizeof(float);
     if (!scalar)
         entry_add_dimension(&entry, count);
-    int result = entry_measure(parse, &entry, cursor->error);
+    int result = entry_measure(parse, &entry);
     if (result <= 0)
         return result;
     if (!real)
         data =
             reader_varints(parse->arena, data, count, sizeof(int64_t), source_path(parse->source));
     if (data && data->size != entry.bytes)
-        return entry_broken(parse, &entry, cursor->error, "has malformed values");
-    return entry_add(parse, &entry, data, cursor->error);
+        return entry_broken(parse, &entry, "has malformed values");
+    return entry_add(parse, &entry, data);
 }
 
 /* The field that a Constant's attribute keeps its value in, which its name says; or 0. */
@@ -324,11 +324,11 @@ static int read_model(struct onnx *onnx)
     return result < 0 ? -1 : cursor_status(cursor);
 }
 
-static int parse_onnx(struct parse *parse, struct error *error)
+static int parse_onnx(struct parse *parse)
 {
     struct onnx onnx = {
         .parse = parse,
-        .protobuf.cursor = cursor_open(parse->source, 0, UINT64_MAX, error),
+        .protobuf.cursor = cursor_open(parse->source, 0, UINT64_MAX, parse->error),
     };
     int result = read_model(&onnx);
 
@@ -338,7 +338,8 @@ static int parse_onnx(struct parse *parse, struct error *error)
                       "holds %s of tensors as attributes of its operators, which are not shown",
                       human_size(onnx.in_attributes).text);
     /* Many a protobuf starts as a model does. */
-    if (result < 0 && error->code == EINVAL && format_promised(parse->name) != parse->format) {
+    if (result < 0 && parse->error->code == EINVAL &&
+        format_promised(parse->name) != parse->format) {
         parse->tensors->count = parse->first_tensor;
         parse->format = NULL;
         result = 0;

@@ -180,7 +180,7 @@ static bool setting_number(struct onnx *onnx, const struct proto *proto, enum se
 }
 
 /* Returns 1 once any checksum has been claimed, 0 if it is malformed, or -1. */
-static int claim_checksum(struct onnx *onnx, const struct proto *proto, struct error *error)
+static int claim_checksum(struct onnx *onnx, const struct proto *proto)
 {
     const struct buf *text = setting_text(onnx, proto, CHECKSUM);
     struct claim claim = {.origin = source_path(onnx->parse->source)};
@@ -193,10 +193,10 @@ static int claim_checksum(struct onnx *onnx, const struct proto *proto, struct e
         return 1;
     onnx->summed = proto->entry.source;
     onnx->last_sum = claim.digest;
-    return source_claim(proto->entry.source, &claim, error) < 0 ? -1 : 1;
+    return source_claim(proto->entry.source, &claim, onnx->parse->error) < 0 ? -1 : 1;
 }
 
-static int add_external(struct onnx *onnx, struct proto *proto, struct error *error)
+static int add_external(struct onnx *onnx, struct proto *proto)
 {
     struct parse *parse = onnx->parse;
     struct entry *entry = &proto->entry;
@@ -205,22 +205,21 @@ static int add_external(struct onnx *onnx, struct proto *proto, struct error *er
 
     if (path->length == 0 || path->length == SETTING_BYTES_MAX ||
         strlen(path->data) != path->length)
-        return entry_broken(parse, entry, error, "is external, but has no valid location");
+        return entry_broken(parse, entry, "is external, but has no valid location");
     if (!(entry->source = parse->sibling(parse->context, path->data)))
-        return fail_memory(error);
+        return fail_memory(parse->error);
     if (!setting_number(onnx, proto, OFFSET, &offset) ||
         !setting_number(onnx, proto, LENGTH, &length) || !range_fits(offset, length, INT64_MAX))
-        return entry_broken(parse, entry, error, "has a malformed offset or length");
+        return entry_broken(parse, entry, "has a malformed offset or length");
     if (length != entry->bytes)
-        return entry_missized(parse, entry, length, entry->bytes, error);
-    int claimed = claim_checksum(onnx, proto, error);
+        return entry_missized(parse, entry, length, entry->bytes);
+    int claimed = claim_checksum(onnx, proto);
     if (claimed <= 0)
-        return claimed < 0 ? -1 : entry_broken(parse, entry, error, "has a malformed checksum");
+        return claimed < 0 ? -1 : entry_broken(parse, entry, "has a malformed checksum");
     if (source_present(entry->source) && offset + length > source_found_size(entry->source))
         parse_unfinished(parse, "tensor \"%.200s\" ends past the end of %s; " DOWNLOAD_AGAIN,
                          entry->name, source_path(entry->source));
-    return entry_add(parse, entry, reader_slice(parse->arena, entry->source, offset, length),
-                     error);
+    return entry_add(parse, entry, reader_slice(parse->arena, entry->source, offset, length));
 }
 
 /* Without raw_data, each type keeps its values in one field. */
@@ -235,7 +234,7 @@ static enum tensor_field field_for(enum dtype type)
     return type == DTYPE_I64 ? INT64_DATA : INT32_DATA;
 }
 
-static int add_inline(struct onnx *onnx, const struct proto *proto, struct error *error)
+static int add_inline(struct onnx *onnx, const struct proto *proto)
 {
     struct parse *parse = onnx->parse;
     const struct entry *entry = &proto->entry;
@@ -244,15 +243,15 @@ static int add_inline(struct onnx *onnx, const struct proto *proto, struct error
         !proto->has_raw && field != FLOAT_DATA && field != DOUBLE_DATA && entry->count > 0;
 
     if (!proto->has_raw && proto->values.pieces > 0 && proto->values.field != field)
-        return entry_broken(parse, entry, error, "has its values in the field of another type");
+        return entry_broken(parse, entry, "has its values in the field of another type");
     const struct reader *stored =
         proto->has_raw ? slice(onnx, proto->raw) : onnx_values_reader(onnx, &proto->values);
     if (!stored)
-        return fail_memory(error);
+        return fail_memory(parse->error);
     if (!varints && stored->size != entry->bytes)
-        return entry_missized(parse, entry, stored->size, entry->bytes, error);
+        return entry_missized(parse, entry, stored->size, entry->bytes);
     if (!varints)
-        return entry_add(parse, entry, stored, error);
+        return entry_add(parse, entry, stored);
 
     /* One varint holds one element, or two of four bits, in 1 to 10 bytes. */
     bool six_bit = entry->type == DTYPE_F6_E2M3 || entry->type == DTYPE_F6_E3M2;
@@ -260,30 +259,29 @@ static int add_inline(struct onnx *onnx, const struct proto *proto, struct error
     uint64_t count = six_bit ? entry->count : entry->bytes / element;
     struct error name;
     if (stored->size < count || stored->size > 10 * count)
-        return entry_broken(parse, entry, error, "does not have the %s values that its shape needs",
+        return entry_broken(parse, entry, "does not have the %s values that its shape needs",
                             grouped(count).text);
     error_set(&name, 0, "%s: tensor \"%.200s\"", source_path(parse->source), entry->name);
     const struct reader *values = reader_varints(parse->arena, stored, count, element, name.text);
     return entry_add(parse, entry,
-                     six_bit ? reader_low_bits(parse->arena, values, entry->type) : values, error);
+                     six_bit ? reader_low_bits(parse->arena, values, entry->type) : values);
 }
 
-static int add_proto(struct onnx *onnx, struct proto *proto, struct error *error)
+static int add_proto(struct onnx *onnx, struct proto *proto)
 {
     struct parse *parse = onnx->parse;
     struct entry *entry = &proto->entry;
 
     if (proto->type == TYPE_STRING)
-        return entry_not_numbers(parse, entry, error);
+        return entry_not_numbers(parse, entry);
     if (!entry_set_type(entry, types, COUNT_OF(types), proto->type))
-        return entry_drop(parse, entry, error, "has the unsupported ONNX type %" PRIu64,
-                          proto->type);
-    int result = entry_measure(parse, entry, error);
+        return entry_drop(parse, entry, "has the unsupported ONNX type %" PRIu64, proto->type);
+    int result = entry_measure(parse, entry);
     if (result <= 0)
         return result;
     if (proto->unusual)
-        return entry_broken(parse, entry, error, "is a segment, or has values of two types");
-    return proto->external ? add_external(onnx, proto, error) : add_inline(onnx, proto, error);
+        return entry_broken(parse, entry, "is a segment, or has values of two types");
+    return proto->external ? add_external(onnx, proto) : add_inline(onnx, proto);
 }
 
 int onnx_add_tensor(struct onnx *onnx, struct message message, const struct message *name)
@@ -298,7 +296,7 @@ int onnx_add_tensor(struct onnx *onnx, struct message message, const struct mess
     }
     while (protobuf_next(&onnx->protobuf, &message, &field))
         read_field(onnx, &field, &proto);
-    int result = cursor->failed ? -1 : add_proto(onnx, &proto, cursor->error);
+    int result = cursor->failed ? -1 : add_proto(onnx, &proto);
     buf_free(&proto.values.copy);
     return cursor->failed ? -1 : result;
 }
@@ -312,6 +310,5 @@ int onnx_refuse_sparse(struct onnx *onnx, struct message message, const struct m
     onnx_name(onnx, name ? *name : own, &entry);
     if (onnx->protobuf.cursor.failed)
         return -1;
-    return entry_drop(onnx->parse, &entry, onnx->protobuf.cursor.error,
-                      "is a sparse tensor, which is not supported");
+    return entry_drop(onnx->parse, &entry, "is a sparse tensor, which is not supported");
 }

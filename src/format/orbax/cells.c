@@ -244,7 +244,7 @@ static const struct reader *cell_of_array(void *context, const struct place_in_g
 
     set_key(array, place->indices);
     int found = array->key.failed ? fail_memory(error)
-                                  : cells->find(cells->context, array->key.data, &value, error);
+                                  : cells->find(cells->context, array->key.data, &value);
     if (found < 0)
         return NULL;
     if (found == 0)

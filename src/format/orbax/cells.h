@@ -11,9 +11,11 @@ struct cell_value {
     const char *file; /* for messages; it outlives the arena */
 };
 
-/* Returns 1 and the value, 0 if the store has none, or -1. An EINVAL fails this array alone. */
-typedef int (*cell_find)(void *context, const char *key, struct cell_value *value,
-                         struct error *error);
+/*
+ * Returns 1 and the value, 0 if the store has none, or -1 having set the error that cells_join was
+ * given. An EINVAL fails this array alone.
+ */
+typedef int (*cell_find)(void *context, const char *key, struct cell_value *value);
 
 struct cells {
     struct arena *arena;

@@ -20,7 +20,6 @@ struct known_file {
 struct walk {
     struct ocdbt *store;
     struct parse *parse;
-    struct error *error;
     struct map files; /* by path, to a struct known_file */
     uint64_t budget;
 };
@@ -157,7 +156,7 @@ static int finish(struct walk *walk, struct node *node, struct source *source, i
     if (result < 0 || !node->cursor.failed)
         return result;
     walk->parse->unfinished = node->cursor.overran;
-    return fail_within(walk->error, "%.300s", source_path(source));
+    return fail_within(walk->parse->error, "%.300s", source_path(source));
 }
 
 /* A fault in the reference itself shows in the parent's cursor. */
@@ -170,10 +169,10 @@ static int read_node(struct walk *walk, struct node *parent, struct reference re
     if (!file)
         return 0;
     if (!file->holds_nodes && !VEC_PUSH(&walk->store->index_files, file->data.source))
-        return fail_memory(walk->error);
+        return fail_memory(walk->parse->error);
     file->holds_nodes = true;
     node_open(&node, file->data.source, reference.offset, reference.length, OCDBT_NODE_MAGIC,
-              &walk->budget, walk->error);
+              &walk->budget, walk->parse->error);
     if (cursor_number(&node.cursor, 1) != reference.height)
         cursor_refuse(&node.cursor, OCDBT_MALFORMED);
     node_read_files(&node, (struct text){reference.file->path.bytes, reference.file->base});
@@ -220,16 +219,15 @@ static int read_versions(struct walk *walk, struct node *manifest)
     return read_node(walk, manifest, root);
 }
 
-int ocdbt_read(struct ocdbt *store, struct parse *parse, struct source *manifest,
-               struct error *error)
+int ocdbt_read(struct ocdbt *store, struct parse *parse, struct source *manifest)
 {
-    struct walk walk = {store, parse, error, .budget = OCDBT_INDEX_BYTES_MAX};
+    struct walk walk = {store, parse, .budget = OCDBT_INDEX_BYTES_MAX};
     struct node node;
 
     if (!VEC_PUSH(&store->index_files, manifest))
-        return fail_memory(error);
+        return fail_memory(parse->error);
     node_open(&node, manifest, 0, source_present(manifest) ? source_found_size(manifest) : 1,
-              OCDBT_MANIFEST_MAGIC, &walk.budget, error);
+              OCDBT_MANIFEST_MAGIC, &walk.budget, parse->error);
     skip_settings(&node.cursor);
     node_read_files(&node, (struct text){"", 0});
     int result = finish(&walk, &node, manifest, read_versions(&walk, &node));

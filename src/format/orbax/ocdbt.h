@@ -28,8 +28,7 @@ struct ocdbt {
  * Reads the newest version that a manifest has. The error names the file at fault. The caller
  * zeroes the store first, and frees it in any case.
  */
-int ocdbt_read(struct ocdbt *store, struct parse *parse, struct source *manifest,
-               struct error *error);
+int ocdbt_read(struct ocdbt *store, struct parse *parse, struct source *manifest);
 void ocdbt_free(struct ocdbt *store);
 
 #endif

@@ -60,49 +60,46 @@ static int skip_placeholder(void *context, const struct buf *name, struct error 
 }
 
 /* If the file cannot be read, that is reported, and then each array that it should have held. */
-static int read_aggregate(struct orbax *orbax, struct error *error)
+static int read_aggregate(struct orbax *orbax)
 {
     struct parse *outer = orbax->store.parse, parse = parse_of_member(outer, AGGREGATE, 0, 0);
     tensor_list *tensors = outer->tensors;
 
     orbax->aggregate_read = true;
     if (!(parse.source = outer->sibling(outer->context, AGGREGATE)))
-        return fail_memory(error);
+        return fail_memory(orbax->store.parse->error);
     parse.end = source_found_size(parse.source);
     parse.first_tensor = tensors->count;
-    if (flax_read(&parse, skip_placeholder, NULL, error) < 0) {
-        if (error->code != EINVAL)
+    if (flax_read(&parse, skip_placeholder, NULL) < 0) {
+        if (orbax->store.parse->error->code != EINVAL)
             return -1;
         tensors->count = parse.first_tensor;
-        parse_unfinished(&parse, "%s", error->text);
+        parse_unfinished(&parse, "%s", orbax->store.parse->error->text);
     }
     outer->incomplete |= parse.incomplete;
     for (size_t i = parse.first_tensor; i < tensors->count; i++) {
         if (!map_put(&orbax->aggregated, tensors->items[i].name, tensors->items[i].name_length,
                      orbax))
-            return fail_memory(error);
+            return fail_memory(orbax->store.parse->error);
     }
     return 0;
 }
 
 /* A Python number is there as a number, which is no tensor. */
-static int add_aggregated(struct orbax *orbax, const struct entry *entry, bool array,
-                          struct error *error)
+static int add_aggregated(struct orbax *orbax, const struct entry *entry, bool array)
 {
     struct parse *parse = orbax->store.parse;
 
     if (!orbax->aggregate_read && (array || parse_has_beside(parse, AGGREGATE)) &&
-        read_aggregate(orbax, error) < 0)
+        read_aggregate(orbax) < 0)
         return -1;
     if (!array || map_get(&orbax->aggregated, entry->name, entry->name_length))
         return 0;
-    return entry_drop(parse, entry, error,
-                      "should be in the file named \"" AGGREGATE "\", and is not");
+    return entry_drop(parse, entry, "should be in the file named \"" AGGREGATE "\", and is not");
 }
 
 /* In OCDBT the arrays have been listed already, and this finds those that the store lacks. */
-static int add_leaf(struct orbax *orbax, struct json_span leaf, const char *document,
-                    struct error *error)
+static int add_leaf(struct orbax *orbax, struct json_span leaf, const char *document)
 {
     struct array_store *store = &orbax->store;
     struct buf *key = &orbax->key;
@@ -115,22 +112,22 @@ static int add_leaf(struct orbax *orbax, struct json_span leaf, const char *docu
     size_t name_length = key->length;
     buf_puts(key, document);
     if (key->failed)
-        return fail_memory(error);
+        return fail_memory(orbax->store.parse->error);
     struct entry entry = {.name = key->data, .name_length = name_length};
 
     if (strlen(key->data) != key->length)
-        return entry_drop(store->parse, &entry, error, "has a NUL in its name");
+        return entry_drop(store->parse, &entry, "has a NUL in its name");
     if (array_store_has(store, key->data))
-        return store->in_ocdbt ? 0 : array_store_add(store, key->data, name_length, error);
+        return store->in_ocdbt ? 0 : array_store_add(store, key->data, name_length);
     if (is_true(json_find(value, "skip_deserialize")))
-        return add_aggregated(orbax, &entry, array, error);
+        return add_aggregated(orbax, &entry, array);
     /* This reports what is missing. */
     return array || json_string_equals(type, "scalar")
-               ? array_store_add(store, key->data, name_length, error)
+               ? array_store_add(store, key->data, name_length)
                : 0;
 }
 
-static int add_leaves(struct orbax *orbax, const struct json_span *fields, struct error *error)
+static int add_leaves(struct orbax *orbax, const struct json_span *fields)
 {
     const char *document = is_true(fields[USE_ZARR3]) ? ZARR_3_DOCUMENT : ZARR_2_DOCUMENT;
     struct json_span leaf;
@@ -138,17 +135,17 @@ static int add_leaves(struct orbax *orbax, const struct json_span *fields, struc
 
     for (struct json_iter leaves = json_iterate(fields[TREE]);
          result == 0 && json_next(&leaves, NULL, &leaf);)
-        result = add_leaf(orbax, leaf, document, error);
+        result = add_leaf(orbax, leaf, document);
     return result;
 }
 
-static int add_ocdbt_arrays(struct array_store *store, struct error *error)
+static int add_ocdbt_arrays(struct array_store *store)
 {
     for (size_t i = 0; i < store->ocdbt.values.count; i++) {
         const char *key = store->ocdbt.values.items[i]->key.bytes;
 
         if ((ends_with(key, ZARR_2_DOCUMENT) || ends_with(key, ZARR_3_DOCUMENT)) &&
-            array_store_add(store, key, (size_t)(strrchr(key, '/') - key), error) < 0)
+            array_store_add(store, key, (size_t)(strrchr(key, '/') - key)) < 0)
             return -1;
     }
     return 0;
@@ -166,7 +163,7 @@ static int finish(struct orbax *orbax, int result)
     return result;
 }
 
-static int read_checkpoint(struct parse *parse, const struct json_span *fields, struct error *error)
+static int read_checkpoint(struct parse *parse, const struct json_span *fields)
 {
     struct orbax orbax = {
         .store = {
@@ -174,29 +171,28 @@ static int read_checkpoint(struct parse *parse, const struct json_span *fields, 
             .in_ocdbt = is_true(fields[USE_OCDBT]) || parse_has_beside(parse, OCDBT_MANIFEST),
             .omits_zeros = !is_true(fields[STORES_ZEROS]),
         }};
-    bool read = array_store_open(&orbax.store, error) == 0 &&
-                add_ocdbt_arrays(&orbax.store, error) == 0 &&
-                add_leaves(&orbax, fields, error) == 0;
+    bool read = array_store_open(&orbax.store) == 0 && add_ocdbt_arrays(&orbax.store) == 0 &&
+                add_leaves(&orbax, fields) == 0;
 
     if (json_is_object(fields[CUSTOM]))
         metadata_json(parse, fields[CUSTOM]);
     return finish(&orbax, read ? 0 : -1);
 }
 
-static int parse_orbax(struct parse *parse, struct error *error)
+static int parse_orbax(struct parse *parse)
 {
     struct json_span fields[FIELDS];
     struct buf text = {0};
-    int result = source_read_text(parse->source, HEADER_BYTES_MAX, &text, error);
+    int result = source_read_text(parse->source, HEADER_BYTES_MAX, &text, parse->error);
     struct json_span document = {buf_text(&text), text.length};
 
     if (result == 0)
-        result = json_validate(&document, error);
+        result = json_validate(&document, parse->error);
     if (result == 0 && record_fields(document, field_names, FIELDS, fields) &&
         json_is_object(fields[TREE]))
-        result = read_checkpoint(parse, fields, error);
+        result = read_checkpoint(parse, fields);
     else if (result == 0)
-        result = fail(error, "has no tree_metadata, so Orbax did not write it");
+        result = fail(parse->error, "has no tree_metadata, so Orbax did not write it");
     buf_free(&text);
     return result;
 }
@@ -224,10 +220,10 @@ static int add_placeholder(void *context, const struct buf *name, struct error *
     buf_printf(&orbax->key, "%s" ZARR_2_DOCUMENT, buf_text(name));
     return orbax->key.failed
                ? fail_memory(error)
-               : array_store_add(&orbax->store, orbax->key.data, strlen(buf_text(name)), error);
+               : array_store_add(&orbax->store, orbax->key.data, strlen(buf_text(name)));
 }
 
-static int parse_early(struct parse *parse, struct error *error)
+static int parse_early(struct parse *parse)
 {
     if (parse_has_beside(parse, METADATA)) {
         parse->format = NULL;
@@ -237,10 +233,10 @@ static int parse_early(struct parse *parse, struct error *error)
     struct orbax orbax = {.store = {.parse = parse,
                                     .in_ocdbt = parse_has_beside(parse, OCDBT_MANIFEST),
                                     .omits_zeros = true}};
-    int result = array_store_open(&orbax.store, error);
+    int result = array_store_open(&orbax.store);
 
     if (result == 0)
-        result = flax_read(parse, add_placeholder, &orbax, error);
+        result = flax_read(parse, add_placeholder, &orbax);
     /* Without a placeholder, nothing tells it from a file of Flax's own. */
     if (parse->format && orbax.key.length == 0)
         parse->format = &format_flax;

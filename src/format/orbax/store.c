@@ -12,23 +12,23 @@ enum {
     ZARR_KEY_BYTES_MAX = 1 << 30, /* the names in those chunks' keys */
 };
 
-int array_store_open(struct array_store *store, struct error *error)
+int array_store_open(struct array_store *store)
 {
     struct parse *parse = store->parse;
     const source_list *files = &store->ocdbt.index_files;
 
     if (!(store->shards = cells_shard_group(parse->arena)))
-        return fail_memory(error);
+        return fail_memory(parse->error);
     if (!store->in_ocdbt)
         return 0;
     struct source *manifest = parse->sibling(parse->context, OCDBT_MANIFEST);
     if (!manifest)
-        return fail_memory(error);
-    if (ocdbt_read(&store->ocdbt, parse, manifest, error) < 0)
-        return fail_within(error, "its index cannot be read");
+        return fail_memory(parse->error);
+    if (ocdbt_read(&store->ocdbt, parse, manifest) < 0)
+        return fail_within(parse->error, "its index cannot be read");
     store->index_files =
         arena_copy(parse->arena, files->items, files->count * sizeof(struct source *));
-    return store->index_files ? 0 : fail_memory(error);
+    return store->index_files ? 0 : fail_memory(parse->error);
 }
 
 void array_store_close(struct array_store *store)
@@ -45,17 +45,16 @@ bool array_store_has(const struct array_store *store, const char *key)
 }
 
 /* Nothing tells a file that was never written from one that is lost, so none stands for zeros. */
-static int find_file(struct array_store *store, const char *key, struct ocdbt_value *value,
-                     struct error *error)
+static int find_file(struct array_store *store, const char *key, struct ocdbt_value *value)
 {
     struct parse *parse = store->parse;
     bool there = array_store_has(store, key);
     struct source *source = parse->sibling(parse->context, key);
 
     if (!source)
-        return fail_memory(error);
+        return fail_memory(parse->error);
     if (!there)
-        return fail(error, "needs %.400s, which is missing%s", source_path(source),
+        return fail(parse->error, "needs %.400s, which is missing%s", source_path(source),
                     store->omits_zeros ? ", or was left out for being all zeros" : "");
     value->file->source = source;
     value->size = source_found_size(source);
@@ -63,11 +62,10 @@ static int find_file(struct array_store *store, const char *key, struct ocdbt_va
 }
 
 /* Returns 1, 0 if there is no such key, or -1. value->file comes pointing to room for one. */
-static int find_value(struct array_store *store, const char *key, struct ocdbt_value *value,
-                      struct error *error)
+static int find_value(struct array_store *store, const char *key, struct ocdbt_value *value)
 {
     if (!store->in_ocdbt)
-        return find_file(store, key, value, error);
+        return find_file(store, key, value);
     const struct ocdbt_value *found = map_find(&store->ocdbt.by_key, key);
 
     if (found)
@@ -75,12 +73,12 @@ static int find_value(struct array_store *store, const char *key, struct ocdbt_v
     return found != NULL;
 }
 
-static int find_cell(void *context, const char *key, struct cell_value *cell, struct error *error)
+static int find_cell(void *context, const char *key, struct cell_value *cell)
 {
     struct array_store *store = context;
     struct parse *parse = store->parse;
     struct ocdbt_value value = {.file = &(struct data_file){0}};
-    int found = find_value(store, key, &value, error);
+    int found = find_value(store, key, &value);
 
     if (found <= 0)
         return found;
@@ -89,23 +87,23 @@ static int find_cell(void *context, const char *key, struct cell_value *cell, st
     cell->file = source_path(value.file->source);
     cell->bytes = value.bytes ? reader_memory(parse->arena, value.bytes, (size_t)value.size)
                               : data_file_slice(parse, value.file, value.offset, value.size);
-    return cell->bytes ? 1 : fail_memory(error);
+    return cell->bytes ? 1 : fail_memory(parse->error);
 }
 
 /* Gives the file that it came from. An EINVAL is worded to follow the tensor's name. */
-static struct source *read_document(struct array_store *store, const char *key, struct buf *text,
-                                    struct error *error)
+static struct source *read_document(struct array_store *store, const char *key, struct buf *text)
 {
     struct ocdbt_value value = {.file = &(struct data_file){0}};
-    int found = find_value(store, key, &value, error);
+    int found = find_value(store, key, &value);
 
     if (found == 0)
-        error_set(error, EINVAL, "is not in the OCDBT store");
+        error_set(store->parse->error, EINVAL, "is not in the OCDBT store");
     if (found <= 0)
         return NULL;
     struct source *source = value.file->source;
-    struct cursor cursor = value.bytes ? cursor_over_memory(value.bytes, (size_t)value.size, error)
-                                       : cursor_open(source, value.offset, UINT64_MAX, error);
+    struct cursor cursor =
+        value.bytes ? cursor_over_memory(value.bytes, (size_t)value.size, store->parse->error)
+                    : cursor_open(source, value.offset, UINT64_MAX, store->parse->error);
 
     cursor.overrun = "has its .zarray or zarr.json in a file that is missing or cut short";
     if (value.size > ZARR_DOCUMENT_BYTES_MAX)
@@ -117,72 +115,70 @@ static struct source *read_document(struct array_store *store, const char *key, 
 }
 
 static int count_chunks(struct array_store *store, const struct zarr *zarr,
-                        const struct entry *entry, struct error *error)
+                        const struct entry *entry)
 {
     uint64_t limit = store->in_ocdbt ? ZARR_CHUNKS_MAX : SIBLINGS_MAX, chunks;
 
     if (!mul_u64(zarr->cells, zarr->chunks_per_cell, &chunks) || chunks > limit - store->chunks)
-        return fail(error, "has more than the limit of %s chunks", grouped(limit).text);
+        return fail(store->parse->error, "has more than the limit of %s chunks",
+                    grouped(limit).text);
     store->chunks += chunks;
     store->key_bytes += zarr->cells * entry->name_length;
     if (store->key_bytes > ZARR_KEY_BYTES_MAX)
-        return fail(error, "has more than the limit of %s of chunk keys",
+        return fail(store->parse->error, "has more than the limit of %s of chunk keys",
                     human_size(ZARR_KEY_BYTES_MAX).text);
     return 0;
 }
 
 static int add_array(struct array_store *store, struct entry *entry, struct zarr *zarr,
-                     struct source *described_by, struct error *error)
+                     struct source *described_by)
 {
     struct parse *parse = store->parse;
     struct cells cells = {parse->arena, store->shards, find_cell, store};
     struct source **document = arena_copy(parse->arena, &described_by, sizeof(struct source *));
-    struct error cause;
 
     if (!document)
-        return fail_memory(error);
-    if (count_chunks(store, zarr, entry, error) < 0)
+        return fail_memory(parse->error);
+    if (count_chunks(store, zarr, entry) < 0)
         return -1;
     zarr->fills_with_zero = zarr->fills_with_zero && store->omits_zeros &&
                             expansion_allowed(store->ocdbt.stored_bytes, entry->bytes);
     store->first_file = NULL;
-    const struct reader *data = cells_join(&cells, zarr, entry, &cause);
+    const struct reader *data = cells_join(&cells, zarr, entry, parse->error);
     entry->source = store->first_file;
-    if (!data && cause.code != EINVAL)
-        return fail_code(error, cause.code, "%s", cause.text);
+    if (!data && parse->error->code != EINVAL)
+        return -1;
     if (!data) {
         parse->incomplete = true;
-        return entry_broken(parse, entry, error, "%s", cause.text);
+        return entry_broken(parse, entry, "%s", parse->error->text);
     }
     data = reader_placed_by(parse->arena, data, store->index_files, store->ocdbt.index_files.count);
     data = reader_placed_by(parse->arena, data, document, 1);
-    return entry_add(parse, entry, numpy_packed(parse->arena, data, entry->type), error);
+    return entry_add(parse, entry, numpy_packed(parse->arena, data, entry->type));
 }
 
-int array_store_add(struct array_store *store, const char *key, size_t name_length,
-                    struct error *error)
+int array_store_add(struct array_store *store, const char *key, size_t name_length)
 {
     struct parse *parse = store->parse;
     struct entry entry = {.name = key, .name_length = name_length};
     struct zarr *zarr = arena_alloc(parse->arena, sizeof *zarr);
     struct buf text = {0};
-    struct error cause;
     int result;
 
     if (!zarr)
-        return fail_memory(error);
-    struct source *source = read_document(store, key, &text, &cause);
+        return fail_memory(parse->error);
+    struct source *source = read_document(store, key, &text);
     if (source)
-        result = zarr_describe(parse, (struct json_span){buf_text(&text), text.length}, &entry,
-                               zarr, error);
-    else if (cause.code == EINVAL)
-        result = entry_drop(parse, &entry, error, "%s", cause.text);
+        result =
+            zarr_describe(parse, (struct json_span){buf_text(&text), text.length}, &entry, zarr);
+    else if (parse->error->code == EINVAL)
+        result = entry_drop(parse, &entry, "%s", parse->error->text);
     else
-        result = fail_code(error, cause.code, "%s", cause.text);
+        result = -1;
     store->document_bytes += text.length;
     buf_free(&text);
     if (result >= 0 && store->document_bytes > HEADER_BYTES_MAX)
-        return fail(error, "has more than the limit of %s of zarr documents",
+        return fail(parse->error, "has more than the limit of %s of zarr documents",
                     human_size(HEADER_BYTES_MAX).text);
-    return result > 0 ? add_array(store, &entry, zarr, source, error) : result;
+    return result > 0 ? add_array(store, &entry, zarr, source) : result;
 }

@@ -21,12 +21,11 @@ struct array_store {
 };
 
 /* Close the store whatever happens. */
-int array_store_open(struct array_store *store, struct error *error);
+int array_store_open(struct array_store *store);
 void array_store_close(struct array_store *store);
 
 bool array_store_has(const struct array_store *store, const char *key);
 /* Lists the array whose document has this key, of which the first bytes are its name. */
-int array_store_add(struct array_store *store, const char *key, size_t name_length,
-                    struct error *error);
+int array_store_add(struct array_store *store, const char *key, size_t name_length);
 
 #endif

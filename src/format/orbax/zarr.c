@@ -201,21 +201,21 @@ static int keep_shapes(struct arena *arena, const struct description *found, str
 }
 
 int zarr_describe(struct parse *parse, struct json_span document, struct entry *entry,
-                  struct zarr *zarr, struct error *error)
+                  struct zarr *zarr)
 {
     struct description found = {.entry = entry, .zarr = zarr};
-    cJSON *root = json_load(document.text, document.length, error);
+    cJSON *root = json_load(document.text, document.length, parse->error);
 
-    if (!root && error->code != EINVAL)
+    if (!root && parse->error->code != EINVAL)
         return -1;
     *zarr = (struct zarr){.cells = 1, .chunks_per_cell = 1};
     bool sound = root && read_document(root, &found);
     cJSON_Delete(root);
     if (!sound && found.unsupported[0])
-        return entry_drop(parse, entry, error, "has the zarr %s, which is not supported",
+        return entry_drop(parse, entry, "has the zarr %s, which is not supported",
                           found.unsupported);
     if (!sound)
-        return entry_drop(parse, entry, error, "has a malformed .zarray or zarr.json");
-    int result = entry_measure(parse, entry, error);
-    return result > 0 ? keep_shapes(parse->arena, &found, error) : result;
+        return entry_drop(parse, entry, "has a malformed .zarray or zarr.json");
+    int result = entry_measure(parse, entry);
+    return result > 0 ? keep_shapes(parse->arena, &found, parse->error) : result;
 }

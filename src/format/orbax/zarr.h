@@ -29,6 +29,6 @@ struct zarr {
  * array is malformed or not supported, or -1.
  */
 int zarr_describe(struct parse *parse, struct json_span document, struct entry *entry,
-                  struct zarr *zarr, struct error *error);
+                  struct zarr *zarr);
 
 #endif

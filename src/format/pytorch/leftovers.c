@@ -61,7 +61,7 @@ static int search_object(struct search *search, const struct object *outer, stru
         if (search->found < NAMES_SHOWN_MAX)
             torch_spell(&search->name, path);
         if (!note(search, &storage, buf_text(&search->name)))
-            return fail_memory(search->torch->error);
+            return fail_memory(search->torch->parse->error);
     }
     size_t arguments =
         object->arguments->mark == MARK_SEARCHED ? 0 : value_length(object->arguments);
@@ -113,9 +113,10 @@ static int search_pickle(struct search *search, struct value *root)
         return -1;
     for (index = 0; next_unused(search->torch, &index, &storage);) {
         if (!note(search, &storage, "one without a name"))
-            return fail_memory(search->torch->error);
+            return fail_memory(search->torch->parse->error);
     }
-    return search->name.failed || search->names.failed ? fail_memory(search->torch->error) : 0;
+    return search->name.failed || search->names.failed ? fail_memory(search->torch->parse->error)
+                                                       : 0;
 }
 
 static void name_constants(struct torch *torch, struct value *root)

@@ -15,7 +15,7 @@ static int collect_names(struct walk *walk, const struct value *set, struct map 
         if (walk_spend_on_name(walk, name) < 0)
             return -1;
         if (name->kind == VALUE_TEXT && !map_put(names, name->text, name->count, name))
-            return fail_memory(walk->torch->error);
+            return fail_memory(walk->torch->parse->error);
     }
     return 0;
 }

@@ -165,26 +165,25 @@ int torch_add_array(struct torch *torch, const struct object *object, struct ent
     struct npy array = {.fortran_order = parts.fortran_order, .descr = "unknown"};
     read_type(parts.type, &array, entry);
     if (array.content != NPY_NUMBERS)
-        return entry_drop(parse, entry, torch->error,
-                          "is a NumPy array of an unsupported type (%s)", array.descr);
+        return entry_drop(parse, entry, "is a NumPy array of an unsupported type (%s)",
+                          array.descr);
     const struct value *bytes = find_bytes(parts.data, &encoded);
     if (!bytes || parts.unknown_order || !torch_read_shape(parts.shape, entry))
-        return entry_drop(parse, entry, torch->error, "is a NumPy array in an unsupported form");
-    int result = entry_measure(parse, entry, torch->error);
+        return entry_drop(parse, entry, "is a NumPy array in an unsupported form");
+    int result = entry_measure(parse, entry);
     if (result <= 0)
         return result;
     uint64_t strides[TENSOR_RANK_MAX];
     if (parts.axes && !transpose(parts.axes, entry, strides))
-        return entry_drop(parse, entry, torch->error,
-                          "is a NumPy array with a malformed order of axes");
+        return entry_drop(parse, entry, "is a NumPy array with a malformed order of axes");
     const struct reader *stored = keep_bytes(torch, bytes, encoded);
     if (stored && stored->size != numpy_held_bytes(entry))
-        return entry_missized(parse, entry, stored->size, numpy_held_bytes(entry), torch->error);
+        return entry_missized(parse, entry, stored->size, numpy_held_bytes(entry));
     if (parts.axes)
         stored = reader_strided(parse->arena, stored, dtype_info(entry->type)->block_bytes, 0,
                                 entry->rank, entry->shape, strides);
     stored = npy_reader(parse->arena, &array, entry, stored);
-    return entry_add(parse, entry, numpy_packed(parse->arena, stored, entry->type), torch->error);
+    return entry_add(parse, entry, numpy_packed(parse->arena, stored, entry->type));
 }
 
 bool torch_numpy_scalar(const struct value *value, struct value *scalar)

@@ -19,12 +19,12 @@ static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
     return length > 2 && head[0] == 0x80 && head[1] >= 2 && head[1] <= 5;
 }
 
-static int pass_over(struct parse *parse, struct error *error)
+static int pass_over(struct parse *parse)
 {
     const struct format *promised = format_promised(parse->name);
 
     if (promised)
-        return fail(error, "is a plain pickle with no array of weights in it, not %s",
+        return fail(parse->error, "is a plain pickle with no array of weights in it, not %s",
                     promised->promise);
     parse->tensors->count = parse->first_tensor;
     parse->format = NULL;
@@ -45,7 +45,7 @@ static bool holds_weights(const struct parse *parse)
 static int read_pickle(struct torch *torch, struct cursor *cursor)
 {
     struct parse *parse = torch->parse;
-    struct error *error = torch->error;
+    struct error *error = parse->error;
     struct value *root = pickle_read(&torch->pickle, cursor);
 
     if (cursor->failed && error->code != EINVAL)
@@ -61,7 +61,7 @@ static int read_pickle(struct torch *torch, struct cursor *cursor)
     /* A table, a scaler or an encoder lies beside many a model, and is not one. */
     if (parse->by_habit && !value_dict(root) &&
         (pickle_imports(&torch->pickle, "pandas") || pickle_imports(&torch->pickle, "sklearn")))
-        return pass_over(parse, error);
+        return pass_over(parse);
     parse->unfinished = cursor->overran;
     if (cursor->failed || torch_walk(torch, root) < 0)
         return -1;
@@ -71,17 +71,18 @@ static int read_pickle(struct torch *torch, struct cursor *cursor)
                              "of it as one object");
     }
     torch_metadata(parse, root);
-    return holds_weights(parse) ? 0 : pass_over(parse, error);
+    return holds_weights(parse) ? 0 : pass_over(parse);
 }
 
-static int parse_pickle(struct parse *parse, struct error *error)
+static int parse_pickle(struct parse *parse)
 {
     if (strcmp(parse->name, "data.pkl") == 0 &&
         (parse_has_beside(parse, "version") || parse_has_beside(parse, ".data/version")))
-        return fail(error, "is part of a PyTorch checkpoint that was unpacked; use the file that "
-                           "it came from, or zip this folder again");
-    struct torch torch = {.parse = parse, .error = error, .pickle.standalone = true};
-    struct cursor cursor = cursor_open(parse->source, parse->start, parse->end, error);
+        return fail(parse->error,
+                    "is part of a PyTorch checkpoint that was unpacked; use the file that "
+                    "it came from, or zip this folder again");
+    struct torch torch = {.parse = parse, .pickle.standalone = true};
+    struct cursor cursor = cursor_open(parse->source, parse->start, parse->end, parse->error);
 
     cursor.overrun = "is cut short: its pickle has no end; " DOWNLOAD_AGAIN;
     int result = read_pickle(&torch, &cursor);
@@ -92,7 +93,7 @@ static int parse_pickle(struct parse *parse, struct error *error)
 
 int plain_add_objects(struct parse *parse, struct cursor *cursor, const struct entry *array)
 {
-    struct torch torch = {.parse = parse, .error = cursor->error};
+    struct torch torch = {.parse = parse};
     struct value name = {
         .kind = VALUE_TEXT, .count = (uint32_t)array->name_length, .text = array->name};
     struct value *root = pickle_read(&torch.pickle, cursor);

@@ -74,9 +74,10 @@ static int index_members(struct torch *torch, const struct zip_entry *pickle)
             continue;
         size_t before = torch->members.count;
         if (!map_put(&torch->members, entry->name + folder, entry->name_length - folder, entry))
-            return fail_memory(torch->error);
+            return fail_memory(torch->parse->error);
         if (torch->members.count == before)
-            return fail(torch->error, "is damaged: its zip has two members named %s", entry->name);
+            return fail(torch->parse->error, "is damaged: its zip has two members named %s",
+                        entry->name);
     }
     return 0;
 }
@@ -89,7 +90,7 @@ static int read_byte_order(struct torch *torch)
 
     if (!entry)
         return 0;
-    zip_stream_open(&stream, &torch->zip, entry, torch->error);
+    zip_stream_open(&stream, &torch->zip, entry, torch->parse->error);
     cursor_read(&stream.cursor, order, (size_t)min_u64(entry->size, sizeof order - 1));
     torch->big_endian = strcmp(order, "big") == 0;
     if (!torch->big_endian && strcmp(order, "little") != 0)
@@ -104,9 +105,10 @@ static struct value *read_zipped_pickle(struct torch *torch)
     struct zip_stream stream;
 
     if (entry->size > HEADER_BYTES_MAX)
-        return fail_null(torch->error, "has a pickle of %s bytes, larger than the limit of %s",
+        return fail_null(torch->parse->error,
+                         "has a pickle of %s bytes, larger than the limit of %s",
                          grouped(entry->size).text, human_size(HEADER_BYTES_MAX).text);
-    zip_stream_open(&stream, &torch->zip, entry, torch->error);
+    zip_stream_open(&stream, &torch->zip, entry, torch->parse->error);
     struct value *root = pickle_read(&torch->pickle, &stream.cursor);
     torch->pickle_damaged = root && zip_stream_damaged(&stream);
     zip_stream_close(&stream);
@@ -118,7 +120,7 @@ struct value *torch_read_zip(struct torch *torch)
     const struct zip_entry *pickle = find_pickle(&torch->zip);
 
     if (!pickle)
-        error_set(torch->error, EINVAL,
+        error_set(torch->parse->error, EINVAL,
                   "is a zip with no data.pkl in its top folder, so not a checkpoint "
                   "that torch.save wrote");
     if (!pickle || index_members(torch, pickle) < 0 || read_byte_order(torch) < 0)
@@ -137,7 +139,7 @@ static int parse_zip(struct torch *torch)
 {
     struct parse *parse = torch->parse;
 
-    if (zip_open(&torch->zip, parse->source, parse->start, parse->end, torch->error) < 0)
+    if (zip_open(&torch->zip, parse->source, parse->start, parse->end, parse->error) < 0)
         return -1;
     if (format_promised(parse->name) != parse->format && !find_pickle(&torch->zip)) {
         parse->format = NULL;
@@ -147,13 +149,12 @@ static int parse_zip(struct torch *torch)
     if (!root || add_contents(torch, root) < 0)
         return -1;
     if (parse->tensors->count == parse->first_tensor && torch_member(torch, "constants/0"))
-        return fail(torch->error, "is a frozen TorchScript module, whose weights have no names; "
+        return fail(parse->error, "is a frozen TorchScript module, whose weights have no names; "
                                   "use the module from before torch.jit.freeze");
     if (torch->pickle_damaged)
         return parse_distrust(parse,
                               "has a pickle that differs from its CRC-32, so names and shapes may "
-                              "be wrong; " DOWNLOAD_AGAIN,
-                              torch->error);
+                              "be wrong; " DOWNLOAD_AGAIN);
     return 0;
 }
 
@@ -188,10 +189,11 @@ void torch_close(struct torch *torch)
     buf_free(&torch->key);
 }
 
-static int parse_pytorch(struct parse *parse, struct error *error)
+static int parse_pytorch(struct parse *parse)
 {
-    struct torch torch = {.parse = parse, .error = error};
-    struct cursor cursor = cursor_open_header(parse->source, parse->start, parse->end, error);
+    struct torch torch = {.parse = parse};
+    struct cursor cursor =
+        cursor_open_header(parse->source, parse->start, parse->end, parse->error);
     int result = -1;
 
     if (cursor_number(&cursor, 1) == 'P') {

@@ -10,7 +10,6 @@
 
 struct torch {
     struct parse *parse;
-    struct error *error;
     struct pickle pickle;
     bool big_endian;
     bool scripted;
@@ -137,7 +136,10 @@ void torch_metadata(struct parse *parse, struct value *root);
 
 /* ---- plain.c ---- */
 
-/* Lists the arrays within the array of objects that is pickled at the cursor, under its name. */
+/*
+ * Lists the arrays within the array of objects that is pickled at the cursor, under its name. The
+ * cursor has the parse's error.
+ */
 int plain_add_objects(struct parse *parse, struct cursor *cursor, const struct entry *array);
 
 #endif

@@ -48,14 +48,14 @@ static bool spell_fact(struct torch *torch, char fact, struct scope scope, struc
 static int knows(struct torch *torch, char fact, struct scope scope, struct span attribute)
 {
     if (!spell_fact(torch, fact, scope, attribute))
-        return fail_memory(torch->error);
+        return fail_memory(torch->parse->error);
     return map_get(&torch->script, torch->key.data, torch->key.length) != NULL;
 }
 
 static int spend(struct torch *torch, uint64_t bytes)
 {
     if (!range_fits(torch->script_bytes, bytes, HEADER_BYTES_MAX))
-        return fail(torch->error, "has more than the limit of %s of TorchScript source",
+        return fail(torch->parse->error, "has more than the limit of %s of TorchScript source",
                     human_size(HEADER_BYTES_MAX).text);
     torch->script_bytes += bytes;
     return 0;
@@ -68,12 +68,13 @@ static int learn(struct torch *torch, char fact, struct scope scope, struct span
     };
 
     if (!spell_fact(torch, fact, scope, attribute))
-        return fail_memory(torch->error);
+        return fail_memory(torch->parse->error);
     if (spend(torch, torch->key.length + TABLE_BYTES_EACH) < 0)
         return -1;
     char *key = arena_text(&torch->pickle.arena, torch->key.data, torch->key.length);
-    return key && map_put(&torch->script, key, torch->key.length, key) ? 0
-                                                                       : fail_memory(torch->error);
+    return key && map_put(&torch->script, key, torch->key.length, key)
+               ? 0
+               : fail_memory(torch->parse->error);
 }
 
 static int learn_list(struct torch *torch, char fact, struct scope scope, const char *line)
@@ -114,7 +115,7 @@ static int read_source(struct torch *torch, struct zip_entry *entry, struct scop
 
     if (spend(torch, max_u64(entry->size, entry->packed)) < 0)
         return -1;
-    zip_stream_open(&stream, &torch->zip, entry, torch->error);
+    zip_stream_open(&stream, &torch->zip, entry, torch->parse->error);
     int result = cursor_append(&stream.cursor, &source, entry->size) ? 0 : -1;
     zip_stream_close(&stream);
     for (char *line = result == 0 ? strtok_r(source.data, "\n", &rest) : NULL; line && result == 0;
@@ -141,7 +142,7 @@ static int load_module(struct torch *torch, struct span module)
         buf_add(path, module.text[i] == '.' ? "/" : &module.text[i], 1);
     buf_puts(path, ".py");
     if (path->failed)
-        return fail_memory(torch->error);
+        return fail_memory(torch->parse->error);
     struct zip_entry *entry = torch_member(torch, path->data);
     return entry ? read_source(torch, entry, scope) : 0;
 }

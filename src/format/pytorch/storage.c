@@ -113,7 +113,7 @@ static int index_ids(struct torch *torch, struct map *ids)
         struct storage storage;
 
         if (torch_storage(id, &storage) && !map_put(ids, storage.key->text, storage.key->count, id))
-            return fail_memory(torch->error);
+            return fail_memory(torch->parse->error);
     }
     return 0;
 }
@@ -136,7 +136,7 @@ int torch_place_storages(struct torch *torch, const struct value *keys, uint64_t
         const struct reader *reader =
             reader_counted(parse->arena, parse->source, offset, storage.bytes, storage.count);
         if (!reader || !map_put(&torch->placed, key->text, key->count, (void *)reader))
-            result = fail_memory(torch->error);
+            result = fail_memory(parse->error);
         offset += storage.bytes;
     }
     map_free(&ids);

@@ -158,13 +158,12 @@ static int add_values(struct torch *torch, const struct view *view, const struct
     data = reader_little_endian(parse->arena, data, entry->type, torch->big_endian);
     if (view->negative &&
         (view->element_bytes == 1 || (class != CLASS_FLOAT && class != CLASS_COMPLEX)))
-        return entry_broken(parse, entry, torch->error,
-                            "is a negated view of %s, which is not supported",
+        return entry_broken(parse, entry, "is a negated view of %s, which is not supported",
                             dtype_info(entry->type)->name);
     if (view->negative || conjugate)
         data = reader_negated(parse->arena, data, entry->type, view->negative,
                               view->negative != conjugate);
-    return entry_add(parse, entry, data, torch->error);
+    return entry_add(parse, entry, data);
 }
 
 static int add_view(struct torch *torch, const struct view *view, const struct entry *entry)
@@ -175,17 +174,16 @@ static int add_view(struct torch *torch, const struct view *view, const struct e
     uint64_t span;
 
     if (fault)
-        return entry_broken(parse, entry, torch->error, "has a storage that %s", fault);
+        return entry_broken(parse, entry, "has a storage that %s", fault);
     if (!storage)
-        return fail_memory(torch->error);
+        return fail_memory(parse->error);
     if (entry->count == 0)
-        return entry_add(parse, entry, reader_window(parse->arena, storage, 0, 0), torch->error);
+        return entry_add(parse, entry, reader_window(parse->arena, storage, 0, 0));
     if (!measure_span(view, &span) ||
         !range_fits(view->offset, span, storage->size / view->element_bytes))
-        return entry_broken(parse, entry, torch->error, "reaches past the end of its storage");
+        return entry_broken(parse, entry, "reaches past the end of its storage");
     if (!expansion_allowed(span * view->element_bytes, entry->bytes))
-        return entry_drop(parse, entry, torch->error,
-                          "repeats its elements to %s, past " EXPANSION_LIMIT_TEXT,
+        return entry_drop(parse, entry, "repeats its elements to %s, past " EXPANSION_LIMIT_TEXT,
                           human_size(entry->bytes).text);
     return add_values(torch, view, entry,
                       reader_strided(parse->arena, storage, view->element_bytes, view->offset,
@@ -230,22 +228,22 @@ int torch_add_tensor(struct torch *torch, const struct object *object, struct en
     if (rebuilder && is_distributed(object))
         return note_distributed(torch);
     if (rebuilder && rebuilder->refusal)
-        return entry_drop(parse, entry, torch->error, "%s", rebuilder->refusal);
+        return entry_drop(parse, entry, "%s", rebuilder->refusal);
     if (!torch_storage(value_item(arguments, STORAGE), &view.storage))
-        return entry_drop(parse, entry, torch->error, "has a malformed or unsupported storage");
+        return entry_drop(parse, entry, "has a malformed or unsupported storage");
     if (!torch_storage_use(torch, &view.storage))
-        return fail_memory(torch->error);
+        return fail_memory(parse->error);
     entry->type = view.storage.type;
     const char *type = value_global(value_item(arguments, TYPE), "torch");
     if (typed && !torch_find_type(type, &entry->type))
-        return entry_drop(parse, entry, torch->error, "has the unsupported type torch.%s", type);
+        return entry_drop(parse, entry, "has the unsupported type torch.%s", type);
     if (!read_view(arguments, &view))
-        return entry_drop(parse, entry, torch->error, "has a malformed offset, shape or stride");
+        return entry_drop(parse, entry, "has a malformed offset, shape or stride");
     if (!read_flags(value_item(arguments, typed ? FLAGS : TYPE), &view))
-        return entry_drop(parse, entry, torch->error, "has a flag that is not supported");
+        return entry_drop(parse, entry, "has a flag that is not supported");
     view.element_bytes = dtype_info(entry->type)->block_bytes;
     set_shape(entry, &view);
-    int result = entry_measure(parse, entry, torch->error);
+    int result = entry_measure(parse, entry);
     return result > 0 ? add_view(torch, &view, entry) : result;
 }
 
@@ -262,11 +260,11 @@ int torch_retype_last(struct torch *torch, const struct value *dtype)
     if (torch_find_type(name, &type) && type == tensor->type)
         return 0;
     if (strcmp(name, "bfloat16") != 0 || tensor->type != DTYPE_F32)
-        return tensor_break(parse, tensor, torch->error,
+        return tensor_break(parse, tensor,
                             "is stored as %s and loaded as torch.%.40s, which is not supported",
                             dtype_info(tensor->type)->name, name);
     tensor->type = DTYPE_BF16;
     tensor->data =
         reader_strided(parse->arena, tensor->data, sizeof(uint16_t), 1, 1, &count, &stride);
-    return tensor->data ? 0 : fail_memory(torch->error);
+    return tensor->data ? 0 : fail_memory(parse->error);
 }

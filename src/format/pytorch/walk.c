@@ -17,7 +17,7 @@ int walk_spend(struct walk *walk, uint64_t visits)
 {
     walk->visits += visits;
     if (walk->visits > walk->visits_max)
-        return fail(walk->torch->error,
+        return fail(walk->torch->parse->error,
                     "has a pickle whose shared values take more than the limit of %s visits",
                     grouped(walk->visits_max).text);
     return 0;
@@ -32,10 +32,10 @@ __attribute__((noinline)) static int add(struct walk *walk, const struct object 
 
     torch_spell(&walk->name, path);
     if (walk->name.failed)
-        return fail_memory(torch->error);
+        return fail_memory(torch->parse->error);
     struct entry entry = {.name = buf_text(&walk->name), .name_length = walk->name.length};
     if (!object)
-        result = entry_drop(torch->parse, &entry, torch->error, "%s", refusal);
+        result = entry_drop(torch->parse, &entry, "%s", refusal);
     else if (torch_is_tensor(object))
         result = (torch->take ? torch->take : torch_add_tensor)(torch, object, &entry);
     else
@@ -96,7 +96,7 @@ static int collect_items(struct walk *walk, const struct value *dict, struct map
             return -1;
         if ((key->kind == VALUE_TEXT && !map_put(keys, key->text, key->count, walk)) ||
             !map_put(values, &dict->items[i + 1], sizeof(struct value *), walk))
-            return fail_memory(walk->torch->error);
+            return fail_memory(walk->torch->parse->error);
     }
     return 0;
 }
@@ -265,7 +265,7 @@ static int leave(struct walk *walk, struct value *value, int result, size_t bloc
     while (result & FOUND && walk->blocked.count > blocked_before)
         walk->blocked.items[--walk->blocked.count]->mark = MARK_FRESH;
     if (value->mark == MARK_BLOCKED && !VEC_PUSH(&walk->blocked, value))
-        return fail_memory(walk->torch->error);
+        return fail_memory(walk->torch->parse->error);
     return result;
 }
 
@@ -278,7 +278,7 @@ int walk_visit(struct walk *walk, struct value *value, struct step *path)
     if (value->mark != MARK_FRESH)
         return MET_CYCLE;
     if (walk->depth == PICKLE_DEPTH_MAX)
-        return fail(walk->torch->error, "has a pickle nested deeper than the limit of %s",
+        return fail(walk->torch->parse->error, "has a pickle nested deeper than the limit of %s",
                     grouped(PICKLE_DEPTH_MAX).text);
     size_t blocked_before = walk->blocked.count;
 

@@ -28,8 +28,8 @@ static int admit(struct assembly *assembly, struct whole *whole, const char *ref
     struct entry entry;
 
     describe(whole, &entry);
-    int result = refusal ? entry_drop(assembly->parse, &entry, assembly->error, "%s", refusal)
-                         : entry_measure(assembly->parse, &entry, assembly->error);
+    int result = refusal ? entry_drop(assembly->parse, &entry, "%s", refusal)
+                         : entry_measure(assembly->parse, &entry);
     whole->dropped = result == 0;
     return result;
 }
@@ -54,9 +54,9 @@ static struct whole *add_whole(struct assembly *assembly, const struct entry *en
 
     if (!whole || !first.name || !first.boxes.shape || !VEC_PUSH(&assembly->wholes, whole) ||
         !map_put(&assembly->by_name, whole->name, whole->name_length, whole))
-        return fail_memory_null(assembly->error);
+        return fail_memory_null(assembly->parse->error);
     if (assembly->arena.total > ASSEMBLY_BYTES_MAX)
-        return fail_null(assembly->error,
+        return fail_null(assembly->parse->error,
                          "is part of a checkpoint whose names and shapes pass the limit of %s",
                          human_size(ASSEMBLY_BYTES_MAX).text);
     return admit(assembly, whole, refusal) < 0 ? NULL : whole;
@@ -73,7 +73,7 @@ struct whole *assembly_find(struct assembly *assembly, const struct entry *entry
 {
     struct whole *whole = map_get(&assembly->by_name, entry->name, entry->name_length);
 
-    if (folder_count_pieces(&assembly->mentions, 1, assembly->error) < 0)
+    if (folder_count_pieces(&assembly->mentions, 1, assembly->parse->error) < 0)
         return NULL;
     if (!whole)
         whole = add_whole(assembly, entry, header, refusal);
@@ -98,7 +98,7 @@ int assembly_add(struct assembly *assembly, struct whole *whole, const struct pi
         whole->source = piece->source;
     (piece->lost ? boxes_add_lost : boxes_add)(&whole->boxes, piece->offsets, piece->sizes,
                                                piece->data);
-    return folder_count_pieces(&assembly->pieces, 1, assembly->error);
+    return folder_count_pieces(&assembly->pieces, 1, assembly->parse->error);
 }
 
 int assembly_break(struct assembly *assembly, struct whole *whole, const char *format, ...)
@@ -109,7 +109,7 @@ int assembly_break(struct assembly *assembly, struct whole *whole, const char *f
         return 0;
     PRINT_ARGUMENTS(text, format);
     whole->fault = arena_string(&assembly->arena, text);
-    return whole->fault ? 0 : fail_memory(assembly->error);
+    return whole->fault ? 0 : fail_memory(assembly->parse->error);
 }
 
 static int list_whole(struct assembly *assembly, struct whole *whole)
@@ -119,7 +119,7 @@ static int list_whole(struct assembly *assembly, struct whole *whole)
     struct entry entry;
 
     describe(whole, &entry);
-    if (entry_measure(parse, &entry, assembly->error) < 0)
+    if (entry_measure(parse, &entry) < 0)
         return -1;
     const struct reader *data = fault ? NULL
                                 : whole->unknown
@@ -132,8 +132,7 @@ static int list_whole(struct assembly *assembly, struct whole *whole)
     }
     /* Where no file says how many ranks there are, a hole is the only sign of one still to come. */
     parse->incomplete |= fault != NULL;
-    int result = fault ? entry_broken(parse, &entry, assembly->error, "%s", fault)
-                       : entry_add(parse, &entry, data, assembly->error);
+    int result = fault ? entry_broken(parse, &entry, "%s", fault) : entry_add(parse, &entry, data);
     if (result == 0)
         parse->tensors->items[parse->tensors->count - 1].header = whole->header;
     return result;

@@ -27,10 +27,9 @@ static inline bool whole_is_sound(const struct whole *whole)
     return !whole->dropped && !whole->fault;
 }
 
-/* The caller sets the first two and zeroes the rest. */
+/* The caller sets the first and zeroes the rest. */
 struct assembly {
     struct parse *parse;
-    struct error *error;
     const char *lost; /* set it to why a file is lost that may have held any piece */
 
     struct arena arena;

@@ -19,20 +19,21 @@ static int visit_file(void *context, const char *name, bool folder, struct error
 }
 
 int folder_visit(struct parse *parse, int (*visit)(void *, const char *, struct error *),
-                 void *context, struct error *error)
+                 void *context)
 {
     return parse->neighbours->list(parse->neighbours->context, "", visit_file,
-                                   &(struct file_visitor){visit, context}, error);
+                                   &(struct file_visitor){visit, context}, parse->error);
 }
 
-int folder_settle_ranks(struct parse *parse, struct rank_count *count, struct error *error)
+int folder_settle_ranks(struct parse *parse, struct rank_count *count)
 {
     const struct store_options *options = source_options(parse->source);
 
     if (max_u64(count->ranks, options->ranks) > RANKS_MAX)
-        return fail(error, "is one of more than the limit of %s ranks", grouped(RANKS_MAX).text);
+        return fail(parse->error, "is one of more than the limit of %s ranks",
+                    grouped(RANKS_MAX).text);
     if (options->ranks && options->ranks < count->ranks)
-        return fail(error, "is one of the files of %s ranks, but ranks=%" PRIu64,
+        return fail(parse->error, "is one of the files of %s ranks, but ranks=%" PRIu64,
                     grouped(count->ranks).text, (uint64_t)options->ranks);
     count->given = options->ranks > 0;
     if (count->given)
@@ -45,7 +46,7 @@ int folder_settle_ranks(struct parse *parse, struct rank_count *count, struct er
                                 ", give ranks=%" PRIu64,
                                 count->ranks, count->ranks);
     if (!count->doubt)
-        return fail_memory(error);
+        return fail_memory(parse->error);
     parse->problem(parse->context, parse->source, PROBLEM_UNCOUNTED, count->doubt);
     parse->incomplete = true;
     return 0;
@@ -67,16 +68,16 @@ static int set_lost(struct arena *arena, struct rank_file *file, const char *cau
     return file->lost ? 0 : fail_memory(error);
 }
 
-int rank_file_find(struct parse *parse, const char *name, struct rank_file *file,
-                   struct error *error)
+int rank_file_find(struct parse *parse, const char *name, struct rank_file *file)
 {
     *file = (struct rank_file){parse->sibling(parse->context, name), NULL};
     if (!file->source)
-        return fail_memory(error);
+        return fail_memory(parse->error);
     if (!source_present(file->source))
-        return set_lost(parse->arena, file, "is missing", error);
+        return set_lost(parse->arena, file, "is missing", parse->error);
     if (!parse->neighbours->find(parse->neighbours->context, name))
-        return set_lost(parse->arena, file, "is excluded, or not in the trusted manifest", error);
+        return set_lost(parse->arena, file, "is excluded, or not in the trusted manifest",
+                        parse->error);
     return 0;
 }
 
@@ -91,11 +92,11 @@ struct parse rank_file_parse(const struct parse *outer, const struct rank_file *
     return parse;
 }
 
-int rank_file_lose(struct parse *parse, struct rank_file *file, struct error *error)
+int rank_file_lose(struct parse *parse, struct rank_file *file)
 {
-    if (error->code == ENOMEM)
+    if (parse->error->code == ENOMEM)
         return -1;
     /* Whatever the cause, the step is not whole. */
-    parse->problem(parse->context, file->source, PROBLEM_UNFINISHED, error->text);
-    return set_lost(parse->arena, file, error->text, error);
+    parse->problem(parse->context, file->source, PROBLEM_UNFINISHED, parse->error->text);
+    return set_lost(parse->arena, file, parse->error->text, parse->error);
 }

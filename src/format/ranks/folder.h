@@ -13,7 +13,7 @@ enum {
 
 /* Visits the names of the files beside the one being parsed. */
 int folder_visit(struct parse *parse, int (*visit)(void *, const char *, struct error *),
-                 void *context, struct error *error);
+                 void *context);
 
 /* How many ranks saved a checkpoint whose files do not say. */
 struct rank_count {
@@ -24,7 +24,7 @@ struct rank_count {
     const char *doubt; /* NULL, or why there may have been more, which has been reported */
 };
 
-int folder_settle_ranks(struct parse *parse, struct rank_count *count, struct error *error);
+int folder_settle_ranks(struct parse *parse, struct rank_count *count);
 
 /* Adds to a count of pieces, and fails past the limit. */
 int folder_count_pieces(uint64_t *pieces, uint64_t more, struct error *error);
@@ -36,12 +36,11 @@ struct rank_file {
 };
 
 /* Makes the file part of the checkpoint, whether it is there or not. */
-int rank_file_find(struct parse *parse, const char *name, struct rank_file *file,
-                   struct error *error);
+int rank_file_find(struct parse *parse, const char *name, struct rank_file *file);
 /* The parse of such a file, whose tensors go to a list of their own. */
 struct parse rank_file_parse(const struct parse *outer, const struct rank_file *file,
                              tensor_list *tensors);
 /* Reports the error of that parse, and counts the file as lost. Fails only for lack of memory. */
-int rank_file_lose(struct parse *parse, struct rank_file *file, struct error *error);
+int rank_file_lose(struct parse *parse, struct rank_file *file);
 
 #endif

@@ -80,8 +80,8 @@ static int add_dtensor(struct ranks *ranks, struct whole *whole, const struct va
 static int add_shards(struct ranks *ranks, struct whole *whole, const struct value *shards)
 {
     uint64_t offsets[TENSOR_RANK_MAX], sizes[TENSOR_RANK_MAX];
-    int result =
-        folder_count_pieces(&ranks->assembly.mentions, value_length(shards), ranks->assembly.error);
+    int result = folder_count_pieces(&ranks->assembly.mentions, value_length(shards),
+                                     ranks->assembly.parse->error);
 
     for (size_t i = 0; i < value_length(shards) && result == 0 && whole_is_sound(whole); i++) {
         const struct value *box = attribute(shards->items[i], "metadata");
@@ -168,7 +168,7 @@ static int read_rank(struct ranks *ranks, struct rank_file *file)
 {
     struct assembly *assembly = &ranks->assembly;
     struct saved *saved = &ranks->saved;
-    int result = saved_open(saved, assembly->parse, file, assembly->error);
+    int result = saved_open(saved, assembly->parse, file);
 
     if (result == 0 && saved->root) {
         saved->torch.take = take;
@@ -199,8 +199,7 @@ static int read_ranks(struct ranks *ranks)
                  ranks->world, rank);
         if (!neighbours->find(neighbours->context, name) && ++missing > MISSING_NAMED_MAX)
             continue;
-        if (rank_file_find(parse, name, &file, ranks->assembly.error) < 0 ||
-            read_rank(ranks, &file) < 0)
+        if (rank_file_find(parse, name, &file) < 0 || read_rank(ranks, &file) < 0)
             return -1;
     }
     return 0;
@@ -231,11 +230,11 @@ static int note_world(void *context, const char *name, struct error *error)
     return 0;
 }
 
-static int parse_ranks(struct parse *parse, struct error *error)
+static int parse_ranks(struct parse *parse)
 {
-    struct ranks ranks = {.assembly = {.parse = parse, .error = error}};
-    bool failed = folder_visit(parse, note_world, &ranks.world, error) < 0 ||
-                  read_ranks(&ranks) < 0 || assembly_list(&ranks.assembly) < 0;
+    struct ranks ranks = {.assembly = {.parse = parse}};
+    bool failed = folder_visit(parse, note_world, &ranks.world) < 0 || read_ranks(&ranks) < 0 ||
+                  assembly_list(&ranks.assembly) < 0;
 
     note_absent_tensors(&ranks);
     assembly_free(&ranks.assembly);

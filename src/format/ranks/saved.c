@@ -19,22 +19,21 @@ int saved_read(struct saved *saved)
     if (!root)
         return -1;
     if (saved->torch.pickle_damaged)
-        return fail(saved->torch.error,
+        return fail(saved->parse.error,
                     "has a pickle that differs from its CRC-32; " DOWNLOAD_AGAIN);
     saved->root = root;
     return 0;
 }
 
-int saved_open(struct saved *saved, struct parse *outer, struct rank_file *file,
-               struct error *error)
+int saved_open(struct saved *saved, struct parse *outer, struct rank_file *file)
 {
-    *saved = (struct saved){.torch = {.parse = &saved->parse, .error = error}};
+    *saved = (struct saved){.torch.parse = &saved->parse,
+                            .parse = rank_file_parse(outer, file, &saved->tensors)};
     if (file->lost)
         return 0;
-    saved->parse = rank_file_parse(outer, file, &saved->tensors);
-    if (zip_open(&saved->torch.zip, file->source, 0, saved->parse.end, error) < 0 ||
+    if (zip_open(&saved->torch.zip, file->source, 0, saved->parse.end, outer->error) < 0 ||
         saved_read(saved) < 0)
-        return rank_file_lose(outer, file, error);
+        return rank_file_lose(outer, file);
     return 0;
 }
 

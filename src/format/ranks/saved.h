@@ -15,8 +15,7 @@ struct saved {
 };
 
 /* Leaves root NULL, and the file lost, if it cannot be read. Close it whatever happens. */
-int saved_open(struct saved *saved, struct parse *outer, struct rank_file *file,
-               struct error *error);
+int saved_open(struct saved *saved, struct parse *outer, struct rank_file *file);
 /* Reads the pickle of torch.zip, which has been opened. */
 int saved_read(struct saved *saved);
 void saved_close(struct saved *saved);

@@ -40,8 +40,9 @@ static int write_arguments(struct value *root, struct buf *out, struct error *er
 int settings_from_arguments(struct source *source, uint64_t offset, uint64_t length,
                             struct buf *json, struct error *error)
 {
-    struct saved saved = {.torch = {.parse = &saved.parse, .error = error},
-                          .parse = {.source = source, .name = "", .tensors = &saved.tensors}};
+    struct saved saved = {
+        .torch = {.parse = &saved.parse},
+        .parse = {.error = error, .source = source, .name = "", .tensors = &saved.tensors}};
 
     if (!source_present(source) || !range_fits(offset, length, source_found_size(source)))
         return fail(error, "is missing or cut short");

@@ -29,7 +29,6 @@ struct candidate {
 
 struct archive {
     struct parse *parse;
-    struct error *error;
     bool promised; /* by its name, to hold weights */
     bool early_pytorch;
     const struct format *folder_format; /* of a folder in it that is one checkpoint */
@@ -118,7 +117,7 @@ static bool consider(struct archive *archive, const struct tar_member *member)
 static int find_candidates(struct archive *archive)
 {
     struct parse *parse = archive->parse;
-    struct cursor cursor = cursor_open(parse->source, parse->start, parse->end, archive->error);
+    struct cursor cursor = cursor_open(parse->source, parse->start, parse->end, parse->error);
     struct tar_member member = {0};
     bool hopeless = false;
 
@@ -135,10 +134,10 @@ static int find_candidates(struct archive *archive)
     }
     /* The member that the archive ends in may be the one that tells what it is. */
     if (cursor.overran && !consider(archive, &member))
-        archive->error->code = ENOMEM;
+        parse->error->code = ENOMEM;
     cursor_close(&cursor);
     buf_free(&member.path);
-    if (cursor.failed && archive->error->code != EINVAL)
+    if (cursor.failed && parse->error->code != EINVAL)
         return -1;
     if (hopeless || (!archive->promised && !archive->folder_format && !archive->candidates.count))
         return 0;
@@ -152,12 +151,12 @@ static int parse_member(struct archive *archive, struct candidate *candidate)
     struct parse *parse = archive->parse;
     struct parse member =
         parse_of_member(parse, path_name(candidate->path), candidate->start, candidate->size);
-    struct error *error = archive->error;
+    struct error *error = parse->error;
 
     candidate->first_tensor = parse->tensors->count;
     int result = candidate->sparse
                      ? fail(error, "is stored sparse, which is not supported; unpack it")
-                     : format_parse_binary(&member, error);
+                     : format_parse_binary(&member);
     candidate->end_tensor = parse->tensors->count;
     if (parse->metadata.length == 0 && candidate->end_tensor > candidate->first_tensor) {
         buf_free(&parse->metadata);
@@ -209,10 +208,10 @@ static int prefix_names(struct archive *archive, const struct candidate *candida
 
         parse->name_bytes += length;
         if (length > TENSOR_NAME_MAX || parse->name_bytes > NAME_BYTES_MAX)
-            return fail(archive->error, "has tensor names longer than the limit");
+            return fail(parse->error, "has tensor names longer than the limit");
         char *name = arena_alloc(parse->arena, length + 1);
         if (!name)
-            return fail_memory(archive->error);
+            return fail_memory(parse->error);
         memcpy(name, candidate->stem, prefix - 1);
         name[prefix - 1] = '.';
         memcpy(name + prefix, tensor->name, tensor->name_length);
@@ -245,7 +244,7 @@ static int parse_members(struct archive *archive)
     struct parse *parse = archive->parse;
 
     if (archive->folder_format)
-        return fail(archive->error,
+        return fail(parse->error,
                     "holds a checkpoint that is a folder (%s), which is not supported within a "
                     "tar; unpack it",
                     archive->folder_format->name);
@@ -262,24 +261,25 @@ static int parse_members(struct archive *archive)
     if (parse->tensors->count > parse->first_tensor || parse->incomplete)
         return 0;
     if (archive->early_pytorch)
-        return fail(archive->error, "is a tar archive, as the earliest PyTorch wrote, which is not "
-                                    "supported; load it and save it again");
+        return fail(parse->error, "is a tar archive, as the earliest PyTorch wrote, which is not "
+                                  "supported; load it and save it again");
     if (archive->promised)
-        return fail(archive->error, "is a tar archive that holds no weight file");
+        return fail(parse->error, "is a tar archive that holds no weight file");
     parse->format = NULL;
     return 0;
 }
 
-static int parse_tar(struct parse *parse, struct error *error)
+static int parse_tar(struct parse *parse)
 {
-    struct archive archive = {parse, error, .promised = format_promised(parse->name) != NULL};
+    struct archive archive = {parse, .promised = format_promised(parse->name) != NULL};
     uint8_t magic[2];
 
-    if (source_read_header(parse->source, parse->start, sizeof magic, magic, error) < 0)
+    if (source_read_header(parse->source, parse->start, sizeof magic, magic, parse->error) < 0)
         return -1;
     if (is_gzip(magic, sizeof magic))
-        return fail(error, "is a compressed tar, as older NeMo wrote, which is not supported; "
-                           "unpack it with \"tar xf\"");
+        return fail(parse->error,
+                    "is a compressed tar, as older NeMo wrote, which is not supported; "
+                    "unpack it with \"tar xf\"");
     int result = find_candidates(&archive);
     if (result == 0)
         parse->format = NULL;

@@ -160,8 +160,7 @@ static const struct reader *join_slices(struct bundle *bundle, struct message va
     return NULL;
 }
 
-static int add_tensor(struct bundle *bundle, const struct buf *key, struct message value,
-                      struct error *error)
+static int add_tensor(struct bundle *bundle, const struct buf *key, struct message value)
 {
     struct parse *parse = bundle->parse;
     struct bundle_record record;
@@ -177,11 +176,11 @@ static int add_tensor(struct bundle *bundle, const struct buf *key, struct messa
     if (record.content == BUNDLE_NOT_NUMBERS)
         return record.file >= bundle->file_count || data_file(bundle, record.file)
                    ? 0
-                   : fail_memory(error);
+                   : fail_memory(parse->error);
     if (record.content == BUNDLE_UNSUPPORTED)
-        return entry_drop(parse, entry, error, "has the unsupported type %s",
+        return entry_drop(parse, entry, "has the unsupported type %s",
                           grouped(record.type_number).text);
-    int result = entry_measure(parse, entry, error);
+    int result = entry_measure(parse, entry);
     if (result <= 0)
         return result;
     const struct reader *held = record.sliced
@@ -190,8 +189,8 @@ static int add_tensor(struct bundle *bundle, const struct buf *key, struct messa
     if (bundle->protobuf.cursor.failed)
         return -1;
     if (fault)
-        return entry_broken(parse, entry, error, "%s", fault);
-    return entry_add(parse, entry, numpy_packed(parse->arena, held, entry->type), error);
+        return entry_broken(parse, entry, "%s", fault);
+    return entry_add(parse, entry, numpy_packed(parse->arena, held, entry->type));
 }
 
 static void keep_slice(struct bundle *bundle, const struct buf *key, struct message value)
@@ -219,15 +218,15 @@ static void visit_entry(void *context, const struct buf *key, struct message val
         read_header(bundle, value);
     else if (key->data[0] == '\0')
         keep_slice(bundle, key, value);
-    else if (add_tensor(bundle, key, value, cursor->error) < 0)
+    else if (add_tensor(bundle, key, value) < 0)
         cursor->failed = true;
 }
 
-static int read_index(struct parse *parse, struct buf *bytes, struct error *error)
+static int read_index(struct parse *parse, struct buf *bytes)
 {
     struct bundle bundle = {.parse = parse};
 
-    table_walk(bytes, &bundle.protobuf.cursor, visit_entry, &bundle, error);
+    table_walk(bytes, &bundle.protobuf.cursor, visit_entry, &bundle, parse->error);
     cursor_close(&bundle.protobuf.cursor);
     map_free(&bundle.slices);
     arena_free(&bundle.scratch);
@@ -240,37 +239,39 @@ const char *format_index_of_prefix(struct arena *arena, const char *prefix)
 }
 
 /* A data file means nothing by itself. */
-static int pass_over_data(struct parse *parse, struct error *error)
+static int pass_over_data(struct parse *parse)
 {
     const char *dot = path_extension(parse->name) - 1;
     char index[NAME_MAX + sizeof SUFFIX];
 
     snprintf(index, sizeof index, "%.*s" SUFFIX, (int)(dot - parse->name), parse->name);
     if (!parse_has_beside(parse, index))
-        return fail(error, "is the data of a TensorFlow checkpoint, whose %s is missing", index);
+        return fail(parse->error, "is the data of a TensorFlow checkpoint, whose %s is missing",
+                    index);
     parse->remark = "is the data of a TensorFlow checkpoint; give its .index file or its folder";
     parse->format = NULL;
     return 0;
 }
 
-static int parse_tensorflow(struct parse *parse, struct error *error)
+static int parse_tensorflow(struct parse *parse)
 {
     uint64_t size = parse->end - parse->start;
 
     if (is_data_name(parse->name))
-        return pass_over_data(parse, error);
+        return pass_over_data(parse);
     if (!table_sniff(parse))
-        return fail_unfinished(parse, error,
+        return fail_unfinished(parse,
                                "is cut short: the end of its table is missing; " DOWNLOAD_AGAIN);
     if (size > HEADER_BYTES_MAX)
-        return fail(error, "is an index larger than the limit of %s",
+        return fail(parse->error, "is an index larger than the limit of %s",
                     human_size(HEADER_BYTES_MAX).text);
     struct buf bytes = {0};
     if (!buf_extend(&bytes, (size_t)size))
-        return fail_memory(error);
-    int result = source_read_header(parse->source, parse->start, (size_t)size, bytes.data, error);
+        return fail_memory(parse->error);
+    int result =
+        source_read_header(parse->source, parse->start, (size_t)size, bytes.data, parse->error);
     if (result == 0)
-        result = read_index(parse, &bytes, error);
+        result = read_index(parse, &bytes);
     buf_free(&bytes);
     return result;
 }

@@ -24,8 +24,7 @@ static bool is_pointer(struct source *source)
            lfs_is_pointer(head, sizeof head, size);
 }
 
-int tfjs_files_open(struct tfjs_files *files, struct parse *parse, struct json_span paths,
-                    struct error *error)
+int tfjs_files_open(struct tfjs_files *files, struct parse *parse, struct json_span paths)
 {
     struct json_iter iter = json_iterate(paths);
     struct json_span path;
@@ -36,17 +35,19 @@ int tfjs_files_open(struct tfjs_files *files, struct parse *parse, struct json_s
     files->sources = arena_array(parse->arena, files->count, sizeof(struct source *));
     files->starts = calloc(files->count + 1, sizeof *files->starts);
     if (!files->sources || !files->starts)
-        return fail_memory(error);
+        return fail_memory(parse->error);
     for (size_t i = 0; i < files->count && json_next(&iter, NULL, &path); i++) {
-        int found = record_sibling(parse, path, &files->sources[i], error);
+        int found = record_sibling(parse, path, &files->sources[i]);
 
         if (found <= 0)
-            return found < 0 ? -1 : fail(error, "lists the malformed path %.*s", SPAN_SHOWN(path));
+            return found < 0
+                       ? -1
+                       : fail(parse->error, "lists the malformed path %.*s", SPAN_SHOWN(path));
         bool usable = source_present(files->sources[i]) && !is_pointer(files->sources[i]);
         uint64_t size = usable ? source_found_size(files->sources[i]) : 0;
 
         if (!range_fits(files->starts[i], size, INT64_MAX))
-            return fail(error, "lists files whose sizes overflow");
+            return fail(parse->error, "lists files whose sizes overflow");
         files->starts[i + 1] = files->starts[i] + size;
         files->usable += usable && files->usable == i;
     }
@@ -112,14 +113,14 @@ static uint64_t infer_cut(const struct tfjs_files *files, uint64_t total)
 }
 
 /* The store then fails each file that is missing or of another size, and says why. */
-static int claim_sizes(struct tfjs_files *files, struct error *error)
+static int claim_sizes(struct tfjs_files *files)
 {
     struct claim claim = {.origin = source_path(files->parse->source), .has_size = true};
 
     files->even = !files->measured;
     for (size_t i = 0; i < files->count; i++) {
         claim.size = size_of(files, i);
-        if (source_claim(files->sources[i], &claim, error) < 0)
+        if (source_claim(files->sources[i], &claim, files->parse->error) < 0)
             return -1;
         files->even = files->even && (i + 1 == files->count || claim.size == size_of(files, 0));
     }
@@ -151,7 +152,7 @@ static void doubt(struct tfjs_files *files, const uint64_t *total)
     files->trusted = size_of(files, 0);
 }
 
-int tfjs_files_settle(struct tfjs_files *files, const uint64_t *total, struct error *error)
+int tfjs_files_settle(struct tfjs_files *files, const uint64_t *total)
 {
     if (files->count == 0) {
         error_set(&files->doubt, EINVAL, "a group of weights lists no files");
@@ -160,7 +161,7 @@ int tfjs_files_settle(struct tfjs_files *files, const uint64_t *total, struct er
         return 0;
     }
     if (total && files->usable == files->count && files->starts[files->count] == *total)
-        return claim_sizes(files, error);
+        return claim_sizes(files);
 
     uint64_t cut = 0;
     if (total && !files->measured)
@@ -171,7 +172,7 @@ int tfjs_files_settle(struct tfjs_files *files, const uint64_t *total, struct er
     }
     for (size_t i = 0; i <= files->count; i++)
         files->starts[i] = min_u64(i * cut, *total);
-    return claim_sizes(files, error);
+    return claim_sizes(files);
 }
 
 const struct reader *tfjs_files_reader(const struct tfjs_files *files, uint64_t offset,

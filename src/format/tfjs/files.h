@@ -23,12 +23,11 @@ struct tfjs_files {
 };
 
 /* Finds the files that a JSON array names, with their sizes on disk. */
-int tfjs_files_open(struct tfjs_files *files, struct parse *parse, struct json_span paths,
-                    struct error *error);
+int tfjs_files_open(struct tfjs_files *files, struct parse *parse, struct json_span paths);
 /* Over the usable files, joined. */
 struct cursor tfjs_files_cursor(struct tfjs_files *files, struct error *error);
 /* Decides where the cuts are. total is what the weights take, or NULL if that is not known. */
-int tfjs_files_settle(struct tfjs_files *files, const uint64_t *total, struct error *error);
+int tfjs_files_settle(struct tfjs_files *files, const uint64_t *total);
 /* A trusted range of the group, and the file in which it starts. */
 const struct reader *tfjs_files_reader(const struct tfjs_files *files, uint64_t offset,
                                        uint64_t size, struct source **source);

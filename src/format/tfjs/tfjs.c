@@ -145,9 +145,9 @@ static uint64_t stored_size(struct parse *parse, const struct weight *weight, st
     return data->failed ? SIZE_UNKNOWN : data->position - offset;
 }
 
-static int measure_group(struct group *group, struct error *error)
+static int measure_group(struct group *group)
 {
-    struct cursor data = tfjs_files_cursor(&group->files, error);
+    struct cursor data = tfjs_files_cursor(&group->files, group->parse->error);
     struct json_iter iter = json_iterate(group->weights);
     struct json_span object;
     struct weight weight;
@@ -166,11 +166,12 @@ static int measure_group(struct group *group, struct error *error)
         total += size;
     }
     cursor_close(&data);
-    if (data.failed && error->code != EINVAL)
+    if (data.failed && group->parse->error->code != EINVAL)
         return -1;
     if (group->parse->strings > TFJS_STRINGS_MAX)
-        return fail(error, "has more than the limit of %s strings", grouped(TFJS_STRINGS_MAX).text);
-    return tfjs_files_settle(&group->files, known ? &total : NULL, error);
+        return fail(group->parse->error, "has more than the limit of %s strings",
+                    grouped(TFJS_STRINGS_MAX).text);
+    return tfjs_files_settle(&group->files, known ? &total : NULL);
 }
 
 static const struct reader *decode(struct arena *arena, const struct weight *weight,
@@ -184,8 +185,7 @@ static const struct reader *decode(struct arena *arena, const struct weight *wei
                          weight->minimum);
 }
 
-static int add_weight(struct group *group, struct json_span object, uint64_t offset, uint64_t size,
-                      struct error *error)
+static int add_weight(struct group *group, struct json_span object, uint64_t offset, uint64_t size)
 {
     struct parse *parse = group->parse;
     struct weight weight;
@@ -193,21 +193,21 @@ static int add_weight(struct group *group, struct json_span object, uint64_t off
 
     read_weight(object, &weight);
     if (!record_name(weight.name, &group->name, entry))
-        return fail_memory(error);
+        return fail_memory(parse->error);
     if (weight.fault)
-        return entry_drop(parse, entry, error, "%s", weight.fault);
+        return entry_drop(parse, entry, "%s", weight.fault);
     if (weight.strings)
-        return entry_not_numbers(parse, entry, error);
-    int result = entry_measure(parse, entry, error);
+        return entry_not_numbers(parse, entry);
+    int result = entry_measure(parse, entry);
     if (result <= 0)
         return result;
     if (!range_fits(offset, size, group->files.trusted))
-        return entry_unreadable(parse, entry, group->files.doubt.text, error);
+        return entry_unreadable(parse, entry, group->files.doubt.text);
     const struct reader *stored = tfjs_files_reader(&group->files, offset, size, &entry->source);
-    return entry_add(parse, entry, decode(parse->arena, &weight, stored), error);
+    return entry_add(parse, entry, decode(parse->arena, &weight, stored));
 }
 
-static int add_weights(struct group *group, struct error *error)
+static int add_weights(struct group *group)
 {
     struct json_iter iter = json_iterate(group->weights);
     struct json_span object;
@@ -216,29 +216,28 @@ static int add_weights(struct group *group, struct error *error)
     for (size_t i = 0; json_next(&iter, NULL, &object); i++) {
         bool known = i < group->sizes.count;
 
-        if (add_weight(group, object, offset, known ? group->sizes.items[i] : SIZE_UNKNOWN, error) <
-            0)
+        if (add_weight(group, object, offset, known ? group->sizes.items[i] : SIZE_UNKNOWN) < 0)
             return -1;
         offset += known ? group->sizes.items[i] : 0;
     }
     return 0;
 }
 
-static int read_group(struct parse *parse, struct json_span object, struct error *error)
+static int read_group(struct parse *parse, struct json_span object)
 {
     static const char *const names[] = {"paths", "weights"};
     struct json_span fields[COUNT_OF(names)];
 
     if (!record_fields(object, names, COUNT_OF(names), fields) || !json_is_array(fields[0]) ||
         !json_is_array(fields[1]))
-        return fail(error, "has a group of weights without its \"paths\" or \"weights\"");
+        return fail(parse->error, "has a group of weights without its \"paths\" or \"weights\"");
     struct group group = {.parse = parse, .weights = fields[1]};
-    int result = tfjs_files_open(&group.files, parse, fields[0], error);
+    int result = tfjs_files_open(&group.files, parse, fields[0]);
 
     if (result == 0)
-        result = measure_group(&group, error);
+        result = measure_group(&group);
     if (result == 0)
-        result = add_weights(&group, error);
+        result = add_weights(&group);
     free(group.files.starts);
     free(group.sizes.items);
     buf_free(&group.name);
@@ -258,19 +257,19 @@ static void read_metadata(struct parse *parse)
     }
 }
 
-static int parse_tfjs(struct parse *parse, struct error *error)
+static int parse_tfjs(struct parse *parse)
 {
     struct json_span groups, group, paths;
 
     find_groups(parse->json, &groups);
     for (struct json_iter iter = json_iterate(groups); json_next(&iter, NULL, &group);) {
         record_fields(group, (const char *const[]){"paths"}, 1, &paths);
-        if (record_count_files(parse, json_iterate(paths), error) < 0)
+        if (record_count_files(parse, json_iterate(paths)) < 0)
             return -1;
     }
     read_metadata(parse);
     for (struct json_iter iter = json_iterate(groups); json_next(&iter, NULL, &group);) {
-        if (read_group(parse, group, error) < 0)
+        if (read_group(parse, group) < 0)
             return -1;
     }
     return 0;

@@ -112,7 +112,7 @@ static struct flat_vector find_data(struct tflite *tflite, const struct flat_tab
 }
 
 /* Lists a tensor if it has data. A negative size is a huge one to entry_measure. */
-static int add_tensor(struct tflite *tflite, const struct flat_table *tensor, struct error *error)
+static int add_tensor(struct tflite *tflite, const struct flat_table *tensor)
 {
     struct parse *parse = tflite->parse;
     struct flatbuffer *flat = &tflite->flat;
@@ -133,19 +133,19 @@ static int add_tensor(struct tflite *tflite, const struct flat_table *tensor, st
     if (flat->cursor.failed)
         return -1;
     if (external)
-        return entry_drop(parse, &entry, error, "is kept in another file, which is not supported");
+        return entry_drop(parse, &entry, "is kept in another file, which is not supported");
     if (tensor->fields[TENSOR_SPARSITY])
         return entry_drop(
-            parse, &entry, error,
+            parse, &entry,
             "is sparse, which is not supported; convert the model without EXPERIMENTAL_SPARSITY");
     if (entry.type == DTYPE_COUNT)
-        return entry_drop(parse, &entry, error, "has the unsupported type %s", grouped(type).text);
-    int result = entry_measure(parse, &entry, error);
+        return entry_drop(parse, &entry, "has the unsupported type %s", grouped(type).text);
+    int result = entry_measure(parse, &entry);
     if (result <= 0)
         return result;
     if (data.count != entry.bytes)
-        return entry_missized(parse, &entry, data.count, entry.bytes, error);
-    return entry_add(parse, &entry, slice(tflite, data.start, data.count), error);
+        return entry_missized(parse, &entry, data.count, entry.bytes);
+    return entry_add(parse, &entry, slice(tflite, data.start, data.count));
 }
 
 /* ---- Quantisation ---- */
@@ -312,7 +312,7 @@ static void read_subgraph(struct tflite *tflite, const struct flat_table *subgra
         struct constant constant = {0};
         size_t before = listed->count;
 
-        cursor->failed |= add_tensor(tflite, &tensor, cursor->error) < 0;
+        cursor->failed |= add_tensor(tflite, &tensor) < 0;
         if (listed->count > before)
             constant.tensor = keep(tflite, &listed->items[before], sizeof *listed->items);
         if (!VEC_PUSH(&tflite->constants, constant))
@@ -357,12 +357,12 @@ static void read_model(struct tflite *tflite)
         json_put_text(&tflite->parse->metadata, tflite->text.data, tflite->text.length);
 }
 
-static int parse_tflite(struct parse *parse, struct error *error)
+static int parse_tflite(struct parse *parse)
 {
     struct tflite tflite = {.parse = parse};
     struct cursor *cursor = &tflite.flat.cursor;
 
-    flat_open(&tflite.flat, parse->source, error);
+    flat_open(&tflite.flat, parse->source, parse->error);
     read_model(&tflite);
     parse->unfinished = cursor->overran;
     if (!cursor->failed && tflite.option_bytes > 0) {

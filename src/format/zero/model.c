@@ -5,7 +5,7 @@
 
 static int fail_model(struct zero *zero, const char *key)
 {
-    return fail(zero->error, "is part of a ZeRO checkpoint whose %s has no usable %s",
+    return fail(zero->parse->error, "is part of a ZeRO checkpoint whose %s has no usable %s",
                 source_path(zero->model.source), key);
 }
 
@@ -13,7 +13,7 @@ static int check_room(struct zero *zero, const parameter_list *list)
 {
     if (list->count < PARAMETERS_MAX)
         return 0;
-    return fail(zero->error,
+    return fail(zero->parse->error,
                 "is part of a ZeRO checkpoint with more than the limit of %s parameters",
                 grouped(PARAMETERS_MAX).text);
 }
@@ -39,7 +39,7 @@ static int add_shapes(struct zero *zero, struct value *value, parameter_list *li
         parameter.rank = sizes.rank;
         parameter.shape = arena_copy(&zero->arena, sizes.shape, sizes.rank * sizeof *sizes.shape);
         if (!parameter.shape || !VEC_PUSH(list, parameter))
-            return fail_memory(zero->error);
+            return fail_memory(zero->parse->error);
     }
     return 0;
 }
@@ -55,7 +55,7 @@ static int add_groups(struct zero *zero, const struct value *groups)
             return -1;
         group.count = zero->trained.count - group.first;
         if (!VEC_PUSH(&zero->groups, group))
-            return fail_memory(zero->error);
+            return fail_memory(zero->parse->error);
     }
     return 0;
 }
@@ -95,7 +95,7 @@ int zero_add_buffer(struct zero *zero, struct saved *saved, const struct value *
         .data = tensor.data,
         .source = tensor.source,
     };
-    return VEC_PUSH(&zero->whole, buffer) ? 0 : fail_memory(zero->error);
+    return VEC_PUSH(&zero->whole, buffer) ? 0 : fail_memory(zero->parse->error);
 }
 
 /* The parameters beside the buffers are rounded copies, or in stage 3 empty. */
@@ -103,8 +103,9 @@ static int add_buffers(struct zero *zero, struct saved *saved)
 {
     const struct value *module = value_dict(value_lookup(saved->root, "module"));
     struct map names = {0};
-    int result =
-        map_names(value_lookup(saved->root, "buffer_names"), &names) ? 0 : fail_memory(zero->error);
+    int result = map_names(value_lookup(saved->root, "buffer_names"), &names)
+                     ? 0
+                     : fail_memory(zero->parse->error);
 
     for (size_t i = 0; module && i < module->count && result == 0; i += 2) {
         const struct value *name = module->items[i];
@@ -122,11 +123,11 @@ int zero_read_model(struct zero *zero, struct saved *saved)
     uint64_t model_ranks;
 
     if (value_u64(value_lookup(root, "mp_world_size"), &model_ranks) && model_ranks > 1)
-        return fail(zero->error,
+        return fail(zero->parse->error,
                     "is from a run with tensor or pipeline parallelism, " ZERO_UNSUPPORTED);
     if (value_length(value_lookup(root, "ds_autoep_layers")) ||
         value_length(value_lookup(root, "autoep_layers")))
-        return fail(zero->error, "is from a run with expert parallelism, " ZERO_UNSUPPORTED);
+        return fail(zero->parse->error, "is from a run with expert parallelism, " ZERO_UNSUPPORTED);
     if (add_groups(zero, value_lookup(root, "param_shapes")) < 0 || add_buffers(zero, saved) < 0)
         return -1;
     zero->first_frozen = zero->whole.count;
@@ -148,7 +149,7 @@ static int read_fragment(struct zero *zero, struct saved *saved, const struct va
         parameter->type = tensor.type;
     if (!found || tensor.type != parameter->type || tensor_elements(&tensor) != share ||
         dtype_info(parameter->type)->block_elements > 1)
-        return fail(zero->error, ZERO_SIZES " (%s has no fitting piece of %.200s)",
+        return fail(zero->parse->error, ZERO_SIZES " (%s has no fitting piece of %.200s)",
                     source_path(source), parameter->name);
     *slab = (struct slab){tensor.data, source};
     return 0;
@@ -162,7 +163,7 @@ static int read_fragments(struct zero *zero, struct saved *saved, const struct r
     struct map fragments = {0};
     int result = map_names(value_lookup(saved->root, "frozen_param_fragments"), &fragments)
                      ? 0
-                     : fail_memory(zero->error);
+                     : fail_memory(zero->parse->error);
 
     for (size_t i = zero->first_frozen; i < zero->whole.count && result == 0;
          i++, column += ranks) {
@@ -186,11 +187,11 @@ int zero_read_frozen(struct zero *zero, struct saved *first)
 
     if (count == 0)
         return 0;
-    if (folder_count_pieces(&cells, count * ranks, zero->error) < 0)
+    if (folder_count_pieces(&cells, count * ranks, zero->parse->error) < 0)
         return -1;
     struct slab *slabs = arena_array(&zero->arena, (size_t)cells, sizeof *slabs);
-    int result =
-        slabs ? read_fragments(zero, first, &zero->model, ranks, slabs) : fail_memory(zero->error);
+    int result = slabs ? read_fragments(zero, first, &zero->model, ranks, slabs)
+                       : fail_memory(zero->parse->error);
 
     for (uint64_t rank = 1; rank < ranks && result == 0; rank++) {
         struct rank_file file;

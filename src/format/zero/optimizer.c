@@ -22,7 +22,7 @@ struct optimizer {
 
 static int fail_sizes(const struct optimizer *optimizer)
 {
-    return fail(optimizer->zero->error, ZERO_SIZES " (see %s)",
+    return fail(optimizer->zero->parse->error, ZERO_SIZES " (see %s)",
                 source_path(optimizer->saved.parse.source));
 }
 
@@ -58,7 +58,7 @@ static int read_flat(struct optimizer *optimizer, const struct value *value,
     if (found < 0)
         return -1;
     if (!found || tensor.type != DTYPE_F32)
-        return fail(optimizer->zero->error,
+        return fail(optimizer->zero->parse->error,
                     "is part of a ZeRO checkpoint whose %s has no float32 weights",
                     source_path(optimizer->saved.parse.source));
     *data = tensor.data;
@@ -177,11 +177,11 @@ static int read_shares(struct optimizer *optimizer)
     const struct value *flats = value_lookup(optimizer->state, "fp32_flat_groups");
     size_t count = value_length(flats);
 
-    if (folder_count_pieces(&zero->pieces, count, zero->error) < 0)
+    if (folder_count_pieces(&zero->pieces, count, zero->parse->error) < 0)
         return -1;
     const struct reader **parts = arena_array(&zero->arena, count, sizeof(const struct reader *));
     if (!parts)
-        return fail_memory(zero->error);
+        return fail_memory(zero->parse->error);
     if (count > PARAMETERS_MAX)
         return fail_sizes(optimizer);
     for (size_t i = 0; i < count; i++)
@@ -189,7 +189,7 @@ static int read_shares(struct optimizer *optimizer)
             return -1;
     const struct reader *flat = reader_concat(zero->parse->arena, parts, count);
     if (!flat)
-        return fail_memory(zero->error);
+        return fail_memory(zero->parse->error);
     if (optimizer->first)
         place_shares(optimizer);
     optimizer->slabs[optimizer->rank] = (struct slab){flat, optimizer->saved.parse.source};
@@ -223,18 +223,18 @@ static int start_layout(struct optimizer *optimizer, uint64_t world)
     uint64_t cells = 0;
 
     if (world > RANKS_MAX)
-        return fail(zero->error, "is one of more than the limit of %s ranks",
+        return fail(zero->parse->error, "is one of more than the limit of %s ranks",
                     grouped(RANKS_MAX).text);
     if (world <= zero->last_rank)
-        return fail(zero->error,
+        return fail(zero->parse->error,
                     "is part of a ZeRO checkpoint of %s ranks, but lies with the file of rank %s; "
                     "remove what an earlier save has left",
                     grouped(world).text, grouped(zero->last_rank).text);
-    if (folder_count_pieces(&cells, world * rows(zero), zero->error) < 0)
+    if (folder_count_pieces(&cells, world * rows(zero), zero->parse->error) < 0)
         return -1;
     zero->world = world;
     optimizer->slabs = arena_array(&zero->arena, (size_t)cells, sizeof *optimizer->slabs);
-    return optimizer->slabs ? 0 : fail_memory(zero->error);
+    return optimizer->slabs ? 0 : fail_memory(zero->parse->error);
 }
 
 static int read_file(struct optimizer *optimizer)
@@ -245,11 +245,12 @@ static int read_file(struct optimizer *optimizer)
     optimizer->first = zero->world == 0;
     uint64_t world = read_world(optimizer->state), stage = read_stage(optimizer->state);
     if (world == 0 || stage > 3)
-        return fail(zero->error, "is part of a checkpoint whose %s is not of ZeRO's stages 1 to 3",
+        return fail(zero->parse->error,
+                    "is part of a checkpoint whose %s is not of ZeRO's stages 1 to 3",
                     source_path(optimizer->saved.parse.source));
     if ((stage == 3) != zero->stage_3)
         return fail(
-            zero->error,
+            zero->parse->error,
             "is part of a checkpoint whose model and optimizer files are of different ZeRO stages");
     if (optimizer->first && start_layout(optimizer, world) < 0)
         return -1;
@@ -279,13 +280,12 @@ int zero_read_trained(struct zero *zero)
             result = read_file(&optimizer);
         else if (result == 0 &&
                  !VEC_PUSH(&lost, (struct lost_rank){optimizer.rank, zero_lost_slab(zero, &file)}))
-            result = fail_memory(zero->error);
+            result = fail_memory(zero->parse->error);
         saved_close(&optimizer.saved);
     }
     if (result == 0 && zero->world == 0)
-        result =
-            fail_unfinished(zero->parse, zero->error,
-                            "is part of a ZeRO checkpoint none of whose optimizer files is whole");
+        result = fail_unfinished(
+            zero->parse, "is part of a ZeRO checkpoint none of whose optimizer files is whole");
     for (size_t i = 0; i < lost.count && result == 0; i++)
         for (size_t row = 0; row < rows(zero); row++)
             optimizer.slabs[row * zero->world + lost.items[i].rank] = lost.items[i].slab;

@@ -88,11 +88,11 @@ int zero_open(struct zero *zero, const char *prefix, uint64_t rank, const char *
     if (!neighbours->find(neighbours->context, name) && ++zero->missing > MISSING_NAMED_MAX) {
         *file = (struct rank_file){zero->model.source,
                                    arena_printf(&zero->arena, "%s: is missing", name)};
-        return file->lost ? 0 : fail_memory(zero->error);
+        return file->lost ? 0 : fail_memory(zero->parse->error);
     }
-    if (rank_file_find(zero->parse, name, file, zero->error) < 0)
+    if (rank_file_find(zero->parse, name, file) < 0)
         return -1;
-    return saved_open(saved, zero->parse, file, zero->error);
+    return saved_open(saved, zero->parse, file);
 }
 
 struct slab zero_lost_slab(struct zero *zero, const struct rank_file *file)
@@ -108,13 +108,13 @@ static int add_part(struct zero *zero, const struct parameter *parameter, const 
     uint64_t element = dtype_info(parameter->type)->block_bytes;
 
     if (slab->data && !range_fits(first, count, slab->data->size / element))
-        return fail(zero->error, ZERO_SIZES " (%s has too little of %.200s)",
+        return fail(zero->parse->error, ZERO_SIZES " (%s has too little of %.200s)",
                     source_path(slab->source), parameter->name);
     const struct reader *part =
         reader_window(zero->parse->arena, slab->data, first * element, count * element);
     if (!part || !VEC_PUSH(parts, part))
-        return fail_memory(zero->error);
-    return folder_count_pieces(&zero->pieces, 1, zero->error);
+        return fail_memory(zero->parse->error);
+    return folder_count_pieces(&zero->pieces, 1, zero->parse->error);
 }
 
 int zero_join(struct zero *zero, struct parameter *parameter, const struct slab *slabs,
@@ -151,10 +151,10 @@ static int list_parameter(struct zero *zero, const struct parameter *parameter)
         data = reader_f32(parse->arena, data, entry.type, parameter->count);
         entry.type = DTYPE_F32;
     }
-    int result = entry_measure(parse, &entry, zero->error);
+    int result = entry_measure(parse, &entry);
     if (result <= 0)
         return result;
-    if (entry_add(parse, &entry, data, zero->error) < 0)
+    if (entry_add(parse, &entry, data) < 0)
         return -1;
     parse->tensors->items[parse->tensors->count - 1].header = zero->model.source;
     return 0;
@@ -228,7 +228,8 @@ static int set_untrained(struct zero *zero, struct state_dict *dict, struct save
 {
     const struct value *module = value_dict(value_lookup(model->root, "module"));
     struct map trained = {0};
-    int result = map_trained_storages(dict, model, module, &trained) ? 0 : fail_memory(zero->error);
+    int result =
+        map_trained_storages(dict, model, module, &trained) ? 0 : fail_memory(zero->parse->error);
 
     for (size_t i = 0; module && i < module->count && result == 0; i += 2) {
         const struct value *name = module->items[i];
@@ -241,12 +242,11 @@ static int set_untrained(struct zero *zero, struct state_dict *dict, struct save
         if (storage && storage->size > 0 && !map_find(&trained, storage->name))
             result = zero_add_buffer(zero, model, name, module->items[i + 1]);
         else
-            result = entry_drop(zero->parse,
-                                &(struct entry){.name = name->text, .name_length = name->count},
-                                zero->error, "is in %s, but its exact values are in no file",
-                                source_path(zero->model.source));
+            result = entry_drop(
+                zero->parse, &(struct entry){.name = name->text, .name_length = name->count},
+                "is in %s, but its exact values are in no file", source_path(zero->model.source));
         if (zero->whole.count > count && !set_item(zero, dict, &zero->whole.items[count]))
-            result = fail_memory(zero->error);
+            result = fail_memory(zero->parse->error);
     }
     map_free(&trained);
     return result;
@@ -262,7 +262,7 @@ static int list_all(struct zero *zero, struct saved *model)
     for (size_t i = 0; i < zero->trained.count && fine; i++)
         fine = set_item(zero, &dict, &zero->trained.items[i]);
     fine = fine && set_aliases(zero, &dict, value_dict(value_lookup(model->root, "shared_params")));
-    int result = fine ? set_untrained(zero, &dict, model) : fail_memory(zero->error);
+    int result = fine ? set_untrained(zero, &dict, model) : fail_memory(zero->parse->error);
     for (size_t i = 0; i < dict.items.count && result == 0; i++)
         result = list_parameter(zero, dict.items.items[i]);
     map_free(&dict.by_name);
@@ -274,23 +274,20 @@ static int read_folder(struct zero *zero, struct saved *model)
 {
     struct parse *parse = zero->parse;
 
-    if (folder_visit(parse, note_name, zero, zero->error) < 0)
+    if (folder_visit(parse, note_name, zero) < 0)
         return -1;
     if (zero->stage_2 && zero->stage_3)
-        return fail(zero->error,
+        return fail(parse->error,
                     "lies with the files of two saves, of ZeRO stages 2 and 3; remove one of them");
     if (!zero->prefix)
-        return fail_unfinished(parse, zero->error,
-                               "is part of a ZeRO checkpoint whose *_optim_states.pt, "
-                               "which hold the weights, are missing");
+        return fail_unfinished(parse, "is part of a ZeRO checkpoint whose *_optim_states.pt, "
+                                      "which hold the weights, are missing");
     const char *name =
         zero->stage_3 ? "zero_pp_rank_0_mp_rank_00" MODEL_SUFFIX : "mp_rank_00" MODEL_SUFFIX;
-    if (rank_file_find(parse, name, &zero->model, zero->error) < 0 ||
-        saved_open(model, parse, &zero->model, zero->error) < 0)
+    if (rank_file_find(parse, name, &zero->model) < 0 || saved_open(model, parse, &zero->model) < 0)
         return -1;
     if (!model->root)
-        return fail_unfinished(parse, zero->error,
-                               "is part of a ZeRO checkpoint that has no names without %s",
+        return fail_unfinished(parse, "is part of a ZeRO checkpoint that has no names without %s",
                                zero->model.lost);
     if (zero_read_model(zero, model) < 0 || zero_read_trained(zero) < 0 ||
         zero_read_frozen(zero, model) < 0)
@@ -299,9 +296,9 @@ static int read_folder(struct zero *zero, struct saved *model)
     return list_all(zero, model);
 }
 
-static int parse_zero(struct parse *parse, struct error *error)
+static int parse_zero(struct parse *parse)
 {
-    struct zero zero = {.parse = parse, .error = error};
+    struct zero zero = {.parse = parse};
     struct saved model = {0};
     int result = read_folder(&zero, &model);
 

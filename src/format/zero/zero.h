@@ -51,7 +51,6 @@ struct slab {
 
 struct zero {
     struct parse *parse;
-    struct error *error;
     struct arena arena; /* for what is not kept */
 
     /* What the folder's names say. */
