@@ -43,15 +43,8 @@ static bool advise_prefix(const struct tensor_set *const sets[2], const struct p
 /* Whether the other side has the layers that this GGUF's would be called. */
 static bool translation_would_match(const struct checkpoint *gguf, const struct tensor_set *other)
 {
-    struct json_span value;
-    struct buf name = {0};
+    const struct family *family = family_of(gguf_architecture(gguf).text);
 
-    if (checkpoint_is_gguf(gguf) &&
-        json_member(checkpoint_metadata(gguf), "general.architecture", &value) &&
-        json_is_string(value))
-        json_unquote(&name, value);
-    const struct family *family = name.length > 0 ? family_of(buf_text(&name)) : NULL;
-    buf_free(&name);
     return family && has_text(other, family->layer_prefix, strlen(family->layer_prefix), false);
 }
 
