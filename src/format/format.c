@@ -96,6 +96,14 @@ struct parse parse_of_member(const struct parse *outer, const char *name, uint64
     };
 }
 
+int parse_pass_over(struct parse *parse, const char *remark)
+{
+    parse->tensors->count = parse->first_tensor;
+    parse->format = NULL;
+    parse->remark = remark;
+    return 0;
+}
+
 bool head_has_at(const uint8_t *head, size_t length, size_t offset, const char *magic)
 {
     return range_fits(offset, strlen(magic), length) &&

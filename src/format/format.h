@@ -92,10 +92,6 @@ struct format {
     bool (*matches)(const struct parse *parse);
     /* How long the header is that begins so; the headers of shards are then fetched at once. */
     uint64_t (*header_length)(const uint8_t *head, size_t length);
-    /*
-     * One that finds the file to be something else after all clears parse->format. The formats
-     * after it are then tried, unless it leaves a remark.
-     */
     int (*parse)(struct parse *parse);
 };
 
@@ -120,6 +116,12 @@ int format_parse_as(const struct format *format, struct parse *parse);
  */
 struct parse parse_of_member(const struct parse *outer, const char *name, uint64_t start,
                              uint64_t size);
+
+/*
+ * Returns 0, for a parser that finds the file to be something else after all. The formats after it
+ * are then tried, unless it gives a remark.
+ */
+int parse_pass_over(struct parse *parse, const char *remark);
 
 /* For a sniff: whether a file's first bytes have this text at an offset, or anywhere. */
 bool head_has_at(const uint8_t *head, size_t length, size_t offset, const char *magic);

@@ -324,7 +324,7 @@ static int read_folder(struct dcp *dcp)
     if ((dcp->has_index ? read_index(dcp, INDEX_NAME) : read_rank_indexes(dcp)) < 0)
         return -1;
     if (dcp->assembly.wholes.count == 0 && !dcp->has_data)
-        parse->format = NULL;
+        parse_pass_over(parse, NULL);
     return assembly_list(&dcp->assembly);
 }
 

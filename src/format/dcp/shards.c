@@ -276,10 +276,8 @@ static int read_folder(struct shards *shards)
 
     if (folder_visit(assembly->parse, visit_file, shards) < 0)
         return -1;
-    if (!shards->stamped) {
-        assembly->parse->format = shards->plain ? NULL : assembly->parse->format;
-        return 0;
-    }
+    if (!shards->stamped)
+        return shards->plain ? parse_pass_over(assembly->parse, NULL) : 0;
     if (shards->plain)
         return fail(assembly->parse->error,
                     "is one of several shards, of which some lack DCP_SHARDING_INFO");

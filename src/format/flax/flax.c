@@ -344,12 +344,9 @@ int flax_read(struct parse *parse, flax_placeholder placeholder, void *context)
 
     bool has_arrays =
         parse->tensors->count > parse->first_tensor || parse->bad_records > 0 || flax.stand_ins > 0;
-    if (!has_arrays &&
-        (!cursor->failed || (parse->error->code == EINVAL && !has_extension(parse)))) {
-        parse->format = NULL;
-        parse->remark = has_extension(parse) ? "is MessagePack with no array in it" : NULL;
-        return 0;
-    }
+    if (!has_arrays && (!cursor->failed || (parse->error->code == EINVAL && !has_extension(parse))))
+        return parse_pass_over(parse,
+                               has_extension(parse) ? "is MessagePack with no array in it" : NULL);
     parse->unfinished = cursor->overran;
     if (cursor->failed)
         return -1;

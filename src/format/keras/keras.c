@@ -75,7 +75,7 @@ static int read_archive(struct parse *parse)
     else if (result == 0 && named_as_archive(parse))
         result = fail(parse->error, "is a zip with no " WEIGHTS " at its top; unzip its weights");
     else if (result == 0)
-        parse->format = NULL;
+        parse_pass_over(parse, NULL);
     zip_close(&zip);
     return result;
 }

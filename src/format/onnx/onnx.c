@@ -338,12 +338,8 @@ static int parse_onnx(struct parse *parse)
                       "holds %s of tensors as attributes of its operators, which are not shown",
                       human_size(onnx.in_attributes).text);
     /* Many a protobuf starts as a model does. */
-    if (result < 0 && parse->error->code == EINVAL &&
-        format_promised(parse->name) != parse->format) {
-        parse->tensors->count = parse->first_tensor;
-        parse->format = NULL;
-        result = 0;
-    }
+    if (result < 0 && parse->error->code == EINVAL && format_promised(parse->name) != parse->format)
+        result = parse_pass_over(parse, NULL);
     cursor_close(&onnx.protobuf.cursor);
     buf_free(&onnx.name);
     buf_free(&onnx.key);

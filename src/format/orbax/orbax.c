@@ -225,11 +225,8 @@ static int add_placeholder(void *context, const struct buf *name, struct error *
 
 static int parse_early(struct parse *parse)
 {
-    if (parse_has_beside(parse, METADATA)) {
-        parse->format = NULL;
-        parse->remark = "is part of an Orbax checkpoint; give its folder";
-        return 0;
-    }
+    if (parse_has_beside(parse, METADATA))
+        return parse_pass_over(parse, "is part of an Orbax checkpoint; give its folder");
     struct orbax orbax = {.store = {.parse = parse,
                                     .in_ocdbt = parse_has_beside(parse, OCDBT_MANIFEST),
                                     .omits_zeros = true}};

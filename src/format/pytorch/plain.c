@@ -26,10 +26,7 @@ static int pass_over(struct parse *parse)
     if (promised)
         return fail(parse->error, "is a plain pickle with no array of weights in it, not %s",
                     promised->promise);
-    parse->tensors->count = parse->first_tensor;
-    parse->format = NULL;
-    parse->remark = "is a plain pickle that does not look like weights";
-    return 0;
+    return parse_pass_over(parse, "is a plain pickle that does not look like weights");
 }
 
 /* Labels and images come in pickles too, as integers. */
@@ -54,10 +51,8 @@ static int read_pickle(struct torch *torch, struct cursor *cursor)
         if (pickle_imports(&torch->pickle, refusals[i].package))
             return fail(error, "%s", refusals[i].text);
     }
-    if (cursor->failed && !pickle_imports(&torch->pickle, "numpy")) {
-        parse->format = NULL; /* it may only start as a pickle does */
-        return 0;
-    }
+    if (cursor->failed && !pickle_imports(&torch->pickle, "numpy"))
+        return parse_pass_over(parse, NULL); /* it may only start as a pickle does */
     /* A table, a scaler or an encoder lies beside many a model, and is not one. */
     if (parse->by_habit && !value_dict(root) &&
         (pickle_imports(&torch->pickle, "pandas") || pickle_imports(&torch->pickle, "sklearn")))

@@ -141,10 +141,8 @@ static int parse_zip(struct torch *torch)
 
     if (zip_open(&torch->zip, parse->source, parse->start, parse->end, parse->error) < 0)
         return -1;
-    if (format_promised(parse->name) != parse->format && !find_pickle(&torch->zip)) {
-        parse->format = NULL;
-        return 0;
-    }
+    if (format_promised(parse->name) != parse->format && !find_pickle(&torch->zip))
+        return parse_pass_over(parse, NULL);
     struct value *root = torch_read_zip(torch);
     if (!root || add_contents(torch, root) < 0)
         return -1;

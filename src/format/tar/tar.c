@@ -265,8 +265,7 @@ static int parse_members(struct archive *archive)
                                   "supported; load it and save it again");
     if (archive->promised)
         return fail(parse->error, "is a tar archive that holds no weight file");
-    parse->format = NULL;
-    return 0;
+    return parse_pass_over(parse, NULL);
 }
 
 static int parse_tar(struct parse *parse)
@@ -282,7 +281,7 @@ static int parse_tar(struct parse *parse)
                     "unpack it with \"tar xf\"");
     int result = find_candidates(&archive);
     if (result == 0)
-        parse->format = NULL;
+        parse_pass_over(parse, NULL);
     if (result > 0)
         result = parse_members(&archive);
     free(archive.candidates.items);

@@ -248,9 +248,8 @@ static int pass_over_data(struct parse *parse)
     if (!parse_has_beside(parse, index))
         return fail(parse->error, "is the data of a TensorFlow checkpoint, whose %s is missing",
                     index);
-    parse->remark = "is the data of a TensorFlow checkpoint; give its .index file or its folder";
-    parse->format = NULL;
-    return 0;
+    return parse_pass_over(
+        parse, "is the data of a TensorFlow checkpoint; give its .index file or its folder");
 }
 
 static int parse_tensorflow(struct parse *parse)
