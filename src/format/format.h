@@ -84,6 +84,7 @@ struct format {
     bool nests; /* it keeps within parse->start and end, so it can be a member of a container */
     bool index_renames; /* its shard indexes spell names in their own way, so only count */
     bool any_stem;      /* it can stand for its folder whatever it is called */
+    bool external_data; /* its content names other files, in subfolders too, and may claim them */
 
     /* ---- Its content ---- */
 

@@ -352,6 +352,7 @@ const struct format format_onnx = {
     .rank = 4,
     .extensions = "onnx",
     .promise = "an ONNX model",
+    .external_data = true,
     .sniff = sniff,
     .parse = parse_onnx,
 };
