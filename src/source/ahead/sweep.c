@@ -116,8 +116,9 @@ static uint64_t window_of(const struct engine *engine, const struct stream *stre
     uint64_t depth = max_u64(sweep->depth, least);
     uint64_t window = min_u64(depth * PIECE_BYTES, share);
 
+    /* Its first piece goes alone, so that weightfs-fetch can ask for the rest in larger ones. */
     if (outlook.checking)
-        return window;
+        return stream->bytes < FIRST_RUN_BYTES ? PIECE_BYTES / 2 : window;
     if (stream->bytes < (sweep->depth > 0 ? LATER_RUN_BYTES : FIRST_RUN_BYTES))
         return 0;
     return min_u64(window, 2 * sweep->bytes);
@@ -240,11 +241,8 @@ static int ask_missing(struct version *version, struct descriptor *descriptor, u
 
     engine_of(version)->last_read = monotonic_seconds();
     for (; (index = first_missing(file, index, past)) < past; asked++) {
-        struct piece *piece = piece_ask(version, descriptor, index, false);
-
-        if (!piece)
+        if (!piece_ask(version, descriptor, index, false))
             return -1;
-        piece->unread = 0; /* so that it is the first to be reused */
         file->slow = file->read_twice = true;
     }
     return asked;
