@@ -233,6 +233,7 @@ int helper_call(struct helper *helper, struct request request, const char *text,
     struct call call = {.helper = helper, .reply = reply};
     int result;
 
+    lock_assert_may_block();
     if (request.text_length > REQUEST_TEXT_MAX)
         return fail(error, "has too long a name");
     helper->waiting++;
