@@ -142,7 +142,7 @@ struct pass {
     struct buf path;
 };
 
-static const char *path_in(struct pass *pass, const char *name)
+static const char *path_of(struct pass *pass, const char *name)
 {
     buf_truncate(&pass->path, 0);
     buf_puts(&pass->path, pass->folder);
@@ -162,7 +162,7 @@ static int add_file(void *context, const char *name, const struct file_info *inf
                     struct error *error)
 {
     struct pass *pass = context;
-    const char *path = path_in(pass, name);
+    const char *path = path_of(pass, name);
 
     if (!path || info->type != FILE_REGULAR)
         return path ? 0 : fail_memory(error);
@@ -243,7 +243,7 @@ static int look_at_file(void *context, const char *name, const struct file_info 
 {
     struct pass *pass = context;
     struct catalog *catalog = pass->catalog;
-    const char *path = path_in(pass, name), *named = catalog->context.named;
+    const char *path = path_of(pass, name), *named = catalog->context.named;
     struct claim claim;
 
     if (!path || info->type == FILE_FOLDER)

@@ -17,7 +17,7 @@ static int load_shown(const struct query *query, struct match *match)
 static int add_folder(const struct query *query, const char *outer, const char *name,
                       struct entries *folders)
 {
-    const char *path = arena_printf(&folders->arena, "%s%s%s", outer, *outer ? "/" : "", name);
+    const char *path = path_in(&folders->arena, outer, name);
     struct match match = {0};
     int held = path ? match_find(query, path, strlen(path), &match) : fail_memory(query->error);
 
@@ -46,6 +46,72 @@ static int add_folders(const struct query *query, const char *name, struct entri
     return result;
 }
 
+/* With "all", every checkpoint of the plan; else only those that may name files below it. */
+static int load_entries(const struct query *query, const struct plan *plan, bool all)
+{
+    struct reading *reading;
+
+    for (size_t i = 0; i < plan->entries.count; i++) {
+        if (!all && !plan->entries.items[i]->claims_below)
+            continue;
+        if (load_entry(query, plan, plan->entries.items[i], &reading) < 0)
+            return -1;
+        reading_release(reading);
+    }
+    return 0;
+}
+
+/* 1 if the file is a checkpoint's part, a companion or a document, and so is no other's data. */
+static int is_accounted_for(const struct query *query, struct plan *plan, const char *name)
+{
+    const struct plan_file *file = plan ? plan_file_named(plan, name) : NULL;
+    struct match match = {.plan = plan, .entry = file ? file->entry : NULL};
+    int found = match_load(query, &match);
+
+    reading_release(match.reading);
+    return found != 0 ? found : is_companion(name) || (file && class_is_document(&file->class));
+}
+
+/*
+ * A weight file may claim the files that it keeps its data in, or miss one. So before the files of
+ * a folder are shown, or "only" one, all that could do so are read, in it and in those above.
+ */
+static int load_claimants(const struct query *query, const char *folder, const char *only, bool all)
+{
+    struct arena arena = {0};
+    int result = 0, accounted = 0;
+
+    for (const char *at = folder; at && result == 0;) {
+        struct plan *plan;
+
+        result = load_plan(query, at, &plan);
+        if (result == 0 && at == folder && only &&
+            (accounted = is_accounted_for(query, plan, only)) < 0)
+            result = -1;
+        if (result == 0 && plan && !accounted)
+            result = load_entries(query, plan, all && at == folder);
+        plan_release(plan);
+        if (!*at)
+            break;
+        if (!(at = folder_of(&arena, at)))
+            result = fail_memory(query->error);
+    }
+    arena_free(&arena);
+    return result;
+}
+
+static int add_folder_files(const struct query *query, const struct match *match, const char *inner,
+                            struct entries *files)
+{
+    const char *folder = path_in(&files->arena, match->plan->folder, inner);
+
+    if (!folder)
+        return fail_memory(query->error);
+    if (load_claimants(query, folder, files->only, false) < 0)
+        return -1;
+    return add_files_beside(match->reading, inner, files, query->error);
+}
+
 /* Those of the checkpoint with this name, and of the ones in whose folders it lies. */
 static int add_own_files(const struct query *query, const char *name, struct entries *files)
 {
@@ -58,7 +124,7 @@ static int add_own_files(const struct query *query, const char *name, struct ent
         result = match_find(query, name, length, &match) < 0 ? -1 : load_shown(query, &match);
         if (result > 0 && match.reading)
             result = match.entry->shows_folder
-                         ? add_files_beside(match.reading, inner, files, query->error)
+                         ? add_folder_files(query, &match, inner, files)
                          : entries_add_placed(files, &match.reading->own, inner, query->error);
         match_release(&match);
         while (--length > 0 && name[length] != '/')
@@ -156,41 +222,16 @@ int catalog_damaged_names(struct catalog *catalog, struct arena *arena, checkpoi
     return list_names(catalog, (struct name_listing){arena, names, true}, error);
 }
 
-/*
- * A weight file may claim the files that it keeps its data in, or miss one. So all in a folder are
- * read, unless the one name that is wanted is that of a checkpoint's part or of a companion.
- */
-static int load_claimants(const struct query *query, const struct plan *plan, const char *only)
-{
-    const struct plan_file *file = only ? plan_file_named(plan, only) : NULL;
-    struct match match = {.plan = (struct plan *)plan, .entry = file ? file->entry : NULL};
-    int found = match_load(query, &match);
-
-    reading_release(match.reading);
-    if (found == 0 && only && (is_companion(only) || (file && class_is_document(&file->class))))
-        return 0;
-    for (size_t i = 0; i < plan->entries.count && found == 0; i++) {
-        found = load_entry(query, plan, plan->entries.items[i], &match.reading);
-        reading_release(match.reading);
-    }
-    return found < 0 ? -1 : 0;
-}
-
 int catalog_files(struct catalog *catalog, const char *folder, struct entries *entries,
                   struct error *error)
 {
-    struct query query = {catalog, error, false};
-    const char *nearest = folder;
-    struct plan *plan = NULL;
-    int result = overrides_refresh(catalog, error) < 0 ? -1 : load_plan(&query, folder, &plan);
-
-    if (result == 0 && entries->only && add_files(&catalog->context, folder, entries, error) < 0)
-        result = -1;
-    if (result == 0 && plan && !(entries->list.count > 0 && entries->list.items[0].folder))
-        result = load_claimants(&query, plan, entries->only);
-    while (result == 0 && !plan && *nearest)
-        result = (nearest = folder_of(&entries->arena, nearest)) ? load_plan(&query, nearest, &plan)
-                                                                 : fail_memory(error);
-    plan_release(plan);
-    return result < 0 ? -1 : add_files(&catalog->context, folder, entries, error);
+    if (overrides_refresh(catalog, error) < 0 ||
+        (entries->only && add_files(&catalog->context, folder, entries, error) < 0))
+        return -1;
+    /* The way to a subfolder needs nothing to be read. */
+    if (entries->list.count > 0 && entries->list.items[0].folder)
+        return 0;
+    if (load_claimants(&(struct query){catalog, error, false}, folder, entries->only, true) < 0)
+        return -1;
+    return add_files(&catalog->context, folder, entries, error);
 }

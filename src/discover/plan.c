@@ -104,7 +104,8 @@ static bool enter(struct plan *plan, const char *key, struct plan_file *file,
                                      .name = {"model", format ? format->name : ""},
                                      .rank = rank_of(format, file->class.ambiguous),
                                      .arrival = UINT64_MAX,
-                                     .untrusted = true};
+                                     .untrusted = true,
+                                     .claims_below = !format || format->external_data};
         if ((kind != READ_FOLDER && !format_split_name(&plan->arena, file->name, &entry->name)) ||
             !VEC_PUSH(&plan->entries, entry) || !map_add(&plan->by_key, key, entry))
             return false;
@@ -142,6 +143,8 @@ static bool take_part(struct plan *plan, const char *path, struct plan_entry *en
     }
     if (!inner || !strchr(inner, '/'))
         return true;
+    if (entry)
+        entry->claims_below = true;
     return (path = arena_string(&plan->arena, path)) && VEC_PUSH(&plan->parts_below, path);
 }
 

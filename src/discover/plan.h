@@ -51,6 +51,7 @@ struct plan_entry {
     bool nameless;     /* an index without its shards, which is read only for its problems */
     bool shows_folder; /* all the files in its folder are its own */
     bool training_state;
+    bool claims_below; /* it may name files in subfolders, which only parsing it can tell */
     struct step step;
 };
 

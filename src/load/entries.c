@@ -126,6 +126,11 @@ bool path_is_tame(const char *path, size_t length)
     return true;
 }
 
+const char *path_in(struct arena *arena, const char *folder, const char *name)
+{
+    return arena_printf(arena, "%s%s%s", folder, *folder && *name ? "/" : "", name);
+}
+
 const char *folder_of(struct arena *arena, const char *path)
 {
     return arena_text(arena, path, path_folder_length(path));

@@ -43,7 +43,9 @@ int entries_add_placed(struct entries *entries, const placed_list *list, const c
 /* A path that only a manifest gave is not let into the tree if it could act on a terminal. */
 bool path_is_tame(const char *path, size_t length);
 
-/* These put their copies in the arena. The first is NULL when memory runs out. */
+/* These put their copies in the arena. The first two are NULL when memory runs out. */
+const char *path_in(struct arena *arena, const char *folder,
+                    const char *name); /* either may be "" */
 const char *folder_of(struct arena *arena, const char *path);
 int paths_add(path_list *paths, struct arena *arena, const char *path, struct error *error);
 /* It drops repeats too. */

@@ -81,6 +81,21 @@ wait_longer() {
     assert_open_eio mnt/files/step_2/model.safetensors
 }
 
+@test "an ONNX file's claims on a subfolder are heeded by the first open" {
+    make_run src
+    mkdir src/step_3/data
+    printf abcd >src/step_3/data/wrong
+    forge <<'PYTHON'
+onnx("src/step_3/export.onnx",
+     wrong=(2, [2], external(location="data/wrong", checksum="0" * 40)),
+     absent=(2, [2], external(location="data/absent")))
+PYTHON
+    touch -d yesterday src/step_3/*
+    assert_fails_with 'digest mismatch' weightfs cat src files/step_3/data/wrong
+    assert_fails_with 'digest mismatch' weightfs cat src checkpoints/step_3/data/wrong
+    assert_fails_with export.onnx weightfs cat src files/step_3/data/absent
+}
+
 @test "a command that names one checkpoint reads no other" {
     make_run backing
     mount_faulty backing src
