@@ -54,14 +54,14 @@ int derive_checkpoint(const struct derivation *job, struct model *model,
     checkpoint->indexes = model->indexes;
     checkpoint->headers = model->headers;
     checkpoint->files = model->files;
-    const struct model taken = *model;
+    checkpoint->variant = model->quantizers;
     *model = (struct model){.format = model->format};
     if (!checkpoint->options)
         return fail_memory(error);
     if ((job->options->hf_names && checkpoint_is_gguf(checkpoint) &&
          naming_translate(job, checkpoint, error) < 0) ||
         choose_tensors(job, checkpoint, error) < 0 ||
-        (own && own->recognise(job, &taken, checkpoint, error) < 0) ||
+        (own && own->recognise && own->recognise(job, checkpoint, error) < 0) ||
         naming_rename(job, &checkpoint->params.list, error) < 0)
         return -1;
     return tensor_set_index(&checkpoint->params, job->arena, error);

@@ -1,6 +1,7 @@
 #include "derive/naming.h"
 
 #include <fnmatch.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "derive/values/values.h"
@@ -18,6 +19,17 @@ size_t length_before(const char *name, size_t length, const char *suffixes)
         at += size;
     }
     return NO_SUFFIX;
+}
+
+struct shape_text shape_text(const struct tensor *tensor)
+{
+    struct shape_text shape;
+    struct buf text = {0};
+
+    tensor_put_shape(&text, tensor);
+    snprintf(shape.text, sizeof shape.text, "%s", buf_text(&text));
+    buf_free(&text);
+    return shape;
 }
 
 int map_tensors(struct map *by_name, const tensor_list *list, struct error *error)

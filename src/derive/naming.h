@@ -12,6 +12,12 @@
  * NO_SUFFIX. ".weight" also ends the name "weight".
  */
 size_t length_before(const char *name, size_t length, const char *suffixes);
+/* "[320,2560]", returned by value for a message. */
+struct shape_text {
+    char text[128];
+};
+
+struct shape_text shape_text(const struct tensor *tensor);
 /* Maps each name to the first tensor that has it. */
 int map_tensors(struct map *by_name, const tensor_list *list, struct error *error);
 

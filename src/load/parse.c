@@ -238,13 +238,8 @@ static int derive_from_model(struct parsing *job, struct error *error)
     const struct companion *config = checkpoint_companion(checkpoint, "config.json");
     if (!reading->settled)
         reading->configured = config && source_present(config->source);
-    size_t lost = reading->lost.count;
     if (derive_checkpoint(&derivation, &job->model, checkpoint, error) < 0)
         return -1;
-    if (reading->lost.count > lost)
-        reading->lost_scheme = reading->lost.items[lost];
-    if (reading->lost_scheme)
-        checkpoint->scheme_source = reading->lost_scheme;
     const struct body *like = reading->subject.adapter ? NULL : reading->context->like;
     struct finishing with = {like ? &like->editions[EDITION_OWN].checkpoint : NULL,
                              reading->subject.averaged};

@@ -97,7 +97,6 @@ struct reading {
     int failure_code;
     const char *target; /* the folder that a repository or a pointer names, or NULL */
     source_list files;
-    struct source *lost_scheme; /* the one of the next that would say how to decode it */
     source_list lost; /* settings that the trusted manifest lists, and that are not there */
     path_list parts;  /* the shown paths of its other files */
     path_list shown;  /* the weight files that it brings into the tree */

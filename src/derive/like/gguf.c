@@ -21,7 +21,7 @@ static const struct setting settings[] = {
 };
 /* clang-format on */
 
-static int compare(struct settings_check *check, struct checkpoint *checkpoint, struct error *error)
+int compare_gguf(struct settings_check *check, struct checkpoint *checkpoint, struct error *error)
 {
     const tensor_list *list = &checkpoint->params.list;
     struct json_word architecture = gguf_architecture(checkpoint);
@@ -40,5 +40,3 @@ static int compare(struct settings_check *check, struct checkpoint *checkpoint, 
     }
     return gguf_refuse_rotated(checkpoint, error);
 }
-
-const struct trainer_layout gguf_layout = {.name = "GGUF", .compare = compare};

@@ -52,7 +52,9 @@ struct trainer_layout {
                    struct error *error);
 };
 
-extern const struct trainer_layout transformers_layout, gguf_layout, megatron_layout,
-    torchtitan_layout;
+extern const struct trainer_layout transformers_layout, megatron_layout, torchtitan_layout;
+
+/* A GGUF gets transformers' names first, so all that it needs of a layout is this. */
+int compare_gguf(struct settings_check *check, struct checkpoint *checkpoint, struct error *error);
 
 #endif

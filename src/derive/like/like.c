@@ -77,7 +77,7 @@ static int survey(struct likening *all)
     const struct neighbours *beside = checkpoint->neighbours;
     bool gguf = checkpoint_is_gguf(checkpoint);
 
-    if (gguf && heed(fit, gguf_layout.compare(&fit->check, checkpoint, fit->error)) < 0)
+    if (gguf && heed(fit, compare_gguf(&fit->check, checkpoint, fit->error)) < 0)
         return -1;
     if (gguf && !job->options->hf_names && fit->check.differences.count == 0 &&
         heed(fit, naming_translate(job, checkpoint, fit->error)) < 0)
@@ -112,14 +112,9 @@ static bool can_become(enum dtype stored, enum dtype wanted)
 static void note_misshapen(struct fit *fit, const struct tensor *stored,
                            const struct tensor *wanted)
 {
-    struct buf text = {0};
-
-    buf_printf(&text, "%.100s as %s ", stored->name, dtype_info(stored->type)->name);
-    tensor_put_shape(&text, stored);
-    buf_printf(&text, " for MODEL's %.100s of %s ", wanted->name, dtype_info(wanted->type)->name);
-    tensor_put_shape(&text, wanted);
-    note_fault(&fit->misshapen, "%s", buf_text(&text));
-    buf_free(&text);
+    note_fault(&fit->misshapen, "%.100s as %s %s for MODEL's %.100s of %s %s", stored->name,
+               dtype_info(stored->type)->name, shape_text(stored).text, wanted->name,
+               dtype_info(wanted->type)->name, shape_text(wanted).text);
 }
 
 /* Buffers that the run did not save leave the wanted tensors. */

@@ -11,11 +11,14 @@ bool holds_weights(const struct tensor *tensor)
     return dtype_is_plain_float(tensor->type) || dtype_info(tensor->type)->class == CLASS_BLOCK;
 }
 
-static void describe(struct buf *out, const struct tensor *tensor)
+static struct error describe(const char *before, const struct tensor *tensor)
 {
-    buf_printf(out, "%.120s (%s ", tensor->name, dtype_info(tensor->type)->name);
-    tensor_put_shape(out, tensor);
-    buf_putc(out, ')');
+    struct error text = {0};
+
+    if (tensor)
+        error_set(&text, 0, "%s%.120s (%s %s)", before, tensor->name,
+                  dtype_info(tensor->type)->name, shape_text(tensor).text);
+    return text;
 }
 
 static const char *cause_of_misfit(const struct merge *merge, const struct target *target,
@@ -38,19 +41,9 @@ static const char *cause_of_misfit(const struct merge *merge, const struct targe
 int merge_misshapen(const struct merge *merge, const struct target *target,
                     const struct tensor *own, const struct tensor *other)
 {
-    struct buf text = {0};
-
-    describe(&text, &target->tensor);
-    buf_puts(&text, " does not fit ");
-    describe(&text, own);
-    if (other) {
-        buf_puts(&text, " times ");
-        describe(&text, other);
-    }
-    buf_puts(&text, cause_of_misfit(merge, target, own, other));
-    error_set(merge->error, text.failed ? ENOMEM : EINVAL, "%s", buf_text(&text));
-    buf_free(&text);
-    return -1;
+    return fail(merge->error, "%s%s%s%s", describe("", &target->tensor).text,
+                describe(" does not fit ", own).text, describe(" times ", other).text,
+                cause_of_misfit(merge, target, own, other));
 }
 
 /* alone says how it is changed if that cannot be weighted or added to, and else is NULL. */

@@ -188,8 +188,8 @@ static size_t claim_bare_bytes(struct unpacking *all, const struct tensor *tenso
 
 static int unpack_weight(struct module *module)
 {
-    const module_unpack *unpack_stored = module->context;
-    int result = (*unpack_stored)(module);
+    bool eight_bits = claim_eight_bits(module->all, module->claimed) != NO_MODULE;
+    int result = (eight_bits ? unpack_eight_bits : unpack_four_bits)(module);
 
     if (module_is_conv1d(module))
         module_transpose(module);
@@ -198,12 +198,11 @@ static int unpack_weight(struct module *module)
 
 static int unpack(struct unpacking *all)
 {
-    static const module_unpack four = unpack_four_bits, eight = unpack_eight_bits;
 
-    if (unpack_modules(all, claim_four_bits, unpack_weight, &four) < 0 ||
-        unpack_modules(all, claim_eight_bits, unpack_weight, &eight) < 0)
+    if (unpack_modules(all, claim_four_bits, unpack_weight, NULL) < 0 ||
+        unpack_modules(all, claim_eight_bits, unpack_weight, NULL) < 0)
         return -1;
-    return unpack_modules(all, claim_bare_bytes, unpack_weight, &four);
+    return unpack_modules(all, claim_bare_bytes, unpack_weight, NULL);
 }
 
 const struct scheme scheme_bitsandbytes = {

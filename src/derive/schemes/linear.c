@@ -61,11 +61,3 @@ int linear_unpack(struct module *module, const struct linear_parts *parts,
                                      tensor_floats(arena, parts->scales), grid);
     return 0;
 }
-
-int linear_recognise(const struct derivation *job, const struct model *model,
-                     struct checkpoint *checkpoint, struct error *error)
-{
-    (void)job, (void)error;
-    checkpoint->variant = model->quantizers;
-    return 0;
-}

@@ -14,8 +14,5 @@ struct linear_parts {
 /* Sets the module's values, by the node's axis and block size. No part may be empty. */
 int linear_unpack(struct module *module, const struct linear_parts *parts,
                   const struct quantizer *node);
-/* A scheme's recognise, for a format whose graph gives quantizers. */
-int linear_recognise(const struct derivation *job, const struct model *model,
-                     struct checkpoint *checkpoint, struct error *error);
 
 #endif

@@ -3,17 +3,29 @@
 
 #include <stdlib.h>
 
-#include "derive/model_config.h"
-#include "derive/schemes/mlc_pairs.h"
 #include "derive/schemes/scheme.h"
 #include "reader/convert.h"
 #include "reader/layout.h"
 #include "reader/support.h"
 
 #define MLC_CONFIG "mlc-chat-config.json"
+#define WORDS_LEAF "q_weight"
+#define SCALES_LEAF "q_scale"
+#define SHARD_MARK "_shard-" /* and a number: it was cut for several devices */
+#define NUMBERED_PREFIX "param_"
 
 enum {
     BATCH_WORDS = 8 * 1024
+};
+
+struct mlc_scheme {
+    const char *name;
+    enum dtype model_type;
+    unsigned bits; /* 0 if nothing is packed */
+    unsigned group;
+    bool transposed; /* linear layers are stored [K, N]; embeddings and experts never are */
+    bool floats;     /* a group's scale may be a float, */
+    bool minimums;   /* or, as in 2023, a word with a bf16 scale and a bf16 minimum above it */
 };
 
 static const struct mlc_scheme schemes[] = {
@@ -157,53 +169,157 @@ static const struct reader *values_of(struct arena *arena, const struct mlc_sche
                                 scheme->group);
 }
 
-/* ---- Weights ---- */
+/* ---- Which tensors are packed words, and which their scales ---- */
 
-/* Whether the shapes differ only in that one axis has this many words for each scale. */
-static bool packed_along(const struct tensor *words, const struct tensor *scales, size_t axis,
-                         uint64_t ratio)
+struct role {
+    enum {
+        PLAIN,
+        WORDS,
+        SCALES
+    } kind;
+    const struct tensor *partner; /* NULL if it is missing */
+};
+
+struct numbered {
+    uint64_t number;
+    const char *shard; /* what follows the number: nothing, or as in _shard-1-of-2 */
+    const struct tensor *tensor;
+};
+
+/* The q3f16_0 of 2023 has 16-bit words. */
+static bool is_word_type(const struct mlc_scheme *scheme, enum dtype type)
 {
-    for (size_t i = 0; i < words->rank; i++)
-        if (words->shape[i] != scales->shape[i] * (i == axis ? ratio : 1))
-            return false;
-    return true;
+    return type == DTYPE_U32 || (type == DTYPE_U16 && scheme->bits == 3);
 }
+
+static bool is_scale_type(const struct mlc_scheme *scheme, enum dtype type)
+{
+    if (type == DTYPE_U32)
+        return scheme->minimums;
+    return scheme->floats && (type == DTYPE_F16 || type == DTYPE_BF16 || type == DTYPE_F32);
+}
+
+/* Where the leaf starts, if it is the name's last component but for a shard's mark; else NULL. */
+static const char *find_leaf(const struct tensor *tensor, const char *leaf)
+{
+    const char *dot = memrchr(tensor->name, '.', tensor->name_length);
+    const char *last = dot ? dot + 1 : tensor->name;
+
+    if (!starts_with(last, leaf))
+        return NULL;
+    const char *rest = last + strlen(leaf);
+    return rest == tensor->name + tensor->name_length || starts_with(rest, SHARD_MARK) ? last
+                                                                                       : NULL;
+}
+
+/* roles has one for each tensor. */
+static void join(const struct unpacking *all, struct role *roles, const struct tensor *words,
+                 const struct tensor *scales)
+{
+    roles[words - all->tensors->items] = (struct role){WORDS, scales};
+    if (scales)
+        roles[scales - all->tensors->items] = (struct role){SCALES, words};
+}
+
+static int pair_named(struct unpacking *all, struct role *roles)
+{
+    for (size_t i = 0; i < all->tensors->count; i++) {
+        const struct tensor *tensor = &all->tensors->items[i];
+        const char *leaf = find_leaf(tensor, WORDS_LEAF);
+
+        if (find_leaf(tensor, SCALES_LEAF))
+            roles[i].kind = SCALES;
+        if (!leaf)
+            continue;
+        const char *scales =
+            arena_printf(all->job->arena, SCALES_LEAF "%s", leaf + strlen(WORDS_LEAF));
+        if (!scales)
+            return fail_memory(all->error);
+        join(all, roles, tensor,
+             stored_tensor(all, tensor->name, (size_t)(leaf - tensor->name), scales));
+    }
+    return 0;
+}
+
+static int compare_numbered(const void *a, const void *b)
+{
+    const struct numbered *left = a, *right = b;
+    int order = strcmp(left->shard, right->shard);
+
+    return order ? order : (left->number > right->number) - (left->number < right->number);
+}
+
+static bool read_numbered(const struct tensor *tensor, struct numbered *numbered)
+{
+    if (!starts_with(tensor->name, NUMBERED_PREFIX))
+        return false;
+    const char *digits = tensor->name + strlen(NUMBERED_PREFIX);
+    size_t count = strspn(digits, "0123456789");
+
+    *numbered = (struct numbered){0, digits + count, tensor};
+    return parse_u64(digits, count, &numbered->number) &&
+           (!*numbered->shard || starts_with(numbered->shard, SHARD_MARK));
+}
+
+/* The scales of param_N are param_N+1, wherever the index lists them. */
+static int pair_numbered(struct unpacking *all, struct role *roles)
+{
+    const struct mlc_scheme *scheme = all->base->variant;
+    struct numbered *list = calloc(all->tensors->count + 1, sizeof *list);
+    size_t count = 0;
+
+    if (!list)
+        return fail_memory(all->error);
+    for (size_t i = 0; i < all->tensors->count; i++)
+        count += read_numbered(&all->tensors->items[i], &list[count]);
+    qsort(list, count, sizeof *list, compare_numbered);
+    for (size_t i = 0; i < count; i++) {
+        const struct numbered *words = &list[i];
+
+        if (!is_word_type(scheme, words->tensor->type))
+            continue;
+        bool paired = i + 1 < count && words[1].number == words->number + 1 &&
+                      strcmp(words[1].shard, words->shard) == 0 &&
+                      is_scale_type(scheme, words[1].tensor->type);
+        join(all, roles, words->tensor, paired ? words[1].tensor : NULL);
+        i += paired;
+    }
+    free(list);
+    return 0;
+}
+
+/* ---- Weights ---- */
 
 static int refuse_pair(const struct mlc_scheme *scheme, const struct tensor *words,
                        const struct tensor *scales, struct error *error)
 {
-    struct buf pair = {0};
-
-    buf_printf(&pair, "%s words ", dtype_info(words->type)->name);
-    tensor_put_shape(&pair, words);
-    buf_printf(&pair, " and %s scales ", dtype_info(scales->type)->name);
-    tensor_put_shape(&pair, scales);
-    error_set(error, EINVAL,
-              "%s do not fit %s; name the model's own scheme with quant=", buf_text(&pair),
-              scheme->name);
-    buf_free(&pair);
-    return -1;
+    return fail(
+        error,
+        "%s words %s and %s scales %s do not fit %s; name the model's own scheme with quant=",
+        dtype_info(words->type)->name, shape_text(words).text, dtype_info(scales->type)->name,
+        shape_text(scales).text, scheme->name);
 }
 
 /* Sets the module's suffix, shape and values, from words or scales and their role. */
 static int make_weight(struct module *module, const struct mlc_scheme *scheme,
-                       const struct tensor *words, const struct mlc_role *role, struct error *error)
+                       const struct tensor *words, const struct role *role, struct error *error)
 {
     const struct tensor *scales = role->partner;
 
-    if (role->kind == MLC_SCALES)
+    if (role->kind == SCALES)
         return fail(error, "scales without their packed words");
     if (module->name_length < words->name_length)
         module->suffix = ".weight";
     if (!scales)
         return fail(error, "packed words without their scales");
-    if (!mlc_is_word_type(scheme, words->type) || !mlc_is_scale_type(scheme, scales->type) ||
+    if (!is_word_type(scheme, words->type) || !is_scale_type(scheme, scales->type) ||
         words->rank == 0 || words->rank != scales->rank)
         return refuse_pair(scheme, words, scales, error);
     unsigned group_words = scheme->group / codes_in_word(scheme, words);
-    bool transposed = !packed_along(words, scales, words->rank - 1U, group_words);
-    if (transposed &&
-        !(scheme->transposed && words->rank == 2 && packed_along(words, scales, 0, group_words)))
+    bool transposed =
+        !has_groups_of(scales, words->shape, words->rank, words->rank - 1U, group_words);
+    if (transposed && !(scheme->transposed && words->rank == 2 &&
+                        has_groups_of(scales, words->shape, 2, 0, group_words)))
         return refuse_pair(scheme, words, scales, error);
     if (tensor_elements(scales) > TENSOR_SIZE_MAX / sizeof(float) / scheme->group)
         return fail(error, "the unpacked weight would pass the limit of %s",
@@ -216,29 +332,33 @@ static int make_weight(struct module *module, const struct mlc_scheme *scheme,
     return 0;
 }
 
-/* Scales go with their words, if they have any. */
-static bool starts_module(const struct mlc_role *role)
+static int unpack_pair(struct module *module)
 {
-    return role->kind == MLC_WORDS || (role->kind == MLC_SCALES && !role->partner);
-}
+    const struct mlc_scheme *scheme = module->all->base->variant;
+    const struct role *role = module->context;
+    const struct tensor *words = module_adopt(module, module->claimed);
 
-static size_t module_name_length(const struct tensor *words)
-{
-    size_t length = name_before(words, "." MLC_WORDS_LEAF);
-
-    return length == NO_MODULE ? words->name_length : length;
+    module_adopt(module, role->partner);
+    module->type = scheme->model_type;
+    if (make_weight(module, scheme, words, role, module->all->error) < 0)
+        return fail_within(module->all->error, "%.200s", words->name);
+    return 0;
 }
 
 /* Sets the checkpoint's variant to the scheme that quant= or the configuration names, if any. */
 static int find_scheme(const struct derivation *job, struct checkpoint *checkpoint,
                        struct error *error)
 {
+    const struct neighbours *beside = checkpoint->neighbours;
     struct model_config config = {0};
 
     if (job->options->quant)
         return (checkpoint->variant = mlc_scheme_named(job->options->quant, error)) ? 0 : -1;
     int result = config_file_read(checkpoint, MLC_CONFIG, &config, error);
-    checkpoint->scheme_source = config.source;
+    /* Losing a file that the trusted manifest lists must not pass for having no scheme. */
+    checkpoint->scheme_source = config.source || !store_options(job->store)->trusted_only
+                                    ? config.source
+                                    : beside->find_lost(beside->context, MLC_CONFIG);
     struct json_word name = json_word(config.document, "quantization");
     model_config_free(&config);
     if (*name.text && !(checkpoint->variant = mlc_scheme_named(name.text, error)))
@@ -249,10 +369,9 @@ static int find_scheme(const struct derivation *job, struct checkpoint *checkpoi
     return 0;
 }
 
-static int recognise(const struct derivation *job, const struct model *model,
-                     struct checkpoint *checkpoint, struct error *error)
+static int recognise(const struct derivation *job, struct checkpoint *checkpoint,
+                     struct error *error)
 {
-    (void)model;
     if (find_scheme(job, checkpoint, error) < 0)
         return -1;
     for (size_t i = 0; !checkpoint->variant && i < checkpoint->params.list.count; i++) {
@@ -263,29 +382,21 @@ static int recognise(const struct derivation *job, const struct model *model,
     return 0;
 }
 
-static int unpack_pair(struct module *module)
-{
-    const struct mlc_scheme *scheme = module->all->base->variant;
-    const struct mlc_role *role = module->context;
-    const struct tensor *words = module_adopt(module, module->claimed);
-
-    module_adopt(module, role->partner);
-    module->type = scheme->model_type;
-    if (make_weight(module, scheme, words, role, module->all->error) < 0)
-        return fail_within(module->all->error, "%.200s", words->name);
-    return 0;
-}
-
 static int unpack(struct unpacking *all)
 {
-    struct mlc_role *roles = mlc_roles(all->base->variant, all->tensors);
+    const struct mlc_scheme *scheme = all->base->variant;
+    struct role *roles = calloc(all->tensors->count + 1, sizeof *roles);
     int result = roles ? 0 : fail_memory(all->error);
 
+    if (roles && scheme->bits && (pair_named(all, roles) < 0 || pair_numbered(all, roles) < 0))
+        result = -1;
     for (size_t i = 0; result == 0 && i < all->tensors->count; i++) {
         const struct tensor *tensor = &all->tensors->items[i];
+        size_t length = min_u64(name_before(tensor, "." WORDS_LEAF), tensor->name_length);
 
-        if (starts_module(&roles[i]))
-            result = unpack_module(all, tensor, module_name_length(tensor), unpack_pair, &roles[i]);
+        /* Scales go with their words, if they have any. */
+        if (roles[i].kind == WORDS || (roles[i].kind == SCALES && !roles[i].partner))
+            result = unpack_module(all, tensor, length, unpack_pair, &roles[i]);
     }
     free(roles);
     return result;

@@ -50,15 +50,6 @@ static int read_layout(const struct unpacking *all, const cJSON *settings, struc
     return 0;
 }
 
-static bool fits_groups(const struct module *module, const struct tensor *part, uint64_t group_size)
-{
-    size_t last = module->rank - 1;
-
-    return part->rank == module->rank && module->shape[last] % group_size == 0 &&
-           part->shape[last] == module->shape[last] / group_size &&
-           memcmp(part->shape, module->shape, last * sizeof(uint64_t)) == 0;
-}
-
 static const struct reader *codes_of(const struct module *module, const struct layout *layout,
                                      const struct tensor *words)
 {
@@ -94,7 +85,7 @@ static int unpack_weight(struct module *module)
     module_is_like(module, words, WORD_BITS, layout.bits);
     if (!module_is_whole(module) || words->type != DTYPE_U32 || words->rank == 0 ||
         words->shape[words->rank - 1] * WORD_BITS % layout.bits != 0 ||
-        !fits_groups(module, scales, layout.group_size) ||
+        !has_groups_of(scales, module->shape, module->rank, module->rank - 1, layout.group_size) ||
         (affine
              ? !holds_floats(scales) || !holds_floats(biases) || !tensor_same_shape(biases, scales)
              : biases || (scales->type != DTYPE_U8 && scales->type != layout.mode->scales)))

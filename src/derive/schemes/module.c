@@ -144,6 +144,16 @@ bool has_shape(const struct tensor *tensor, uint64_t rows, uint64_t columns)
     return tensor->rank == 2 && tensor->shape[0] == rows && tensor->shape[1] == columns;
 }
 
+bool has_groups_of(const struct tensor *tensor, const uint64_t *shape, size_t rank, size_t axis,
+                   uint64_t size)
+{
+    bool same = tensor->rank == rank && shape[axis] % size == 0;
+
+    for (size_t i = 0; i < rank && same; i++)
+        same = tensor->shape[i] == (i == axis ? shape[i] / size : shape[i]);
+    return same;
+}
+
 bool holds_floats(const struct tensor *tensor)
 {
     return dtype_info(tensor->type)->class == CLASS_FLOAT && dtype_decodable(tensor->type);

@@ -188,5 +188,4 @@ static int unpack(struct unpacking *all)
     return result;
 }
 
-const struct scheme scheme_onnx = {
-    .title = "ONNX's node", .format = "onnx", .recognise = linear_recognise, .unpack = unpack};
+const struct scheme scheme_onnx = {.title = "ONNX's node", .format = "onnx", .unpack = unpack};

@@ -154,22 +154,11 @@ int unpack_float8(struct module *module, const struct tensor *weight, const stru
     return 0;
 }
 
-/* Whether there is a scale for each so many values along this axis, and so for each of the rest. */
-static bool groups_along(const struct module *module, const struct tensor *scales, size_t axis,
-                         uint64_t size)
-{
-    for (size_t i = 0; i < module->rank && scales->rank == module->rank; i++) {
-        if (scales->shape[i] * (i == axis ? size : 1) != module->shape[i])
-            return false;
-    }
-    return scales->rank == module->rank;
-}
-
 int unpack_mxfp4(struct module *module, const struct tensor *packed, const struct tensor *scales)
 {
     module_is_like(module, packed, 2, 1);
     if (!module_is_whole(module) || packed->rank < 2 || !holds_scales(scales) ||
-        !groups_along(module, scales, module->rank - 1, MXFP4_GROUP))
+        !has_groups_of(scales, module->shape, module->rank, module->rank - 1, MXFP4_GROUP))
         return module_misfit(module);
     module->values =
         reader_combined_runs(module->arena, module_e2m1(module, packed), OPERATION_MULTIPLY,
@@ -209,7 +198,7 @@ int unpack_nvfp4(struct module *module, const struct tensor *packed, const struc
     if (!packed || !scales || !module_is_whole(module) || packed->type != DTYPE_U8 ||
         packed->rank < 2 || !holds_floats(scales) || !holds_floats(global) ||
         tensor_elements(global) != 1 ||
-        !(down ? groups_along(module, scales, 1, NVFP4_GROUP)
+        !(down ? has_groups_of(scales, module->shape, module->rank, 1, NVFP4_GROUP)
                : module_grid(module, scales, &sixteens, &grid)))
         return module_misfit(module);
     module->values = reader_combined(

@@ -53,9 +53,9 @@ struct scheme {
     const char *keys;    /* of its settings: those that it reads, and those that are harmless */
     int (*unpack)(struct unpacking *all);
     bool in_f32; /* the stored checkpoint's f32/ shows its weights too, unrounded */
-    /* A format's own: sets the checkpoint's variant. */
-    int (*recognise)(const struct derivation *job, const struct model *model,
-                     struct checkpoint *checkpoint, struct error *error);
+    /* Sets the variant, if that is not the list of quantizers that the format has found. */
+    int (*recognise)(const struct derivation *job, struct checkpoint *checkpoint,
+                     struct error *error);
 };
 
 extern const struct scheme scheme_awq, scheme_bitsandbytes, scheme_compressed_tensors, scheme_fp8,
@@ -156,6 +156,9 @@ void module_transpose(struct module *module);
 
 bool is_matrix(const struct tensor *tensor, enum dtype type);
 bool has_shape(const struct tensor *tensor, uint64_t rows, uint64_t columns);
+/* Whether a tensor has this shape, but that along one axis it has one element for "size" of it. */
+bool has_groups_of(const struct tensor *tensor, const uint64_t *shape, size_t rank, size_t axis,
+                   uint64_t size);
 bool holds_floats(const struct tensor *tensor);
 bool holds_float8(const struct tensor *tensor);
 

@@ -55,5 +55,5 @@ static int unpack(struct unpacking *all)
 
 const struct scheme scheme_tflite = {.title = "TensorFlow Lite's quantisation",
                                      .format = "tflite",
-                                     .recognise = linear_recognise,
+
                                      .unpack = unpack};
