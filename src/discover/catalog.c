@@ -31,7 +31,6 @@ struct catalog *catalog_new(const char *source, const struct tree_options *optio
                     .presenter = *presenter,
                     .bodies = {.lock = LOCK_INIT(LOCK_BODIES), .parsed = PTHREAD_COND_INITIALIZER}},
         .log = log,
-        .cache_folder = -1,
         .lock = LOCK_INIT(LOCK_CATALOG),
         .loaded = PTHREAD_COND_INITIALIZER,
         .overrides = calloc(1, sizeof(struct overrides)),
@@ -254,44 +253,14 @@ void catalog_free(struct catalog *catalog)
     map_free(&catalog->context.vouched);
     choices_free(catalog);
     free(catalog->sides.items);
-    free(catalog->rights.items);
+    free(catalog->facts.rights.items);
     arena_free(&catalog->arena);
     free(catalog);
 }
 
-struct volume *catalog_volume(const struct catalog *catalog)
+const struct catalog_facts *catalog_facts(const struct catalog *catalog)
 {
-    return catalog->context.volume;
-}
-
-struct ledger *catalog_ledger(const struct catalog *catalog)
-{
-    return catalog->context.ledger;
-}
-
-const path_list *catalog_rights(const struct catalog *catalog)
-{
-    return &catalog->rights;
-}
-
-int catalog_cache_folder(const struct catalog *catalog)
-{
-    return catalog->cache_folder;
-}
-
-bool catalog_is_whole(const struct catalog *catalog)
-{
-    return !catalog->context.named;
-}
-
-const char *catalog_trusted_path(const struct catalog *catalog)
-{
-    return catalog->trusted_path;
-}
-
-const char *catalog_signer(const struct catalog *catalog)
-{
-    return catalog->trusted ? catalog->trusted->findings.signer : NULL;
+    return &catalog->facts;
 }
 
 uint64_t catalog_losses(const struct catalog *catalog)

@@ -23,19 +23,20 @@ int catalog_load(struct catalog *catalog, struct error *error);
 bool catalog_stop(struct catalog *catalog);
 void catalog_free(struct catalog *catalog);
 
-struct volume *catalog_volume(const struct catalog *catalog);
-struct ledger *catalog_ledger(const struct catalog *catalog);
-/* The real paths that it reads, those of like= too. */
-const path_list *catalog_rights(const struct catalog *catalog);
+/* What does not change once it has been loaded. */
+struct catalog_facts {
+    struct volume *volume;
+    struct ledger *ledger;
+    path_list rights;         /* the real paths that it reads, those of like= too */
+    int cache_folder;         /* the descriptor of the folder of receipts, or -1 */
+    bool whole;               /* SOURCE is a folder, so all of it is shown */
+    const char *trusted_path; /* NULL if no manifest is trusted */
+    const char *signer;       /* NULL unless that one is a signature */
+};
+
+const struct catalog_facts *catalog_facts(const struct catalog *catalog);
 /* Makes every running and later check and read fail. */
 void catalog_cancel(struct catalog *catalog);
-/* The descriptor of the folder of receipts, or -1. */
-int catalog_cache_folder(const struct catalog *catalog);
-/* Whether SOURCE is a folder, so that all of it is shown. */
-bool catalog_is_whole(const struct catalog *catalog);
-/* These two are NULL unless there is a trusted manifest, and it is a signature. */
-const char *catalog_trusted_path(const struct catalog *catalog);
-const char *catalog_signer(const struct catalog *catalog);
 /* Whether the file was read as a manifest. */
 bool catalog_is_manifest(struct catalog *catalog, const char *path);
 /* Whether some file has a digest that counts, the trusted manifest aside. */

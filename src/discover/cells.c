@@ -170,7 +170,7 @@ static bool is_to_be_read(const struct catalog *catalog, const struct folder *fo
 {
     const struct file_class *class = &file->class;
 
-    if (catalog->trusted_path && strcmp(catalog->trusted_path, file->path) == 0)
+    if (catalog->facts.trusted_path && strcmp(catalog->facts.trusted_path, file->path) == 0)
         return false;
     if (class->given || class->kind == READ_HUB || layers)
         return true;

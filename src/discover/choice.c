@@ -300,7 +300,7 @@ static int choose_named(const struct query *query, const char *name, bool or_wit
     struct match match;
 
     name = inner ? inner : name;
-    int result = match_find(query, name, strlen(name), &match) < 0 ? -1 : match_load(query, &match);
+    int result = match_open(query, name, &match);
     if (result > 0 && !(or_within && match.entry->untrusted))
         choose(&found, name, match.entry);
     else if (result == 0 && or_within && match.slot)

@@ -108,11 +108,6 @@ static int note_name(struct walk *walk, struct match *match)
     return paths_add(&job->names, &job->arena, walk->name.data, walk->query.error);
 }
 
-static int compare_naturally(const void *a, const void *b)
-{
-    return natural_compare(*(const char *const *)a, *(const char *const *)b);
-}
-
 /* 1 if the name before this one has a configuration. */
 static int follows_configured(struct gathering *job, size_t index)
 {
@@ -133,9 +128,7 @@ static int follows_configured(struct gathering *job, size_t index)
 static int load_member(struct gathering *job, size_t index, struct match *match)
 {
     const char *name = job->names.items[index];
-    int found = match_find(&job->query, name, strlen(name), match) < 0
-                    ? -1
-                    : match_load(&job->query, match);
+    int found = match_open(&job->query, name, match);
 
     if (found == 0 && match->reading && match->entry->arrival == 0 && is_damaged(match->reading))
         return 1;
@@ -176,11 +169,6 @@ static int add_matching(struct gathering *job, bool *matched)
     return result < 0 ? -1 : 0;
 }
 
-static int compare_inputs(const void *a, const void *b)
-{
-    return natural_compare(((const struct input *)a)->label, ((const struct input *)b)->label);
-}
-
 /* The name that a weight file would have, if a manifest lists it and it is not there; else "". */
 static const char *name_of_lost(struct gathering *job, const char *path)
 {
@@ -200,9 +188,7 @@ static const char *name_of_lost(struct gathering *job, const char *path)
         return "";
     if (*folder && (marks || format_precedence(NULL, parts.stem) != INT_MAX))
         return is_training_state(path_name(folder)) ? "" : folder;
-    return is_training_state(name)
-               ? ""
-               : arena_printf(&job->arena, "%s%s%s", folder, *folder ? "/" : "", parts.stem);
+    return is_training_state(name) ? "" : path_in(&job->arena, folder, parts.stem);
 }
 
 /* Or deleting a file would change a mean that a manifest covers. */
@@ -222,8 +208,8 @@ static int refuse_lost_members(struct gathering *job)
             result = fail_memory(job->query.error);
         for (size_t j = 0; result == 0 && *lost.label && j < options->average_count; j++)
             wanted |= matches(&options->averages[j], lost.label);
-        if (wanted && !(full && compare_inputs(&lost, job->inputs.items) < 0) &&
-            !bsearch(&lost, job->inputs.items, job->inputs.count, sizeof lost, compare_inputs))
+        if (wanted && !(full && compare_naturally(&lost, job->inputs.items) < 0) &&
+            !bsearch(&lost, job->inputs.items, job->inputs.count, sizeof lost, compare_naturally))
             result =
                 fail_code(job->query.error, ENOENT,
                           "average=: %s is missing, though a manifest lists it", paths.items[i]);
@@ -243,7 +229,7 @@ static int add_globbed(struct gathering *job)
         return fail_memory(job->query.error);
     if (walk_below(&walk, "") < 0 || add_matching(job, matched) < 0)
         return -1;
-    VEC_SORT(&job->inputs, compare_inputs);
+    VEC_SORT(&job->inputs, compare_naturally);
     for (size_t i = 0; i < options->average_count; i++) {
         if (!matched[i])
             return fail_code(

@@ -89,17 +89,15 @@ struct catalog {
     /* These do not change once it has been loaded. */
     struct tree_options options;
     struct parse_context context;
+    struct catalog_facts facts;
     struct log *log;
     struct arena arena;
     const char *source;       /* as the user gave it, less any secret */
-    const char *trusted_path; /* NULL if no manifest is trusted */
     const char *outer_record; /* Hugging Face's list of the snapshot that SOURCE is, or NULL */
     struct adapter *adapters;
     struct catalog *like;
     VEC(struct catalog *) sides; /* that one, and those of the adapters */
-    path_list rights;
-    int cache_folder;
-    struct store *given; /* shows SOURCE, if it is a file */
+    struct store *given;         /* shows SOURCE, if it is a file */
     struct reading *_Atomic trusted;
     bool implied_digests; /* a name or a server gives one away */
 
@@ -209,6 +207,8 @@ struct match {
 int match_find(const struct query *query, const char *name, size_t length, struct match *match);
 /* 1 if a checkpoint with tensors is there. */
 int match_load(const struct query *query, struct match *match);
+/* Both. */
+int match_open(const struct query *query, const char *name, struct match *match);
 void match_release(struct match *match);
 
 enum {

@@ -147,10 +147,8 @@ int catalog_list(struct catalog *catalog, const char *name, struct entries *fold
 int catalog_find(struct catalog *catalog, const char *name, struct reading **reading,
                  struct error *error)
 {
-    struct query query = {catalog, error, false};
     struct match match;
-    int found =
-        match_find(&query, name, strlen(name), &match) < 0 ? -1 : match_load(&query, &match);
+    int found = match_open(&(struct query){catalog, error, false}, name, &match);
 
     *reading = found > 0 ? reading_hold(match.reading) : NULL;
     match_release(&match);
@@ -195,18 +193,12 @@ static int add_name(struct walk *walk, struct match *match)
     return listed.name && VEC_PUSH(job->names, listed) ? WALK_ON : fail_memory(walk->query.error);
 }
 
-static int compare_names(const void *a, const void *b)
-{
-    return natural_compare(((const struct checkpoint_name *)a)->name,
-                           ((const struct checkpoint_name *)b)->name);
-}
-
 static int list_names(struct catalog *catalog, struct name_listing job, struct error *error)
 {
     int result = walk_below(
         &(struct walk){.query = {catalog, error, false}, .context = &job, .visit = add_name}, "");
 
-    VEC_SORT(job.names, compare_names);
+    VEC_SORT(job.names, compare_naturally);
     return result;
 }
 

@@ -43,17 +43,11 @@ void plan_release(struct plan *plan)
     free(plan);
 }
 
-static int compare_files(const void *a, const void *b)
-{
-    return strcmp(((const struct plan_file *)a)->name, ((const struct plan_file *)b)->name);
-}
-
 struct plan_file *plan_file_named(const struct plan *plan, const char *name)
 {
-    return plan->files.count == 0
-               ? NULL
-               : bsearch(&(struct plan_file){.name = name}, plan->files.items, plan->files.count,
-                         sizeof(struct plan_file), compare_files);
+    return plan->files.count == 0 ? NULL
+                                  : bsearch(&name, plan->files.items, plan->files.count,
+                                            sizeof(struct plan_file), compare_texts);
 }
 
 /* Numbered parts share a key, which their index has too. So its arrival renames nothing. */
@@ -277,7 +271,7 @@ static const struct plan_entry *choose_member(const struct plan *plan)
 
 bool plan_make(struct plan *plan, const struct plan *parent, const struct plan *previous)
 {
-    VEC_SORT(&plan->files, compare_files);
+    VEC_SORT(&plan->files, compare_texts);
     if (!group_files(plan, parent))
         return false;
     plan->conventional = choose_conventional(plan, previous);

@@ -175,7 +175,7 @@ bool catalog_is_manifest(struct catalog *catalog, const char *path)
     const struct file *file = folder ? map_find(&folder->files, path_name(path)) : NULL;
     bool manifest = file && file->document.reading && file->document.reading->findings.claims > 0;
     catalog_unlock(catalog);
-    return manifest || (catalog->trusted && strcmp(catalog->trusted_path, path) == 0);
+    return manifest || (catalog->trusted && strcmp(catalog->facts.trusted_path, path) == 0);
 }
 
 static bool has_digests(const struct reading *reading)

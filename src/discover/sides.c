@@ -35,11 +35,11 @@ int sides_open(struct catalog *catalog, struct error *error)
             return fail_within(error, "lora=");
     }
     for (size_t i = 0; i <= catalog->sides.count; i++) {
-        const path_list *paths =
-            i == 0 ? volume_rights(catalog->context.volume) : &catalog->sides.items[i - 1]->rights;
+        const path_list *paths = i == 0 ? volume_rights(catalog->context.volume)
+                                        : &catalog->sides.items[i - 1]->facts.rights;
 
         for (size_t j = 0; j < paths->count; j++) {
-            if (!VEC_PUSH(&catalog->rights, paths->items[j]))
+            if (!VEC_PUSH(&catalog->facts.rights, paths->items[j]))
                 return fail_memory(error);
         }
     }

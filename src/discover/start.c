@@ -166,7 +166,10 @@ static int open_ledger(struct catalog *catalog, struct error *error)
     catalog->context.ledger = ledger_new(catalog->context.volume, &options);
     if (!catalog->context.ledger)
         return fail_memory(error);
-    catalog->cache_folder = ledger_open_receipts(catalog->context.ledger);
+    catalog->facts.volume = catalog->context.volume;
+    catalog->facts.ledger = catalog->context.ledger;
+    catalog->facts.whole = options.whole;
+    catalog->facts.cache_folder = ledger_open_receipts(catalog->context.ledger);
     return 0;
 }
 

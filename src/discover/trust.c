@@ -30,7 +30,9 @@ static int digest_file(struct source *source, enum digest_kind kind, struct dige
 
 static const char *option_for(const struct catalog *catalog)
 {
-    return catalog->context.keys ? "signature=" : catalog->trusted_path ? "manifest=" : "pin=";
+    return catalog->context.keys         ? "signature="
+           : catalog->facts.trusted_path ? "manifest="
+                                         : "pin=";
 }
 
 int trust_prepare(struct catalog *catalog, struct error *error)
@@ -43,11 +45,12 @@ int trust_prepare(struct catalog *catalog, struct error *error)
     if (is_signed &&
         !(catalog->context.keys = signature_keys_load(options->key, options->ca, error)))
         return -1;
-    catalog->trusted_path = is_signed ? SIGNATURE_NAME : NULL;
+    catalog->facts.trusted_path = is_signed ? SIGNATURE_NAME : NULL;
     if (!given)
         return 0;
     int result = volume_allow_given(catalog->context.volume, given, &path, error);
-    if (result == 0 && !(catalog->trusted_path = arena_string(&catalog->arena, buf_text(&path))))
+    if (result == 0 &&
+        !(catalog->facts.trusted_path = arena_string(&catalog->arena, buf_text(&path))))
         result = fail_memory(error);
     buf_free(&path);
     if (result < 0 && is_signed && error->code == ENOENT)
@@ -69,11 +72,11 @@ static int digest_path(struct catalog *catalog, const char *path, enum digest_ki
 static int by_name(struct catalog *catalog, struct digest *digest, struct error *error)
 {
     const struct tree_options *options = &catalog->options;
-    const char *name = options->manifest ? options->manifest : catalog->trusted_path;
+    const char *name = options->manifest ? options->manifest : catalog->facts.trusted_path;
     bool pinned = options->pin.kind != DIGEST_NONE;
 
-    if (digest_path(catalog, catalog->trusted_path, pinned ? options->pin.kind : DIGEST_SHA256,
-                    digest, error) < 0) {
+    if (digest_path(catalog, catalog->facts.trusted_path,
+                    pinned ? options->pin.kind : DIGEST_SHA256, digest, error) < 0) {
         if (catalog->context.keys && error->code == ENOENT)
             error_set(
                 error, EKEYREJECTED,
@@ -116,14 +119,14 @@ static int by_pin(struct catalog *catalog, struct digest *digest, struct error *
     path_list paths = {0};
     int result = find_manifests(catalog, &paths, error);
 
-    for (size_t i = 0; i < paths.count && result == 0 && !catalog->trusted_path; i++) {
+    for (size_t i = 0; i < paths.count && result == 0 && !catalog->facts.trusted_path; i++) {
         if (digest_path(catalog, paths.items[i], pin->kind, digest, error) < 0)
             result = error->code == ENOMEM ? -1 : 0;
         else if (digest_equal(digest, pin))
-            catalog->trusted_path = paths.items[i];
+            catalog->facts.trusted_path = paths.items[i];
     }
     free(paths.items);
-    if (result == 0 && !catalog->trusted_path)
+    if (result == 0 && !catalog->facts.trusted_path)
         return fail_code(error, EKEYREJECTED,
                          "pin=%s:%s matches no manifest in SOURCE; it has changed since it was "
                          "pinned, or needs manifest=FILE",
@@ -171,9 +174,9 @@ int trust_choose(struct catalog *catalog, struct error *error)
 
     if (!catalog->options.store.trusted_only)
         return 0;
-    if ((catalog->trusted_path ? by_name : by_pin)(catalog, &claim.digest, error) < 0)
+    if ((catalog->facts.trusted_path ? by_name : by_pin)(catalog, &claim.digest, error) < 0)
         return -1;
-    const char *path = catalog->trusted_path;
+    const char *path = catalog->facts.trusted_path;
     struct subject subject = {
         .kind = READ_DOCUMENT,
         .path = path,
@@ -186,6 +189,7 @@ int trust_choose(struct catalog *catalog, struct error *error)
         return fail_memory(error);
     if (read_trusted(reading, &claim, error) == 0) {
         catalog->trusted = reading;
+        catalog->facts.signer = reading->findings.signer;
         return note_vouched(catalog, reading, error);
     }
     reading_retire(reading);

@@ -44,6 +44,11 @@ int match_load(const struct query *query, struct match *match)
     return match->reading && match->reading->format;
 }
 
+int match_open(const struct query *query, const char *name, struct match *match)
+{
+    return match_find(query, name, strlen(name), match) < 0 ? -1 : match_load(query, match);
+}
+
 void match_release(struct match *match)
 {
     reading_release(match->reading);

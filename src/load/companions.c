@@ -118,7 +118,7 @@ static int add_companions(struct reading *reading, struct arena *arena, const ch
     for (size_t i = 0; i < found->list.count && result == 0; i++) {
         const struct folder_entry *entry = &found->list.items[i];
         struct companion companion = {
-            .path = arena_printf(arena, "%s%s%s", folder, *folder ? "/" : "", entry->name),
+            .path = path_in(arena, folder, entry->name),
             .source = entry->folder ? NULL : store_source(reading->store, entry->path)};
         struct entries inner = {0};
 

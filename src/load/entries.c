@@ -21,15 +21,25 @@ int entries_add(struct entries *entries, const char *name, size_t length, const 
                : fail_memory(error);
 }
 
-static int compare_entries(const void *a, const void *b)
+int compare_texts(const void *a, const void *b)
 {
-    return strcmp(((const struct folder_entry *)a)->name, ((const struct folder_entry *)b)->name);
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+int compare_naturally(const void *a, const void *b)
+{
+    return natural_compare(*(const char *const *)a, *(const char *const *)b);
+}
+
+bool same_text(const char *a, const char *b)
+{
+    return a && b ? strcmp(a, b) == 0 : a == b;
 }
 
 static int compare_in_order(const void *a, const void *b)
 {
     const struct folder_entry *x = a, *y = b;
-    int order = compare_entries(a, b);
+    int order = compare_texts(a, b);
 
     return order ? order : (x->order > y->order) - (x->order < y->order);
 }
@@ -43,7 +53,7 @@ void entries_tidy(struct entries *entries)
         items[i].order = (unsigned)i;
     VEC_SORT(&entries->list, compare_in_order);
     for (size_t i = 0; i < entries->list.count; i++) {
-        if (kept == 0 || compare_entries(&items[kept - 1], &items[i]) != 0)
+        if (kept == 0 || compare_texts(&items[kept - 1], &items[i]) != 0)
             items[kept++] = items[i];
     }
     entries->list.count = kept;
@@ -56,14 +66,9 @@ void entries_free(struct entries *entries)
     *entries = (struct entries){.only = entries->only};
 }
 
-static int compare_placed(const void *a, const void *b)
-{
-    return strcmp(((const struct placed *)a)->path, ((const struct placed *)b)->path);
-}
-
 void placed_sort(placed_list *list)
 {
-    VEC_SORT(list, compare_placed);
+    VEC_SORT(list, compare_texts);
 }
 
 static size_t first_from(const placed_list *list, const char *path)
@@ -141,16 +146,11 @@ int paths_add(path_list *paths, struct arena *arena, const char *path, struct er
     return (path = arena_string(arena, path)) && VEC_PUSH(paths, path) ? 0 : fail_memory(error);
 }
 
-static int compare_paths(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 void paths_sort(path_list *paths)
 {
     size_t kept = 0;
 
-    VEC_SORT(paths, compare_paths);
+    VEC_SORT(paths, compare_texts);
     for (size_t i = 0; i < paths->count; i++) {
         if (kept == 0 || strcmp(paths->items[kept - 1], paths->items[i]) != 0)
             paths->items[kept++] = paths->items[i];

@@ -43,6 +43,12 @@ int entries_add_placed(struct entries *entries, const placed_list *list, const c
 /* A path that only a manifest gave is not let into the tree if it could act on a terminal. */
 bool path_is_tame(const char *path, size_t length);
 
+/* For sorting and searching texts, or structs whose first member is one. */
+int compare_texts(const void *a, const void *b);
+int compare_naturally(const void *a, const void *b);
+/* Either may be NULL. */
+bool same_text(const char *a, const char *b);
+
 /* These put their copies in the arena. The first two are NULL when memory runs out. */
 const char *path_in(struct arena *arena, const char *folder,
                     const char *name); /* either may be "" */

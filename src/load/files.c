@@ -100,8 +100,7 @@ int add_files(const struct parse_context *context, const char *folder, struct en
         context->named || folder[0] == '/' ? 0 : add_listed_files(context, folder, entries, error);
 
     if (result == 0 && entries->only) {
-        const char *path =
-            arena_printf(&entries->arena, "%s%s%s", folder, *folder ? "/" : "", entries->only);
+        const char *path = path_in(&entries->arena, folder, entries->only);
         enum path_kind kind = path ? ledger_shown_at(context->ledger, path) : PATH_ABSENT;
 
         result = !path                 ? fail_memory(error)

@@ -6,11 +6,6 @@
 #include "util/path.h"
 #include "verify/check.h"
 
-static int compare_alias(const void *path, const void *alias)
-{
-    return strcmp(path, ((const struct alias *)alias)->path);
-}
-
 static void put_folder(struct buf *out, const char *path)
 {
     buf_truncate(out, 0);
@@ -26,8 +21,8 @@ static const struct alias *alias_beside(const struct reading *reading, const cha
     put_folder(&full, reading->subject.shown_path);
     const struct alias *alias =
         manifest && path_resolve(&full, path, 0)
-            ? bsearch(buf_text(&full), manifest->findings.aliases.items,
-                      manifest->findings.aliases.count, sizeof *alias, compare_alias)
+            ? bsearch(&(const char *){buf_text(&full)}, manifest->findings.aliases.items,
+                      manifest->findings.aliases.count, sizeof *alias, compare_texts)
             : NULL;
     buf_free(&full);
     return alias;

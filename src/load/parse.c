@@ -91,11 +91,6 @@ static struct manifest manifest_for(struct reading *reading, struct arena *arena
     };
 }
 
-static int compare_aliases(const void *a, const void *b)
-{
-    return strcmp(((const struct alias *)a)->path, ((const struct alias *)b)->path);
-}
-
 /* Only an index is ever parsed again, and it has no findings. */
 static int read_document(struct parsing *job, enum manifest_hint hint, struct error *error)
 {
@@ -110,7 +105,7 @@ static int read_document(struct parsing *job, enum manifest_hint hint, struct er
     manifest.offer = offer_to_formats;
     manifest.offer_context = job;
     enum manifest_result result = manifest_read(&manifest, job->load.name, hint, error);
-    VEC_SORT(&manifest.findings->aliases, compare_aliases);
+    VEC_SORT(&manifest.findings->aliases, compare_texts);
     findings_free(&spare);
     if (!reading->settled)
         reading->recognised = result != MANIFEST_OTHER;

@@ -44,8 +44,8 @@ struct parse_context {
 };
 
 struct input {
-    struct reading *reading; /* NULL if it is missing or cannot be read */
     const char *label;
+    struct reading *reading; /* NULL if it is missing or cannot be read */
     double weight;
     bool present; /* something is where an averaging record puts it */
 };

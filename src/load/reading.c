@@ -9,11 +9,6 @@
 
 #define RETRY_SECONDS 1.0
 
-static bool same_text(const char *a, const char *b)
-{
-    return a && b ? strcmp(a, b) == 0 : a == b;
-}
-
 bool subjects_equal(const struct subject *a, const struct subject *b)
 {
     bool same = a->kind == b->kind && same_text(a->path, b->path) && a->hint == b->hint &&

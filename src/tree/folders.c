@@ -39,11 +39,6 @@ static struct arena *texts(struct gathering *job)
     return &job->children->entries[0].arena;
 }
 
-static const char *below(struct gathering *job, const char *folder, const char *name)
-{
-    return arena_printf(texts(job), "%s%s%s", folder, *folder ? "/" : "", name);
-}
-
 /* Its folders are like "folder" but for their path. */
 static int add_entries(struct gathering *job, const struct entries *entries, struct node folder)
 {
@@ -54,8 +49,8 @@ static int add_entries(struct gathering *job, const struct entries *entries, str
         if (entry->folder) {
             node = folder;
             node.mirrors = entry->path;
-            node.path =
-                folder.kind == NODE_FILES ? entry->path : below(job, folder.path, entry->name);
+            node.path = folder.kind == NODE_FILES ? entry->path
+                                                  : path_in(texts(job), folder.path, entry->name);
         }
         if (add(job, node.path ? entry->name : NULL, node) < 0)
             return -1;
@@ -76,7 +71,7 @@ static int add_view_files(struct gathering *job, const struct layout *layout, co
         if (name && inner && strchr(inner, '/')) {
             node.kind = NODE_BUNDLE;
             node.index = 0;
-            name = (node.path = below(job, folder, name)) ? name : NULL;
+            name = (node.path = path_in(texts(job), folder, name)) ? name : NULL;
         }
         if (inner && add(job, name, node) < 0)
             return -1;

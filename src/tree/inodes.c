@@ -132,7 +132,7 @@ void inodes_free(struct inodes *inodes)
 
 static int describe_source(const struct tree *tree, struct tree_inode *inode, struct error *error)
 {
-    struct store *store = store_new(catalog_ledger(tree->catalog), STORE_PASSING);
+    struct store *store = store_new(tree->source->ledger, STORE_PASSING);
     struct source *source = store ? store_source(store, inode->node.path) : NULL;
     int result = source ? source_facts(source, &inode->facts, error) : fail_memory(error);
 
@@ -142,11 +142,6 @@ static int describe_source(const struct tree *tree, struct tree_inode *inode, st
     }
     store_free(store);
     return result;
-}
-
-static bool same_text(const char *a, const char *b)
-{
-    return a && b ? strcmp(a, b) == 0 : a == b;
 }
 
 static bool same_node(const struct tree_inode *a, const struct tree_inode *b)
@@ -254,8 +249,8 @@ void target_put(struct target *target)
 
 static bool has_folder(const struct tree *tree, const char *path)
 {
-    return volume_has_scanned(catalog_volume(tree->catalog), path) ||
-           ledger_shown_at(catalog_ledger(tree->catalog), path) == PATH_FOLDER;
+    return volume_has_scanned(tree->source->volume, path) ||
+           ledger_shown_at(tree->source->ledger, path) == PATH_FOLDER;
 }
 
 static bool has_gone(const struct tree *tree, const struct tree_inode *inode)
@@ -275,9 +270,9 @@ static bool has_gone(const struct tree *tree, const struct tree_inode *inode)
     if (node->kind != NODE_SOURCE)
         return false;
     bool gone =
-        !inode->named || (volume_find_listed(catalog_volume(tree->catalog), node->path, &arena,
-                                             &found, &unused) == 0 &&
-                          !identity_equal(&found.info.identity, &inode->facts.stamp.identity));
+        !inode->named ||
+        (volume_find_listed(tree->source->volume, node->path, &arena, &found, &unused) == 0 &&
+         !identity_equal(&found.info.identity, &inode->facts.stamp.identity));
     arena_free(&arena);
     return gone;
 }

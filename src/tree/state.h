@@ -12,6 +12,7 @@ struct tree {
     struct tree_options options;
     struct log *log;
     struct catalog *catalog;
+    const struct catalog_facts *source;
     struct watch *watch;
     struct read_cache *cache;
     struct inodes *inodes;

@@ -95,9 +95,9 @@ uint64_t status_size(struct tree *tree)
     struct listing_totals totals = catalog_totals(tree->catalog);
     bool wordy = tree->has_digests || store_options(tree->store)->verify != VERIFY_OPEN;
 
-    return grow_to(
-        tree, HEADROOM + totals.files * (uint64_t)(ROW_BYTES + (wordy ? CHECK_BYTES : 0)) +
-                  2 * totals.path_bytes + 2 * ledger_text_bytes(catalog_ledger(tree->catalog)));
+    return grow_to(tree, HEADROOM +
+                             totals.files * (uint64_t)(ROW_BYTES + (wordy ? CHECK_BYTES : 0)) +
+                             2 * totals.path_bytes + 2 * ledger_text_bytes(tree->source->ledger));
 }
 
 struct snapshot {
@@ -110,7 +110,7 @@ struct snapshot {
 
 static void put_rows(struct snapshot *job, const char *const *paths, size_t count)
 {
-    struct store *store = store_new(catalog_ledger(job->tree->catalog), STORE_PASSING);
+    struct store *store = store_new(job->tree->source->ledger, STORE_PASSING);
 
     for (size_t i = 0; i < count && !job->json.out->failed; i++) {
         struct source *source = store ? store_source(store, paths[i]) : NULL;
@@ -140,8 +140,8 @@ static void put_fetched(struct json_writer *json, struct backend *backend)
 
 static void put_status(struct snapshot *job, const path_list *paths)
 {
-    struct backend *backend = volume_backend(catalog_volume(job->tree->catalog));
-    struct store *store = store_new(catalog_ledger(job->tree->catalog), STORE_PASSING);
+    struct backend *backend = volume_backend(job->tree->source->volume);
+    struct store *store = store_new(job->tree->source->ledger, STORE_PASSING);
     struct json_writer *json = &job->json;
 
     json->out->failed |= !store;

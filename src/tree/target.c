@@ -12,7 +12,7 @@ static int open_source(struct target *target, struct error *error)
 {
     struct source_facts facts;
 
-    target->store = store_new(catalog_ledger(target->tree->catalog), STORE_FOLLOWED);
+    target->store = store_new(target->tree->source->ledger, STORE_FOLLOWED);
     target->source = target->store ? store_source(target->store, target->node->path) : NULL;
     if (!target->source)
         return fail_memory(error);
@@ -162,8 +162,8 @@ int target_permits(struct target *target, const struct visitor *visitor, struct 
     else if (target_open(target, error) < 0 ||
              (target_needs(target, &needs, error) < 0 && error->code == ENOMEM))
         result = -1;
-    bool readable = !node->mirrors || path_readable_by(catalog_volume(target->tree->catalog),
-                                                       node->mirrors, false, visitor);
+    bool readable = !node->mirrors ||
+                    path_readable_by(target->tree->source->volume, node->mirrors, false, visitor);
     for (size_t i = 0; i < needs.count && readable; i++) {
         if (i == 0 || needs.items[i - 1].source != needs.items[i].source)
             readable = source_path_readable_by(needs.items[i].source, visitor);

@@ -24,7 +24,8 @@ struct tree *tree_new(const char *source, const struct tree_options *options, st
         error_set(error, ENOMEM, "out of memory");
     else
         tree->catalog = catalog_new(source, options, &presenter, tree->log, error);
-    if (tree->catalog && !(tree->store = store_new(catalog_ledger(tree->catalog), STORE_PASSING)))
+    tree->source = tree->catalog ? catalog_facts(tree->catalog) : NULL;
+    if (tree->source && !(tree->store = store_new(tree->source->ledger, STORE_PASSING)))
         error_set(error, ENOMEM, "out of memory");
     if (tree->store)
         return tree;
@@ -34,7 +35,7 @@ struct tree *tree_new(const char *source, const struct tree_options *options, st
 
 struct tree_rights tree_rights(struct tree *tree)
 {
-    return (struct tree_rights){catalog_rights(tree->catalog), catalog_cache_folder(tree->catalog)};
+    return (struct tree_rights){&tree->source->rights, tree->source->cache_folder};
 }
 
 static int take_inventory(struct tree *tree, struct error *error)
@@ -55,7 +56,7 @@ static int take_inventory(struct tree *tree, struct error *error)
 
 int tree_load(struct tree *tree, struct error *error)
 {
-    read_cache_allow_spool(tree->cache, tree_rights(tree).cache, tree->options.store.cache_size);
+    read_cache_allow_spool(tree->cache, tree->source->cache_folder, tree->options.store.cache_size);
     if (catalog_load(tree->catalog, error) < 0)
         return -1;
     tree->has_digests = catalog_has_digests(tree->catalog);
@@ -76,7 +77,7 @@ static void tidy(void *context)
 {
     struct tree *tree = context;
 
-    volume_close_idle(catalog_volume(tree->catalog));
+    volume_close_idle(tree->source->volume);
     catalog_tidy(tree->catalog);
     inodes_sweep(tree);
 }
@@ -85,7 +86,7 @@ int tree_follow(struct tree *tree, struct error *error)
 {
     struct watch_options options = {tree->options.rescan, tidy, tree};
 
-    return (tree->watch = watch_start(catalog_volume(tree->catalog), &options, error)) ? 0 : -1;
+    return (tree->watch = watch_start(tree->source->volume, &options, error)) ? 0 : -1;
 }
 
 void tree_cancel(struct tree *tree)
@@ -115,7 +116,7 @@ void tree_free(struct tree *tree)
 
 const char *tree_root(const struct tree *tree)
 {
-    return volume_root(catalog_volume(tree->catalog));
+    return volume_root(tree->source->volume);
 }
 
 struct log *tree_log(const struct tree *tree)
@@ -130,7 +131,7 @@ struct store *tree_store(const struct tree *tree)
 
 bool tree_is_whole(const struct tree *tree)
 {
-    return catalog_is_whole(tree->catalog);
+    return tree->source->whole;
 }
 
 bool tree_has_digests(const struct tree *tree)
@@ -140,12 +141,12 @@ bool tree_has_digests(const struct tree *tree)
 
 const char *tree_signer(const struct tree *tree)
 {
-    return catalog_signer(tree->catalog);
+    return tree->source->signer;
 }
 
 void tree_shun_device(struct tree *tree, dev_t device)
 {
-    volume_shun_device(catalog_volume(tree->catalog), device);
+    volume_shun_device(tree->source->volume, device);
 }
 
 struct read_ctx *tree_read_ctx(struct tree *tree)
@@ -172,7 +173,7 @@ static const char *first_file_below(struct tree *tree, const char *folder)
 
 const char *tree_hidden_by(struct tree *tree, const char *mountpoint)
 {
-    const path_list *roots = tree_rights(tree).readable;
+    const path_list *roots = &tree->source->rights;
     const char *inner = path_within(mountpoint, tree_root(tree));
 
     for (size_t i = 0; i < roots->count; i++) {
@@ -193,7 +194,7 @@ bool tree_is_unlisted(const struct tree *tree, struct source *source)
 
 bool counts_as_digest(const struct tree *tree, struct source *source)
 {
-    const char *trusted = catalog_trusted_path(tree->catalog);
+    const char *trusted = tree->source->trusted_path;
 
     return (!trusted || strcmp(trusted, source_path(source)) != 0) && source_vouched_for(source);
 }

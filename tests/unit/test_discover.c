@@ -50,7 +50,7 @@ static int teardown(void **state)
 
 static void note_change(const char *path)
 {
-    volume_refresh(catalog_volume(catalog), path);
+    volume_refresh(catalog_facts(catalog)->volume, path);
     catalog_tidy(catalog);
 }
 
