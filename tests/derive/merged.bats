@@ -157,6 +157,9 @@ merged_with() {
     assert_equal "$(merged_with '"target_modules": "model.vision_tower.*"')" '0 0 1 1'
     merged_with '"target_modules": ".*", "exclude_modules": "model.vision_tower.*"'
     assert_contains "$(<said)" 'vision_tower.k_proj, which exclude_modules leaves out under some versions'
+    layers encoder.layer.{0,1}.attention.attention.{key,query}
+    echo '{"model_type": "vit"}' >src/config.json
+    assert_equal "$(merged_with '"target_modules": ["q_proj"]')" '0 1 0 1'
 }
 
 @test "a pair is not merged into a module that the model never calls" {

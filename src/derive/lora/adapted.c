@@ -10,6 +10,10 @@
 #include "util/checked.h"
 #include "util/text.h"
 
+enum {
+    LAYER_PATTERNS_MAX = 64
+};
+
 /* clang-format off */
 /* What PEFT takes for a target_modules that is not given. */
 static const struct {
@@ -132,6 +136,9 @@ int module_choice_read(struct merge *merge, const cJSON *root, struct module_cho
     choice->layers = layers;
     if (!cJSON_IsArray(names) || !names->child)
         return add_layer_pattern(merge, names, choice);
+    if (cJSON_GetArraySize(names) > LAYER_PATTERNS_MAX)
+        return fail(merge->error, "layers_pattern has more names than the limit of %d",
+                    LAYER_PATTERNS_MAX);
     for (const cJSON *name = names->child; name; name = name->next) {
         if (add_layer_pattern(merge, name, choice) < 0)
             return -1;
@@ -208,19 +215,31 @@ static bool depends_on_fusion(const struct peft *peft, const char *module, const
             (routed && strcmp(setting, "target_modules") != 0));
 }
 
+/* What transformers 5 calls the module. NULL when memory runs out. */
+static const char *newest_name(const struct merge *merge, const char *module)
+{
+    struct loaded_name names[LOADED_NAMES_MAX];
+    const char *weight = arena_printf(merge->arena, "%s.weight", module);
+    size_t count = weight ? loaded_names(merge->arena, merge->model_type.text, weight, names) : 0;
+
+    while (count > 0 && (names[count - 1].parts || !ends_with(names[count - 1].name, ".weight")))
+        count--;
+    weight = count > 0 ? names[count - 1].name : NULL;
+    return weight ? arena_text(merge->arena, weight, strlen(weight) - strlen(".weight")) : NULL;
+}
+
 int module_left_out_by(const struct peft *peft, const char *module, const struct target *target,
                        bool embedding, const char **setting)
 {
     struct merge *merge = peft->merge;
-    struct loaded_name names[LOADED_NAMES_MAX];
-    size_t count = loaded_names(merge->arena, merge->model_type.text, module, names);
+    const char *newest = newest_name(merge, module);
     bool linear = counts_as_linear(merge, target, embedding);
     const char *as_saved;
 
-    if (count == 0)
+    if (!newest)
         return fail_memory(merge->error);
     if (find_setting(peft, module, linear, &as_saved) < 0 ||
-        find_setting(peft, names[count - 1].name, linear, setting) < 0)
+        find_setting(peft, newest, linear, setting) < 0)
         return -1;
     /* An older adapter's settings have the names that its modules had when it was trained. */
     if (!as_saved && *setting && strcmp(*setting, "exclude_modules") != 0)

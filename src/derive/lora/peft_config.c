@@ -167,7 +167,7 @@ static int refuse_variants(const struct merge *merge, const cJSON *root)
                                              "use_qalora",        "use_bdlora",
                                              "arrow_config",      "kasa_config"};
     static const char *const lists[] = {"modules_to_save", "target_parameters",
-                                        "layers_to_transform", "layers_pattern"};
+                                        "layers_to_transform"};
     const char *type = json_get_string(root, "peft_type");
     const char *start = json_get_string(root, "init_lora_weights");
     struct error *error = merge->error;
