@@ -1,7 +1,7 @@
-#include "derive/config_edit.h"
-
+/* Changes keys of a checkpoint's config.json, and keeps every other byte of it. */
 #include <string.h>
 
+#include "derive/model_config.h"
 #include "derive/naming.h"
 #include "util/json.h"
 

@@ -1,7 +1,10 @@
-#include "tree/ahead.h"
-
+/*
+ * Checking ahead. Once a reader is plainly sweeping a sharded checkpoint, the next few shards are
+ * hashed while it reads this one. Anything less checks only what it opens.
+ */
 #include <stdlib.h>
 
+#include "tree/state.h"
 #include "util/checked.h"
 #include "util/deadline.h"
 #include "util/lock.h"

@@ -2,7 +2,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tree/layout.h"
 #include "tree/state.h"
 #include "util/path.h"
 #include "util/text.h"

@@ -1,9 +1,7 @@
-#include "tree/layout.h"
-
+/* Lays a parsed checkpoint out as the files of its views. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "tree/ahead.h"
 #include "tree/state.h"
 
 static void layout_free(void *memory)

@@ -2,7 +2,6 @@
 #ifndef TREE_NODE_H
 #define TREE_NODE_H
 
-#include "tree/layout.h"
 #include "tree/state.h"
 
 enum node_kind {

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "format/checksums.h"
-#include "tree/ahead.h"
 #include "tree/node.h"
 #include "util/checked.h"
 #include "util/text.h"

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "source/listing.h"
-#include "tree/ahead.h"
 #include "tree/node.h"
 #include "util/path.h"
 

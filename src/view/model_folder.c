@@ -2,7 +2,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "derive/config_edit.h"
 #include "derive/derive.h"
 #include "derive/model_config.h"
 #include "derive/values/values.h"

@@ -1,5 +1,5 @@
 /* A LoRA in one file, as diffusers saves it. Its names start with the component that they adapt. */
-#include "derive/lora/peft_config.h"
+#include "derive/lora/peft.h"
 #include "util/checked.h"
 #include "util/text.h"
 

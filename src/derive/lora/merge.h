@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "derive/config_edit.h"
+#include "derive/model_config.h"
 #include "derive/naming.h"
 #include "derive/values/values.h"
 #include "util/map.h"

@@ -1,5 +1,4 @@
-#include "derive/lora/peft_config.h"
-
+/* PEFT's adapter_config.json. */
 #include <math.h>
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 #include "derive/schemes/configuration.h"
 
-#include "derive/config_edit.h"
+#include "derive/model_config.h"
 
 #define SETTINGS_KEY "quantization_config"
 #define EARLY_SETTINGS_KEY "compression_config" /* compressed-tensors' */
