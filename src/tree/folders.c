@@ -88,17 +88,6 @@ int host_reading(const struct tree *tree, const struct node *host, struct readin
     return *host->path ? catalog_find(tree->catalog, host->path, reading, error) : 0;
 }
 
-static bool may_be_view(const char *name)
-{
-    const struct view *view;
-
-    for (size_t i = 0; name && (view = view_at(i)); i++) {
-        if (strcmp(view->name, name) == 0)
-            return true;
-    }
-    return !name || strcmp(name, DEQUANTIZED) == 0;
-}
-
 /* A checkpoint that is replaced between the two steps is asked for again. */
 static int open_hosted(struct gathering *job, struct body **body)
 {
@@ -124,7 +113,8 @@ static int add_views(struct gathering *job)
     const struct node *host = job->folder;
     const struct view *view;
     struct body *body = NULL;
-    int result = may_be_view(job->only) ? open_hosted(job, &body) : 0;
+    bool wanted = !job->only || view_called(job->only) || strcmp(job->only, DEQUANTIZED) == 0;
+    int result = wanted ? open_hosted(job, &body) : 0;
     const struct layout *layout = body ? body->editions[host->edition].layout : NULL;
 
     for (uint32_t i = 0; layout && result == 0 && (view = view_at(i)); i++) {

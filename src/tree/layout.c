@@ -31,7 +31,7 @@ static void *lay_out(void *context, struct body *body, struct store *store,
     int result = shards_prepare(layout, error);
     for (size_t i = 0; checkpoint->params.list.count > 0 && result == 0 && (view = view_at(i));
          i++) {
-        if (!view_is_chosen(view, tree->options.views))
+        if (!view->always && !(tree->options.views >> i & 1))
             continue;
         if (view->files)
             result = view->files(&job, &layout->files, error);
@@ -47,13 +47,9 @@ static void *lay_out(void *context, struct body *body, struct store *store,
 /* A view that is shown on request takes no name from a checkpoint that had it without. */
 static bool is_reserved(const char *name)
 {
-    const struct view *view;
+    const struct view *view = view_called(name);
 
-    for (size_t i = 0; (view = view_at(i)); i++) {
-        if (!view->on_request && strcmp(view->name, name) == 0)
-            return true;
-    }
-    return false;
+    return view && !view->on_request;
 }
 
 struct presenter layout_presenter(struct tree *tree)

@@ -88,6 +88,9 @@ int target_open(struct target *target, struct error *error);
 void target_close(struct target *target);
 /* What reading it rests on, as far as that is known without reading anything. */
 int target_needs(const struct target *target, need_list *needs, struct error *error);
+/* Fails with EACCES unless the visitor may read each: by its path, or once "checked" as it was. */
+int needs_admit(const need_list *needs, const struct visitor *visitor, bool checked,
+                struct error *error);
 bool node_is_folder(const struct node *node);
 /* 0, or EACCES if the visitor may not list the folder or learn of the file. */
 int target_permits(struct target *target, const struct visitor *visitor, struct error *error);

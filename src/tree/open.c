@@ -18,30 +18,14 @@ struct handle {
     atomic_uint_fast64_t *bytes_read; /* of its checkpoint, or NULL */
 };
 
-static int admit(const need_list *needs, const struct visitor *visitor, bool checked,
-                 struct error *error)
-{
-    for (size_t i = 0; visitor && i < needs->count; i++) {
-        struct source *source = needs->items[i].source;
-
-        if (i > 0 && needs->items[i - 1].source == source)
-            continue;
-        if (checked ? !source_readable_by(source, visitor)
-                    : !source_path_readable_by(source, visitor))
-            return fail_code(error, EACCES, "%s: user %u may not read it", source_path(source),
-                             (unsigned)visitor->uid);
-    }
-    return 0;
-}
-
 /* A source that the daemon itself may not read is an I/O error to the caller, not a denial. */
 static int check(struct handle *handle, const struct opening *how, struct error *error)
 {
     if (target_needs(&handle->target, &handle->needs, error) < 0 ||
-        admit(&handle->needs, how->visitor, false, error) < 0)
+        needs_admit(&handle->needs, how->visitor, false, error) < 0)
         return -1;
     if ((how->final ? needs_check_finally : needs_check)(&handle->needs, error) == 0)
-        return admit(&handle->needs, how->visitor, true, error);
+        return needs_admit(&handle->needs, how->visitor, true, error);
     if (error->code == EACCES)
         error->code = EIO;
     return -1;

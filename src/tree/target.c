@@ -148,6 +148,22 @@ static int folder_needs(const struct target *target, need_list *needs, struct bo
                : need_all(needs, &checkpoint->headers, NEED_INDEX, error);
 }
 
+int needs_admit(const need_list *needs, const struct visitor *visitor, bool checked,
+                struct error *error)
+{
+    for (size_t i = 0; visitor && i < needs->count; i++) {
+        struct source *source = needs->items[i].source;
+
+        if (i > 0 && needs->items[i - 1].source == source)
+            continue;
+        if (checked ? !source_readable_by(source, visitor)
+                    : !source_path_readable_by(source, visitor))
+            return fail_code(error, EACCES, "%s: user %u may not read it", source_path(source),
+                             (unsigned)visitor->uid);
+    }
+    return 0;
+}
+
 int target_permits(struct target *target, const struct visitor *visitor, struct error *error)
 {
     const struct node *node = target->node;
@@ -162,15 +178,12 @@ int target_permits(struct target *target, const struct visitor *visitor, struct 
     else if (target_open(target, error) < 0 ||
              (target_needs(target, &needs, error) < 0 && error->code == ENOMEM))
         result = -1;
-    bool readable = !node->mirrors ||
-                    path_readable_by(target->tree->source->volume, node->mirrors, false, visitor);
-    for (size_t i = 0; i < needs.count && readable; i++) {
-        if (i == 0 || needs.items[i - 1].source != needs.items[i].source)
-            readable = source_path_readable_by(needs.items[i].source, visitor);
-    }
+    if (result == 0 && node->mirrors &&
+        !path_readable_by(target->tree->source->volume, node->mirrors, false, visitor))
+        result = fail_code(error, EACCES, "user %u may not read it", (unsigned)visitor->uid);
+    if (result == 0)
+        result = needs_admit(&needs, visitor, false, error);
     free(needs.items);
     body_release(body);
-    return result < 0 || readable
-               ? result
-               : fail_code(error, EACCES, "user %u may not read it", (unsigned)visitor->uid);
+    return result;
 }

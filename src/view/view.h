@@ -48,10 +48,11 @@ struct view {
 
 /* NULL past the last. */
 const struct view *view_at(size_t index);
+/* NULL if there is none. */
+const struct view *view_called(const char *name);
 /* A set of views has this bit for the one with this name. 0 if views= has no such word. */
 unsigned view_named(const char *name, size_t length);
 unsigned views_by_default(void);
-bool view_is_chosen(const struct view *view, unsigned chosen);
 
 /* ---- Of a view with a file for each tensor ---- */
 

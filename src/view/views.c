@@ -17,6 +17,15 @@ const struct view *view_at(size_t index)
     return index < COUNT_OF(views) ? views[index] : NULL;
 }
 
+const struct view *view_called(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(views); i++) {
+        if (strcmp(views[i]->name, name) == 0)
+            return views[i];
+    }
+    return NULL;
+}
+
 unsigned view_named(const char *name, size_t length)
 {
     for (size_t i = 0; i < COUNT_OF(views); i++) {
@@ -34,11 +43,6 @@ unsigned views_by_default(void)
     for (size_t i = 0; i < COUNT_OF(views); i++)
         chosen |= views[i]->on_request ? 0 : 1U << i;
     return chosen;
-}
-
-bool view_is_chosen(const struct view *view, unsigned chosen)
-{
-    return view->always || (chosen & view_named(view->name, strlen(view->name)));
 }
 
 const struct tensor_set *view_set(const struct view *view, const struct checkpoint *checkpoint)
