@@ -186,7 +186,7 @@ const struct reader *safetensors_lay_out(struct document *document)
     if (placed && parts && order_tensors(arena, shard, placed, parts + LEADING_PARTS)) {
         parts[0] = shard->gate;
         make_header(arena, placed, shard->count, parts + 1);
-        reader = reader_concat(arena, parts, shard->count + LEADING_PARTS);
+        reader = reader_bundle(arena, parts, shard->count + LEADING_PARTS);
     } else if (placed && parts) {
         reader = refuse(arena, document->checkpoint, "it would be larger than any file");
     }
