@@ -3,8 +3,6 @@
 
 #include "discover/internal.h"
 #include "load/trainers.h"
-#include "util/path.h"
-#include "util/text.h"
 
 /* 1 if the match holds a checkpoint that is shown. */
 static int load_shown(const struct query *query, struct match *match)

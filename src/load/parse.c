@@ -2,7 +2,6 @@
  */
 #include "load/parse.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "format/format.h"
@@ -11,7 +10,6 @@
 #include "manifest/hub.h"
 #include "util/path.h"
 #include "util/text.h"
-#include "verify/check.h"
 
 enum {
     POINTER_BYTES_MAX = 4096

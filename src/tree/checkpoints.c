@@ -1,10 +1,8 @@
 /* Checkpoints by name, for the commands. Each costs its own parse, and no other's. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "tree/state.h"
 #include "util/path.h"
-#include "util/text.h"
 
 /* Its problems join the tree's, which a lazy tree would otherwise lack. */
 static int open_as(const struct tree *tree, struct reading *reading, enum edition_kind kind,

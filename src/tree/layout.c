@@ -1,6 +1,5 @@
 /* Lays a parsed checkpoint out as the files of its views. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "tree/state.h"
 

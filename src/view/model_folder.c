@@ -1,10 +1,8 @@
 /* safetensors/: a checkpoint as a folder that loads, with its shards, index and companions. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "derive/derive.h"
 #include "derive/model_config.h"
-#include "derive/values/values.h"
 #include "util/checked.h"
 #include "util/json_writer.h"
 #include "util/path.h"

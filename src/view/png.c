@@ -6,7 +6,6 @@
  */
 #include <math.h>
 #include <png.h>
-#include <pthread.h>
 
 #include "dtype/decode.h"
 #include "util/checked.h"

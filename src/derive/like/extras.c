@@ -4,7 +4,6 @@
 
 #include "derive/like/fit.h"
 #include "derive/naming.h"
-#include "derive/values/values.h"
 #include "reader/checksum.h"
 #include "util/checked.h"
 #include "util/text.h"
