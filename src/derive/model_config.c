@@ -42,20 +42,16 @@ static bool find_set(struct json_span object, const char *key, struct json_span 
 
 bool model_config_get(const struct model_config *config, const char *key, struct json_span *value)
 {
-    struct json_span inner;
-
     return find_set(config->document, key, value) ||
-           (json_member(config->document, TEXT_CONFIG, &inner) && find_set(inner, key, value));
+           find_set(json_find(config->document, TEXT_CONFIG), key, value);
 }
 
 struct json_word json_word(struct json_span object, const char *key)
 {
     struct json_word word = {""};
-    struct json_span value;
-
-    if (!json_member(object, key, &value))
-        return word;
+    struct json_span value = json_find(object, key);
     struct json_iter items = json_iterate(value);
+
     if ((!json_is_array(value) || json_next(&items, NULL, &value)) && json_is_string(value))
         snprintf(word.text, sizeof word.text, "%.*s", (int)value.length - 2, value.text + 1);
     return word;
@@ -64,16 +60,14 @@ struct json_word json_word(struct json_span object, const char *key)
 cJSON *checkpoint_header_json(const struct checkpoint *checkpoint, const char *key,
                               struct error *error)
 {
-    struct json_span value = null_value;
+    struct json_span value = json_find(checkpoint_metadata(checkpoint), key);
     struct buf text = {0};
-    cJSON *root = NULL;
 
-    if (json_member(checkpoint_metadata(checkpoint), key, &value) && json_is_string(value))
+    if (json_is_string(value))
         json_unquote(&text, value);
-    value = (struct json_span){buf_text(&text), text.length};
-    if (text.failed)
-        (void)fail_memory(error);
-    else if (json_validate(&value, error) < 0 || !(root = json_parse(value, error)))
+    cJSON *root =
+        text.failed ? fail_memory_null(error) : json_load(buf_text(&text), text.length, error);
+    if (!root)
         error_prefix(error, "%s", key);
     buf_free(&text);
     return root;

@@ -21,10 +21,8 @@ struct catalog *catalog_new(const char *source, const struct tree_options *optio
 {
     struct catalog *catalog = malloc(sizeof *catalog);
 
-    if (!catalog) {
-        error_set(error, ENOMEM, "out of memory");
-        return NULL;
-    }
+    if (!catalog)
+        return fail_memory_null(error);
     *catalog = (struct catalog){
         .options = *options,
         .context = {.options = &catalog->options,

@@ -5,7 +5,6 @@
 
 #include "load/trainers.h"
 #include "manifest/hub.h"
-#include "util/checked.h"
 #include "util/path.h"
 #include "util/text.h"
 
@@ -26,14 +25,9 @@ static bool in_tool_folder(const char *path)
 /* A small file needs a telling word if it is in a crowd, or named like LICENSE and Makefile. */
 static bool is_likely_weights(const char *name, uint64_t size, size_t folder_size)
 {
-    static const char *const words[] = {"epoch", "step", "best", "last"};
-    bool likely = size >= LIKELY_BYTES_MIN ||
-                  (folder_size <= CROWD && (!isupper((unsigned char)*name) || strchr(name, '.'))) ||
-                  format_name_suggests_weights(name);
-
-    for (size_t i = 0; i < COUNT_OF(words) && !likely; i++)
-        likely = strcasestr(name, words[i]);
-    return likely;
+    return size >= LIKELY_BYTES_MIN ||
+           (folder_size <= CROWD && (!isupper((unsigned char)*name) || strchr(name, '.'))) ||
+           format_name_suggests_weights(name) || has_any_of(name, "epoch step best last");
 }
 
 struct file_class classify(const char *root, const char *path, uint64_t size, size_t folder_size,

@@ -65,10 +65,10 @@ static struct name_slot *slot_for(struct names *names, const char *wish, const c
 {
     struct buf name = {0};
 
-    text_escape(&name, wish, strlen(wish));
+    put_escaped(&name, wish);
     if (extension) {
         buf_putc(&name, '.');
-        text_escape(&name, extension, strlen(extension));
+        put_escaped(&name, extension);
     }
     buf_truncate(&name, NAME_MAX - (repeat > 1 ? REPEAT_BYTES : 0));
     if (repeat > 1)

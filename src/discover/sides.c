@@ -17,8 +17,7 @@ static struct catalog *open_side(struct catalog *catalog, const char *source, st
 
     if (side && !VEC_PUSH(&catalog->sides, side)) {
         catalog_free(side);
-        error_set(error, ENOMEM, "out of memory");
-        return NULL;
+        return fail_memory_null(error);
     }
     return side;
 }

@@ -38,8 +38,7 @@ static struct backend *open_url(struct catalog *catalog, const char *url, struct
     buf_free(&shown);
     if (catalog->source)
         return remote_open(url, &options, &catalog->context.named, error);
-    error_set(error, ENOMEM, "out of memory");
-    return NULL;
+    return fail_memory_null(error);
 }
 
 static struct backend *open_path(struct catalog *catalog, const char *path, struct error *error)

@@ -49,10 +49,8 @@ struct body *body_make(struct reading *reading, struct error *error)
 {
     struct body *body = calloc(1, sizeof *body);
 
-    if (!body) {
-        error_set(error, ENOMEM, "out of memory");
-        return NULL;
-    }
+    if (!body)
+        return fail_memory_null(error);
     body->reading = reading_hold(reading);
     body->users = 1;
     if (reading_parse(reading, body, error) < 0) {

@@ -28,7 +28,7 @@ static void put_buf(struct buf *out, const char *name, struct buf *value)
 /* getfattr prints a value as it is, so text from files is escaped. */
 static void put_text(struct buf *out, const char *name, const char *text, struct buf *value)
 {
-    text_escape(value, text, strlen(text));
+    put_escaped(value, text);
     put_buf(out, name, value);
 }
 

@@ -22,10 +22,8 @@ static void *lay_out(void *context, struct body *body, struct store *store,
     struct view_job job = {.arena = &body->arena, .store = store, .checkpoint = checkpoint};
     const struct view *view;
 
-    if (!layout) {
-        error_set(error, ENOMEM, "out of memory");
-        return NULL;
-    }
+    if (!layout)
+        return fail_memory_null(error);
     *layout = (struct layout){.body = body, .checkpoint = checkpoint, .cache = tree->cache};
     int result = shards_prepare(layout, error);
     for (size_t i = 0; checkpoint->params.list.count > 0 && result == 0 && (view = view_at(i));

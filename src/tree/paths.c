@@ -68,10 +68,8 @@ struct tree_listing *tree_list(const struct tree *tree, node_id id, const struct
 {
     struct tree_listing *listing = calloc(1, sizeof *listing);
 
-    if (!listing) {
-        error_set(error, ENOMEM, "out of memory");
-        return NULL;
-    }
+    if (!listing)
+        return fail_memory_null(error);
     struct target *folder = &listing->folder;
     if (get_folder(tree, id, folder, error) == 0 && target_permits(folder, visitor, error) == 0 &&
         (folder->view || folder_children(folder, NULL, &listing->children, error) == 0))

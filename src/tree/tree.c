@@ -10,10 +10,8 @@ struct tree *tree_new(const char *source, const struct tree_options *options, st
 {
     struct tree *tree = calloc(1, sizeof *tree);
 
-    if (!tree) {
-        error_set(error, ENOMEM, "out of memory");
-        return NULL;
-    }
+    if (!tree)
+        return fail_memory_null(error);
     tree->options = *options;
     clock_gettime(CLOCK_REALTIME, &tree->built);
     struct presenter presenter = layout_presenter(tree);

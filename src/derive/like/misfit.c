@@ -1,6 +1,4 @@
 /* Says why a checkpoint is not like MODEL: the first few names, and the likely cause. */
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "derive/like/fit.h"
@@ -13,11 +11,8 @@ enum {
 void note_fault(struct faults *faults, const char *format, ...)
 {
     char text[ERROR_TEXT_MAX];
-    va_list args;
 
-    va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
-    va_end(args);
+    PRINT_ARGUMENTS(text, format);
     /* Megatron records its settings twice. */
     if (!strstr(buf_text(&faults->names), text) && faults->count++ < FAULTS_NAMED)
         buf_printf(&faults->names, "%s%s", faults->count > 1 ? ", " : "", text);

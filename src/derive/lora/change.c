@@ -230,10 +230,8 @@ static struct placed_row *place_rows(struct merge *merge, const struct tensor *r
     size_t count = cJSON_IsArray(indices) ? (size_t)cJSON_GetArraySize(indices) : 0, found = 0;
     struct placed_row *placed = arena_array(merge->arena, count + 1, sizeof *placed);
 
-    if (!placed) {
-        (void)fail_memory(merge->error);
-        return NULL;
-    }
+    if (!placed)
+        return fail_memory_null(merge->error);
     for (const cJSON *item = count ? indices->child : NULL;
          item && json_u64(item, &placed[found].index); item = item->next, found++)
         placed[found].row = found;

@@ -23,8 +23,7 @@ static int choose_component(const struct merge *merge, struct peft_config *confi
 {
     const tensor_list *list = &merge->adapter->checkpoint->params.list;
     const char *other = NULL;
-    struct json_span unused;
-    bool denoiser = json_member(merge->config.document, "_class_name", &unused);
+    bool denoiser = json_find(merge->config.document, "_class_name").length > 0;
 
     for (size_t i = 0; i < list->count; i++) {
         const char *name = list->items[i].name, *own = component_of(name);
@@ -90,8 +89,7 @@ int diffusers_config_read(const struct merge *merge, struct peft_config *config)
 {
     const struct checkpoint *adapter = merge->adapter->checkpoint;
     const tensor_list *list = &adapter->params.list;
-    struct json_span unused;
-    bool has_header = json_member(checkpoint_metadata(adapter), HEADER_CONFIG, &unused);
+    bool has_header = json_find(checkpoint_metadata(adapter), HEADER_CONFIG).length > 0;
     /* A component saves its own adapter under bare names. */
     bool bare = has_header && list->count > 0 && !component_of(list->items[0].name);
 

@@ -57,11 +57,10 @@ static int add_adapter(struct merge *merge)
 
 static int read_config(struct merge *merge)
 {
-    struct json_span unused;
 
     if (config_file_read(merge->base, MODEL_CONFIG, &merge->config, merge->error) < 0)
         return fail_within(merge->error, "%s", source_path(merge->config.source));
-    merge->has_own_code = json_member(merge->config.document, "auto_map", &unused);
+    merge->has_own_code = json_is_object(json_find(merge->config.document, "auto_map"));
     merge->model_type = json_word(merge->config.document, "model_type");
     merge->architecture = json_word(merge->config.document, "architectures");
     return 0;

@@ -57,28 +57,25 @@ const struct pattern *pattern_new(struct arena *arena, const char *before, const
     int status = 0;
 
     pthread_once(&once, load_library);
-    if (!match) {
-        error_set(error, EINVAL, "\"%.200s\" needs " LIBRARY ", which is not installed", text);
-        return NULL;
-    }
+    if (!match)
+        return fail_null(error, "\"%.200s\" needs " LIBRARY ", which is not installed", text);
     struct pattern *pattern = arena_alloc(arena, sizeof *pattern);
     const char *whole =
         arena_printf(arena, "(*LIMIT_MATCH=" STEPS_MAX ")%s%s%s", before, text, after);
     pcre2_general_context *memory = general_context_create(allocate, leave_to_arena, arena);
     pcre2_compile_context *context = memory ? compile_context_create(memory) : NULL;
     if (!pattern || !whole || !context)
-        status = PCRE2_ERROR_HEAP_FAILED;
+        return fail_memory_null(error);
+    pattern->text = text;
     /* To Python, "{,2}" is a repeat and "[[:alpha:]]" is no class. */
-    else if (!strstr(text, "{,") && !strstr(text, "[:"))
+    if (!strstr(text, "{,") && !strstr(text, "[:"))
         pattern->code = compile((PCRE2_SPTR)whole, PCRE2_ZERO_TERMINATED,
                                 PCRE2_ANCHORED | PCRE2_UTF | PCRE2_UCP, &status, &offset, context);
     if (status == PCRE2_ERROR_HEAP_FAILED)
-        (void)fail_memory(error);
-    else if (!pattern->code)
-        error_set(error, EINVAL, "\"%.200s\" is not a regular expression that is supported", text);
-    else
-        pattern->text = text;
-    return pattern && pattern->code ? pattern : NULL;
+        return fail_memory_null(error);
+    return pattern->code
+               ? pattern
+               : fail_null(error, "\"%.200s\" is not a regular expression that is supported", text);
 }
 
 int pattern_match(const struct pattern *pattern, const char *name, size_t *end, struct error *error)

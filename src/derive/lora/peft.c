@@ -91,10 +91,8 @@ static struct item *item_new(struct peft *peft, struct items *items, enum kind k
 
     if (!item || !(item->name = unwrapped(merge->arena, name, length, &depth)) ||
         !VEC_PUSH(&items->list, item) ||
-        (kind == KIND_PAIR && !map_put(&items->pairs, name, length, item))) {
-        (void)fail_memory(merge->error);
-        return NULL;
-    }
+        (kind == KIND_PAIR && !map_put(&items->pairs, name, length, item)))
+        return fail_memory_null(merge->error);
     item->kind =
         kind == KIND_LOADED && peft_saves_module(&peft->config, item->name) ? KIND_SAVED : kind;
     item->first = tensor;

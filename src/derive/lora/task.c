@@ -139,14 +139,12 @@ static const char *numbered_labels(struct arena *arena, uint64_t count, bool by_
 
 static bool names_labels(const struct model_config *config, uint64_t count)
 {
-    struct json_span labels, value;
+    struct json_span labels = json_find(config->document, "id2label"), value;
     uint64_t found = 0;
 
-    if (!json_member(config->document, "id2label", &labels))
-        return false;
     for (struct json_iter all = json_iterate(labels); json_next(&all, NULL, &value);)
         found++;
-    return found == count;
+    return labels.length > 0 && found == count;
 }
 
 static int set_key(const struct peft *peft, const char *key, const char *value, bool add)

@@ -47,9 +47,8 @@ static bool read_shape(struct module *module, const cJSON *axes)
 static int read_state(struct module *module, const struct parts *parts, const char *text,
                       struct state *state)
 {
-    struct json_span document = {text, (size_t)parts->state->data->size};
     struct error *error = module->all->error;
-    cJSON *root = json_validate(&document, error) == 0 ? json_parse(document, error) : NULL;
+    cJSON *root = json_load(text, (size_t)parts->state->data->size, error);
     const cJSON *offset = json_get(root, "nested_offset");
 
     if (!root)

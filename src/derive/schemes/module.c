@@ -175,11 +175,9 @@ const void *module_read_unverified(struct module *module, const struct tensor *p
     struct place place;
 
     if (part->data->size > UNVERIFIED_BYTES_MAX ||
-        reader_locate(part->data, LOCATE_UNVERIFIED, &place) != LOCATE_FOUND) {
-        error_set(error, EINVAL, "%.300s is not a plain run of at most %d bytes", part->name,
-                  UNVERIFIED_BYTES_MAX);
-        return NULL;
-    }
+        reader_locate(part->data, LOCATE_UNVERIFIED, &place) != LOCATE_FOUND)
+        return fail_null(error, "%.300s is not a plain run of at most %d bytes", part->name,
+                         UNVERIFIED_BYTES_MAX);
     void *bytes = arena_alloc(module->arena, (size_t)part->data->size + 1);
     int result = bytes ? source_read_header(place.source, place.offset, (size_t)part->data->size,
                                             bytes, error)
