@@ -100,6 +100,22 @@ int derive_finish(const struct derivation *job, struct finishing with, struct ch
     return options->has_dtype && !is_input ? retype_floats(job, own, error) : 0;
 }
 
+const struct tensor_set *checkpoint_values(const struct checkpoint *checkpoint)
+{
+    return &(checkpoint->unpacked ? checkpoint->unpacked : checkpoint)->params;
+}
+
+bool checkpoint_value(const struct checkpoint *checkpoint, const struct tensor *listed,
+                      struct tensor *exact)
+{
+    const struct tensor_set *set = checkpoint_values(checkpoint);
+    const char *stem = set->stems[listed - set->list.items];
+    const struct tensor *found = tensor_set_find(checkpoint->decoded, stem, strlen(stem));
+
+    *exact = found ? *found : *listed;
+    return found;
+}
+
 int companion_read(const struct companion *companion, struct buf *text, struct error *error)
 {
     if (!companion->text)

@@ -20,9 +20,10 @@ struct checkpoint {
     const char *format;   /* NULL if it is listed but could not be read */
     const char *metadata; /* one JSON value, or NULL */
     struct tensor_set params;
-    const struct tensor_set *decoded; /* what f32/ is made from: params, or MLC's merged weights */
-    bool incomplete;                  /* it holds tensors that could not be listed */
-    bool selected;                    /* select= was applied */
+    const struct tensor_set *decoded;  /* what f32/ is made from: params, or MLC's merged weights */
+    const struct checkpoint *unpacked; /* of MLC's: its dequantized/, which f32/ shows unrounded */
+    bool incomplete;                   /* it holds tensors that could not be listed */
+    bool selected;                     /* select= was applied */
     bool adapter;
     bool training_state; /* an optimizer's or the like, which like= and lora= leave alone */
     bool follows_dtype;  /* dtype=, if it was given, has set the type of its floats */
@@ -48,6 +49,12 @@ struct checkpoint {
     tensor_list stored;      /* its tensors before select=, exclude= and rename=, if any applied */
     tensor_list passed_over; /* the same, if select= matched none of them */
 };
+
+/* The tensors whose values a user means: MLC's weights in place of their words and scales. */
+const struct tensor_set *checkpoint_values(const struct checkpoint *checkpoint);
+/* Copies one of those, with its exact values. False for a weight whose parts do not fit. */
+bool checkpoint_value(const struct checkpoint *checkpoint, const struct tensor *listed,
+                      struct tensor *exact);
 
 /* Appends its text as it is shown. The error does not name the file. */
 int companion_read(const struct companion *companion, struct buf *text, struct error *error);

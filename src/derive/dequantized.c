@@ -217,6 +217,7 @@ int dequantize(const struct derivation *job, struct checkpoint *base, struct che
     else if (result < 0 && error->code == ENOTSUP)
         result = note_refusal(&all, &configuration, base);
     if (out->format && own && own->in_f32) {
+        base->unpacked = out;
         base->decoded = &base->merged;
         result = list_tensors(&all, DTYPE_COUNT, &base->merged);
     }
