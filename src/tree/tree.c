@@ -6,6 +6,21 @@
 #include "tree/node.h"
 #include "util/path.h"
 
+static int open_tree(struct tree *tree, const char *source, struct error *error)
+{
+    const struct store_options *store = &tree->options.store;
+    struct presenter presenter = layout_presenter(tree);
+
+    if (!(tree->log = log_new(store->log, store->log_context)) ||
+        !(tree->cache = read_cache_new()) || !(tree->inodes = inodes_new()) ||
+        !(tree->ahead = ahead_new()))
+        return fail_memory(error);
+    if (!(tree->catalog = catalog_new(source, &tree->options, &presenter, tree->log, error)))
+        return -1;
+    tree->source = catalog_facts(tree->catalog);
+    return (tree->store = store_new(tree->source->ledger, STORE_PASSING)) ? 0 : fail_memory(error);
+}
+
 struct tree *tree_new(const char *source, const struct tree_options *options, struct error *error)
 {
     struct tree *tree = calloc(1, sizeof *tree);
@@ -14,17 +29,7 @@ struct tree *tree_new(const char *source, const struct tree_options *options, st
         return fail_memory_null(error);
     tree->options = *options;
     clock_gettime(CLOCK_REALTIME, &tree->built);
-    struct presenter presenter = layout_presenter(tree);
-    if (!(tree->log = log_new(options->store.log, options->store.log_context)) ||
-        !(tree->cache = read_cache_new()) || !(tree->inodes = inodes_new()) ||
-        !(tree->ahead = ahead_new()))
-        error_set(error, ENOMEM, "out of memory");
-    else
-        tree->catalog = catalog_new(source, options, &presenter, tree->log, error);
-    tree->source = tree->catalog ? catalog_facts(tree->catalog) : NULL;
-    if (tree->source && !(tree->store = store_new(tree->source->ledger, STORE_PASSING)))
-        error_set(error, ENOMEM, "out of memory");
-    if (tree->store)
+    if (open_tree(tree, source, error) == 0)
         return tree;
     tree_free(tree);
     return NULL;
