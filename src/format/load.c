@@ -24,12 +24,6 @@ void model_free(struct model *model)
     *model = (struct model){0};
 }
 
-enum load_result loading_out_of_memory(struct loading *loading)
-{
-    error_set(loading->error, ENOMEM, "out of memory");
-    return LOAD_FAILED;
-}
-
 static bool ends_in(const source_list *list, const struct source *source)
 {
     return list->count > 0 && list->items[list->count - 1] == source;
@@ -114,7 +108,7 @@ static enum load_result keep_results(struct loading *loading, const struct parse
         model->format = parse->format;
     if (!model->metadata && parse->metadata.length > 0 &&
         !(model->metadata = arena_string(parse->arena, parse->metadata.data)))
-        return loading_out_of_memory(loading);
+        return fail_memory(loading->error);
     model->incomplete |= parse->incomplete;
     if (parse->quantizers)
         model->quantizers = parse->quantizers;
@@ -125,8 +119,8 @@ static enum load_result keep_results(struct loading *loading, const struct parse
         loading->parts_named = parse->format->parts_named;
     }
     if (!add_header(model, parse->source))
-        return loading_out_of_memory(loading);
-    return take_given_name(loading, parse) ? LOAD_DONE : loading_out_of_memory(loading);
+        return fail_memory(loading->error);
+    return take_given_name(loading, parse) ? LOAD_DONE : fail_memory(loading->error);
 }
 
 /* With neither a document nor a format, the file's first bytes choose the parser. */
@@ -159,7 +153,7 @@ static enum load_result parse_file(struct loading *loading, struct source *sourc
                  : json ? format_parse_json(&parse)
                         : format_parse_binary(&parse);
     if (parsed < 0 ? error->code == ENOMEM : parse.metadata.failed) {
-        result = loading_out_of_memory(loading);
+        result = fail_memory(loading->error);
         error_prefix(error, "%s", source_path(source));
     } else if (parsed < 0) {
         enum problem_kind kind = parse.unfinished ? PROBLEM_UNFINISHED : PROBLEM_NOTE;
@@ -191,7 +185,7 @@ enum load_result loading_parse_part(struct loading *loading, const char *path, s
     const struct load *load = loading->load;
 
     if (!(*part = require(loading, path, load->source)))
-        return loading_out_of_memory(loading);
+        return fail_memory(loading->error);
     enum load_result result =
         source_present(*part) ? parse_file(loading, *part, path, NULL, NULL) : LOAD_REFUSED;
     if (result == LOAD_OTHER)
@@ -230,7 +224,7 @@ static enum load_result load_parts(struct loading *loading, const struct shard_n
         struct source *part;
 
         if (!path)
-            return loading_out_of_memory(loading);
+            return fail_memory(loading->error);
         /* A few writers count from 0, and then end either at the total or one before it. */
         if (first == 0 && number == shard->total &&
             !load->neighbours->find(load->neighbours->context, path))
@@ -270,7 +264,7 @@ static enum load_result withhold_downloading(struct loading *loading)
         enough_memory &= tensor->data != NULL;
     }
     free(needs.items);
-    return enough_memory ? LOAD_DONE : loading_out_of_memory(loading);
+    return enough_memory ? LOAD_DONE : fail_memory(loading->error);
 }
 
 static enum load_result report_downloading(struct loading *loading, enum load_result result)
@@ -347,13 +341,13 @@ enum load_result load_folder(const struct load *load, const struct format *forma
     struct loading loading = {.load = load, .model = model, .error = error};
 
     if (!loading_add_file(&loading, load->source, load->name))
-        return finish(&loading, loading_out_of_memory(&loading));
+        return finish(&loading, fail_memory(error));
     enum load_result result = parse_file(&loading, load->source, load->name, NULL, format);
 
     /* The file that marks a folder need not be the one that names its tensors. */
     for (size_t i = 0; i < model->tensors.count && result == LOAD_DONE; i++) {
         if (!add_header(model, model->tensors.items[i].header))
-            result = loading_out_of_memory(&loading);
+            result = fail_memory(error);
     }
     return finish(&loading, result);
 }
@@ -368,7 +362,7 @@ enum load_result load_weights(const struct load *load, struct model *model, stru
         (!load->alone || (promised && promised->parts_named)))
         return finish(&loading, load_parts(&loading, &shard));
     if (!loading_add_file(&loading, load->source, load->name))
-        return finish(&loading, loading_out_of_memory(&loading));
+        return finish(&loading, fail_memory(error));
     return finish(&loading, parse_file(&loading, load->source, load->name, NULL, NULL));
 }
 
@@ -378,7 +372,7 @@ enum load_result load_index(const struct load *load, struct json_span document, 
     struct loading loading = {.load = load, .model = model, .error = error};
 
     if (!loading_add_file(&loading, load->source, load->name))
-        return finish(&loading, loading_out_of_memory(&loading));
+        return finish(&loading, fail_memory(error));
     enum load_result result = parse_file(&loading, load->source, load->name, &document, NULL);
     return finish(&loading, result == LOAD_OTHER ? shard_index_load(&loading, document) : result);
 }

@@ -17,10 +17,10 @@ struct load {
 };
 
 enum load_result {
-    LOAD_FAILED,  /* memory ran out; the error is set */
-    LOAD_OTHER,   /* the file is something else, and nothing is wrong with it */
-    LOAD_REFUSED, /* it is damaged or not supported, which has been reported */
-    LOAD_DONE,    /* though it may hold no tensor */
+    LOAD_FAILED = -1, /* memory ran out; the error is set */
+    LOAD_OTHER,       /* the file is something else, and nothing is wrong with it */
+    LOAD_REFUSED,     /* it is damaged or not supported, which has been reported */
+    LOAD_DONE,        /* though it may hold no tensor */
 };
 
 /* The caller zeroes the model first, and frees it in any case. */

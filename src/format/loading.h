@@ -16,7 +16,6 @@ struct loading {
     struct map downloading; /* sources that a downloader is still filling, by path */
 };
 
-enum load_result loading_out_of_memory(struct loading *loading);
 /* Makes a file part of the model. False when memory runs out. */
 bool loading_add_file(struct loading *loading, struct source *source, const char *path);
 /* Gets ready to parse these files of one format in turn, and frees the list. */

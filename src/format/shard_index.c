@@ -88,7 +88,7 @@ static enum load_result load_shards(struct loading *loading, const struct weight
     struct model *model = loading->model;
 
     if (!VEC_PUSH(&model->indexes, loading->load->source))
-        return loading_out_of_memory(loading);
+        return fail_memory(loading->error);
     expect_shards(loading->load, map);
     for (size_t i = 0; i < map->shards.count && model->tensors.count <= TENSOR_COUNT_MAX; i++) {
         size_t first = model->tensors.count;
@@ -101,7 +101,7 @@ static enum load_result load_shards(struct loading *loading, const struct weight
             continue;
         match_shard(loading, map, map->shards.items[i], part, first);
         if (!withhold_if_saved_over(loading, part, first))
-            return loading_out_of_memory(loading);
+            return fail_memory(loading->error);
     }
     return LOAD_DONE;
 }
@@ -167,7 +167,7 @@ static enum load_result name_omitted(struct loading *loading, const struct weigh
         if (!shard)
             continue;
         if (!adopt(load, name) || !loading_add_file(loading, shard, name))
-            return loading_out_of_memory(loading);
+            return fail_memory(loading->error);
         loading->model->incomplete = true;
         store_problem(load->store, PROBLEM_NOTE, source_path(shard),
                       "is a shard that %.300s does not list, so its tensors are not shown",
@@ -202,10 +202,10 @@ static enum load_result try_successor(struct loading *loading, const struct weig
     if (result != LOAD_FAILED && !holds_all(&model, map))
         result = LOAD_OTHER;
     if (result == LOAD_DONE && !adopt(&load, name))
-        result = loading_out_of_memory(loading);
+        result = fail_memory(loading->error);
     for (size_t i = 0; result == LOAD_DONE && i < model.files.count; i++) {
         if (!VEC_PUSH(&loading->model->files, model.files.items[i]))
-            result = loading_out_of_memory(loading);
+            result = fail_memory(loading->error);
     }
     if (result == LOAD_DONE) {
         source_list own = model.files;
@@ -285,7 +285,7 @@ static enum load_result refuse_difference(struct loading *loading, const struct 
 
     for (size_t i = 0; i < map->shards.count; i++) {
         if (!adopt(load, map->shards.items[i]->path))
-            return loading_out_of_memory(loading);
+            return fail_memory(loading->error);
     }
     store_problem(load->store, PROBLEM_NOTE, source_path(load->source),
                   "lists a compressed difference from another step (delta_encoding), not weights; "

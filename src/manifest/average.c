@@ -224,7 +224,7 @@ static enum manifest_result read_average(struct manifest *manifest,
     read_method(manifest, document, method ? method : "", &record);
     record.json = manifest_keep(manifest, document->json);
     if (!record.json)
-        return manifest_outcome(fail_memory(error));
+        return fail_memory(error);
     manifest->findings->average = record;
     return files_kind.read(manifest, document, error) == MANIFEST_FAILED ? MANIFEST_FAILED
                                                                          : MANIFEST_READ;

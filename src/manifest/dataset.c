@@ -155,7 +155,7 @@ static enum manifest_result read_dataset(struct manifest *manifest,
     record->json = manifest_keep(manifest, document->json);
     record->source_root = root ? arena_string(manifest->arena, root) : NULL;
     if (result < 0 || !record->json || (root && !record->source_root))
-        return manifest_outcome(fail_memory(error));
+        return fail_memory(error);
     check_counts(manifest, document->root, record->shards.count);
     record->source = manifest->source;
     record->folder = manifest->folder;

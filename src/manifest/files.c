@@ -271,7 +271,7 @@ static enum manifest_result read_files(struct manifest *manifest,
         result = manifest_claim_all(manifest, &walk.claims, error);
     free(walk.claims.items);
     buf_free(&subject);
-    return result == 0 && walk.claims.count == 0 ? MANIFEST_OTHER : manifest_outcome(result);
+    return result == 0 && walk.claims.count == 0 ? MANIFEST_OTHER : result;
 }
 
 static enum manifest_hint hint(const char *name)

@@ -86,12 +86,6 @@ cJSON *manifest_load(struct source *source, struct error *error);
 /* The text of a validated value, on one line and in the arena. */
 const char *manifest_keep(struct manifest *manifest, struct json_span span);
 
-/* For "return manifest_outcome(read_it(...))", once the file is known to be of the kind. */
-static inline enum manifest_result manifest_outcome(int result)
-{
-    return result < 0 ? MANIFEST_FAILED : MANIFEST_READ;
-}
-
 #define manifest_note(manifest, ...)                                                               \
     store_problem((manifest)->store, PROBLEM_NOTE, source_path((manifest)->source), __VA_ARGS__)
 #define manifest_lost(manifest, ...)                                                               \

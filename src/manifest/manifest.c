@@ -189,7 +189,7 @@ static enum manifest_result read_signature(struct manifest *manifest,
     enum manifest_result result = read_text(manifest, document, error);
 
     if (result == MANIFEST_OTHER)
-        result = manifest_outcome(fail(error, "is not a model signature: it has no dsseEnvelope"));
+        result = fail(error, "is not a model signature: it has no dsseEnvelope");
     if (result == MANIFEST_FAILED && error->code == EINVAL)
         error->code = EKEYREJECTED;
     return result;

@@ -9,11 +9,12 @@
 /* The most bytes of a manifest or a checksum list, and of a seal's header. */
 #define MANIFEST_BYTES_MAX ((uint64_t)256 << 20)
 
+/* The first two are what any other function returns for failure and for success. */
 enum manifest_result {
-    MANIFEST_FAILED,  /* memory ran out, or the trusted manifest cannot be used; the error is set */
+    MANIFEST_FAILED = -1, /* memory ran out, or the trusted manifest cannot be used */
+    MANIFEST_READ,
     MANIFEST_OTHER,   /* the file is something else */
     MANIFEST_REFUSED, /* it cannot be used, which has been reported */
-    MANIFEST_READ,
 };
 
 /* The reading of one file. What is not needed is zero. */

@@ -257,11 +257,11 @@ static enum manifest_result read_store(struct manifest *manifest,
         image.root = arena_text(manifest->arena, path, part > path ? (size_t)(part - path) - 1 : 0);
         image.folder = arena_printf(manifest->arena, "%.*s:%s", (int)(tag - 1 - model), model, tag);
         if (!image.root || !image.folder)
-            return manifest_outcome(fail_memory(error));
+            return fail_memory(error);
     } else if (!is_layout_index(manifest->store, path)) {
         return MANIFEST_OTHER;
     }
-    return manifest_outcome(read_index(&image, document->root, error));
+    return read_index(&image, document->root, error);
 }
 
 const struct manifest_kind oci_kind = {

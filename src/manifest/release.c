@@ -66,7 +66,7 @@ static enum manifest_result read_release(struct manifest *manifest,
         listed.has_count = json_get_u64(item, "tensor_count_verified", &listed.tensor_count);
         listed.file = manifest_file(manifest, entry_path(weights));
         if (!listed.file || !VEC_PUSH(&manifest->findings->checkpoints, listed))
-            return manifest_outcome(fail_memory(error));
+            return fail_memory(error);
     }
     check_header(manifest, document->root, sum);
     manifest->findings->release |= manifest->shows;

@@ -266,15 +266,13 @@ static enum manifest_result read_seal(struct manifest *manifest, struct manifest
     const char *version = head + strlen(MAGIC);
     size_t digits = starts_with(head, MAGIC) ? strspn(version, "0123456789") : 0;
     if (digits > 0 && version[digits] == '\n' && !starts_with(head, FIRST_LINE))
-        return manifest_outcome(fail(error,
-                                     "is a seal of version %.*s, which needs a later weightfs",
-                                     (int)digits, version));
+        return fail(error, "is a seal of version %.*s, which needs a later weightfs", (int)digits,
+                    version);
     if (starts_with(head, MAGIC))
-        return manifest_outcome(read_files(manifest, error));
+        return read_files(manifest, error);
     if (!ends_with(source_path(seal), SEAL_NAME))
         return MANIFEST_OTHER;
-    return manifest_outcome(
-        fail(error, "the seal is damaged: it does not start as a seal does; restore it"));
+    return fail(error, "the seal is damaged: it does not start as a seal does; restore it");
 }
 
 static enum manifest_hint hint(const char *name)

@@ -313,7 +313,7 @@ static enum manifest_result read_bundle(struct manifest *manifest,
         result = read_payload(manifest, &payload, buf_text(&signer), error);
     buf_free(&payload);
     buf_free(&signer);
-    return manifest_outcome(result);
+    return result;
 }
 
 static enum manifest_hint hint(const char *name)

@@ -338,19 +338,19 @@ static bool is_list(const struct list *list, const char *own)
 static enum manifest_result conclude(struct list *list, const char *own, struct error *error)
 {
     if (list->failed)
-        return manifest_outcome(fail_memory(error));
+        return fail_memory(error);
     if (!is_list(list, own))
         return MANIFEST_OTHER;
     if (list->claims.count == 0)
-        return manifest_outcome(
-            fail(error, "has no usable checksum line; a line is a digest%s, two spaces and a name",
-                 list->context.by_name == DIGEST_BLAKE2B ? " of 512 bits" : ""));
+        return fail(error,
+                    "has no usable checksum line; a line is a digest%s, two spaces and a name",
+                    list->context.by_name == DIGEST_BLAKE2B ? " of 512 bits" : "");
     if (list->unusable > 0)
         manifest_lost(list->manifest,
                       "line %zu is not one whole digest, of a supported kind, and one file name "
                       "(%zu such in all)",
                       list->first_unusable, list->unusable);
-    return manifest_outcome(manifest_claim_all(list->manifest, &list->claims, error));
+    return manifest_claim_all(list->manifest, &list->claims, error);
 }
 
 static enum manifest_result read_list(struct manifest *manifest, struct manifest_document *document,
@@ -361,8 +361,7 @@ static enum manifest_result read_list(struct manifest *manifest, struct manifest
     char stem[NAME_MAX + 1];
 
     if (list_name_is_unsupported(own))
-        return manifest_outcome(
-            fail(error, "holds digests of a kind that is not supported; make a SHA256SUMS"));
+        return fail(error, "holds digests of a kind that is not supported; make a SHA256SUMS");
     read_lines(&list, &document->text);
     list_name_stem(own, stem);
     apply_sidecar(&list, stem);
