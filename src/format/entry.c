@@ -10,6 +10,14 @@ enum {
     NAME_SHOWN_MAX = 200
 };
 
+void parse_report(struct parse *parse, enum problem_kind kind, const char *format, ...)
+{
+    char text[ERROR_TEXT_MAX];
+
+    PRINT_ARGUMENTS(text, format);
+    parse->problem(parse->context, parse->source, kind, text);
+}
+
 static void report(struct parse *parse, enum problem_kind kind, const char *text)
 {
     if (++parse->bad_records <= BAD_RECORDS_NAMED)
@@ -201,16 +209,13 @@ int parse_distrust(struct parse *parse, const char *reason)
 
 void parse_cut_short(struct parse *parse, uint64_t whole_size)
 {
-    struct error complaint;
-
     if (parse->end < source_found_size(parse->source)) {
         parse->member_cut = true;
         return;
     }
-    snprintf(complaint.text, sizeof complaint.text,
-             "is cut short: it has %s of %s bytes; let the download finish, or start it again",
-             grouped(parse->end).text, grouped(whole_size).text);
-    parse->problem(parse->context, parse->source, PROBLEM_UNFINISHED, complaint.text);
+    parse_report(parse, PROBLEM_UNFINISHED,
+                 "is cut short: it has %s of %s bytes; let the download finish, or start it again",
+                 grouped(parse->end).text, grouped(whole_size).text);
     source_expect_extent(parse->source, whole_size);
 }
 
@@ -219,17 +224,15 @@ const struct reader *data_file_slice(struct parse *parse, struct data_file *file
 {
     bool present = source_present(file->source);
     uint64_t found = source_found_size(file->source);
-    struct error complaint;
 
     if (!file->reported && (!present || !range_fits(offset, size, found))) {
         if (present)
-            error_set(&complaint, EINVAL,
-                      "needs more of %.400s, which is cut short at %s bytes; " DOWNLOAD_AGAIN,
-                      source_path(file->source), grouped(found).text);
+            parse_report(parse, PROBLEM_UNFINISHED,
+                         "needs more of %.400s, which is cut short at %s bytes; " DOWNLOAD_AGAIN,
+                         source_path(file->source), grouped(found).text);
         else
-            error_set(&complaint, EINVAL, "needs %.400s, which is missing",
-                      source_path(file->source));
-        parse->problem(parse->context, parse->source, PROBLEM_UNFINISHED, complaint.text);
+            parse_report(parse, PROBLEM_UNFINISHED, "needs %.400s, which is missing",
+                         source_path(file->source));
         parse->incomplete = file->reported = true;
     }
     /* No file is that long, and the slice's offsets must not wrap. */
@@ -263,8 +266,6 @@ struct buf *metadata_key(struct parse *parse, const char *key, size_t length)
 
 int parse_finish(struct parse *parse)
 {
-    struct error complaint;
-
     json_end(&parse->metadata_members);
     if (parse->metadata.failed)
         return fail_memory(parse->error);
@@ -275,10 +276,8 @@ int parse_finish(struct parse *parse)
         parse_problem(parse, "has more than the limit of %s of metadata, which is left out",
                       human_size(METADATA_BYTES_MAX).text);
     }
-    if (parse->bad_records > BAD_RECORDS_NAMED) {
-        snprintf(complaint.text, sizeof complaint.text, "has %s more problems like these",
-                 grouped(parse->bad_records - BAD_RECORDS_NAMED).text);
-        parse->problem(parse->context, parse->source, PROBLEM_NOTE, complaint.text);
-    }
+    if (parse->bad_records > BAD_RECORDS_NAMED)
+        parse_report(parse, PROBLEM_NOTE, "has %s more problems like these",
+                     grouped(parse->bad_records - BAD_RECORDS_NAMED).text);
     return check_bad_records(parse);
 }

@@ -59,7 +59,10 @@ int entry_not_numbers(struct parse *parse, const struct entry *entry);
 /* Lists a measured entry as failing for a reason that has been reported once for many. */
 int entry_unreadable(struct parse *parse, const struct entry *entry, const char *reason);
 
-/* Reports a problem that is not one tensor's. */
+/* Reports a problem of this kind, however many others there have been. */
+void parse_report(struct parse *parse, enum problem_kind kind, const char *format, ...)
+    PRINTF_LIKE(3);
+/* Reports a problem that is not one tensor's, and counts it as a bad record. */
 void parse_problem(struct parse *parse, const char *format, ...) PRINTF_LIKE(2);
 /* The same for a file that it names and that ends too soon. */
 void parse_unfinished(struct parse *parse, const char *format, ...) PRINTF_LIKE(2);

@@ -231,11 +231,7 @@ int hex_digit(char c)
 
 size_t hex_span(const char *text)
 {
-    size_t length = 0;
-
-    while (hex_digit(text[length]) >= 0)
-        length++;
-    return length;
+    return strspn(text, "0123456789abcdefABCDEF");
 }
 
 bool hex_decode(const char *text, uint8_t *bytes, size_t size)

@@ -47,7 +47,7 @@ int folder_settle_ranks(struct parse *parse, struct rank_count *count)
                                 count->ranks, count->ranks);
     if (!count->doubt)
         return fail_memory(parse->error);
-    parse->problem(parse->context, parse->source, PROBLEM_UNCOUNTED, count->doubt);
+    parse_report(parse, PROBLEM_UNCOUNTED, "%s", count->doubt);
     parse->incomplete = true;
     return 0;
 }

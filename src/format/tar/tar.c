@@ -167,11 +167,9 @@ static int parse_member(struct archive *archive, struct candidate *candidate)
     if (result < 0 && error->code != EINVAL)
         return -1;
     parse->incomplete |= result < 0 || member.incomplete;
-    if (result < 0) {
-        error_prefix(error, "%.200s", candidate->path);
-        parse->problem(parse->context, parse->source,
-                       member.unfinished ? PROBLEM_UNFINISHED : PROBLEM_NOTE, error->text);
-    }
+    if (result < 0)
+        parse_report(parse, member.unfinished ? PROBLEM_UNFINISHED : PROBLEM_NOTE, "%.200s: %s",
+                     candidate->path, error->text);
     if (parse->tensors->count - parse->first_tensor > TENSOR_COUNT_MAX)
         return fail(error, "has more than the limit of %s tensors", grouped(TENSOR_COUNT_MAX).text);
     return 0;
