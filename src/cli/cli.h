@@ -23,8 +23,7 @@ static inline void raise_status(int *status, int other)
     *status = other > *status ? other : *status;
 }
 
-/* The view that loaders read, which export writes and shard= cuts; and its bit in a set of views.
- */
+/* The view that export writes and shard= cuts, and its bit in a set of views. */
 #define LOADER_VIEW "safetensors"
 #define LOADER_VIEW_BIT view_named(LOADER_VIEW, sizeof LOADER_VIEW - 1)
 

@@ -1,5 +1,4 @@
-/* Looks for NaNs in a safetensors file of the tree as it is copied, so that it is read only once.
- */
+/* Looks for NaNs in a safetensors file of the tree as it is copied, so that it is read once. */
 #ifndef CLI_NAN_GUARD_H
 #define CLI_NAN_GUARD_H
 

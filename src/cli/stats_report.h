@@ -24,8 +24,7 @@ struct stats_report {
 
 /* Adds the passes of one checkpoint, whose results are summaries. */
 void stats_report_add(struct stats_report *report, const struct pass *passes, size_t count);
-/* Ends the table, and draws the histogram, which may be NULL. "whole": no tensor was passed over.
- */
+/* Ends the table, and draws the histogram, if any. "whole": no tensor was passed over. */
 void stats_report_finish(struct stats_report *report, const struct histogram *histogram,
                          bool whole);
 

@@ -17,8 +17,7 @@ struct file_writing {
     void *context;
 };
 
-/* Each file gets its name only once it is whole. Returns an exit status, having said what failed.
- */
+/* Each file gets its name once it is whole. Returns an exit status, having said what failed. */
 int write_files(const struct file_writing *how);
 
 #endif

@@ -89,8 +89,7 @@ void metadata_json(struct parse *parse, struct json_span value);
 /* Starts a member. The caller appends its value to the buffer, which is NULL past the limit. */
 struct buf *metadata_key(struct parse *parse, const char *key, size_t length);
 
-/* After a parser has succeeded: ends the metadata, applies its limit, and sums up unnamed problems.
- */
+/* After a parser has succeeded: ends and limits the metadata, and sums up unnamed problems. */
 int parse_finish(struct parse *parse);
 
 #endif

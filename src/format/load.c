@@ -34,8 +34,7 @@ static bool add_header(struct model *model, struct source *source)
     return ends_in(&model->headers, source) || VEC_PUSH(&model->headers, source);
 }
 
-/* aria2 gives a file its whole size at once, and keeps a control file beside it until it is filled.
- */
+/* aria2 makes a file at its whole size, and keeps a control file beside it until it is full. */
 bool loading_add_file(struct loading *loading, struct source *source, const char *path)
 {
     const struct neighbours *neighbours = loading->load->neighbours;

@@ -1,5 +1,4 @@
-/* Makes a model of one weight file, of numbered parts, of an index and its shards, or of a folder.
- */
+/* Makes a model of one weight file, numbered parts, an index and its shards, or a folder. */
 #ifndef FORMAT_LOAD_H
 #define FORMAT_LOAD_H
 

@@ -208,8 +208,7 @@ static bool is_numbered(const char *name)
     return false;
 }
 
-/* A number is what wget adds to a second download, and often just the end of a version or a loss.
- */
+/* A number is what wget adds to a second download, and often the end of a version or a loss. */
 static bool is_habit(const char *name, const char *extension)
 {
     if (name[0] == '.')

@@ -186,8 +186,7 @@ static bool holds_all(const struct model *model, const struct weight_map *map)
     return !model->incomplete && held == map->by_tensor.count;
 }
 
-/* Takes over the model of this file, and any other parts of it, if it is what the index describes.
- */
+/* Takes over the model of this file and its other parts, if it is what the index describes. */
 static enum load_result try_successor(struct loading *loading, const struct weight_map *map,
                                       const char *name)
 {

@@ -49,8 +49,7 @@ bool entry_has_sure_path(const cJSON *entry);
 bool entry_describes_model(const cJSON *entry);
 /* Whether it is a download that a site offers, as a model manager copies them into its record. */
 bool entry_is_offer(const cJSON *entry);
-/* Whether it has a time and no size, as in a program's cache of the digests that it has computed.
- */
+/* Whether it has a time and no size, as in a program's cache of the digests that it computed. */
 bool entry_is_cached(const cJSON *entry);
 /* Whether it says that it is one, as in the listings of rclone and Hugging Face. */
 bool entry_is_folder(const cJSON *entry);

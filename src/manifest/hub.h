@@ -29,8 +29,7 @@ bool hub_is_blob(const char *path);
 /* Only a link's own text counts: the blob may link on into a store that names files otherwise. */
 bool hub_claim_by_name(const char *root, const char *path, const char *link, struct claim *claim);
 
-/* What lies outside a SOURCE that is a repository or a snapshot, and belongs to it. Each may be "".
- */
+/* What belongs to a repository or a snapshot that is SOURCE, but lies outside. Each may be "". */
 struct hub_surroundings {
     char blobs[2][PATH_MAX + 8]; /* the repository's, and the cache's */
     char tree[PATH_MAX + 8];

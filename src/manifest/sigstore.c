@@ -110,8 +110,7 @@ static int compare_ranges(const void *a, const void *b)
     return order ? order : (x->claim.end > y->claim.end) - (x->claim.end < y->claim.end);
 }
 
-/* The ranges of a file must follow each other from 0, and a size makes the last end with the file.
- */
+/* A file's ranges must follow each other from 0, and a size makes the last end with the file. */
 static int tile_ranges(claim_list *claims, struct error *error)
 {
     uint64_t end = 0;

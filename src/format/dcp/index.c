@@ -1,5 +1,4 @@
-/* Each chunk takes three Python objects, which are folded into records as soon as they are built.
- */
+/* Each chunk takes three Python objects, which are folded into records as they are built. */
 #include "format/dcp/index.h"
 
 #include <string.h>

@@ -1,5 +1,4 @@
-/* Reads a .metadata: the pickle that names a checkpoint's tensors, and says where each chunk lies.
- */
+/* A .metadata: the pickle that names a checkpoint's tensors, and says where each chunk lies. */
 #ifndef FORMAT_DCP_INDEX_H
 #define FORMAT_DCP_INDEX_H
 

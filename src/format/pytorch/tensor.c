@@ -247,8 +247,7 @@ int torch_add_tensor(struct torch *torch, const struct object *object, struct en
     return result > 0 ? add_view(torch, &view, entry) : result;
 }
 
-/* NumPy has no bfloat16, so such a tensor leaves its device as float32, with zeros in the low half.
- */
+/* NumPy has no bfloat16, so such a tensor leaves its device as float32, with its low half zero. */
 int torch_retype_last(struct torch *torch, const struct value *dtype)
 {
     struct parse *parse = torch->parse;

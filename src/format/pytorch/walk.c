@@ -123,8 +123,7 @@ static int visit_dict_attributes(struct walk *walk, const struct object *object,
     return result;
 }
 
-/* The argument that a call stands for, as in set(list), deque(list) and Counter(dict); else NULL.
- */
+/* The argument that a call stands for, as in set(list), deque(list) and Counter(dict); or NULL. */
 static struct value *wrapped_value(const struct object *object)
 {
     if (is_one_of(value_global(object->callable, "torch"), "restore_type_tag Parameter"))

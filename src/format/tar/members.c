@@ -137,8 +137,7 @@ static void read_prelude(struct cursor *cursor, const struct header *header,
     skip_padding(cursor, size);
 }
 
-/* GNU's own map of a sparse file goes on in further blocks, each of which says if it is the last.
- */
+/* GNU's map of a sparse file goes on in further blocks, each of which says if it is the last. */
 static void skip_sparse_map(struct cursor *cursor, const struct header *header)
 {
     enum {

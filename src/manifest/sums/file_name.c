@@ -1,5 +1,4 @@
-/* The name in a line: what is left once labels, sizes, dates and punctuation have been peeled off.
- */
+/* The name in a line: what is left once labels, sizes, dates and punctuation are peeled off. */
 #include <string.h>
 
 #include "manifest/sums/line.h"
@@ -78,8 +77,7 @@ static struct span take_column(struct span *rest, const char *marks)
     return (struct span){start, at};
 }
 
-/* Of several columns, the name is the only one with any text, or else the only one like a file's.
- */
+/* Of several columns, the name is the only one with text, or else the only one like a file's. */
 struct choice {
     struct span name;
     size_t columns;

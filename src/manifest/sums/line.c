@@ -1,5 +1,4 @@
-/* There are no dialects here: a line's digests are found by their shape, and the rest is its name.
- */
+/* There are no dialects: a line's digests are found by their shape, and the rest is its name. */
 #include "manifest/sums/line.h"
 
 #include <ctype.h>

@@ -29,8 +29,7 @@ struct sums_line {
     enum line_form form;
     /* The name, if the text leaves only one; else empty. */
     struct span name;
-    /* All that the name might be, the most literal first, for the files that are there to settle.
-     */
+    /* All that the name might be, the most literal first. The files that are there settle it. */
     struct span readings[LINE_READINGS_MAX];
     size_t reading_count;
 };
