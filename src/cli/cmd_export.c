@@ -127,7 +127,7 @@ static int check_loadable(const struct finished *model)
 {
     if (model->selection.named->adapter)
         say_adapter(&model->selection);
-    else if (!map_find(&model->files.planned, MODEL_CONFIG))
+    else if (!map_find(&model->files.paths, MODEL_CONFIG))
         say("%s: has no " MODEL_CONFIG
             ", so the folder would not load; -o like=MODEL takes it from "
             "the model that this one started from, and --force exports the weights alone",
@@ -163,7 +163,7 @@ static int finish_folder(struct export_job *job)
 
 static int list_contents(const struct export_job *job)
 {
-    const struct plan *files = &job->model.files;
+    const struct file_list *files = &job->model.files;
     struct output output = {0};
     struct table table = {.output = &output, .heading = ">SIZE\tFILE"};
 
@@ -178,14 +178,14 @@ static int list_contents(const struct export_job *job)
     put_escaped(&output.text, job->path);
     buf_puts(&output.text, ": ");
     put_count(&output.text, files->items.count, "file");
-    buf_printf(&output.text, ", %s\n", human_size(plan_bytes(files)).text);
+    buf_printf(&output.text, ", %s\n", human_size(file_list_bytes(files)).text);
     return output_finish(&output, EXIT_DONE);
 }
 
 static int export_model(struct export_job *job)
 {
     const struct invocation *invocation = job->invocation;
-    struct file_writing how = {.plan = &job->model.files,
+    struct file_writing how = {.list = &job->model.files,
                                .folder = job->drafted ? job->draft.fd : job->dest.fd,
                                .label = job->path,
                                .verb = "exporting",

@@ -21,13 +21,13 @@ static int open_dest(void *context, const struct tree *tree, struct confinement 
                                : status;
 }
 
-static int check_nothing_exists(const struct plan *plan, const struct destination *dest)
+static int check_nothing_exists(const struct file_list *list, const struct destination *dest)
 {
     struct stat status;
 
-    for (size_t i = 0; i < plan->items.count; i++) {
-        if (fstatat(dest->fd, plan->items.items[i].path, &status, AT_SYMLINK_NOFOLLOW) == 0) {
-            say("%s/%s: exists; --force replaces it", dest->path, plan->items.items[i].path);
+    for (size_t i = 0; i < list->items.count; i++) {
+        if (fstatat(dest->fd, list->items.items[i].path, &status, AT_SYMLINK_NOFOLLOW) == 0) {
+            say("%s/%s: exists; --force replaces it", dest->path, list->items.items[i].path);
             return EXIT_USAGE;
         }
     }
@@ -38,7 +38,7 @@ int cmd_extract(struct invocation *invocation)
 {
     struct extraction job = {.path = invocation->operands[1]};
     struct selection selection;
-    struct plan plan = {.invocation = invocation, .selection = &selection};
+    struct file_list list = {.invocation = invocation, .selection = &selection};
 
     invocation->tree.lazy = invocation->operand_count > 2;
     invocation->ask_rights = open_dest;
@@ -46,18 +46,18 @@ int cmd_extract(struct invocation *invocation)
     invocation->tree.store.scratch = job.path;
     int status = open_for_paths(invocation, &selection, 2);
     if (status == EXIT_DONE)
-        status = plan_extraction(&plan);
+        status = list_extraction(&list);
     if (status == EXIT_DONE && !invocation->force)
-        status = check_nothing_exists(&plan, &job.dest);
+        status = check_nothing_exists(&list, &job.dest);
     if (status == EXIT_DONE) {
         drafts_remove_on_signal();
-        status = write_files(&(struct file_writing){.plan = &plan,
+        status = write_files(&(struct file_writing){.list = &list,
                                                     .folder = job.dest.fd,
                                                     .label = job.path,
                                                     .verb = "extracting",
                                                     .replace = invocation->force});
     }
     destination_close(&job.dest, status);
-    plan_free(&plan);
+    file_list_free(&list);
     return selection_close(&selection, status);
 }

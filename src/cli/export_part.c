@@ -68,7 +68,7 @@ static bool describe(const struct finished *model, char mark[MARK_BYTES + 1])
     return made;
 }
 
-static bool note_names(struct part *part, const struct plan *files)
+static bool note_names(struct part *part, const struct file_list *files)
 {
     for (size_t i = 0; i < files->items.count; i++) {
         const char *path = files->items.items[i].path;
@@ -130,7 +130,7 @@ static int leave_mark(void *context)
     return errno == EEXIST ? check_mark(part) : write_failure(part->how->label);
 }
 
-static int keep_own_files(struct plan *files, const struct file_writing *how)
+static int keep_own_files(struct file_list *files, const struct file_writing *how)
 {
     size_t own = files->invocation->part - 1, shards = 0, kept = 0;
 

@@ -6,7 +6,7 @@
 #include "cli/write_files.h"
 
 /*
- * Writes this part's files as "how" says, and leaves only those in the model's plan. Refuses a
+ * Writes this part's files as "how" says, and leaves only those in the model's list. Refuses a
  * folder that holds one of them already, or anything of another export. Returns an exit status.
  */
 int export_part(struct finished *model, struct file_writing *how);

@@ -65,12 +65,12 @@ int finished_open(struct finished *model, struct invocation *invocation)
         say("%s: holds no tensor that can be written as safetensors", selection->label);
         return EXIT_SOURCE;
     }
-    model->files = (struct plan){.invocation = invocation, .selection = selection};
-    return plan_folder(&model->files, folder);
+    model->files = (struct file_list){.invocation = invocation, .selection = selection};
+    return list_folder(&model->files, folder);
 }
 
 int finished_close(struct finished *model, int status)
 {
-    plan_free(&model->files);
+    file_list_free(&model->files);
     return selection_close(&model->selection, status);
 }

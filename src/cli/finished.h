@@ -2,11 +2,11 @@
 #ifndef CLI_FINISHED_H
 #define CLI_FINISHED_H
 
-#include "cli/extract_plan.h"
+#include "cli/file_list.h"
 
 struct finished {
     struct selection selection; /* its "named" is the model's checkpoint */
-    struct plan files;          /* those of its safetensors/, by their paths from there */
+    struct file_list files;     /* those of its safetensors/, by their paths from there */
 };
 
 /*

@@ -92,7 +92,7 @@ static const struct command *take_command(struct invocation *invocation)
 /* What other tools call the same thing. */
 static const char *usual_name(const char *word)
 {
-    static const char *const habits[][2] = {
+    static const char *const synonyms[][2] = {
         {"ls", "list dir info inspect"},
         {"show", "print view get head"},
         {"cat", "read dump"},
@@ -104,9 +104,9 @@ static const char *usual_name(const char *word)
         {"diff", "compare cmp"},
     };
 
-    for (size_t i = 0; i < COUNT_OF(habits); i++) {
-        if (is_one_of(word, habits[i][1]))
-            return habits[i][0];
+    for (size_t i = 0; i < COUNT_OF(synonyms); i++) {
+        if (is_one_of(word, synonyms[i][1]))
+            return synonyms[i][0];
     }
     return NULL;
 }

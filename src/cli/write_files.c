@@ -147,7 +147,7 @@ static void write_one(void *context, size_t index, size_t worker)
 {
     struct writer *job = context;
     const struct item *item = &job->items[index];
-    const struct derive_options *options = &job->how->plan->selection->options->derive;
+    const struct derive_options *options = &job->how->list->selection->options->derive;
     struct nan_guard guard = {.retyped = options->has_dtype || options->like};
     struct error error;
 
@@ -249,11 +249,11 @@ static void name_waiting(struct writer *job)
 
 int write_files(const struct file_writing *how)
 {
-    const struct selection *selection = how->plan->selection;
+    const struct selection *selection = how->list->selection;
     struct writer job = {.how = how,
-                         .items = how->plan->items.items,
-                         .count = how->plan->items.count,
-                         .meter.total = plan_bytes(how->plan),
+                         .items = how->list->items.items,
+                         .count = how->list->items.count,
+                         .meter.total = file_list_bytes(how->list),
                          .tree = selection->tree};
     bool streamed = selection->options->store.verify == VERIFY_STREAM;
     /* Whole shards of a remote model go one by one, so that what was checked is still cached. */

@@ -2,10 +2,10 @@
 #ifndef CLI_WRITE_FILES_H
 #define CLI_WRITE_FILES_H
 
-#include "cli/extract_plan.h"
+#include "cli/file_list.h"
 
 struct file_writing {
-    const struct plan *plan;
+    const struct file_list *list;
     int folder;
     const char *label; /* of the folder, for messages */
     const char *verb;  /* for the progress bar */

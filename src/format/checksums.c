@@ -17,7 +17,7 @@ static int open_if_zip(struct zip *zip, struct source *file, enum file_role role
     if (source_read_unverified(file, 0, length, head, error) < 0)
         return -1;
     if (!zip_sniff(head, length) ||
-        (role == ROLE_HABIT && !zip_first_name_has(head, length, "/data.pkl")))
+        (role == ROLE_AMBIGUOUS && !zip_first_name_has(head, length, "/data.pkl")))
         return 0;
     return zip_open_over(zip, file, fetch_unverified, file, source_found_size(file), error);
 }
@@ -30,7 +30,7 @@ int format_check_file(struct source *file, enum checksum_scope scope, struct rea
     struct arena arena = {0};
     struct zip zip = {0};
 
-    if ((role != ROLE_WEIGHTS && role != ROLE_HABIT) || !source_present(file) ||
+    if ((role != ROLE_WEIGHTS && role != ROLE_AMBIGUOUS) || !source_present(file) ||
         (scope != CHECK_FOR_SEAL && !source_needs_checksums(file)))
         return 0;
     int result = open_if_zip(&zip, file, role, error);

@@ -104,7 +104,7 @@ static bool is_frozen_saved_model(const struct sample *file)
 /* It is a table, as the later index is, with the values in it too. */
 static bool is_one_file_tensorflow(const struct sample *file)
 {
-    return (!file->parse->by_habit || strstr(file->parse->name, "ckpt") ||
+    return (!file->parse->ambiguous || strstr(file->parse->name, "ckpt") ||
             format_name_suggests_weights(file->parse->name)) &&
            table_sniff(file->parse);
 }

@@ -87,7 +87,7 @@ struct parse parse_of_member(const struct parse *outer, const char *name, uint64
         .start = start,
         .end = start + min_u64(size, outer->end - start),
         .name = name,
-        .by_habit = format_role(name) == ROLE_HABIT && !format_promised(name),
+        .ambiguous = format_role(name) == ROLE_AMBIGUOUS && !format_promised(name),
         .tensors = outer->tensors,
         .neighbours = outer->neighbours,
         .context = outer->context,

@@ -21,7 +21,7 @@ struct parse {
     uint64_t end;
     const char *name;      /* the file name that it goes by, which for a blob is not its path */
     struct json_span json; /* for format_parse_json: the whole file, validated */
-    bool by_habit;         /* that name is the only reason for looking at it, and a weak one */
+    bool ambiguous;        /* that name is the only reason for looking at it, and a weak one */
     tensor_list *tensors;  /* appended to */
     const struct neighbours *neighbours;
     void *context;

@@ -134,8 +134,8 @@ static enum load_result parse_file(struct loading *loading, struct source *sourc
         .source = source,
         .end = source_found_size(source),
         .name = path_name(path),
-        .by_habit = source == load->source && !load->alone &&
-                    format_role(load->name) == ROLE_HABIT && !format_promised(load->name),
+        .ambiguous = source == load->source && !load->alone &&
+                     format_role(load->name) == ROLE_AMBIGUOUS && !format_promised(load->name),
         .json = json ? *json : (struct json_span){0},
         .tensors = &loading->model->tensors,
         .neighbours = load->neighbours,

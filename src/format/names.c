@@ -21,10 +21,9 @@ enum {
     PLACES_PER_RANK = 2 * STEMS_MAX + 1,
 };
 
-#define HABIT_EXTENSIONS                                                                           \
+#define AMBIGUOUS_EXTENSIONS                                                                       \
     "tar th t7 model params weights pkl pickle jit zip torch torchscript pyt mdl checkpoint "      \
-    "chkpt "                                                                                       \
-    "wts weight state hd5 hdf flax jax mpk p pk dill sav pb lite tfl engine plan"
+    "chkpt wts weight state hd5 hdf flax jax mpk p pk dill sav pb lite tfl engine plan"
 
 /* What Hugging Face's libraries call a folder's weights, in whichever format, best first. */
 #define USUAL_STEMS "model pytorch_model diffusion_pytorch_model adapter_model flax_model tf_model"
@@ -209,14 +208,14 @@ static bool is_numbered(const char *name)
 }
 
 /* A number is what wget adds to a second download, and often the end of a version or a loss. */
-static bool is_habit(const char *name, const char *extension)
+static bool is_ambiguous(const char *name, const char *extension)
 {
     if (name[0] == '.')
         return false;
     if (is_one_of(extension, "npy"))
         return !is_numbered(name) || format_name_suggests_weights(name);
     return strspn(extension, DIGITS) == strlen(extension) ||
-           is_one_of(extension, HABIT_EXTENSIONS) || name[length_before_query(name)] ||
+           is_one_of(extension, AMBIGUOUS_EXTENSIONS) || name[length_before_query(name)] ||
            starts_with(extension, "ckpt-");
 }
 
@@ -237,7 +236,7 @@ enum file_role format_role(const char *name)
         return ROLE_INDEX;
     if (is_one_of(extension, "bin ggml") || unsupported_name(name) || foreign_name(name))
         return ROLE_WEIGHTS;
-    return is_habit(name, extension) ? ROLE_HABIT : ROLE_NONE;
+    return is_ambiguous(name, extension) ? ROLE_AMBIGUOUS : ROLE_NONE;
 }
 
 const struct format *format_named_by(const char *name)

@@ -6,10 +6,11 @@
 
 enum file_role {
     ROLE_NONE,
-    ROLE_INDEX,   /* JSON that names weight files, which are then no checkpoints of their own */
-    ROLE_WEIGHTS, /* a format's own extension */
-    ROLE_HABIT,   /* a name that people give to weights, and to much else */
-    ROLE_SPARE,   /* an index that is read only if it is given as SOURCE */
+    ROLE_INDEX,     /* JSON that names weight files, which are then no checkpoints of their own */
+    ROLE_WEIGHTS,   /* a format's own extension */
+    ROLE_AMBIGUOUS, /* a name that people give to weights, and to much else */
+    ROLE_SPARE,     /* an index that is read only if it is given as SOURCE */
+    ROLE_HABIT = ROLE_AMBIGUOUS, /* until discover/ has the new name */
 };
 
 enum file_role format_role(const char *name);

@@ -157,7 +157,7 @@ int unsupported_by_content(struct parse *parse, const uint8_t *head, size_t leng
         return -1;
     if (archive && promised)
         return fail(parse->error, "%s", archive);
-    if (!parse->by_habit && refuse_stand_in(parse, head, length) < 0)
+    if (!parse->ambiguous && refuse_stand_in(parse, head, length) < 0)
         return -1;
     /* Python keeps lists of folders in .pth files. */
     if (!promised || (is_text(head, length) && ends_with(parse->name, ".pth"))) {

@@ -12,7 +12,7 @@ assert_unfinished() {
     assert_contains "$output" "$1"
 }
 
-@test "weights under a habit's name are checkpoints, and other files under one are just files" {
+@test "weights under an ambiguous name are checkpoints, and other files under one are just files" {
     mkdir src
     forge <<'PY'
 for name in "best.tar", "net.th", "fuse.model", "policy.pkl", "epoch", "run.pt.1", "model.zip":

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "cli/diff/diff.h"
-#include "cli/extract_plan.h"
+#include "cli/file_list.h"
 #include "derive/model_config.h"
 #include "util/text.h"
 
@@ -11,19 +11,19 @@ enum {
     FILE_BYTES_MAX = 128 << 20 /* a few times the largest tokenizer */
 };
 
-static const struct item *item_named(const struct plan *plan, const char *path)
+static const struct item *item_named(const struct file_list *list, const char *path)
 {
-    for (size_t i = 0; map_find(&plan->planned, path); i++) {
-        if (strcmp(plan->items.items[i].path, path) == 0)
-            return &plan->items.items[i];
+    for (size_t i = 0; map_find(&list->paths, path); i++) {
+        if (strcmp(list->items.items[i].path, path) == 0)
+            return &list->items.items[i];
     }
     return NULL;
 }
 
 /* False, having said why, if it cannot be read. */
-static bool read_item(const struct plan *plan, const struct item *item, struct buf *text)
+static bool read_item(const struct file_list *list, const struct item *item, struct buf *text)
 {
-    struct tree *tree = plan->selection->tree;
+    struct tree *tree = list->selection->tree;
     struct opening how = {.ctx = tree_read_ctx(tree)};
     struct error error = {ENOMEM, "out of memory"};
     struct handle *handle = NULL;
@@ -94,16 +94,16 @@ static cJSON *parse_config(struct buf *text)
                                             : json_load(buf_text(text), text->length, &ignored);
 }
 
-static bool compare_file(struct file_differences *found, const struct plan plans[2],
+static bool compare_file(struct file_differences *found, const struct file_list lists[2],
                          const char *path)
 {
-    const struct item *a = item_named(&plans[0], path), *b = item_named(&plans[1], path);
+    const struct item *a = item_named(&lists[0], path), *b = item_named(&lists[1], path);
     const char *status = !a ? "only_b" : !b ? "only_a" : NULL;
     struct buf texts[2] = {0};
     cJSON *configs[2] = {0};
     bool sound = true;
 
-    if (!status && (!read_item(&plans[0], a, &texts[0]) || !read_item(&plans[1], b, &texts[1])))
+    if (!status && (!read_item(&lists[0], a, &texts[0]) || !read_item(&lists[1], b, &texts[1])))
         status = "unread";
     if (!status &&
         (a->size != b->size || memcmp(texts[0].data, texts[1].data, texts->length) != 0)) {
@@ -125,26 +125,26 @@ static bool compare_file(struct file_differences *found, const struct plan plans
 bool compare_files(struct file_differences *found, struct invocation *invocation,
                    struct selection sides[2])
 {
-    struct plan plans[2] = {{.invocation = invocation, .selection = &sides[0]},
-                            {.invocation = invocation, .selection = &sides[1]}};
+    struct file_list lists[2] = {{.invocation = invocation, .selection = &sides[0]},
+                                 {.invocation = invocation, .selection = &sides[1]}};
     bool listed = true, sound = true;
 
     for (size_t side = 0; side < 2 && listed; side++) {
         node_id folder = selection_resolve(&sides[side], sides[side].folder, LOADER_VIEW);
 
-        listed = folder && plan_folder(&plans[side], folder) == EXIT_DONE;
+        listed = folder && list_folder(&lists[side], folder) == EXIT_DONE;
     }
     for (size_t side = 0; side < 2 && listed; side++) {
-        for (size_t i = 0; sound && i < plans[side].items.count; i++) {
-            const char *path = plans[side].items.items[i].path;
+        for (size_t i = 0; sound && i < lists[side].items.count; i++) {
+            const char *path = lists[side].items.items[i].path;
 
             if ((strcmp(path, MODEL_CONFIG) == 0 || is_tokenizer_file(path)) &&
-                (side == 0 || !map_find(&plans[0].planned, path)))
-                sound = compare_file(found, plans, path);
+                (side == 0 || !map_find(&lists[0].paths, path)))
+                sound = compare_file(found, lists, path);
         }
     }
-    plan_free(&plans[0]);
-    plan_free(&plans[1]);
+    file_list_free(&lists[0]);
+    file_list_free(&lists[1]);
     return sound;
 }
 

@@ -29,7 +29,7 @@ static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
 
     /* A folder of arrays in a .zip is a data set more often than weights. */
     if (is_array_name(first, name_length))
-        return !parse->by_habit || !ends_with_any_case(parse->name, ".zip") ||
+        return !parse->ambiguous || !ends_with_any_case(parse->name, ".zip") ||
                !memchr(first, '/', name_length);
     return format_promised(parse->name) == &format_npz &&
            !zip_first_name_has(head, length, "/data.pkl");

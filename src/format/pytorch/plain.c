@@ -33,7 +33,7 @@ static int pass_over(struct parse *parse)
 static bool holds_weights(const struct parse *parse)
 {
     for (size_t i = parse->first_tensor; i < parse->tensors->count; i++) {
-        if (!parse->by_habit || dtype_info(parse->tensors->items[i].type)->class == CLASS_FLOAT)
+        if (!parse->ambiguous || dtype_info(parse->tensors->items[i].type)->class == CLASS_FLOAT)
             return true;
     }
     return parse->incomplete;
@@ -54,7 +54,7 @@ static int read_pickle(struct torch *torch, struct cursor *cursor)
     if (cursor->failed && !pickle_imports(&torch->pickle, "numpy"))
         return parse_pass_over(parse, NULL); /* it may only start as a pickle does */
     /* A table, a scaler or an encoder lies beside many a model, and is not one. */
-    if (parse->by_habit && !value_dict(root) &&
+    if (parse->ambiguous && !value_dict(root) &&
         (pickle_imports(&torch->pickle, "pandas") || pickle_imports(&torch->pickle, "sklearn")))
         return pass_over(parse);
     parse->unfinished = cursor->overran;

@@ -43,7 +43,7 @@ static bool starts_as_checkpoint(const uint8_t *head, size_t length)
 static bool sniff(const struct parse *parse, const uint8_t *head, size_t length)
 {
     if (zip_sniff(head, length))
-        return !parse->by_habit || starts_as_checkpoint(head, length);
+        return !parse->ambiguous || starts_as_checkpoint(head, length);
     if (head_has_at(head, length, 0, LEGACY_MAGIC_AS_TEXT))
         return true;
     return length > 0 && head[0] == 0x80 &&

@@ -110,7 +110,7 @@ static bool consider(struct archive *archive, const struct tar_member *member)
     archive->early_pytorch |= strcmp(path, "storages") == 0;
     if (!archive->folder_format)
         archive->folder_format = format_folder_marked_by(name);
-    return (role != ROLE_WEIGHTS && role != ROLE_HABIT) || add_candidate(archive, path, member);
+    return (role != ROLE_WEIGHTS && role != ROLE_AMBIGUOUS) || add_candidate(archive, path, member);
 }
 
 /* Returns 1, 0 if the archive is not one of weights, or -1. */

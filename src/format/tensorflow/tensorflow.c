@@ -48,7 +48,7 @@ static enum file_role role(const char *name)
 {
     if (is_data_name(name))
         return ROLE_WEIGHTS;
-    return ends_with(name, SUFFIX) ? ROLE_HABIT : ROLE_NONE;
+    return ends_with(name, SUFFIX) ? ROLE_AMBIGUOUS : ROLE_NONE;
 }
 
 /* An index that has lost its end still starts with the empty key, and the number of files. */

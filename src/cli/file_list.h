@@ -1,6 +1,6 @@
 /* Which files of the tree a command is to write. */
-#ifndef CLI_EXTRACT_PLAN_H
-#define CLI_EXTRACT_PLAN_H
+#ifndef CLI_FILE_LIST_H
+#define CLI_FILE_LIST_H
 
 #include "cli/selection.h"
 
@@ -12,18 +12,18 @@ struct item {
 };
 
 /* The caller sets the first two and zeroes the rest. */
-struct plan {
+struct file_list {
     struct invocation *invocation;
     struct selection *selection;
     VEC(struct item) items;
-    struct map planned;
+    struct map paths;
 };
 
 /* These two return an exit status, having said what failed. The first follows the PATH operands. */
-int plan_extraction(struct plan *plan);
+int list_extraction(struct file_list *list);
 /* All the files under a folder, by their paths from it. */
-int plan_folder(struct plan *plan, node_id folder);
-uint64_t plan_bytes(const struct plan *plan);
-void plan_free(struct plan *plan);
+int list_folder(struct file_list *list, node_id folder);
+uint64_t file_list_bytes(const struct file_list *list);
+void file_list_free(struct file_list *list);
 
 #endif

@@ -1,4 +1,4 @@
-#include "cli/extract_plan.h"
+#include "cli/file_list.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -9,7 +9,7 @@
 
 /* A walk down the tree along one PATH. */
 struct walk {
-    struct plan *plan;
+    struct file_list *list;
     struct buf path; /* of the node at hand */
     size_t matches;
     struct error error;
@@ -17,14 +17,14 @@ struct walk {
 
 static int add_file(struct walk *walk, node_id node, const struct node_info *info)
 {
-    struct plan *plan = walk->plan;
+    struct file_list *list = walk->list;
 
     walk->matches++;
-    if (map_find(&plan->planned, buf_text(&walk->path)))
+    if (map_find(&list->paths, buf_text(&walk->path)))
         return 0;
-    char *path = arena_string(&plan->invocation->arena, buf_text(&walk->path));
-    if (!path || !map_add(&plan->planned, path, path) ||
-        !VEC_PUSH(&plan->items, (struct item){path, node, info->size, info->executable}))
+    char *path = arena_string(&list->invocation->arena, buf_text(&walk->path));
+    if (!path || !map_add(&list->paths, path, path) ||
+        !VEC_PUSH(&list->items, (struct item){path, node, info->size, info->executable}))
         return fail_memory(&walk->error);
     return 0;
 }
@@ -35,9 +35,9 @@ static int add_file(struct walk *walk, node_id node, const struct node_info *inf
  */
 static int add_under(struct walk *walk, node_id node, const char *glob)
 {
-    struct tree *tree = walk->plan->selection->tree;
+    struct tree *tree = walk->list->selection->tree;
     size_t length = walk->path.length, own = strcspn(glob, "/");
-    const char *pattern = own > 0 ? arena_text(&walk->plan->invocation->arena, glob, own) : "*";
+    const char *pattern = own > 0 ? arena_text(&walk->list->invocation->arena, glob, own) : "*";
     struct node_info info;
 
     if (walk->path.failed || !pattern)
@@ -66,7 +66,7 @@ static int add_under(struct walk *walk, node_id node, const char *glob)
 
 static int add_matches(struct walk *walk, const char *folder, const char *glob)
 {
-    node_id node = resolve_path(walk->plan->selection, folder);
+    node_id node = resolve_path(walk->list->selection, folder);
 
     buf_truncate(&walk->path, 0);
     if (!node || !path_resolve(&walk->path, folder, 0))
@@ -77,7 +77,7 @@ static int add_matches(struct walk *walk, const char *folder, const char *glob)
 /* A glob that matches no path is tried on the tensors, as other commands take one. */
 static int add_glob(struct walk *walk, const char *written)
 {
-    struct arena *arena = &walk->plan->invocation->arena;
+    struct arena *arena = &walk->list->invocation->arena;
     const char *glob = written + strspn(written, "/"), *typed = arena_printf(arena, "%s.*", glob);
 
     glob += strncmp(glob, "./", 2) == 0 ? 2 : 0;
@@ -96,12 +96,12 @@ static int add_glob(struct walk *walk, const char *written)
     return result;
 }
 
-static int plan_path(struct plan *plan, const char *written)
+static int list_path(struct file_list *list, const char *written)
 {
-    struct walk walk = {.plan = plan};
-    bool is_glob = strpbrk(written, "*?[") && !resolve_path(plan->selection, written);
+    struct walk walk = {.list = list};
+    bool is_glob = strpbrk(written, "*?[") && !resolve_path(list->selection, written);
 
-    if (!is_glob && !find_path(plan->selection, written))
+    if (!is_glob && !find_path(list->selection, written))
         return EXIT_USAGE;
     int result = is_glob ? add_glob(&walk, written) : add_matches(&walk, written, "");
     if (result == 0 && walk.path.failed)
@@ -111,69 +111,69 @@ static int plan_path(struct plan *plan, const char *written)
         return read_failure(&walk.error);
     if (!is_glob || walk.matches > 0)
         return EXIT_DONE;
-    say_no_match(plan->selection, 1, "", written);
+    say_no_match(list->selection, 1, "", written);
     return EXIT_USAGE;
 }
 
 /* With no PATH: params/, or if there is no main checkpoint, that of each. */
-static int plan_tensors(struct plan *plan)
+static int list_tensors(struct file_list *list)
 {
-    struct selection *selection = plan->selection;
+    struct selection *selection = list->selection;
     const struct checkpoint *checkpoint = NULL;
     int status = EXIT_DONE;
 
     if (selection->named || selection_get(selection, ""))
-        return plan_path(plan, "params");
+        return list_path(list, "params");
     for (size_t i = 0;
          status == EXIT_DONE && (checkpoint = selection_step(selection, i, checkpoint)); i++) {
         const char *path = arena_printf(
-            &plan->invocation->arena, "%s%s/params",
+            &list->invocation->arena, "%s%s/params",
             selection_is_average(selection, checkpoint) ? "" : CHECKPOINTS "/", checkpoint->name);
 
         if (!checkpoint->format && !all_listed(checkpoint))
             raise_status(&selection->status, EXIT_FAILED);
         if (checkpoint->params.list.count > 0)
-            status = path ? plan_path(plan, path) : out_of_memory();
+            status = path ? list_path(list, path) : out_of_memory();
     }
-    if (status != EXIT_DONE || plan->items.count > 0)
+    if (status != EXIT_DONE || list->items.count > 0)
         return status;
     say("%s: holds no tensor; name what to extract, such as \"files\"", selection->label);
     return EXIT_USAGE;
 }
 
-int plan_extraction(struct plan *plan)
+int list_extraction(struct file_list *list)
 {
-    const struct invocation *invocation = plan->invocation;
+    const struct invocation *invocation = list->invocation;
     struct option_use use = {0};
-    int status = invocation->operand_count > 2 ? EXIT_DONE : plan_tensors(plan);
+    int status = invocation->operand_count > 2 ? EXIT_DONE : list_tensors(list);
 
     for (size_t i = 2; i < invocation->operand_count && status == EXIT_DONE; i++)
-        status = plan_path(plan, invocation->operands[i]);
-    for (size_t i = 0; i < plan->items.count; i++)
-        option_use_add(&use, plan->selection, plan->items.items[i].path);
-    return status == EXIT_DONE ? option_use_check(&use, plan->selection) : status;
+        status = list_path(list, invocation->operands[i]);
+    for (size_t i = 0; i < list->items.count; i++)
+        option_use_add(&use, list->selection, list->items.items[i].path);
+    return status == EXIT_DONE ? option_use_check(&use, list->selection) : status;
 }
 
-int plan_folder(struct plan *plan, node_id folder)
+int list_folder(struct file_list *list, node_id folder)
 {
-    struct walk walk = {.plan = plan};
+    struct walk walk = {.list = list};
     int status = add_under(&walk, folder, "") < 0 ? read_failure(&walk.error) : EXIT_DONE;
 
     buf_free(&walk.path);
     return status;
 }
 
-uint64_t plan_bytes(const struct plan *plan)
+uint64_t file_list_bytes(const struct file_list *list)
 {
     uint64_t bytes = 0;
 
-    for (size_t i = 0; i < plan->items.count; i++)
-        bytes += plan->items.items[i].size;
+    for (size_t i = 0; i < list->items.count; i++)
+        bytes += list->items.items[i].size;
     return bytes;
 }
 
-void plan_free(struct plan *plan)
+void file_list_free(struct file_list *list)
 {
-    free(plan->items.items);
-    map_free(&plan->planned);
+    free(list->items.items);
+    map_free(&list->paths);
 }
