@@ -54,14 +54,14 @@ struct file_class classify(const char *root, const char *path, uint64_t size, si
         class.kind = role == ROLE_WEIGHTS ? READ_WEIGHTS : READ_NOTHING;
         return class;
     }
-    class.hint = class.index                       ? HINT_POSSIBLE
-                 : manifests || role == ROLE_HABIT ? manifest_hint(name)
-                                                   : HINT_NONE;
+    class.hint = class.index                           ? HINT_POSSIBLE
+                 : manifests || role == ROLE_AMBIGUOUS ? manifest_hint(name)
+                                                       : HINT_NONE;
     class.layers = oci_path_fits(path);
     if (class.hint != HINT_NONE || class.layers) {
         class.kind = READ_DOCUMENT;
         class.global = name == path || (!class.index && (class.hint > HINT_JSON || class.layers));
-    } else if (role == ROLE_HABIT && !hub_is_blob(path) &&
+    } else if (role == ROLE_AMBIGUOUS && !hub_is_blob(path) &&
                is_likely_weights(name, size, folder_size)) {
         class.kind = READ_WEIGHTS;
         class.ambiguous = true;
