@@ -168,6 +168,9 @@ merged_with() {
     echo '{"model_type": "jamba"}' >src/config.json
     assert_equal "$(merged_with '"target_modules": "all-linear"')" '0 1 0 1'
     assert_contains "$(<said)" 'model.layers.0.mamba.dt_proj without calling'
+    layers {text,vision}_model.embeddings.{patch,position}_embedding
+    echo '{"vision_config": {"model_type": "siglip2_vision_model"}}' >src/config.json
+    assert_equal "$(merged_with '"target_modules": ".*"')" '1 1 1 0'
 }
 
 @test "a square linear layer beside GPT-2's is not transposed" {

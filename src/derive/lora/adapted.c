@@ -58,7 +58,8 @@ static const struct {
     {"mobilebert",         ".predictions.dense .predictions.decoder", false},
     {"deberta deberta-v2 sew-d", ".rel_embeddings", false},
     {"qwen2_audio voxtral audioflamingo3", ".embed_positions", false},
-    {"siglip2_vision_model glm4v glm4v_moe", ".position_embedding", false},
+    {"siglip2_vision_model", ".vision_model.embeddings.position_embedding", false},
+    {"glm4v glm4v_moe",    ".visual.embeddings.position_embedding", false},
 };
 /* clang-format on */
 

@@ -169,8 +169,7 @@ static int judge_pair(struct peft *peft, struct item *pair)
                               &pair->left_out_by);
 }
 
-/* ensure_weight_tying wraps the head with the embedding, and then takes it out of target_modules.
- */
+/* ensure_weight_tying wraps the head with the embedding, and takes it out of target_modules. */
 static int follow_tie(const struct peft *peft, const struct items *items)
 {
     struct merge *merge = peft->merge;

@@ -50,6 +50,7 @@ int diffusers_config_read(const struct merge *merge, struct peft_config *config)
 int peft_read_settings(const struct merge *merge, struct peft_config *config);
 /* A tensor's name within the model, or NULL if it is another component's. */
 const char *peft_own_name(const struct peft_config *config, const char *name);
+/* From alpha_pattern, or else lora_alpha. */
 int peft_alpha(const struct peft_config *config, const char *module, double *alpha,
                struct error *error);
 /* What the product of a module's factors is multiplied by. */
