@@ -133,13 +133,13 @@ const struct companion *checkpoint_companion(const struct checkpoint *checkpoint
     return NULL;
 }
 
-static bool append_sources(source_list *to, const source_list *from)
+int sources_append(source_list *to, const source_list *from, struct error *error)
 {
     for (size_t i = 0; i < from->count; i++) {
         if (!VEC_PUSH(to, from->items[i]))
-            return false;
+            return fail_memory(error);
     }
-    return true;
+    return 0;
 }
 
 int checkpoint_draw_on(struct checkpoint *out, const struct checkpoint *input, struct error *error)
@@ -150,10 +150,9 @@ int checkpoint_draw_on(struct checkpoint *out, const struct checkpoint *input, s
         if (!VEC_PUSH(&out->conditions, input->conditions.items[i]))
             return fail_memory(error);
     }
-    return append_sources(&out->indexes, &input->indexes) &&
-                   append_sources(&out->headers, &input->headers)
-               ? 0
-               : fail_memory(error);
+    if (sources_append(&out->indexes, &input->indexes, error) < 0)
+        return -1;
+    return sources_append(&out->headers, &input->headers, error);
 }
 
 int checkpoint_inherit(struct checkpoint *out, const struct checkpoint *base, struct error *error)

@@ -65,6 +65,7 @@ const struct companion *checkpoint_companion(const struct checkpoint *checkpoint
 int checkpoint_draw_on(struct checkpoint *out, const struct checkpoint *input, struct error *error);
 /* The same, and it is like base in all but its tensors, name and format. */
 int checkpoint_inherit(struct checkpoint *out, const struct checkpoint *base, struct error *error);
+int sources_append(source_list *to, const source_list *from, struct error *error);
 /* Adds to its indexes. Takes NULL. */
 int checkpoint_rest_on(struct checkpoint *out, struct source *source, struct error *error);
 

@@ -59,12 +59,12 @@ int catalog_has_checkpoints(struct catalog *catalog, struct error *error);
 /* Reads nothing. */
 bool catalog_knows_name(struct catalog *catalog, const char *name);
 
-/* In natural order. The texts are in the arena. */
-int catalog_names(struct catalog *catalog, struct arena *arena, checkpoint_names *names,
-                  struct error *error);
-/* The same for those that would be checkpoints, and are not shown since they cannot be read. */
-int catalog_damaged_names(struct catalog *catalog, struct arena *arena, checkpoint_names *names,
-                          struct error *error);
+/*
+ * In natural order. The texts are in the arena. With "damaged", those instead that would be
+ * checkpoints, and are not shown since they cannot be read.
+ */
+int catalog_names(struct catalog *catalog, bool damaged, struct arena *arena,
+                  checkpoint_names *names, struct error *error);
 /* Appends the name of the main checkpoint, if there is one. */
 int catalog_main(struct catalog *catalog, struct buf *name, struct error *error);
 

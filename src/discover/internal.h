@@ -191,6 +191,8 @@ int load_names(const struct query *query, const struct name_slot *slot, struct n
 /* In cells.c. */
 int load_entry(const struct query *query, const struct plan *plan, const struct plan_entry *entry,
                struct reading **reading);
+/* In lookup.c. With "all", every entry; else those that may name files below. Takes NULL. */
+int load_entries(const struct query *query, const struct plan *plan, bool all);
 
 /* ---- walk.c ---- */
 
@@ -241,6 +243,8 @@ int has_model(const struct query *query);
  */
 
 int open_source(struct catalog *catalog, const char *source, struct error *error);
+/* Lets a file or folder that an option names be read, and gives its path as a source's. */
+int allow_given(struct catalog *catalog, const char *given, const char **path, struct error *error);
 /* It also gathers the rights of them all. */
 int sides_open(struct catalog *catalog, struct error *error);
 int sides_load(struct catalog *catalog, struct error *error);

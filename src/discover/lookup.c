@@ -44,12 +44,11 @@ static int add_folders(const struct query *query, const char *name, struct entri
     return result;
 }
 
-/* With "all", every checkpoint of the plan; else only those that may name files below it. */
-static int load_entries(const struct query *query, const struct plan *plan, bool all)
+int load_entries(const struct query *query, const struct plan *plan, bool all)
 {
     struct reading *reading;
 
-    for (size_t i = 0; i < plan->entries.count; i++) {
+    for (size_t i = 0; plan && i < plan->entries.count; i++) {
         if (!all && !plan->entries.items[i]->claims_below)
             continue;
         if (load_entry(query, plan, plan->entries.items[i], &reading) < 0)
@@ -86,7 +85,7 @@ static int load_claimants(const struct query *query, const char *folder, const c
         if (result == 0 && at == folder && only &&
             (accounted = is_accounted_for(query, plan, only)) < 0)
             result = -1;
-        if (result == 0 && plan && !accounted)
+        if (result == 0 && !accounted)
             result = load_entries(query, plan, all && at == folder);
         plan_release(plan);
         if (!*at)
@@ -172,7 +171,7 @@ bool catalog_knows_name(struct catalog *catalog, const char *name)
 struct name_listing {
     struct arena *arena;
     checkpoint_names *names;
-    bool damaged; /* it lists those that are not shown for that reason, and no others */
+    bool damaged;
 };
 
 static int add_name(struct walk *walk, struct match *match)
@@ -191,25 +190,15 @@ static int add_name(struct walk *walk, struct match *match)
     return listed.name && VEC_PUSH(job->names, listed) ? WALK_ON : fail_memory(walk->query.error);
 }
 
-static int list_names(struct catalog *catalog, struct name_listing job, struct error *error)
+int catalog_names(struct catalog *catalog, bool damaged, struct arena *arena,
+                  checkpoint_names *names, struct error *error)
 {
+    struct name_listing job = {arena, names, damaged};
     int result = walk_below(
         &(struct walk){.query = {catalog, error, false}, .context = &job, .visit = add_name}, "");
 
-    VEC_SORT(job.names, compare_naturally);
+    VEC_SORT(names, compare_naturally);
     return result;
-}
-
-int catalog_names(struct catalog *catalog, struct arena *arena, checkpoint_names *names,
-                  struct error *error)
-{
-    return list_names(catalog, (struct name_listing){arena, names, false}, error);
-}
-
-int catalog_damaged_names(struct catalog *catalog, struct arena *arena, checkpoint_names *names,
-                          struct error *error)
-{
-    return list_names(catalog, (struct name_listing){arena, names, true}, error);
 }
 
 int catalog_files(struct catalog *catalog, const char *folder, struct entries *entries,

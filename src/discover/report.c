@@ -13,18 +13,9 @@
 
 static int survey_folder(const struct query *query, const char *folder)
 {
-    struct reading *reading;
     struct plan *plan;
-    int result = load_plan(query, folder, &plan);
+    int result = load_plan(query, folder, &plan) < 0 ? -1 : load_entries(query, plan, true);
 
-    for (size_t i = 0; plan && i < plan->files.count && result == 0; i++) {
-        const struct plan_entry *entry = plan->files.items[i].entry;
-
-        if (entry && entry->file == &plan->files.items[i]) {
-            result = load_entry(query, plan, entry, &reading);
-            reading_release(reading);
-        }
-    }
     plan_release(plan);
     return result;
 }

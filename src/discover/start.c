@@ -110,34 +110,34 @@ static int scan_below_manifest(struct catalog *catalog, struct error *error)
     return result;
 }
 
-static int allow_adapters(struct catalog *catalog, struct error *error)
+int allow_given(struct catalog *catalog, const char *given, const char **path, struct error *error)
 {
-    const struct derive_options *options = &catalog->options.derive;
+    struct buf text = {0};
+    int result = volume_allow_given(catalog->context.volume, given, &text, error);
 
-    for (size_t i = 0; i < options->lora_count; i++) {
-        const char *given = options->loras[i].text;
-        char folder[PATH_MAX];
-        struct stat status;
-        struct buf path = {0};
+    if (result == 0 && !(*path = arena_string(&catalog->arena, buf_text(&text))))
+        result = fail_memory(error);
+    buf_free(&text);
+    return result;
+}
 
-        if (remote_is_url(given))
-            continue;
-        /* An adapter's configuration lies beside it. */
-        bool file = stat(given, &status) == 0 && !S_ISDIR(status.st_mode);
-        int result = volume_allow_given(catalog->context.volume, given, &path, error);
-        if (result == 0 &&
-            !(catalog->adapters[i].path = arena_string(&catalog->arena, buf_text(&path))))
-            result = fail_memory(error);
-        buf_truncate(&path, file ? path_folder_length(buf_text(&path)) : path.length);
-        if (result == 0 && buf_text(&path)[0] == '/' && realpath(path.data, folder))
-            result = volume_allow(catalog->context.volume, folder, false, error);
-        if (result == 0)
-            result = volume_scan(catalog->context.volume, buf_text(&path), false, error);
-        buf_free(&path);
-        if (result < 0)
-            return fail_within(error, "lora=");
-    }
-    return 0;
+/* An adapter's configuration lies beside it. */
+static int allow_adapter(struct catalog *catalog, const char *given, struct adapter *adapter,
+                         struct error *error)
+{
+    struct volume *volume = catalog->context.volume;
+    char real[PATH_MAX];
+    struct stat status;
+
+    if (allow_given(catalog, given, &adapter->path, error) < 0)
+        return -1;
+    bool file = stat(given, &status) == 0 && !S_ISDIR(status.st_mode);
+    const char *folder = file ? folder_of(&catalog->arena, adapter->path) : adapter->path;
+    if (!folder)
+        return fail_memory(error);
+    if (*folder == '/' && realpath(folder, real) && volume_allow(volume, real, false, error) < 0)
+        return -1;
+    return volume_scan(volume, folder, false, error);
 }
 
 static bool is_exempt(void *context, const char *path, bool empty)
@@ -195,5 +195,12 @@ int open_source(struct catalog *catalog, const char *source, struct error *error
     if (!remote && catalog->context.named && format_role(catalog->context.named) != ROLE_WEIGHTS &&
         scan_below_manifest(catalog, error) < 0)
         return -1;
-    return allow_adapters(catalog, error) < 0 ? -1 : open_ledger(catalog, error);
+    for (size_t i = 0; i < catalog->options.derive.lora_count; i++) {
+        const char *given = catalog->options.derive.loras[i].text;
+
+        if (!remote_is_url(given) &&
+            allow_adapter(catalog, given, &catalog->adapters[i], error) < 0)
+            return fail_within(error, "lora=");
+    }
+    return open_ledger(catalog, error);
 }

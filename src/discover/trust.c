@@ -40,22 +40,16 @@ int trust_prepare(struct catalog *catalog, struct error *error)
     const struct tree_options *options = &catalog->options;
     bool is_signed = options->key || options->ca;
     const char *given = is_signed ? options->signature : options->manifest;
-    struct buf path = {0};
 
     if (is_signed &&
         !(catalog->context.keys = signature_keys_load(options->key, options->ca, error)))
         return -1;
     catalog->facts.trusted_path = is_signed ? SIGNATURE_NAME : NULL;
-    if (!given)
+    if (!given || allow_given(catalog, given, &catalog->facts.trusted_path, error) == 0)
         return 0;
-    int result = volume_allow_given(catalog->context.volume, given, &path, error);
-    if (result == 0 &&
-        !(catalog->facts.trusted_path = arena_string(&catalog->arena, buf_text(&path))))
-        result = fail_memory(error);
-    buf_free(&path);
-    if (result < 0 && is_signed && error->code == ENOENT)
+    if (is_signed && error->code == ENOENT)
         error->code = EKEYREJECTED;
-    return result < 0 ? fail_within(error, is_signed ? "signature=" : "manifest=") : 0;
+    return fail_within(error, is_signed ? "signature=" : "manifest=");
 }
 
 static int digest_path(struct catalog *catalog, const char *path, enum digest_kind kind,

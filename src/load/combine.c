@@ -42,10 +42,8 @@ static int rest_on_settings(const struct reading *reading, const struct body *bo
                 !VEC_PUSH(&checkpoint->indexes, own->companions[j].source))
                 return fail_memory(error);
         }
-        for (size_t j = 0; input && j < input->lost.count; j++) {
-            if (!VEC_PUSH(&checkpoint->indexes, input->lost.items[j]))
-                return fail_memory(error);
-        }
+        if (input && sources_append(&checkpoint->indexes, &input->lost, error) < 0)
+            return -1;
     }
     return 0;
 }

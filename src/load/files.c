@@ -162,14 +162,10 @@ static int add_adapter_files(const struct parse_context *context, const char *fo
 int add_files_beside(const struct reading *reading, const char *inner, struct entries *files,
                      struct error *error)
 {
-    const char *path = reading->subject.path;
-    int length = (int)path_folder_length(path);
-
     if (reading->subject.named_by)
         return add_blobs(reading, inner, files, error);
-    const char *folder = arena_printf(&files->arena, "%.*s%s%s", length, path,
-                                      length > 0 && *inner ? "/" : "", inner);
-    if (!folder)
+    const char *folder = folder_of(&files->arena, reading->subject.path);
+    if (!folder || !(folder = path_in(&files->arena, folder, inner)))
         return fail_memory(error);
     return (reading->subject.adapter ? add_adapter_files : add_files)(reading->context, folder,
                                                                       files, error);

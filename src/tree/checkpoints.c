@@ -90,11 +90,11 @@ void tree_put_checkpoint(const struct checkpoint *checkpoint)
 int tree_list_checkpoints(const struct tree *tree, struct arena *arena, checkpoint_names *names,
                           struct error *error)
 {
-    return catalog_names(tree->catalog, arena, names, error);
+    return catalog_names(tree->catalog, false, arena, names, error);
 }
 
 int tree_list_damaged(const struct tree *tree, struct arena *arena, checkpoint_names *names,
                       struct error *error)
 {
-    return catalog_damaged_names(tree->catalog, arena, names, error);
+    return catalog_names(tree->catalog, true, arena, names, error);
 }

@@ -94,14 +94,14 @@ UNIT_TEST(a_change_has_only_its_own_checkpoint_parsed_again)
 
     put_run();
     load();
-    assert_int_equal(catalog_names(catalog, &arena, &names, &error), 0);
+    assert_int_equal(catalog_names(catalog, false, &arena, &names, &error), 0);
     assert_string_equal(names.items[9].name, "step_9");
     assert_int_equal(parses, STEPS);
     assert_int_equal(catalog_find(catalog, "step_9", &changed, &error), 0);
     assert_int_equal(catalog_find(catalog, "step_10", &other, &error), 0);
     put_weights("step_9/model.safetensors");
     note_change("step_9/model.safetensors");
-    assert_int_equal(catalog_names(catalog, &arena, &names, &error), 0);
+    assert_int_equal(catalog_names(catalog, false, &arena, &names, &error), 0);
     assert_int_equal(parses, STEPS + 1);
     assert_true(reading_is_retired(changed));
     assert_false(reading_is_retired(other));

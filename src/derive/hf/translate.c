@@ -90,14 +90,6 @@ static int keep_as_stored(struct translating *all, const struct tensor *tensor, 
     return VEC_PUSH(&all->out, *tensor) ? 0 : fail_memory(all->error);
 }
 
-static int add_rotary(struct translating *all, struct tensor tensor,
-                      const struct place_in_model *place, uint64_t heads)
-{
-    if (!rows_unpair(all->arena, &tensor, heads))
-        return keep_as_stored(all, &tensor, "its rows do not fit the metadata's count of heads");
-    return add_named(all, tensor, place, "");
-}
-
 static int add_transposed(struct translating *all, struct tensor tensor,
                           const struct place_in_model *place)
 {
@@ -157,13 +149,17 @@ static int add_tensor(struct translating *all, struct tensor tensor)
 
     if (!find_place(all->family, &tensor, &place))
         return keep_as_stored(all, &tensor, "its family has no tensor of that name");
-    switch (place.translation->undo) {
+    enum undo undo = place.translation->undo;
+    switch (undo) {
     case UNDO_ADDED:
         return 0;
     case UNDO_ROTARY_QUERIES:
-        return add_rotary(all, tensor, &place, all->query_heads);
     case UNDO_ROTARY_KEYS:
-        return add_rotary(all, tensor, &place, all->key_heads);
+        if (!rows_unpair(arena, &tensor,
+                         undo == UNDO_ROTARY_KEYS ? all->key_heads : all->query_heads))
+            return keep_as_stored(all, &tensor,
+                                  "its rows do not fit the metadata's count of heads");
+        break;
     case UNDO_TRANSPOSE:
         return add_transposed(all, tensor, &place);
     case UNDO_STACK:

@@ -46,10 +46,8 @@ static int add_adapter(struct merge *merge)
     if (checkpoint_draw_on(merge->out, adapter, merge->error) < 0)
         return -1;
     /* Its header says which tensors stay as they are, so those rest on it too. */
-    for (size_t i = 0; i < adapter->headers.count; i++) {
-        if (checkpoint_rest_on(merge->out, adapter->headers.items[i], merge->error) < 0)
-            return -1;
-    }
+    if (sources_append(&merge->out->indexes, &adapter->headers, merge->error) < 0)
+        return -1;
     if ((checkpoint_is_gguf(adapter) ? merge_gguf(merge) : merge_peft(merge)) < 0)
         return -1;
     return vocabulary_finish(merge);
