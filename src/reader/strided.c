@@ -281,9 +281,11 @@ static bool plan_slabs(struct arena *arena, const struct layout *layout, struct 
     }
     for (size_t i = 0; i < cut; i++)
         rows *= layout->shape[i];
+    if (rows == 1 || size <= PASSES_MAX * BAND_BYTES_MAX || size > layout->storage->size ||
+        layout->rank == TENSOR_RANK_MAX)
+        return true;
     uint64_t thickness = SLAB_BYTES / (size / layout->shape[cut]);
-    if (size <= PASSES_MAX * BAND_BYTES_MAX || size > layout->storage->size || rows == 1 ||
-        thickness < 2 || layout->rank == TENSOR_RANK_MAX)
+    if (thickness < 2)
         return true;
     struct layout part = *layout;
     part.shape[cut] -= part.shape[cut] % thickness;
