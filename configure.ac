@@ -31,6 +31,8 @@ AC_SEARCH_LIBS([sqrt], [m])
 # Few sources need these two, so they are loaded when one does.
 AC_CHECK_HEADERS([snappy-c.h yaml.h], [],
   [AC_MSG_ERROR([weightfs needs the headers of Snappy and libyaml (libsnappy-dev, libyaml-dev)])])
+AC_CHECK_HEADER([pcre2.h], [], [AC_MSG_ERROR([weightfs needs the header of PCRE2 (libpcre2-dev)])],
+  [#define PCRE2_CODE_UNIT_WIDTH 8])
 AC_CHECK_HEADER([linux/landlock.h], [], [AC_MSG_ERROR([weightfs needs the headers of Linux 5.13 or later])])
 
 PKG_CHECK_EXISTS([fuse3 >= 3.12], [fuse_api=312], [fuse_api=35])

@@ -5,7 +5,7 @@ top=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 build_packages=(autoconf automake fuse3 gcc libc6-dev libcjson-dev libcurl4-openssl-dev
     libexpat1-dev libfuse3-dev libisal-dev libpng-dev libseccomp-dev libsnappy-dev libssl-dev libutf8proc-dev
-    libxxhash-dev libyaml-dev libzstd-dev make pkg-config zlib1g-dev)
+    libpcre2-dev libxxhash-dev libyaml-dev libzstd-dev make pkg-config zlib1g-dev)
 test_packages=(acl attr bash-completion bats bindfs jq libcmocka-dev openssl procps python3 strace
     zsh)
 

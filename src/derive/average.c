@@ -240,7 +240,6 @@ static int fill_average(struct mean *job)
     average->name = average->format = "average";
     average->path = job->origin;
     average->metadata = job->plan->metadata;
-    average->decoded = &average->params;
     return tensor_set_index(&average->params, job->derivation->arena, job->error);
 }
 

@@ -116,5 +116,6 @@ const struct reader *reader_bundle(struct arena *arena, const struct reader *con
 const struct reader *reader_memory(struct arena *arena, const void *bytes, size_t size);
 /* Listed with this size, but its needs and reads fail with the reason, which names the file. */
 const struct reader *reader_broken(struct arena *arena, uint64_t size, const char *reason);
+bool reader_is_broken(const struct reader *reader);
 
 #endif

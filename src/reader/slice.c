@@ -272,6 +272,11 @@ static int broken_read(const struct reader *self, struct read_ctx *ctx, uint64_t
     return broken_needs(self, offset, length, NULL, error);
 }
 
+bool reader_is_broken(const struct reader *reader)
+{
+    return reader->ops->read == broken_read;
+}
+
 const struct reader *reader_broken(struct arena *arena, uint64_t size, const char *reason)
 {
     static const struct reader_ops ops = {.read = broken_read, .needs = broken_needs};

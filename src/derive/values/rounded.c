@@ -80,6 +80,17 @@ const struct reader *tensor_floats(struct arena *arena, const struct tensor *ten
     return reader_f32(arena, tensor->data, tensor->type, tensor_elements(tensor));
 }
 
+struct tensor tensor_unrounded(struct tensor tensor)
+{
+    const struct rounded *rounded = (const struct rounded *)tensor.data;
+
+    if (tensor.data->ops == &rounded_ops) {
+        tensor.type = (uint8_t)rounded->from;
+        tensor.data = rounded->inner;
+    }
+    return tensor;
+}
+
 bool tensor_retype(struct arena *arena, struct tensor *tensor, enum dtype type)
 {
     if (tensor->type == type || !dtype_is_plain_float(tensor->type))

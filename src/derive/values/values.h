@@ -19,6 +19,8 @@ const struct reader *tensor_floats_transposed(struct arena *arena, const struct 
 /* Values rounded to a plain float type, once and with ties to even. */
 const struct reader *reader_rounded(struct arena *arena, const struct reader *values,
                                     enum dtype type);
+/* A tensor as it was before it was rounded; any other as it is. */
+struct tensor tensor_unrounded(struct tensor tensor);
 /* Gives a tensor of plain floats another such type. False when memory runs out. */
 bool tensor_retype(struct arena *arena, struct tensor *tensor, enum dtype type);
 
