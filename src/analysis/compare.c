@@ -43,8 +43,9 @@ static bool match_names(struct comparison *comparison, const struct subject pair
 
             if (match && side == 1)
                 continue;
-            outcome.sides[side].tensor = &own->list.items[i];
-            outcome.sides[1 - side].tensor = match;
+            if (!subject_take(&outcome.sides[side], own, &own->list.items[i], &comparison->arena) ||
+                !subject_take(&outcome.sides[1 - side], other, match, &comparison->arena))
+                return false;
             outcome.aside =
                 !subject_matches(&outcome.sides[side], comparison->glob) ||
                 (comparison->weights_only &&
@@ -205,6 +206,7 @@ void comparison_free(struct comparison *comparison)
     for (size_t i = 0; i < comparison->outcomes.count; i++)
         free(comparison->outcomes.items[i].failure);
     free(comparison->outcomes.items);
+    arena_free(&comparison->arena);
     groups_free(&comparison->kinds);
     groups_free(&comparison->layers);
 }

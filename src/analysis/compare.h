@@ -49,6 +49,7 @@ struct comparison {
     bool rel_l2_only;  /* no other figure is wanted, no count of elements, and no twin */
     struct meter *meter;
 
+    struct arena arena;
     struct groups kinds;
     struct groups layers;
     VEC(struct outcome) outcomes; /* all but the equal ones */

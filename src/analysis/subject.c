@@ -10,19 +10,27 @@
 
 const struct tensor_set *valued_tensors(const struct checkpoint *checkpoint)
 {
-    const struct tensor_set *params = &checkpoint->params, *decoded = checkpoint->decoded;
-    size_t covered = 0;
+    const struct tensor_set *values = checkpoint_values(checkpoint);
+    struct tensor exact;
 
-    if (!decoded || decoded == params)
-        return params;
-    for (size_t i = 0; i < decoded->list.count; i++) {
-        const char *stem = decoded->stems[i];
-        const struct tensor *stored = tensor_set_find(params, stem, strlen(stem));
-
-        covered += stored && stored->data == decoded->list.items[i].data ? 1 : 2;
-    }
     /* If a pair did not fit its scheme, only the stored tensors cover everything. */
-    return covered == params->list.count ? decoded : params;
+    for (size_t i = 0; checkpoint->unpacked && i < values->list.count; i++) {
+        if (!checkpoint_value(checkpoint, &values->list.items[i], &exact))
+            return &checkpoint->params;
+    }
+    return values;
+}
+
+bool subject_take(struct subject *subject, const struct tensor_set *set,
+                  const struct tensor *tensor, struct arena *arena)
+{
+    struct tensor exact;
+
+    subject->tensor = tensor;
+    if (!tensor || set == &subject->checkpoint->params)
+        return true;
+    checkpoint_value(subject->checkpoint, tensor, &exact);
+    return (subject->tensor = arena_copy(arena, &exact, sizeof exact));
 }
 
 bool has_values(enum dtype type)

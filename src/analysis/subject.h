@@ -13,6 +13,9 @@ struct subject {
 
 /* The tensors whose values a user means: MLC's weights in place of their words and scales. */
 const struct tensor_set *valued_tensors(const struct checkpoint *checkpoint);
+/* Sets its tensor, unrounded, to one of those, or to NULL. False when memory runs out. */
+bool subject_take(struct subject *subject, const struct tensor_set *set,
+                  const struct tensor *tensor, struct arena *arena);
 /* False for a type whose bit order is not specified. */
 bool has_values(enum dtype type);
 bool is_integer(enum dtype type);

@@ -20,6 +20,7 @@ enum {
 struct showing {
     struct selection selection;
     struct subject subject;
+    struct tensor exact; /* its tensor, if that is one of MLC's weights */
     struct excerpt excerpt;
     struct excerpt_reader *reader;
     bool json;
@@ -44,8 +45,12 @@ static const struct tensor *find_in_set(const struct tensor_set *set, const char
 
 static bool find_in(struct showing *showing, const struct checkpoint *checkpoint, const char *name)
 {
-    const struct tensor *tensor = find_in_set(valued_tensors(checkpoint), name);
+    const struct tensor_set *set = valued_tensors(checkpoint);
+    const struct tensor *tensor = find_in_set(set, name);
 
+    if (tensor && set != &checkpoint->params &&
+        checkpoint_value(checkpoint, tensor, &showing->exact))
+        tensor = &showing->exact;
     showing->subject = (struct subject){showing->selection.tree, checkpoint,
                                         tensor ? tensor : find_in_set(&checkpoint->params, name)};
     return showing->subject.tensor != NULL;

@@ -14,6 +14,7 @@ enum {
 struct survey {
     struct selection selection;
     const char *glob;
+    struct arena arena;
     VEC(struct pass) passes; /* of one batch */
     struct stats_report report;
     struct histogram histogram; /* has no bins if there is none to draw */
@@ -28,14 +29,16 @@ static int compare_passes(const void *a, const void *b)
 
 static bool add_checkpoint(struct survey *survey, const struct checkpoint *checkpoint)
 {
-    const tensor_list *tensors = &valued_tensors(checkpoint)->list;
+    const struct tensor_set *set = valued_tensors(checkpoint);
     size_t start = survey->passes.count;
 
     if (!all_listed(checkpoint))
         raise_status(&survey->status, EXIT_FAILED);
-    for (size_t i = 0; i < tensors->count; i++) {
-        struct subject subject = {survey->selection.tree, checkpoint, &tensors->items[i]};
+    for (size_t i = 0; i < set->list.count; i++) {
+        struct subject subject = {survey->selection.tree, checkpoint, NULL};
 
+        if (!subject_take(&subject, set, &set->list.items[i], &survey->arena))
+            return false;
         if (!subject_matches(&subject, survey->glob))
             continue;
         if (!has_values(subject.tensor->type)) {
@@ -170,5 +173,6 @@ int cmd_stats(struct invocation *invocation)
     if (status == EXIT_DONE)
         status = survey_all(&survey);
     free(survey.passes.items);
+    arena_free(&survey.arena);
     return selection_close(&survey.selection, status);
 }
