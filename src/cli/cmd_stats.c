@@ -14,8 +14,8 @@ enum {
 struct survey {
     struct selection selection;
     const char *glob;
-    struct arena arena;
     VEC(struct pass) passes; /* of one batch */
+    struct arena arena;      /* for their tensors */
     struct stats_report report;
     struct histogram histogram; /* has no bins if there is none to draw */
     size_t undecodable;
@@ -104,6 +104,7 @@ static bool measure_batch(struct survey *survey)
     for (size_t i = 0; i < count; i++)
         end_pass(survey, &passes[i]);
     survey->passes.count = 0;
+    arena_free(&survey->arena);
     free(summaries);
     return done;
 }
