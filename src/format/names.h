@@ -10,7 +10,6 @@ enum file_role {
     ROLE_WEIGHTS,   /* a format's own extension */
     ROLE_AMBIGUOUS, /* a name that people give to weights, and to much else */
     ROLE_SPARE,     /* an index that is read only if it is given as SOURCE */
-    ROLE_HABIT = ROLE_AMBIGUOUS, /* until discover/ has the new name */
 };
 
 enum file_role format_role(const char *name);
