@@ -115,7 +115,9 @@ void pages_survey(struct version *version, int fd, uint64_t offset, uint64_t end
         return;
     if (first)
         survey_span(version, fd, pages->spans, offset / SPAN_BYTES);
-    uint64_t past = min_u64(divide_up(end + SURVEY_BYTES, SPAN_BYTES), pages->count);
+    /* The kernel starts with at most four times what is asked for. */
+    uint64_t beyond = first ? 4 * (end - offset) : SURVEY_BYTES;
+    uint64_t past = min_u64(divide_up(end + beyond, SPAN_BYTES), pages->count);
     for (uint64_t i = offset / SPAN_BYTES; version->ahead.missed && i < past; i++)
         survey_span(version, fd, pages->spans, i);
 }
