@@ -48,7 +48,6 @@ int derive_checkpoint(const struct derivation *job, struct model *model,
     checkpoint->format = model->format->name;
     checkpoint->metadata = model->metadata;
     checkpoint->params.list = model->tensors;
-    checkpoint->decoded = &checkpoint->params;
     checkpoint->incomplete = model->incomplete;
     checkpoint->attachments = model->attachments;
     checkpoint->indexes = model->indexes;
@@ -94,8 +93,8 @@ int derive_finish(const struct derivation *job, struct finishing with, struct ch
     struct checkpoint *last = dequantized->format ? dequantized : own;
     if (with.like && !own->training_state && last->params.list.count > 0)
         return derive_like(job, with.like, last, error);
-    bool is_input = dequantized->format || own->packed || own->decoded != &own->params ||
-                    with.averaged || options->average_count > 0 || options->lora_count > 0;
+    bool is_input = dequantized->format || own->packed || with.averaged ||
+                    options->average_count > 0 || options->lora_count > 0;
 
     return options->has_dtype && !is_input ? retype_floats(job, own, error) : 0;
 }
@@ -108,12 +107,17 @@ const struct tensor_set *checkpoint_values(const struct checkpoint *checkpoint)
 bool checkpoint_value(const struct checkpoint *checkpoint, const struct tensor *listed,
                       struct tensor *exact)
 {
-    const struct tensor_set *set = checkpoint_values(checkpoint);
+    *exact = *listed;
+    if (!checkpoint->unpacked)
+        return true;
+    const struct tensor_set *set = &checkpoint->unpacked->params;
     const char *stem = set->stems[listed - set->list.items];
-    const struct tensor *found = tensor_set_find(checkpoint->decoded, stem, strlen(stem));
+    const struct tensor *stored = tensor_set_find(&checkpoint->params, stem, strlen(stem));
+    /* One that was never packed shares its shape with the stored one, whatever dtype= has done. */
+    bool passed_through = stored && stored->shape == listed->shape;
 
-    *exact = found ? *found : *listed;
-    return found;
+    *exact = passed_through ? *stored : tensor_unrounded(*listed);
+    return passed_through || !reader_is_broken(listed->data);
 }
 
 int companion_read(const struct companion *companion, struct buf *text, struct error *error)
@@ -159,7 +163,6 @@ int checkpoint_inherit(struct checkpoint *out, const struct checkpoint *base, st
 {
     out->path = base->path;
     out->metadata = base->metadata;
-    out->decoded = &out->params;
     out->selected = base->selected;
     out->adapter = base->adapter;
     out->follows_dtype = true;
@@ -182,7 +185,6 @@ void checkpoint_free(struct checkpoint *checkpoint)
     if (!checkpoint)
         return;
     tensor_set_free(&checkpoint->params);
-    tensor_set_free(&checkpoint->merged);
     free(checkpoint->conditions.items);
     free(checkpoint->indexes.items);
     free(checkpoint->headers.items);

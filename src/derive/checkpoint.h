@@ -20,7 +20,6 @@ struct checkpoint {
     const char *format;   /* NULL if it is listed but could not be read */
     const char *metadata; /* one JSON value, or NULL */
     struct tensor_set params;
-    const struct tensor_set *decoded;  /* what f32/ is made from: params, or MLC's merged weights */
     const struct checkpoint *unpacked; /* of MLC's: its dequantized/, which f32/ shows unrounded */
     bool incomplete;                   /* it holds tensors that could not be listed */
     bool selected;                     /* select= was applied */
@@ -36,13 +35,12 @@ struct checkpoint {
     source_list indexes; /* every tensor rests on these */
     source_list headers;
     source_list files;
-    struct source *scheme_source; /* the decoded tensors rest on this too; may be NULL */
+    struct source *scheme_source; /* the unpacked tensors rest on this too; may be NULL */
     const struct companion *companions;
     size_t companion_count;
     bool all_companions; /* no other file of its folder is shown in safetensors/ */
     const struct neighbours *neighbours;
     const struct attachment *attachments;
-    struct tensor_set merged;
     const void
         *variant; /* how its format's own scheme was applied, in that scheme's terms; or NULL */
     /* These two are in the arena, and usually empty. */

@@ -58,23 +58,18 @@ static struct tensor finish_weight(const struct derivation *job, const struct we
     return tensor;
 }
 
-/* With a type of DTYPE_COUNT nothing is rounded, and a weight that does not fit is left out. */
 static int list_tensors(const struct unpacking *all, enum dtype usual, struct tensor_set *out)
 {
     const struct derivation *job = all->job;
-    bool exact = usual == DTYPE_COUNT;
 
     for (size_t i = 0; i < all->tensors->count; i++) {
-        const struct weight *weight = all->fates[i].weight;
-        struct tensor tensor = all->tensors->items[i];
+        const struct fate *fate = &all->fates[i];
 
-        if (weight ? exact && weight->why_broken : all->fates[i].folded)
+        if (fate->folded && !fate->weight)
             continue;
-        if (weight)
-            tensor = exact ? weight->tensor : finish_weight(job, weight, usual);
-        if (weight && exact)
-            tensor.type = DTYPE_F32;
-        if (!tensor.data || (!exact && !apply_dtype(job, &tensor)) || !VEC_PUSH(&out->list, tensor))
+        struct tensor tensor =
+            fate->weight ? finish_weight(job, fate->weight, usual) : all->tensors->items[i];
+        if (!tensor.data || !apply_dtype(job, &tensor) || !VEC_PUSH(&out->list, tensor))
             return fail_memory(all->error);
     }
     /* The parts were found by their stored names, so only now do the options apply. */
@@ -216,11 +211,8 @@ int dequantize(const struct derivation *job, struct checkpoint *base, struct che
         result = fill_checkpoint(&all, &configuration, out);
     else if (result < 0 && error->code == ENOTSUP)
         result = note_refusal(&all, &configuration, base);
-    if (out->format && own && own->in_f32) {
+    if (out->format && own && own->in_f32)
         base->unpacked = out;
-        base->decoded = &base->merged;
-        result = list_tensors(&all, DTYPE_COUNT, &base->merged);
-    }
     configuration_free(&configuration);
     map_free(&all.by_name);
     buf_free(&all.name);

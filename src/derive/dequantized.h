@@ -6,7 +6,7 @@
 
 /*
  * Fills a zeroed checkpoint, whose format stays NULL if there is none to show; base->packed is then
- * set if it holds codes. For MLC it also gives base what f32/ shows. It costs one read of
+ * set if it holds codes. For MLC it becomes base->unpacked. It costs one read of
  * config.json if no scheme is named. Besides memory, it fails for an I/O error in a weight file.
  */
 int dequantize(const struct derivation *job, struct checkpoint *base, struct checkpoint *out,

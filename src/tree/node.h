@@ -65,6 +65,7 @@ struct target {
     const struct layout *layout;
     const struct view *view;
     const struct tensor *tensor;
+    struct tensor copy; /* which that points to, for a file of a view */
     const struct view_file *file;
     struct store *store;   /* its own, for a source */
     struct source *source; /* of a source, of a view's file, or of the summary */

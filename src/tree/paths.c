@@ -32,12 +32,22 @@ static int enter_child(const struct target *folder, const struct child *child,
     return inode_enter(folder->tree, folder->inode, child->name, &node, id, error);
 }
 
+/* NULL if the view has no file for it. */
+static const char *suffix_of(const struct target *view, const struct tensor *listed)
+{
+    struct tensor tensor;
+
+    return listed && view_tensor(view->view, view->layout->checkpoint, listed, &tensor)
+               ? view_suffix(view->view, &tensor)
+               : NULL;
+}
+
 static node_id find_tensor(const struct target *view, const char *name)
 {
     const struct tensor_set *set = view_set(view->view, view->layout->checkpoint);
     const char *dot = strrchr(name, '.');
     const struct tensor *tensor = dot ? tensor_set_find(set, name, (size_t)(dot - name)) : NULL;
-    const char *suffix = tensor ? view_suffix(view->view, tensor) : NULL;
+    const char *suffix = suffix_of(view, tensor);
 
     return suffix && strcmp(suffix, dot + 1) == 0
                ? tensor_enter(view, (size_t)(tensor - set->list.items))
@@ -97,7 +107,7 @@ int listing_next(struct tree_listing *listing, const struct visitor *visitor, ui
     *node = 0;
     while (set && *position < set->list.count) {
         size_t index = (size_t)(*position)++;
-        const char *suffix = view_suffix(folder->view, &set->list.items[index]);
+        const char *suffix = suffix_of(folder, &set->list.items[index]);
 
         if (suffix) {
             snprintf(name, NODE_NAME_BYTES, "%s.%s", set->stems[index], suffix);

@@ -42,8 +42,10 @@ static int open_edition(struct target *target, struct error *error)
         const tensor_list *list =
             &view_set(target->view = view_at(node->index), layout->checkpoint)->list;
 
-        if (target->is_tensor && target->position < list->count)
-            target->tensor = &list->items[target->position];
+        if (target->is_tensor && target->position < list->count &&
+            view_tensor(target->view, layout->checkpoint, &list->items[target->position],
+                        &target->copy))
+            target->tensor = &target->copy;
     }
     if (layout && (node->kind != NODE_MADE || target->file) &&
         (!target->is_tensor || target->tensor))

@@ -140,7 +140,7 @@ struct handle;
 struct handle *tree_open(struct tree *tree, node_id node, const struct opening *how,
                          struct error *error);
 /*
- * Opens tensor->data, for a tensor of the checkpoint's params or decoded set, or for a copy of one
+ * Opens tensor->data, for a tensor of the checkpoint's params or values, or for a copy of one
  * with other data, which must outlive the handle.
  */
 struct handle *tree_open_tensor(struct tree *tree, const struct checkpoint *checkpoint,

@@ -34,7 +34,7 @@ struct view {
     const char *name;
     bool always;     /* views= does not leave it out */
     bool on_request; /* it is shown only if views= names it */
-    bool decoded;    /* it is made from the checkpoint's decoded set */
+    bool decoded;    /* it is made from checkpoint_values */
     /* The type of its elements; DTYPE_COUNT if the view leaves the tensor out. */
     enum dtype (*type)(const struct tensor *tensor);
     const char *suffix; /* NULL for the type's name */
@@ -57,9 +57,12 @@ unsigned views_by_default(void);
 /* ---- Of a view with a file for each tensor ---- */
 
 const struct tensor_set *view_set(const struct view *view, const struct checkpoint *checkpoint);
+/* Copies one of that set as the view has it. False if it leaves the tensor out. */
+bool view_tensor(const struct view *view, const struct checkpoint *checkpoint,
+                 const struct tensor *listed, struct tensor *tensor);
 /* How many tensors it shows. One that it should show and cannot is a problem. */
 size_t view_count_tensors(const struct view *view, const struct view_job *job);
-/* NULL if it leaves the tensor out. */
+/* These three take such a copy. */
 const char *view_suffix(const struct view *view, const struct tensor *tensor);
 int view_file_size(const struct view *view, const struct tensor *tensor, uint64_t *size,
                    struct error *error);

@@ -47,26 +47,26 @@ unsigned views_by_default(void)
 
 const struct tensor_set *view_set(const struct view *view, const struct checkpoint *checkpoint)
 {
-    return view->decoded ? checkpoint->decoded : &checkpoint->params;
+    return view->decoded ? checkpoint_values(checkpoint) : &checkpoint->params;
+}
+
+bool view_tensor(const struct view *view, const struct checkpoint *checkpoint,
+                 const struct tensor *listed, struct tensor *tensor)
+{
+    *tensor = *listed;
+    return (!view->decoded || checkpoint_value(checkpoint, listed, tensor)) &&
+           view->type(tensor) != DTYPE_COUNT;
 }
 
 const char *view_suffix(const struct view *view, const struct tensor *tensor)
 {
-    enum dtype type = view->type(tensor);
-
-    if (type == DTYPE_COUNT)
-        return NULL;
-    return view->suffix ? view->suffix : dtype_info(type)->name;
+    return view->suffix ? view->suffix : dtype_info(view->type(tensor))->name;
 }
 
 int view_file_size(const struct view *view, const struct tensor *tensor, uint64_t *size,
                    struct error *error)
 {
-    enum dtype type = view->type(tensor);
-
-    if (type == DTYPE_COUNT)
-        return fail_code(error, ENOENT, "no such file");
-    *size = view->size(tensor, type);
+    *size = view->size(tensor, view->type(tensor));
     return *size == VIEW_SIZE_UNKNOWN ? fail_memory(error) : 0;
 }
 
@@ -84,8 +84,9 @@ size_t view_count_tensors(const struct view *view, const struct view_job *job)
     for (size_t i = 0; i < list->count; i++) {
         const struct tensor *tensor = &list->items[i];
         const struct dtype_info *type = dtype_info(tensor->type);
+        struct tensor copy;
 
-        if (view->type(tensor) != DTYPE_COUNT)
+        if (view_tensor(view, job->checkpoint, tensor, &copy))
             shown++;
         else if (type->class != CLASS_COMPLEX && !dtype_decodable(tensor->type))
             store_problem(job->store, PROBLEM_NOTE, source_path(tensor->header),

@@ -214,7 +214,6 @@ static int adopt(struct likening *all, struct error *error)
     tensor_set_free(&checkpoint->params);
     checkpoint->params = (struct tensor_set){.list = all->found};
     all->found = (tensor_list){0};
-    checkpoint->decoded = &checkpoint->params;
     checkpoint->like = all->model;
     checkpoint->follows_dtype = checkpoint->all_companions = true;
     checkpoint->companions = all->model->companions;
