@@ -1,4 +1,4 @@
-AM_CPPFLAGS = -include config.h -I$(srcdir)/src $(DEPS_CFLAGS)
+AM_CPPFLAGS = -include config.h -I$(srcdir)/src $(DEPS_CFLAGS) $(PNG_CFLAGS) $(ZSTD_CFLAGS)
 AM_CFLAGS = $(PROJECT_CFLAGS)
 AM_LDFLAGS = $(PROJECT_LDFLAGS)
 ARFLAGS = cr

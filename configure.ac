@@ -17,8 +17,7 @@ AC_PROG_AWK
 AC_REQUIRE_AUX_FILE([tap-driver.sh])
 AC_C_BIGENDIAN([AC_MSG_ERROR([weightfs needs a little-endian processor])])
 
-PKG_CHECK_MODULES([DEPS], [libcjson libcrypto >= 1.1.1 zlib libisal libseccomp libzstd libpng
-  libutf8proc])
+PKG_CHECK_MODULES([DEPS], [libcjson libcrypto >= 1.1.1 zlib libisal libseccomp libutf8proc])
 # Only weightfs-fetch links these.
 PKG_CHECK_MODULES([FETCH], [libcurl >= 7.75 expat libxxhash >= 0.8])
 # Only mount needs it, and loads it then.
@@ -28,7 +27,9 @@ AC_SEARCH_LIBS([dlopen], [dl])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 AC_SEARCH_LIBS([sqrt], [m])
-# Few sources need these two, so they are loaded when one does.
+# Few mounts need these, so they are loaded when one does.
+PKG_CHECK_MODULES([PNG], [libpng16])
+PKG_CHECK_MODULES([ZSTD], [libzstd])
 AC_CHECK_HEADERS([snappy-c.h yaml.h], [],
   [AC_MSG_ERROR([weightfs needs the headers of Snappy and libyaml (libsnappy-dev, libyaml-dev)])])
 AC_CHECK_HEADER([pcre2.h], [], [AC_MSG_ERROR([weightfs needs the header of PCRE2 (libpcre2-dev)])],

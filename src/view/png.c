@@ -9,6 +9,7 @@
 
 #include "dtype/decode.h"
 #include "util/checked.h"
+#include "util/library.h"
 #include "util/lock.h"
 #include "view/view.h"
 
@@ -151,12 +152,23 @@ static void fill_palette(png_color palette[PNG_MAX_PALETTE_LENGTH])
     palette[COLOUR_NONFINITE] = green;
 }
 
+/* clang-format off */
+#define FUNCTIONS(X) \
+    X(png_create_info_struct) X(png_create_write_struct) X(png_destroy_write_struct) \
+    X(png_error) X(png_get_error_ptr) X(png_get_io_ptr) X(png_longjmp) X(png_set_IHDR) \
+    X(png_set_PLTE) X(png_set_compression_level) X(png_set_longjmp_fn) X(png_set_write_fn) \
+    X(png_write_chunk_data) X(png_write_chunk_end) X(png_write_chunk_start) X(png_write_end) \
+    X(png_write_info) X(png_write_row)
+/* clang-format on */
+
+LIBRARY(libpng, LIBPNG, FUNCTIONS)
+
 static void take_bytes(png_structp png, png_bytep bytes, size_t length)
 {
-    struct picture *picture = png_get_io_ptr(png);
+    struct picture *picture = libpng.png_get_io_ptr(png);
 
     if (length > picture->reader.size - picture->written)
-        png_error(png, "the picture is larger than its file");
+        libpng.png_error(png, "the picture is larger than its file");
     memcpy(picture->bytes + picture->written, bytes, length);
     picture->written += length;
 }
@@ -168,8 +180,8 @@ static void flush_nothing(png_structp png)
 
 static void give_up(png_structp png, png_const_charp message)
 {
-    error_set(png_get_error_ptr(png), EIO, "libpng: %s", message);
-    png_longjmp(png, 1);
+    error_set(libpng.png_get_error_ptr(png), EIO, "libpng: %s", message);
+    libpng.png_longjmp(png, 1);
 }
 
 static void write_chunks(png_structp png, png_infop info, struct picture *picture,
@@ -179,29 +191,29 @@ static void write_chunks(png_structp png, png_infop info, struct picture *pictur
     png_color palette[PNG_MAX_PALETTE_LENGTH];
 
     fill_palette(palette);
-    png_set_write_fn(png, picture, take_bytes, flush_nothing);
-    png_set_compression_level(png, 0);
-    png_set_IHDR(png, info, frame->width, frame->height, 8, PNG_COLOR_TYPE_PALETTE,
-                 PNG_INTERLACE_NONE, PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
-    png_set_PLTE(png, info, palette, PNG_MAX_PALETTE_LENGTH);
-    png_write_info(png, info);
+    libpng.png_set_write_fn(png, picture, take_bytes, flush_nothing);
+    libpng.png_set_compression_level(png, 0);
+    libpng.png_set_IHDR(png, info, frame->width, frame->height, 8, PNG_COLOR_TYPE_PALETTE,
+                        PNG_INTERLACE_NONE, PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
+    libpng.png_set_PLTE(png, info, palette, PNG_MAX_PALETTE_LENGTH);
+    libpng.png_write_info(png, info);
     for (size_t y = 0; y < frame->height; y++)
-        png_write_row(png, pixels + y * frame->width);
+        libpng.png_write_row(png, pixels + y * frame->width);
     /* What is left must hold two frames: that of the filling, and the closing chunk. */
-    png_write_chunk_start(
+    libpng.png_write_chunk_start(
         png, (png_const_bytep) "fiLl",
         (png_uint_32)(picture->reader.size - picture->written - 2 * (size_t)CHUNK_FRAME_BYTES));
     for (size_t end = (size_t)picture->reader.size - CHUNK_FRAME_BYTES - sizeof(uint32_t);
          picture->written < end;)
-        png_write_chunk_data(png, &(png_byte){0}, 1);
-    png_write_chunk_end(png);
-    png_write_end(png, NULL);
+        libpng.png_write_chunk_data(png, &(png_byte){0}, 1);
+    libpng.png_write_chunk_end(png);
+    libpng.png_write_end(png, NULL);
 }
 
 static int write_or_fail(png_structp png, png_infop info, struct picture *picture,
                          const uint8_t *pixels)
 {
-    if (setjmp(png_jmpbuf(png)))
+    if (setjmp(*libpng.png_set_longjmp_fn(png, longjmp, sizeof(jmp_buf))))
         return -1;
     write_chunks(png, info, picture, pixels);
     return 0;
@@ -209,11 +221,13 @@ static int write_or_fail(png_structp png, png_infop info, struct picture *pictur
 
 static int encode(struct picture *picture, const uint8_t *pixels, struct error *error)
 {
-    png_structp png = png_create_write_struct(PNG_LIBPNG_VER_STRING, error, give_up, NULL);
-    png_infop info = png_create_info_struct(png);
+    if (!libpng_load())
+        return fail_code(error, ENOSYS, LIBRARY_MISSING(LIBPNG, "libpng16-16"));
+    png_structp png = libpng.png_create_write_struct(PNG_LIBPNG_VER_STRING, error, give_up, NULL);
+    png_infop info = libpng.png_create_info_struct(png);
     int result = info ? write_or_fail(png, info, picture, pixels) : fail_memory(error);
 
-    png_destroy_write_struct(&png, &info);
+    libpng.png_destroy_write_struct(&png, &info);
     if (result < 0)
         picture->written = 0;
     return result;

@@ -91,3 +91,12 @@ mount_slow() {
     done
     assert_equal "$(find faults -name '[0-9]*.reads' | wc -l)" 3
 }
+
+@test "a library that few mounts need is loaded when one does" {
+    orders zstd src 1
+    mount_fs src mnt
+    assert_lacks "$(</proc/"$DAEMON_PID"/maps)" libzstd
+    orders read mnt/params/w.u32 backwards
+    assert_contains "$(</proc/"$DAEMON_PID"/maps)" libzstd
+    assert_lacks "$(</proc/"$DAEMON_PID"/maps)" libpng
+}

@@ -59,7 +59,8 @@ int diff_run(struct invocation *invocation);
 
 /* ---- heat_map.c ---- */
 
-/* Fills an empty buffer with a PNG. steps names the columns. False if memory ran out. */
-bool draw_heat_map(struct buf *png, const struct movement *movement, const char *const *steps);
+/* Fills an empty buffer with a PNG. steps names the columns. */
+int draw_heat_map(struct buf *png, const struct movement *movement, const char *const *steps,
+                  struct error *error);
 
 #endif

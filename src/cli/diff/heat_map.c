@@ -9,6 +9,7 @@
 
 #include "cli/diff/diff.h"
 #include "util/checked.h"
+#include "util/library.h"
 
 #define TITLE "rel_l2 from the step before"
 
@@ -225,7 +226,14 @@ static void fill_palette(png_color palette[COLOURS])
     palette[COLOUR_PAPER] = (png_color){255, 255, 255};
 }
 
-static bool encode(struct buf *png, const struct canvas *canvas)
+/* clang-format off */
+#define FUNCTIONS(X) \
+    X(png_image_write_to_memory)
+/* clang-format on */
+
+LIBRARY(libpng, LIBPNG, FUNCTIONS)
+
+static int encode(struct buf *png, const struct canvas *canvas, struct error *error)
 {
     png_image image = {.version = PNG_IMAGE_VERSION,
                        .width = (png_uint_32)canvas->width,
@@ -235,14 +243,18 @@ static bool encode(struct buf *png, const struct canvas *canvas)
     png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
     png_color palette[COLOURS];
 
+    if (!libpng_load())
+        return fail_code(error, ENOSYS, LIBRARY_MISSING(LIBPNG, "libpng16-16"));
     fill_palette(palette);
-    bool written = buf_extend(png, size) && png_image_write_to_memory(&image, png->data, &size, 0,
-                                                                      canvas->pixels, 0, palette);
+    bool written =
+        buf_extend(png, size) &&
+        libpng.png_image_write_to_memory(&image, png->data, &size, 0, canvas->pixels, 0, palette);
     buf_truncate(png, written ? size : 0);
-    return written;
+    return written ? 0 : fail_memory(error);
 }
 
-bool draw_heat_map(struct buf *png, const struct movement *movement, const char *const *steps)
+int draw_heat_map(struct buf *png, const struct movement *movement, const char *const *steps,
+                  struct error *error)
 {
     size_t rows = (size_t)max_u64(1, movement->layers.count), columns = movement->move_count;
     size_t row_letters = 0, column_letters = 0;
@@ -265,13 +277,13 @@ bool draw_heat_map(struct buf *png, const struct movement *movement, const char 
             (size_t)max_u64(down.length + (column_letters + 1) * LETTER, KEY_HEIGHT + 4 * LINE)};
 
     if (!(canvas.pixels = malloc(canvas.width * canvas.height)))
-        return false;
+        return fail_memory(error);
     memset(canvas.pixels, COLOUR_PAPER, canvas.width * canvas.height);
     find_scale(&canvas, movement);
     write_text(&canvas, MARGIN, MARGIN, TITLE, false);
     draw_cells(&canvas, movement, steps, across, down);
     draw_key(&canvas, key, down.start);
-    bool drawn = encode(png, &canvas);
+    int result = encode(png, &canvas, error);
     free(canvas.pixels);
-    return drawn;
+    return result;
 }

@@ -254,13 +254,16 @@ static int write_picture(const struct run *run)
 {
     const char *path = run->invocation->png;
     struct buf picture = {0};
+    struct error error;
     int status = EXIT_DONE;
 
-    if (!draw_heat_map(&picture, &run->movement, run->steps.items + 1))
-        status = out_of_memory();
-    else if (draft_write_whole(run->folder, path_name(path), picture.data, picture.length,
-                               DRAFT_REPLACE) < 0)
+    if (draw_heat_map(&picture, &run->movement, run->steps.items + 1, &error) < 0) {
+        say_error(&error);
+        status = EXIT_OUTPUT;
+    } else if (draft_write_whole(run->folder, path_name(path), picture.data, picture.length,
+                                 DRAFT_REPLACE) < 0) {
         status = write_failure(path);
+    }
     buf_free(&picture);
     return status;
 }

@@ -6,6 +6,7 @@
 #include "format/format.h"
 #include "reader/checksum.h"
 #include "util/checked.h"
+#include "util/library.h"
 #include "util/text.h"
 
 enum {
@@ -38,6 +39,14 @@ static void *allocate(struct node *node, struct arena *arena, uint64_t count, si
     return items;
 }
 
+/* clang-format off */
+#define FUNCTIONS(X) \
+    X(ZSTD_createDCtx) X(ZSTD_decompressStream) X(ZSTD_freeDCtx) X(ZSTD_getErrorCode) \
+    X(ZSTD_isError)
+/* clang-format on */
+
+LIBRARY(libzstd, LIBZSTD, FUNCTIONS)
+
 static void decode_step(struct node *node, ZSTD_DCtx *stream, ZSTD_inBuffer *in, size_t *wanted)
 {
     struct buf *body = &node->body;
@@ -47,11 +56,11 @@ static void decode_step(struct node *node, ZSTD_DCtx *stream, ZSTD_inBuffer *in,
         cursor_out_of_memory(&node->cursor);
         return;
     }
-    *wanted = ZSTD_decompressStream(stream, &out, in);
+    *wanted = libzstd.ZSTD_decompressStream(stream, &out, in);
     buf_truncate(body, body->length - (DECODE_STEP - out.pos));
-    if (ZSTD_getErrorCode(*wanted) == ZSTD_error_memory_allocation)
+    if (libzstd.ZSTD_getErrorCode(*wanted) == ZSTD_error_memory_allocation)
         cursor_out_of_memory(&node->cursor);
-    if (ZSTD_isError(*wanted) || (*wanted && in->pos == in->size && out.pos < out.size))
+    if (libzstd.ZSTD_isError(*wanted) || (*wanted && in->pos == in->size && out.pos < out.size))
         cursor_refuse(&node->cursor, OCDBT_MALFORMED);
     if (body->length > HEADER_BYTES_MAX)
         cursor_refuse(&node->cursor, "has an OCDBT node larger than the limit of %s",
@@ -60,14 +69,19 @@ static void decode_step(struct node *node, ZSTD_DCtx *stream, ZSTD_inBuffer *in,
 
 static void decode(struct node *node, const void *packed, size_t length)
 {
-    ZSTD_DCtx *stream = ZSTD_createDCtx();
+    if (!libzstd_load()) {
+        cursor_refuse(&node->cursor,
+                      "is compressed with zstd, and " LIBRARY_MISSING(LIBZSTD, "libzstd1"));
+        return;
+    }
+    ZSTD_DCtx *stream = libzstd.ZSTD_createDCtx();
     ZSTD_inBuffer in = {packed, length, 0};
 
     if (!stream)
         cursor_out_of_memory(&node->cursor);
     for (size_t wanted = 1; wanted && !node->cursor.failed;)
         decode_step(node, stream, &in, &wanted);
-    ZSTD_freeDCtx(stream);
+    libzstd.ZSTD_freeDCtx(stream);
 }
 
 static void unwrap(struct node *node, const char *bytes, size_t length, const char *magic)

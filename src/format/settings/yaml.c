@@ -1,35 +1,23 @@
-#include <dlfcn.h>
-#include <pthread.h>
 #include <yaml.h>
 
 #include "format/settings/settings.h"
 #include "util/json_writer.h"
+#include "util/library.h"
 #include "util/text.h"
 
-#define LIBRARY "libyaml-0.so.2"
+#define SONAME "libyaml-0.so.2"
 
 enum {
     YAML_BYTES_MAX = 16 << 20
 };
 
-static __typeof__(yaml_parser_initialize) *parser_initialize;
-static __typeof__(yaml_parser_set_input_string) *parser_set_input;
-static __typeof__(yaml_parser_parse) *parser_parse;
-static __typeof__(yaml_event_delete) *event_delete;
-static __typeof__(yaml_parser_delete) *parser_delete;
+/* clang-format off */
+#define FUNCTIONS(X) \
+    X(yaml_event_delete) X(yaml_parser_delete) X(yaml_parser_initialize) \
+    X(yaml_parser_parse) X(yaml_parser_set_input_string)
+/* clang-format on */
 
-static void load_library(void)
-{
-    void *library = dlopen(LIBRARY, RTLD_NOW);
-
-    if (!library)
-        return;
-    *(void **)&parser_initialize = dlsym(library, "yaml_parser_initialize");
-    *(void **)&parser_set_input = dlsym(library, "yaml_parser_set_input_string");
-    *(void **)&parser_parse = dlsym(library, "yaml_parser_parse");
-    *(void **)&event_delete = dlsym(library, "yaml_event_delete");
-    *(void **)&parser_delete = dlsym(library, "yaml_parser_delete");
-}
+LIBRARY(libyaml, SONAME, FUNCTIONS)
 
 static void write_scalar(struct buf *out, const yaml_event_t *event)
 {
@@ -87,8 +75,8 @@ static int convert(yaml_parser_t *parser, struct conversion *to, struct error *e
     yaml_event_t event;
     int result = 0;
 
-    for (bool ended = false; !ended && result == 0; event_delete(&event)) {
-        if (!parser_parse(parser, &event))
+    for (bool ended = false; !ended && result == 0; libyaml.yaml_event_delete(&event)) {
+        if (!libyaml.yaml_parser_parse(parser, &event))
             return parser->error == YAML_MEMORY_ERROR
                        ? fail_memory(error)
                        : fail(error, "is not YAML: %s, in line %zu", parser->problem,
@@ -106,23 +94,21 @@ static int convert(yaml_parser_t *parser, struct conversion *to, struct error *e
 
 int settings_from_yaml(struct source *source, struct buf *json, struct error *error)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     struct conversion to = {.json = {.out = json}};
     struct buf text = {0};
     yaml_parser_t parser;
 
-    pthread_once(&once, load_library);
-    if (!parser_delete)
-        return fail(error, "is YAML, and " LIBRARY " cannot be loaded; install your system's "
-                           "package of it, such as libyaml-0-2");
-    if (!parser_initialize(&parser))
+    if (!libyaml_load())
+        return fail(error, "is YAML, and " LIBRARY_MISSING(SONAME, "libyaml-0-2"));
+    if (!libyaml.yaml_parser_initialize(&parser))
         return fail_memory(error);
     int result = source_read_text(source, YAML_BYTES_MAX, &text, error);
     if (result == 0) {
-        parser_set_input(&parser, (const unsigned char *)buf_text(&text), text.length);
+        libyaml.yaml_parser_set_input_string(&parser, (const unsigned char *)buf_text(&text),
+                                             text.length);
         result = convert(&parser, &to, error);
     }
-    parser_delete(&parser);
+    libyaml.yaml_parser_delete(&parser);
     buf_free(&to.key);
     buf_free(&text);
     return result;

@@ -5,7 +5,6 @@
  */
 #include "reader/chunks/frame.h"
 
-#include <pthread.h>
 #include <zstd.h>
 #include <zstd_errors.h>
 
@@ -13,6 +12,7 @@
 #include "reader/cache.h"
 #include "reader/support.h"
 #include "util/checked.h"
+#include "util/library.h"
 #include "util/lock.h"
 #include "util/text.h"
 
@@ -39,6 +39,14 @@ struct frame {
     const uint8_t *ring; /* instead, while the survey hands over the end of the frame */
 };
 
+/* clang-format off */
+#define FUNCTIONS(X) \
+    X(ZSTD_DCtx_reset) X(ZSTD_createDCtx) X(ZSTD_decompressStream) X(ZSTD_freeDCtx) \
+    X(ZSTD_getErrorCode) X(ZSTD_getErrorName) X(ZSTD_isError) X(ZSTD_sizeof_DCtx)
+/* clang-format on */
+
+LIBRARY(libzstd, LIBZSTD, FUNCTIONS)
+
 struct decoder {
     ZSTD_DCtx *stream;
     uint64_t consumed;
@@ -48,18 +56,18 @@ struct decoder {
 
 static void decoder_end(void *decoder)
 {
-    ZSTD_freeDCtx(((struct decoder *)decoder)->stream);
+    libzstd.ZSTD_freeDCtx(((struct decoder *)decoder)->stream);
 }
 
 static void decoder_rewind(struct decoder *decoder)
 {
     *decoder = (struct decoder){.stream = decoder->stream, .wanted = 1};
-    ZSTD_DCtx_reset(decoder->stream, ZSTD_reset_session_only);
+    libzstd.ZSTD_DCtx_reset(decoder->stream, ZSTD_reset_session_only);
 }
 
 static bool decoder_start(struct decoder *decoder)
 {
-    decoder->stream = ZSTD_createDCtx();
+    decoder->stream = libzstd.ZSTD_createDCtx();
     if (decoder->stream)
         decoder_rewind(decoder);
     return decoder->stream != NULL;
@@ -74,14 +82,14 @@ static int decode_step(const struct frame *frame, struct read_ctx *ctx, struct d
 
     if (reader_read(frame->packed, ctx, decoder->consumed, in.size, room, error) < 0)
         return -1;
-    decoder->wanted = ZSTD_decompressStream(decoder->stream, out, &in);
+    decoder->wanted = libzstd.ZSTD_decompressStream(decoder->stream, out, &in);
     decoder->consumed += in.pos;
     decoder->produced += out->pos - before;
-    if (ZSTD_getErrorCode(decoder->wanted) == ZSTD_error_memory_allocation)
+    if (libzstd.ZSTD_getErrorCode(decoder->wanted) == ZSTD_error_memory_allocation)
         return fail_memory(error);
-    if (ZSTD_isError(decoder->wanted))
+    if (libzstd.ZSTD_isError(decoder->wanted))
         return fail(error, "%s: a zstd chunk is damaged (%s)", frame->name,
-                    ZSTD_getErrorName(decoder->wanted));
+                    libzstd.ZSTD_getErrorName(decoder->wanted));
     if (decoder->wanted && left == 0 && out->pos == before)
         return fail(error, "%s: a zstd chunk is cut short", frame->name);
     return 0;
@@ -209,7 +217,7 @@ static int decode_for(struct frame *frame, struct read_ctx *ctx, uint64_t offset
         frame->reached == frame->banded.reader.size) {
         cache_abandon(entry);
     } else {
-        cache_charge(entry, ZSTD_sizeof_DCtx(frame->decoder->stream));
+        cache_charge(entry, libzstd.ZSTD_sizeof_DCtx(frame->decoder->stream));
         cache_release(entry);
     }
     return result;
@@ -283,6 +291,10 @@ static int frame_prepare(const struct reader *self, struct read_ctx *ctx, struct
 
     if (frame->surveyed)
         return 0;
+    if (!libzstd_load())
+        return fail_code(error, ENOSYS,
+                         "%s: is compressed with zstd, and " LIBRARY_MISSING(LIBZSTD, "libzstd1"),
+                         frame->name);
     lock_acquire(&frame->lock);
     int result = frame->surveyed ? 0 : survey_frame(frame, ctx, error);
     lock_release(&frame->lock);
