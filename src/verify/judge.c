@@ -262,6 +262,8 @@ static int prove(struct file_state *state, struct verdict *verdict, struct error
 {
     verdict->proof = latest_covers(state) ? NULL : from_receipt(state);
     verdict->method = "receipt";
+    if (verdict->proof && version_remote(state->version))
+        remote_guard(version_remote(state->version), state->path);
     if (verdict->proof)
         return 0;
     /* A table that is damaged leaves the seal's digest of the whole file. */

@@ -87,6 +87,21 @@ write_model() {
     assert_at_most 1 "$(bytes_sent)"
 }
 
+@test "a later mount reads straight from the cache, and damage there still costs only a fetch" {
+    write_model
+    mount_fs $MODEL mnt
+    cmp mnt/params/middle.u8 want/middle.u8
+    unmount_fs mnt
+    for segment in "$CACHE"/remote-v1/*-[135]; do flip_byte "$segment" 900000; done
+    forget_requests
+    mount_fs $MODEL mnt
+    diff -r mnt/params want
+    assert_contains "$(ls -l "/proc/$DAEMON_PID/fd")" remote-v1/
+    assert_state mnt model.safetensors verified
+    assert_at_most 1 "$(bytes_sent)"
+    assert_at_most "$(bytes_sent)" $((13 << 20))
+}
+
 @test "verify=stream fetches what is read, and checks the file once it has all of it" {
     write_model
     for outcome in flip:failed none:verified; do

@@ -37,6 +37,7 @@ struct call {
     struct helper *helper;
     int channel;
     bool cancelling;
+    uint64_t end;       /* of the range that is read */
     struct reply reply; /* what is still to come of it */
 };
 
@@ -74,6 +75,11 @@ void helper_free(struct helper *helper)
 struct remote_progress helper_progress(struct helper *helper)
 {
     return (struct remote_progress){helper->fetched, helper->cached, helper->waiting};
+}
+
+void helper_count_cached(struct helper *helper, size_t bytes)
+{
+    helper->cached += bytes;
 }
 
 void helper_cancel(struct helper *helper)
@@ -159,24 +165,29 @@ static bool receive_data(struct call *call, uint64_t length)
 static bool receive_file(struct call *call, uint64_t length)
 {
     struct reply *reply = &call->reply;
-    uint64_t offset;
+    struct held held;
     int fd, count;
 
     do {
         errno = 0;
-        count = receive_descriptors(call->channel, &offset, sizeof offset, &fd, 1);
+        count = receive_descriptors(call->channel, &held, sizeof held, &fd, 1);
     } while (count < 0 && (errno == EAGAIN || errno == EINTR) && !call->helper->cancelled);
     if (count != 1)
         return false;
-    bool fits = !reply->buf && length <= reply->size;
-    if (fits) {
-        if (read_at(fd, reply->bytes, (size_t)length, offset) != (ssize_t)length)
-            memset(reply->bytes, 0, (size_t)length);
-        reply->bytes = (char *)reply->bytes + length;
-        reply->size -= (size_t)length;
+    if (!reply->segment || length > reply->size) {
+        close(fd);
+        return false;
     }
-    close(fd);
-    return fits;
+    uint64_t place = held.place + (call->end - reply->size - held.start);
+    if (read_at(fd, reply->bytes, (size_t)length, place) != (ssize_t)length)
+        memset(reply->bytes, 0, (size_t)length);
+    reply->bytes = (char *)reply->bytes + length;
+    reply->size -= (size_t)length;
+    if (reply->segment->fd >= 0)
+        close(reply->segment->fd);
+    reply->segment->fd = fd;
+    reply->segment->held = held;
+    return true;
 }
 
 /* Leaves the last frame, and its text in error. False if the helper has gone or makes no sense. */
@@ -230,7 +241,7 @@ static int converse(struct call *call, struct request request, const char *text,
 int helper_call(struct helper *helper, struct request request, const char *text, struct reply reply,
                 struct error *error)
 {
-    struct call call = {.helper = helper, .reply = reply};
+    struct call call = {.helper = helper, .end = request.offset + request.length, .reply = reply};
     int result;
 
     lock_assert_may_block();

@@ -2,7 +2,7 @@
 #ifndef SOURCE_REMOTE_HELPER_H
 #define SOURCE_REMOTE_HELPER_H
 
-#include "source/remote/protocol.h"
+#include "source/remote/segments.h"
 
 struct helper;
 
@@ -11,6 +11,8 @@ struct reply {
     void *bytes;
     size_t size;
     struct buf *buf;
+    /* For a read. Its fd is -1 at first, and then that of the last segment that was handed over. */
+    struct segment *segment;
 };
 
 /* Keeps the options' callbacks. */
@@ -22,6 +24,7 @@ int helper_call(struct helper *helper, struct request request, const char *text,
                 struct error *error);
 
 struct remote_progress helper_progress(struct helper *helper);
+void helper_count_cached(struct helper *helper, size_t bytes);
 void helper_cancel(struct helper *helper);
 
 #endif

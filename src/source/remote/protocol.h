@@ -12,7 +12,8 @@
 #include "util/sockets.h"
 
 enum {
-    PROTOCOL_VERSION = 2,
+    PROTOCOL_VERSION = 3,
+    BY_FILE_BYTES_MIN = 64 << 10, /* a shorter read may be of a header, which no digest guards */
     REQUEST_TEXT_MAX = 64 << 10,
     DIGEST_TEXT_SIZE = 76,
 };
@@ -26,10 +27,12 @@ enum verb {
     VERB_STAT,      /* data: a record */
     VERB_READ,      /* data: the range */
     VERB_READ_ONCE, /* the same, but what is fetched is not kept */
-    VERB_GUARD,     /* a digest guards all later reads, so the cache need not check them */
-    VERB_IS_WHOLE,  /* data: a byte, 0 or 1 */
-    VERB_FORGET,    /* data: a byte, 0 or 1 */
-    VERB_CANCEL,    /* ends the call under way, if there still is one, and has no answer */
+    /* A digest guards all later reads, so the cache need not check them. Length: 1 if all of the
+       file is about to be read. */
+    VERB_GUARD,
+    VERB_IS_WHOLE, /* data: a byte, 0 or 1 */
+    VERB_FORGET,   /* data: a byte, 0 or 1 */
+    VERB_CANCEL,   /* ends the call under way, if there still is one, and has no answer */
 };
 
 struct request {
@@ -42,7 +45,7 @@ struct request {
 
 enum frame_kind {
     FRAME_DATA,
-    FRAME_FILE, /* data that lies in a file: there follows its offset, with the descriptor */
+    FRAME_FILE, /* data that lies in a file: there follows a struct held, with the descriptor */
     FRAME_NOTE, /* a line for the log */
     FRAME_DONE,
     FRAME_FAILED, /* the error's text */
@@ -54,6 +57,13 @@ struct frame {
     uint64_t length;  /* of the data or the text */
     uint64_t fetched; /* these two count bytes of files since the last frame */
     uint64_t cached;
+};
+
+/* A file of the cache has this range of the remote file, from "place" on. */
+struct held {
+    uint64_t start;
+    uint64_t end;
+    uint64_t place;
 };
 
 struct greeting {

@@ -13,11 +13,14 @@ struct remote {
     struct greeting greeting;
     struct buf names; /* the data of VERB_START */
     struct scratch *scratch;
+    struct segments segments;
+    _Atomic uint64_t opens;
 };
 
 /* The helper knows one version of each path, so the path is all that an open file needs. */
 struct remote_file {
     struct backend_file base;
+    uint64_t number;
     char path[];
 };
 
@@ -102,8 +105,29 @@ static struct backend_file *open_file(struct backend *self, const char *path, st
         return NULL;
     }
     file->base = (struct backend_file){.fd = -1, .identity = info.identity};
+    file->number = ++((struct remote *)self)->opens;
     memcpy(file->path, path, size);
     return &file->base;
+}
+
+static int ask_for_range(struct backend *self, struct request request, struct backend_file *file,
+                         void *out, struct error *error)
+{
+    struct segments *segments = &((struct remote *)self)->segments;
+    struct segment segment = {.file = ((struct remote_file *)file)->number, .fd = -1};
+    size_t length = (size_t)request.length;
+    uint64_t round = segments->round;
+
+    if (length >= BY_FILE_BYTES_MIN &&
+        segments_read(segments, segment.file, request.offset, length, out)) {
+        helper_count_cached(helper_of(self), length);
+        return 0;
+    }
+    int result = ask(self, request, path_of(file),
+                     (struct reply){.bytes = out, .size = length, .segment = &segment}, error);
+    if (segment.fd >= 0)
+        segments_keep(segments, segment, round);
+    return result;
 }
 
 static int read_file(struct backend *self, struct backend_file *file, uint64_t offset,
@@ -115,7 +139,7 @@ static int read_file(struct backend *self, struct backend_file *file, uint64_t o
 
     if (kept && scratch_read(kept, offset, length, out))
         return 0;
-    if (ask(self, request, path_of(file), (struct reply){.bytes = out, .size = length}, error) < 0)
+    if (ask_for_range(self, request, file, out, error) < 0)
         return -1;
     if (kept)
         scratch_write(kept, offset, length, out);
@@ -134,6 +158,7 @@ static void free_remote(struct backend *self)
 
     if (remote->helper)
         helper_free(remote->helper);
+    segments_drop(&remote->segments);
     scratch_free(remote->scratch);
     buf_free(&remote->names);
     free(remote);
@@ -178,6 +203,7 @@ struct backend *remote_open(const char *url, const struct remote_options *option
         (void)fail_memory(error);
         return NULL;
     }
+    lock_init(&remote->segments.lock, LOCK_LEAF);
     remote->helper = helper_start(options, error);
     if (!remote->helper || start(remote, url, options, error) < 0) {
         free_remote(&remote->base);
@@ -206,12 +232,19 @@ uint64_t remote_room(struct backend *self)
     return ((struct remote *)self)->greeting.room;
 }
 
+void remote_guard(struct backend *self, const char *path)
+{
+    struct error ignored;
+
+    ask(self, (struct request){.verb = VERB_GUARD}, path, (struct reply){0}, &ignored);
+}
+
 void remote_expect_two_reads(struct backend *self, const char *path, uint64_t size)
 {
     struct error ignored;
 
     scratch_keep(scratch_of(self), path, size);
-    ask(self, (struct request){.verb = VERB_GUARD}, path, (struct reply){0}, &ignored);
+    ask(self, (struct request){.verb = VERB_GUARD, .length = 1}, path, (struct reply){0}, &ignored);
 }
 
 static bool ask_whether(struct backend *self, struct request request, struct backend_file *file)
@@ -236,8 +269,10 @@ bool remote_forget(struct backend *self, struct backend_file *file, uint64_t off
 
     if (kept)
         scratch_forget(kept, offset, length);
-    return ask_whether(
+    bool worth = ask_whether(
         self, (struct request){.verb = VERB_FORGET, .offset = offset, .length = length}, file);
+    segments_drop(&((struct remote *)self)->segments);
+    return worth;
 }
 
 void remote_cancel(struct backend *self)

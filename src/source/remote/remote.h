@@ -61,9 +61,11 @@ struct remote_progress remote_progress(struct backend *self);
 /* How many bytes of files the cache is sure to hold. */
 uint64_t remote_room(struct backend *self);
 
+/* A digest guards every later read of the file, which can then come straight from the cache. */
+void remote_guard(struct backend *self, const char *path);
 /*
- * The file is about to be hashed, and a digest guards every later read of it. With options.scratch,
- * it is then fetched once even if the cache has no room for it.
+ * The same, and the file is about to be hashed. With options.scratch, it is then fetched once even
+ * if the cache has no room for it.
  */
 void remote_expect_two_reads(struct backend *self, const char *path, uint64_t size);
 

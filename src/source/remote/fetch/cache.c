@@ -163,15 +163,19 @@ size_t cache_send(struct cache *cache, struct call *call, const struct disk_key 
 {
     int fd = open_file(cache, segment_name(key, offset).text);
     uint64_t table[SEGMENT_BLOCKS];
-    size_t block = block_in_segment(offset);
+    size_t first = block_in_segment(offset), past = first;
+    uint64_t base = offset - offset % CACHE_SEGMENT_BYTES;
 
     read_table(fd, table);
-    while (block < SEGMENT_BLOCKS && table[block] != 0)
-        block++;
-    end = min_u64(end, offset - offset % CACHE_SEGMENT_BYTES + block * CACHE_BLOCK_BYTES);
-    size_t length = (size_t)(max_u64(end, offset) - offset);
+    while (past < SEGMENT_BLOCKS && table[past] != 0)
+        past++;
+    while (first > 0 && table[first - 1] != 0)
+        first--;
+    struct held held = {base + first * CACHE_BLOCK_BYTES, base + past * CACHE_BLOCK_BYTES,
+                        data_place(first * CACHE_BLOCK_BYTES)};
+    size_t length = (size_t)(max_u64(min_u64(end, held.end), offset) - offset);
     if (length > 0) {
-        call_send_file(call, fd, data_place(offset), length);
+        call_send_file(call, fd, held, length);
         note_use(cache, fd);
     }
     if (fd >= 0)

@@ -37,11 +37,10 @@ void call_send(struct call *call, const void *bytes, size_t length)
     send_frame(call, FRAME_DATA, 0, bytes, length);
 }
 
-void call_send_file(struct call *call, int fd, uint64_t offset, size_t length)
+void call_send_file(struct call *call, int fd, struct held held, size_t length)
 {
     send_frame(call, FRAME_FILE, 0, NULL, length);
-    if (call->channel != NO_CHANNEL &&
-        !send_descriptors(call->channel, &offset, sizeof offset, &fd, 1))
+    if (call->channel != NO_CHANNEL && !send_descriptors(call->channel, &held, sizeof held, &fd, 1))
         _exit(EXIT_SUCCESS);
 }
 

@@ -25,7 +25,7 @@ void call_count_fetched(size_t length);
 
 /* If the caller has gone, these end the program. */
 void call_send(struct call *call, const void *bytes, size_t length);
-void call_send_file(struct call *call, int fd, uint64_t offset, size_t length);
+void call_send_file(struct call *call, int fd, struct held held, size_t length);
 void call_note(struct call *call, const char *format, ...) PRINTF_LIKE(2);
 /* error is NULL for success. */
 void call_finish(struct call *call, const struct error *error);

@@ -112,12 +112,13 @@ static int answer(struct call *call, const struct request *request, const char *
     struct object *object = object_of(origin, entry, error);
     if (!object)
         return -1;
-    if (request->verb == VERB_READ && object->guarded && prefetch > 0)
+    if (request->verb == VERB_READ && object->swept && prefetch > 0)
         prefetch_follow(object, request->offset);
     if (request->verb == VERB_READ || request->verb == VERB_READ_ONCE)
         return object_read(object, call, request, prefetch, error);
     if (request->verb == VERB_GUARD) {
         object->guarded = true;
+        object->swept = object->swept || request->length;
         return 0;
     }
     uint8_t yes = request->verb == VERB_FORGET

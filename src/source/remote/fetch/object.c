@@ -299,7 +299,7 @@ int object_read(struct object *object, struct call *call, const struct request *
     if (!call->piece && !(call->piece = malloc(PIECE_BYTES)))
         return fail_memory(error);
     transfer.by_file =
-        object->guarded && transfer.keeps && length >= GAP_MIN && fits_in_cache(object);
+        object->guarded && transfer.keeps && length >= BY_FILE_BYTES_MIN && fits_in_cache(object);
     send_from_copy(&transfer);
     send_from_cache(&transfer);
     /* A wait that brought nothing is not repeated, or readers would queue up behind an outage. */

@@ -15,6 +15,7 @@ struct object {
 
     bool copy_failed;           /* so the copy on this machine is not used again */
     atomic_bool guarded;        /* see VERB_GUARD */
+    atomic_bool swept;          /* all of it is about to be read */
     uint64_t held_until;        /* all before it has been in the cache */
     LIST_HEAD(, fetch) fetches; /* under way */
     uint64_t run_end;           /* of the last fetch */
