@@ -125,13 +125,13 @@ def warm(*paths: Path) -> None:
 
 
 @contextmanager
-def resident_free_memory() -> Iterator[None]:
-    """Keep 2.5 GiB of free memory from being handed back to a hypervisor.
+def resident_free_memory(size: int = 5 << 29) -> Iterator[None]:
+    """Keep so much free memory from being handed back to a hypervisor.
 
     A virtual machine gives up large free blocks at once, and whoever next fills the page cache
     spends more time fetching them than reading. One page held in each 256 KiB prevents that.
     """
-    size, stride = 5 << 29, 256 << 10
+    stride = 256 << 10
     with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as memory:
         memory.madvise(mmap.MADV_NOHUGEPAGE)
         memory[:: mmap.PAGESIZE] = bytes(size // mmap.PAGESIZE)

@@ -2,8 +2,8 @@
 """What a model on the Hub costs: the bytes that each use fetches, and the time to load all of it.
 
 tests/remote/server.py serves a 2 GB model on loopback, with 30 ms before each answer and 50 MB/s
-for each connection, and counts the bytes that it sends. The peers are "hf" and rclone. Each takes
-most of a minute, since the server's rate decides its time, so each runs once.
+for each connection, and counts the bytes that it sends. The peers are "hf" and rclone. With one
+stream each takes most of a minute, since the server's rate decides its time, and so runs once.
 """
 
 import hashlib
@@ -17,11 +17,22 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
-from harness import Report, argument_parser, mounted, run, timed, watched
+from harness import (
+    Report,
+    argument_parser,
+    fetch,
+    interleave,
+    mounted,
+    resident_free_memory,
+    run,
+    timed,
+    watched,
+)
 
 SERVER = Path(__file__).resolve().parents[1] / "tests/remote/server.py"
 MODEL = "hf://test/model"
@@ -172,7 +183,20 @@ def measure(bench: Bench, model: Path, header_bytes: int, peers: bool) -> None:
     bench.list_tensors(header_bytes)
     bench.read_small_tensor("with `verify=stream`", "verify=stream")
 
-    samples = {"weightfs": [bench.load() for _ in range(ROUNDS)]}
+    def prepared(load: Callable[[], float]) -> list[float]:
+        """Each has the model in the page cache twice, in its own cache and in the mount."""
+        bench.start()
+        fetch(model)
+        with resident_free_memory(5 << 30):
+            return [load()]
+
+    loads: dict[str, Callable[[], float]] = {"weightfs": bench.load}
+    if peers:
+        streams = ["--vfs-read-chunk-streams=16", "--vfs-read-chunk-size=4M"]
+        loads["`rclone mount`, 16 streams"] = partial(bench.load_with_rclone, *streams)
+    contenders = {name: partial(prepared, load) for name, load in loads.items()}
+    samples = interleave(ROUNDS, contenders, warm_up=False)
+    bench.load()
     bench.at_most("Memory of both processes while loading", bench.peak, 192 * MIB)
     again = bench.load(keep_cache=True)
     bench.at_most(f"A second mount reads it all in {again:.1f} s, and fetches", bench.sent(), 0)
@@ -182,12 +206,10 @@ def measure(bench: Bench, model: Path, header_bytes: int, peers: bool) -> None:
     if peers:
         with model.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
-        streams = ["--vfs-read-chunk-streams=16", "--vfs-read-chunk-size=4M"]
         samples["`hf download`, then `sha256sum`"] = [bench.load_with_hf(digest)]
         samples["`rclone mount`, full cache"] = [bench.load_with_rclone()]
-        samples["the same, tuned to 16 streams"] = [bench.load_with_rclone(*streams)]
     work = f"Fetch, check and read {model.stat().st_size / 1e9:.1f} GB"
-    for peer in list(samples)[1:]:
+    for peer in (name for name in samples if name != "weightfs"):
         bench.report.row(work, samples, "weightfs", peer, faster=True)
     bench.report.notes.append(f"{work}: {statistics.median(samples['weightfs']):.1f} s.")
 
