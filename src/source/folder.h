@@ -18,11 +18,12 @@ enum omission {
     OMIT_REVISITED,
 };
 
-/* There may be millions. After the name come the link's text and the digest, where there are any.
+/*
+ * There may be millions. After the name come the link's text, the digest and a struct overwritten,
+ * where there are any.
  */
 struct item {
     struct identity identity;
-    struct overwritten overwritten;
     uint8_t type;     /* enum file_type */
     uint8_t omission; /* enum omission */
     uint8_t fault;    /* the errno behind it */
@@ -30,6 +31,7 @@ struct item {
     bool executable : 1;
     bool has_link : 1;
     bool has_digest : 1;
+    bool has_past : 1; /* it was made for a change, and may have replaced another */
     char name[];
 };
 
@@ -56,7 +58,7 @@ struct listing {
 
 /* Under the lock. Where the name is, or would go. */
 struct item *folder_search(const struct folder *folder, const char *name, size_t *at);
-/* Takes over what the item that it replaces has seen. */
+/* One that has a past takes over what the item that it replaces has seen. */
 void item_succeed(struct item *item, const struct item *old);
 struct file_info item_info(const struct item *item);
 /* False if the item is no problem. */

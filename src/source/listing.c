@@ -111,12 +111,31 @@ size_t volume_folder_size(struct volume *volume, const char *folder)
     return size;
 }
 
+static size_t texts_length(const struct item *item)
+{
+    size_t length = 0;
+
+    for (int i = 0; i < 1 + item->has_link + item->has_digest; i++)
+        length += strlen(item->name + length) + 1;
+    return length;
+}
+
+static struct overwritten past_of(const struct item *item)
+{
+    struct overwritten past = {0};
+
+    if (item && item->has_past)
+        memcpy(&past, item->name + texts_length(item), sizeof past);
+    return past;
+}
+
 void item_succeed(struct item *item, const struct item *old)
 {
-    if (item->identity.size < old->identity.size)
-        item->overwritten = (struct overwritten){old->identity.size, old->identity.modified};
-    else
-        item->overwritten = old->overwritten;
+    struct overwritten past = item->identity.size < old->identity.size
+                                  ? (struct overwritten){old->identity.size, old->identity.modified}
+                                  : past_of(old);
+
+    memcpy(item->name + texts_length(item), &past, sizeof past);
 }
 
 struct overwritten volume_overwritten(struct volume *volume, const char *path)
@@ -127,7 +146,7 @@ struct overwritten volume_overwritten(struct volume *volume, const char *path)
     const struct folder *folder =
         map_get(&volume->listing->folders, path, path_folder_length(path));
     const struct item *item = folder ? folder_search(folder, path_name(path), &at) : NULL;
-    struct overwritten overwritten = item ? item->overwritten : (struct overwritten){0};
+    struct overwritten overwritten = past_of(item);
     lock_release(&volume->listing->lock);
     return overwritten;
 }

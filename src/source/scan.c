@@ -76,11 +76,12 @@ static bool item_matches(const struct item *item, const struct file_info *info)
            (item->omission != OMIT_UNLISTED || identity_equal(&item->identity, &info->identity));
 }
 
-static struct item *item_new(struct volume *volume, const char *path, const struct file_info *info)
+static struct item *item_new(struct volume *volume, const char *path, const struct file_info *info,
+                             bool has_past)
 {
     const char *texts[] = {path_name(path), info->link, info->digest};
     enum link_verdict verdict = info->link ? links_admit(volume, path) : LINK_FOLLOWED;
-    size_t size = offsetof(struct item, name);
+    size_t size = offsetof(struct item, name) + (has_past ? sizeof(struct overwritten) : 0);
 
     for (size_t i = 0; i < 3; i++)
         size += texts[i] ? strlen(texts[i]) + 1 : 0;
@@ -93,6 +94,7 @@ static struct item *item_new(struct volume *volume, const char *path, const stru
     item->executable = info->executable;
     item->has_link = info->link;
     item->has_digest = info->digest;
+    item->has_past = has_past;
     item->omission = info->fault == ELOOP       ? OMIT_LOOP
                      : info->fault              ? OMIT_UNEXAMINED
                      : info->type == FILE_OTHER ? OMIT_IRREGULAR
@@ -212,7 +214,7 @@ static int collect(void *context, const char *name, const struct file_info *info
         return 0;
     if (walk->items.count >= FILES_MAX)
         return 0;
-    struct item *item = path ? item_new(walk->volume, path, info) : NULL;
+    struct item *item = path ? item_new(walk->volume, path, info, false) : NULL;
     if (item && VEC_PUSH(&walk->items, item))
         return 0;
     free(item);
@@ -422,7 +424,7 @@ static bool refresh_once(struct volume *volume, const char *path)
     size_t at = 0;
 
     local_examine(volume->local, path, &info, link);
-    struct item *fresh = is_there(&info) ? item_new(volume, path, &info) : NULL;
+    struct item *fresh = is_there(&info) ? item_new(volume, path, &info, true) : NULL;
     lock_acquire(&listing->lock);
     struct folder *folder = map_get(&listing->folders, path, path_folder_length(path));
     struct item *old = folder ? folder_search(folder, path_name(path), &at) : NULL;
