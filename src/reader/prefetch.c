@@ -10,7 +10,8 @@ enum {
     STALLS_MAX = 4,              /* that count in one read */
     TOLERATED_BYTES = 1 << 20,   /* so a few rows, or one slice, fetch no more than themselves */
     REACH_FACTOR = 32,           /* times what has stalled beyond that, on either side of a read */
-    FORGIVING_BYTES = 64,        /* that are read without a stall make up for one that stalled */
+    FORGIVING_BYTES = 256,       /* that are read without a stall make up for one that stalled */
+    FORGIVING_PLAIN_BYTES = 8,   /* whose streams are followed, and may be slices of a whole file */
     REACH_MIN = 1 << 20,
     REACH_MAX = 128 << 20,
 };
@@ -49,6 +50,13 @@ static void prefetch_around(const struct reader *tensor, struct read_ctx *ctx, u
     }
 }
 
+static uint64_t forgiven(const struct reader *tensor, size_t length)
+{
+    bool plain = reader_locate(tensor, LOCATE_KNOWN, &(struct place){0}) == LOCATE_FOUND;
+
+    return length / (plain ? FORGIVING_PLAIN_BYTES : FORGIVING_BYTES);
+}
+
 int read_with_prefetch(const struct reader *tensor, struct read_ctx *ctx, uint64_t offset,
                        size_t length, uint8_t *out, struct error *error)
 {
@@ -65,12 +73,15 @@ int read_with_prefetch(const struct reader *tensor, struct read_ctx *ctx, uint64
     ctx->in_tensor = false;
 
     uint64_t count = min_u64(store_io_take_stalls(ctx->io) + missing, STALLS_MAX);
-    if (count > 0 && atomic_exchange(&stall->tensor, tensor) != tensor)
+    if (count == 0) {
+        if (stalled > TOLERATED_BYTES)
+            stall->bytes = stalled - min_u64(stalled - TOLERATED_BYTES, forgiven(tensor, length));
+        return result;
+    }
+    if (atomic_exchange(&stall->tensor, tensor) != tensor)
         stall->bytes = 0;
-    if (count > 0)
-        stall->bytes += count * weight;
-    else if (stalled > TOLERATED_BYTES)
-        stall->bytes =
-            max_u64(stalled - min_u64(stalled, length / FORGIVING_BYTES), TOLERATED_BYTES);
+    stall->bytes += count * weight;
+    if (!missing && stalled >= TOLERATED_BYTES)
+        prefetch_around(tensor, ctx, offset, length, stalled + weight);
     return result;
 }

@@ -10,7 +10,7 @@ void store_io_imitate(struct store_io *io, const struct store_io *model);
 /* Whether a short read costs as much as a block: it is checked as one, or the storage is slow. */
 bool source_reads_dearly(const struct source *source);
 
-/* How often reads through io have waited for bytes that nothing had foreseen, since the last call.
+/* How often reads through io have stalled, as an outlook counts it, since the last call.
  */
 unsigned store_io_take_stalls(struct store_io *io);
 /* As ahead_prefetch. */

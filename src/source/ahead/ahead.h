@@ -22,7 +22,7 @@ struct outlook {
     uint64_t end;   /* 0 to fetch nothing ahead */
     bool checking;  /* all up to there will be read, to be checked, and may be served afterwards */
     bool unguarded; /* no digest guards the file, so the read fails if it has been written to */
-    unsigned *stalls; /* may be NULL; counts the waits for bytes that were not being fetched */
+    unsigned *stalls; /* may be NULL; counts the waits that following streams cannot spare */
 };
 
 /* Like version_read. */
@@ -31,7 +31,7 @@ int ahead_read(struct version *version, struct outlook outlook, uint64_t offset,
 
 /*
  * Starts to bring a range into the cache below, the page cache or that of remote files. Gives the
- * number of pieces that had never been asked for, or -1 if there is no room for more just now.
+ * number of pieces that it asked for, or -1 if there is no room for more just now.
  */
 int ahead_prefetch(struct version *version, uint64_t offset, uint64_t length);
 

@@ -16,6 +16,7 @@ enum {
     PIECE_BYTES = 1 << 20,
     SLICE_BYTES = PIECE_BYTES / 16, /* the grain at which it is noted what has been read */
     FETCHERS_MAX = 64,
+    STREAMS_FEW = 8, /* more have no room for a useful window each */
     STREAMS_MAX = 128,
 };
 
@@ -48,6 +49,7 @@ struct slot {
     struct piece *piece;
     unsigned finished; /* the round in which all of it was read */
     bool fetched;      /* ever */
+    bool prefetched;   /* by ahead_prefetch, which does that only once */
 };
 
 /* The engine's part of a version. */
@@ -73,8 +75,9 @@ struct stream {
     uint64_t origin;               /* where its first read was */
     uint64_t position;
     uint64_t bytes;
-    uint64_t seen; /* the engine's "progress" at its last read */
-    bool ended;    /* it reached the end of its tensor */
+    uint64_t seen;    /* the engine's "progress" at its last read */
+    bool ended;       /* it reached the end of its tensor */
+    bool takes_turns; /* it has gone on past such an end after others, as with slices in Python */
 };
 
 struct sweep {

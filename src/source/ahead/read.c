@@ -27,8 +27,10 @@ static void note_read(struct piece *piece, size_t start, size_t end)
 }
 
 /* The range lies in one piece. What hangs in that piece may lie beyond it, so the wait ends. */
-static bool copy_from_piece(struct version *version, uint64_t offset, size_t length, uint8_t *out)
+static bool copy_from_piece(const struct request *request, uint64_t offset, size_t length,
+                            uint8_t *out)
 {
+    struct version *version = request->version;
     struct engine *engine = engine_of(version);
     size_t start = (size_t)(offset % PIECE_BYTES);
 
@@ -42,6 +44,9 @@ static bool copy_from_piece(struct version *version, uint64_t offset, size_t len
     piece->users++;
     if (piece->state == PIECE_FETCHING && piece->users == 2)
         sweep_widen(engine);
+    if (piece->state == PIECE_FETCHING && engine->sweep.active > STREAMS_FEW &&
+        request->outlook.stalls)
+        ++*request->outlook.stalls;
     while (piece->state == PIECE_FETCHING &&
            lock_wait_until(&engine->lock, &piece->arrived, piece->due))
         continue;
@@ -88,7 +93,7 @@ static int read_slow(const struct request *request, uint64_t offset, size_t leng
     for (size_t step; length > 0; offset += step, out += step, length -= step) {
         step = (size_t)min_u64(length, PIECE_BYTES - offset % PIECE_BYTES);
         follow(request, offset, step);
-        if (!copy_from_piece(request->version, offset, step, out) &&
+        if (!copy_from_piece(request, offset, step, out) &&
             read_unaided(request, offset, step, out, error) < 0)
             return -1;
     }

@@ -17,7 +17,6 @@ enum {
     ACTIVE_BYTES = 32 << 20,      /* of progress, after which a stream is taken to have ended */
     SWEEP_EXTENTS = 3,            /* after so many tensors, the next is likely to be read too */
     CACHE_BYTES_ENOUGH = 1 << 30, /* to keep what is prefetched of a larger file until it is read */
-    STREAMS_FEW = 8,
     DEPTH_MIN = 2,
     DEPTH_USUAL = 16,
 };
@@ -67,6 +66,7 @@ static struct stream *join_stream(struct engine *engine, const struct version *v
         if (offset > found->position)
             weight = max_u64(length, min_u64(offset - found->position, SLICE_BYTES));
         sweep->bytes += weight;
+        found->takes_turns |= found->ended && found->seen != engine->progress;
     } else {
         *(found = oldest) = (struct stream){.version = version, .origin = offset};
     }
@@ -205,7 +205,8 @@ void sweep_follow(struct version *version, struct descriptor *descriptor, struct
     version->ahead.read_twice |= outlook.checking;
     note_repeat(&version->ahead, offset, length);
     struct stream *stream = join_stream(engine, version, offset, length);
-    stream->ended = stream->position >= outlook.end || has_reached_another(sweep, stream);
+    stream->ended = (stream->position >= outlook.end && !stream->takes_turns) ||
+                    has_reached_another(sweep, stream);
     sweep->active = count_active(engine);
     uint64_t window = window_of(engine, stream, outlook);
     sweep->extents += stream->position >= outlook.end && sweep->extents < SWEEP_EXTENTS;
@@ -224,11 +225,15 @@ void sweep_follow(struct version *version, struct descriptor *descriptor, struct
         ask_range(version, descriptor, stream->position, end - 1);
 }
 
-/* The first piece of a range that has never been fetched or read, or the one after the range. */
+static bool is_missing(const struct file_ahead *file, const struct slot *slot)
+{
+    return !slot->piece && !slot->prefetched && slot->finished != file->round;
+}
+
+/* The first such piece of a range, or the one after the range. */
 static uint64_t first_missing(const struct file_ahead *file, uint64_t index, uint64_t past)
 {
-    while (index < past &&
-           (file->slots[index].fetched || file->slots[index].finished == file->round))
+    while (index < past && !is_missing(file, &file->slots[index]))
         index++;
     return index;
 }
@@ -236,14 +241,16 @@ static uint64_t first_missing(const struct file_ahead *file, uint64_t index, uin
 static int ask_missing(struct version *version, struct descriptor *descriptor, uint64_t index,
                        uint64_t past)
 {
+    struct engine *engine = engine_of(version);
     struct file_ahead *file = &version->ahead;
     int asked = 0;
 
-    engine_of(version)->last_read = monotonic_seconds();
+    engine->last_read = monotonic_seconds();
     for (; (index = first_missing(file, index, past)) < past; asked++) {
-        if (!piece_ask(version, descriptor, index, false))
+        if (engine->latency > QUEUEING_SECONDS || !piece_ask(version, descriptor, index, false))
             return -1;
-        file->slow = file->read_twice = true;
+        file->slots[index].prefetched = file->read_twice = true;
+        file->slow = true;
     }
     return asked;
 }
