@@ -89,17 +89,20 @@ static bool has_reached_another(const struct sweep *sweep, const struct stream *
     return false;
 }
 
+/* A few that take turns, as when tensors are read by name, do best with a whole window each. */
 static size_t count_active(const struct engine *engine)
 {
-    size_t count = 0;
+    size_t running = 0, resting = 0;
 
     for (size_t i = 0; i < STREAMS_MAX; i++) {
         const struct stream *stream = &engine->sweep.streams[i];
 
-        count += stream->bytes >= LATER_RUN_BYTES && !stream->ended &&
-                 engine->progress - stream->seen < ACTIVE_BYTES;
+        if (stream->bytes < LATER_RUN_BYTES || engine->progress - stream->seen >= ACTIVE_BYTES)
+            continue;
+        running += !stream->ended;
+        resting += stream->ended && stream->takes_turns;
     }
-    return count;
+    return running + (resting > STREAMS_FEW ? resting : 0);
 }
 
 /* How many bytes to keep before a stream. A guess never stakes more than twice what was read. */
@@ -205,8 +208,7 @@ void sweep_follow(struct version *version, struct descriptor *descriptor, struct
     version->ahead.read_twice |= outlook.checking;
     note_repeat(&version->ahead, offset, length);
     struct stream *stream = join_stream(engine, version, offset, length);
-    stream->ended = (stream->position >= outlook.end && !stream->takes_turns) ||
-                    has_reached_another(sweep, stream);
+    stream->ended = stream->position >= outlook.end || has_reached_another(sweep, stream);
     sweep->active = count_active(engine);
     uint64_t window = window_of(engine, stream, outlook);
     sweep->extents += stream->position >= outlook.end && sweep->extents < SWEEP_EXTENTS;
