@@ -106,7 +106,9 @@ static bool has_room(const struct calls *calls, const struct call *call)
     if (header_of(call)->opcode != FUSE_READ)
         return true;
     TAILQ_FOREACH(other, &calls->running, link)
-    reads += is_read_of(other, header_of(call)->nodeid);
+    {
+        reads += is_read_of(other, header_of(call)->nodeid);
+    }
     return reads < calls->reads_max;
 }
 

@@ -10,8 +10,10 @@ enum {
     STALLS_MAX = 4,              /* that count in one read */
     TOLERATED_BYTES = 1 << 20,   /* so a few rows, or one slice, fetch no more than themselves */
     REACH_FACTOR = 32,           /* times what has stalled beyond that, on either side of a read */
-    FORGIVING_BYTES = 256,       /* that are read without a stall make up for one that stalled */
-    FORGIVING_PLAIN_BYTES = 8,   /* whose streams are followed, and may be slices of a whole file */
+    /* So many bytes read without a stall make up for one that stalled. A plain slice may be a whole
+       file, of whose tensors each loader wants only its share. */
+    FORGIVING_BYTES = 256,
+    FORGIVING_PLAIN_BYTES = 8,
     REACH_MIN = 1 << 20,
     REACH_MAX = 128 << 20,
 };

@@ -11,7 +11,7 @@
 
 #include "reader/reader.h"
 
-/* An estimate, which races, a clash of two tensors or an address that is used again only upset. */
+/* Only an estimate: threads race for a row, two tensors may share one, and addresses are reused. */
 struct stalls {
     struct stall {
         const struct reader *_Atomic tensor; /* only compared */

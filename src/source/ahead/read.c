@@ -28,7 +28,7 @@ static void note_read(struct piece *piece, size_t start, size_t end)
 
 /* The range lies in one piece. What hangs in that piece may lie beyond it, so the wait ends. */
 static bool copy_from_piece(const struct request *request, uint64_t offset, size_t length,
-                            uint8_t *out)
+                            uint8_t *out, bool foreseen)
 {
     struct version *version = request->version;
     struct engine *engine = engine_of(version);
@@ -44,8 +44,8 @@ static bool copy_from_piece(const struct request *request, uint64_t offset, size
     piece->users++;
     if (piece->state == PIECE_FETCHING && piece->users == 2)
         sweep_widen(engine);
-    if (piece->state == PIECE_FETCHING && engine->sweep.active > STREAMS_FEW &&
-        request->outlook.stalls)
+    if (piece->state == PIECE_FETCHING && request->outlook.stalls &&
+        (!foreseen || engine->sweep.active > STREAMS_FEW))
         ++*request->outlook.stalls;
     while (piece->state == PIECE_FETCHING &&
            lock_wait_until(&engine->lock, &piece->arrived, piece->due))
@@ -62,15 +62,19 @@ static bool copy_from_piece(const struct request *request, uint64_t offset, size
     return ready;
 }
 
-static void follow(const struct request *request, uint64_t offset, size_t length)
+/* Returns whether the piece at offset had been asked for already. */
+static bool follow(const struct request *request, uint64_t offset, size_t length)
 {
     struct engine *engine = engine_of(request->version);
 
     if (request->outlook.end == 0)
-        return;
+        return false;
     lock_acquire(&engine->lock);
+    const struct slot *slots = request->version->ahead.slots;
+    bool foreseen = slots && slots[offset / PIECE_BYTES].piece;
     sweep_follow(request->version, request->descriptor, request->outlook, offset, length);
     lock_release(&engine->lock);
+    return foreseen;
 }
 
 /* Gives the seconds that it waited, or -1. */
@@ -92,8 +96,8 @@ static int read_slow(const struct request *request, uint64_t offset, size_t leng
 {
     for (size_t step; length > 0; offset += step, out += step, length -= step) {
         step = (size_t)min_u64(length, PIECE_BYTES - offset % PIECE_BYTES);
-        follow(request, offset, step);
-        if (!copy_from_piece(request, offset, step, out) &&
+        bool foreseen = follow(request, offset, step);
+        if (!copy_from_piece(request, offset, step, out, foreseen) &&
             read_unaided(request, offset, step, out, error) < 0)
             return -1;
     }

@@ -249,7 +249,9 @@ static int ask_missing(struct version *version, struct descriptor *descriptor, u
 
     engine->last_read = monotonic_seconds();
     for (; (index = first_missing(file, index, past)) < past; asked++) {
-        if (engine->latency > QUEUEING_SECONDS || !piece_ask(version, descriptor, index, false))
+        /* While pieces queue they go one at a time, which also tells when that has ended. */
+        if ((engine->latency > QUEUEING_SECONDS && engine->fetching > 0) ||
+            !piece_ask(version, descriptor, index, false))
             return -1;
         file->slots[index].prefetched = file->read_twice = true;
         file->slow = true;
